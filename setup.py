@@ -1,0 +1,54 @@
+"""Compile one Cython source once per instruction set."""
+
+import os
+import sys
+import sysconfig
+from glob import glob
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+if sys.platform == "win32":
+    sys.exit("fastperc needs GCC or Clang on Linux or macOS. On Windows, use WSL.")
+
+INSTRUCTION_SETS = {"baseline": []}
+if sysconfig.get_platform().endswith("x86_64"):
+    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
+    INSTRUCTION_SETS["avx512"] = ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512vl"]
+
+FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
+MACROS = [
+    ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
+    # Tile sizes become constants, and tiles live in registers, only if inlining is certain.
+    ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
+]
+
+
+def extension(name: str, flags: list[str]) -> Extension:
+    """Describe the build of src/<name>.pyx."""
+    return Extension(
+        f"fastperc._kernels.{name}",
+        [f"src/{name}.pyx"],
+        depends=sorted(glob("src/*.pxi") + glob("src/*.h")),
+        include_dirs=["src", np.get_include()],
+        define_macros=MACROS,
+        extra_compile_args=FLAGS + flags,
+        language="c++",
+    )
+
+
+extensions = [extension(name, flags) for name, flags in INSTRUCTION_SETS.items()]
+setup(
+    ext_modules=cythonize(
+        [*extensions, extension("cpu", [])],
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "cdivision": True,
+            "auto_pickle": False,
+            "binding": False,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -1,0 +1,60 @@
+# Sigmoid, softplus and softmax, one vector of rows at a time. No exponent is ever positive,
+# so nothing overflows, and small results keep their relative accuracy.
+
+cdef inline vec sigmoid(vec z) noexcept nogil:
+    cdef vec tail = exp_nonpositive(-magnitude(z))
+    return where(z < splat(0), tail, splat(1)) / (splat(1) + tail)
+
+
+cdef inline vec sigmoid_derivative(vec z) noexcept nogil:
+    cdef vec tail = exp_nonpositive(-magnitude(z))
+    return tail / ((splat(1) + tail) * (splat(1) + tail))
+
+
+cdef inline vec softplus(vec z) noexcept nogil:
+    return maximum(splat(0), z) + log1p_nonnegative(exp_nonpositive(-magnitude(z)))
+
+
+cdef inline vec highest_score(
+    const double* scores, Py_ssize_t stride, Py_ssize_t n_classes
+) noexcept nogil:
+    cdef vec highest = load(scores)
+    cdef Py_ssize_t k
+    for k in range(1, n_classes):
+        highest = maximum(highest, load(scores + k * stride))
+    return highest
+
+
+cdef inline void softmax(double* scores, Py_ssize_t stride, Py_ssize_t n_classes) noexcept nogil:
+    cdef vec highest = highest_score(scores, stride, n_classes), mass = splat(0), term
+    cdef Py_ssize_t k
+    for k in range(n_classes):
+        term = exp_nonpositive(load(scores + k * stride) - highest)
+        store(scores + k * stride, term)
+        mass = mass + term
+    mass = splat(1) / mass
+    for k in range(n_classes):
+        store(scores + k * stride, load(scores + k * stride) * mass)
+
+
+cdef inline vec log_mass(
+    const double* scores, Py_ssize_t stride, Py_ssize_t n_classes, vec highest
+) noexcept nogil:
+    """Log-sum-exp less the highest score. The highest's own term, 1, stays out of the sum."""
+    cdef vec lower = splat(0), ties = splat(-1), gap
+    cdef Py_ssize_t k
+    for k in range(n_classes):
+        gap = load(scores + k * stride) - highest
+        ties = ties + where(gap == splat(0), splat(1), splat(0))
+        lower = lower + where(gap == splat(0), splat(0), exp_nonpositive(gap))
+    return log1p_nonnegative(lower + ties)
+
+
+cdef inline void log_softmax(
+    double* scores, Py_ssize_t stride, Py_ssize_t n_classes
+) noexcept nogil:
+    cdef vec highest = highest_score(scores, stride, n_classes)
+    cdef vec excess = log_mass(scores, stride, n_classes, highest)
+    cdef Py_ssize_t k
+    for k in range(n_classes):
+        store(scores + k * stride, (load(scores + k * stride) - highest) - excess)

@@ -1,0 +1,3 @@
+"""The kernels for AVX-512 (F, DQ and VL)."""
+
+include "kernels.pxi"

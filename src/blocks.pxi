@@ -1,0 +1,260 @@
+# Scores of a block of rows, and the transposed product that turns residuals into a gradient.
+#
+# A block is small enough to stay in cache between the two, so a pass reads X from memory once.
+# Its scores are stored one output per line: activations then run along the rows, with every
+# vector lane in use whatever the number of classes.
+
+cpdef enum:
+    # From this length on, a dense row's dot with one output is rounded alike whatever the
+    # other outputs are, so those may be shared out among threads.
+    LONG_ROW = 128
+
+
+cdef enum:
+    BLOCK_BYTES = 16384  # half of a small L1 cache
+
+
+cdef struct Block:
+    Py_ssize_t start
+    Py_ssize_t count
+    Table scores  # (n_outputs, count), each line padded
+    double* spare  # room for one row's outputs, padded
+
+
+cdef Py_ssize_t block_rows(const Rows* X, Py_ssize_t n_outputs) noexcept nogil:
+    cdef Py_ssize_t row_bytes = X.n_features * item_size(X), count
+    if X.layout == CSR:
+        count = 64
+    elif X.layout == COLUMN_MAJOR:
+        # Each column is a separate stream from memory, which needs a long run to pay off.
+        count = max(2 * BLOCK_BYTES // row_bytes, 64)
+    elif n_outputs == 1:
+        count = max(BLOCK_BYTES // row_bytes, 8)
+    else:
+        # Enough rows to pay for reading and writing the whole gradient once per block.
+        count = max(BLOCK_BYTES // row_bytes, 32)
+    return min(count, 256) // 8 * 8
+
+
+@cython.final
+@cython.internal
+cdef class Blocks:
+    """A walk over a range of rows, one block at a time."""
+
+    cdef Block block
+    cdef Py_ssize_t size
+    cdef Py_ssize_t stop
+    cdef Scratch scratch
+
+    cdef inline bint advance(self) noexcept nogil:
+        self.block.start += self.block.count
+        self.block.count = min(self.size, self.stop - self.block.start)
+        return self.block.count > 0
+
+
+cdef Blocks new_blocks(Matrix X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssize_t stop):
+    require_range(X, start, stop)
+    cdef Blocks blocks = Blocks.__new__(Blocks)
+    blocks.size = min(block_rows(&X.rows, n_outputs), stop - start)
+    blocks.stop = stop
+    # An odd number of cache lines per output spreads the outputs over the cache's sets.
+    cdef Py_ssize_t stride = (blocks.size + 7) // 8 * 8 | 8
+    blocks.scratch = new_scratch(n_outputs * stride + padded(n_outputs))
+    cdef double* data = blocks.scratch.data
+    blocks.block = Block(start, 0, Table(data, stride), data + n_outputs * stride)
+    return blocks
+
+
+cdef inline Lines dense_lines(const Rows* X, const Block* block, bint fetch) noexcept nogil:
+    cdef Py_ssize_t ahead = block.count * item_size(X) if fetch else 0
+    if X.layout == ROW_MAJOR:
+        return Lines(block.count, X.n_features, X.stride, ahead * X.stride)
+    return Lines(X.n_features, block.count, X.stride, ahead)
+
+
+cdef void add_dense_scores(
+    const item* x, const Rows* X, const Block* block, Table coef, Py_ssize_t n_outputs, bint fetch
+) noexcept nogil:
+    cdef Lines lines = dense_lines(X, block, fetch)
+    if X.layout == ROW_MAJOR:
+        add_dots(x + block.start * X.stride, lines, coef, n_outputs, block.scores)
+    else:
+        add_combinations(x + block.start, lines, coef.data, Strides(coef.stride, 1), n_outputs,
+                         block.scores)
+
+
+cdef void add_dense_sums(
+    const item* x, const Rows* X, const Block* block, Table sums, Py_ssize_t n_outputs, bint fetch
+) noexcept nogil:
+    cdef Lines lines = dense_lines(X, block, fetch)
+    if X.layout == ROW_MAJOR:
+        add_combinations(x + block.start * X.stride, lines, block.scores.data,
+                         Strides(block.scores.stride, 1), n_outputs, sums)
+    else:
+        add_dots(x + block.start, lines, block.scores, n_outputs, sums)
+
+
+cdef inline void _sparse_dots_tile(
+    const item* values, const index* columns, Py_ssize_t count, Table coef,
+    Py_ssize_t n_outputs, double* out, int n_vectors,
+) noexcept nogil:
+    cdef vec[4] sums
+    cdef const double* weights
+    cdef Py_ssize_t entry
+    cdef int v, last = n_vectors - 1, tail = lanes_for(n_outputs - last * LANES)
+    for v in range(n_vectors):
+        sums[v] = splat(0)
+    for entry in range(count):
+        weights = coef.data + columns[entry] * coef.stride
+        for v in range(last):
+            sums[v] = sums[v] + splat(values[entry]) * load(weights + v * LANES)
+        sums[last] = sums[last] + splat(values[entry]) * load_first(weights + last * LANES, tail)
+    for v in range(n_vectors):
+        store(out + v * LANES, sums[v])
+
+
+cdef inline void sparse_dots(
+    const item* values, const index* columns, Py_ssize_t count, Table coef,
+    Py_ssize_t n_outputs, double* out,
+) noexcept nogil:
+    """One sparse row times every output's coefficients, summed in stored order, unfused."""
+    cdef Py_ssize_t entry
+    cdef double dot = 0
+    if n_outputs == 1:
+        for entry in range(count):
+            dot += values[entry] * coef.data[columns[entry]]
+        out[0] = dot
+        return
+    while n_outputs > 0:
+        if n_outputs > 3 * LANES:
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 4)
+        elif n_outputs > 2 * LANES:
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 3)
+        elif n_outputs > LANES:
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 2)
+        else:
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 1)
+        n_outputs -= 4 * LANES
+        coef.data += 4 * LANES
+        out += 4 * LANES
+
+
+cdef inline void row_dots(Row row, Table coef, Py_ssize_t n_outputs, double* out) noexcept nogil:
+    """One row times every output's coefficients. `out` is padded."""
+    cdef Py_ssize_t k
+    if row.columns != NULL:
+        sparse_dots(row.values, row.columns, row.count, coef, n_outputs, out)
+    elif n_outputs < 4 or row.count >= LONG_ROW:
+        for k in range(n_outputs):
+            out[k] = dot(row.values, coef.data + k * coef.stride, row.count)
+    else:
+        clear(out, whole_vectors(n_outputs))
+        add_dots(coef.data, Lines(n_outputs, row.count, coef.stride, 0),
+                 Table(<double*>row.values, 0), 1, Table(out, 0))
+
+
+cdef inline void add_scaled(
+    double* out, double scale, const double* values, Py_ssize_t count
+) noexcept nogil:
+    """out += scale * values, unfused"""
+    cdef Py_ssize_t j, whole = count - count % LANES
+    for j from 0 <= j < whole by LANES:
+        add_to(out + j, splat(scale) * load(values + j))
+    if whole < count:
+        add_first(out + whole, splat(scale) * load_first(values + whole, count - whole),
+                  count - whole)
+
+
+cdef enum Product:
+    SCORES
+    SUMS
+    SUMS_OF_SQUARES
+
+
+cdef inline void _sparse_product(
+    const item* values, const index* columns, const Rows* X, const Model* model,
+    const Block* block, Product product,
+) noexcept nogil:
+    cdef const index* offsets = <index*>X.offsets + block.start
+    cdef Py_ssize_t n_outputs = model.n_outputs, stride = block.scores.stride, i, k, entry
+    cdef Table coef = model.coef
+    cdef double* scores = block.scores.data
+    cdef double* outputs = block.spare
+    cdef double value, residual
+    if product == SCORES:
+        for i in range(block.count):
+            sparse_dots(values + offsets[i], columns + offsets[i], offsets[i + 1] - offsets[i],
+                        coef, n_outputs, outputs)
+            for k in range(n_outputs):
+                scores[k * stride + i] += outputs[k]
+    elif n_outputs == 1 and product == SUMS:
+        for i in range(block.count):
+            residual = scores[i]
+            for entry in range(offsets[i], offsets[i + 1]):
+                coef.data[columns[entry]] += values[entry] * residual
+    else:
+        for i in range(block.count):
+            for k in range(n_outputs):
+                outputs[k] = scores[k * stride + i]
+            for entry in range(offsets[i], offsets[i + 1]):
+                value = values[entry]
+                if product == SUMS_OF_SQUARES:
+                    value *= value
+                if n_outputs == 1:
+                    coef.data[columns[entry]] += value * outputs[0]
+                else:
+                    add_scaled(coef.data + columns[entry] * coef.stride, value, outputs,
+                               n_outputs)
+
+
+cdef void sparse_product(
+    const Rows* X, const Model* model, const Block* block, Product product
+) noexcept nogil:
+    if X.single and X.wide:
+        _sparse_product(<float*>X.values, <int64_t*>X.columns, X, model, block, product)
+    elif X.single:
+        _sparse_product(<float*>X.values, <int32_t*>X.columns, X, model, block, product)
+    elif X.wide:
+        _sparse_product(<double*>X.values, <int64_t*>X.columns, X, model, block, product)
+    else:
+        _sparse_product(<double*>X.values, <int32_t*>X.columns, X, model, block, product)
+
+
+cdef void compute_scores(
+    const Rows* X, const Model* model, const Block* block, bint fetch
+) noexcept nogil:
+    """block.scores = coef @ X[block].T + intercept, with finite padding.
+
+    The last product to read a block should fetch the next, so that memory is never idle.
+    """
+    cdef Py_ssize_t k, i
+    for k in range(model.n_outputs):
+        for i from 0 <= i < block.count by LANES:
+            store(block.scores.data + k * block.scores.stride + i, splat(model.intercept[k]))
+    if X.layout == CSR:
+        sparse_product(X, model, block, SCORES)
+    elif X.single:
+        add_dense_scores(<float*>X.values, X, block, model.coef, model.n_outputs, fetch)
+    else:
+        add_dense_scores(<double*>X.values, X, block, model.coef, model.n_outputs, fetch)
+
+
+cdef void add_score_totals(const Block* block, const Model* sums) noexcept nogil:
+    cdef Py_ssize_t k, i
+    cdef vec running
+    for k in range(sums.n_outputs):
+        running = splat(0)
+        for i from 0 <= i < block.count by LANES:
+            running = running + load(block.scores.data + k * block.scores.stride + i)
+        sums.intercept[k] += total(running)
+
+
+cdef void accumulate(const Rows* X, const Block* block, const Model* sums) noexcept nogil:
+    """sums.coef += block.scores @ X[block], and the intercept likewise; padding must be zero."""
+    add_score_totals(block, sums)
+    if X.layout == CSR:
+        sparse_product(X, sums, block, SUMS)
+    elif X.single:
+        add_dense_sums(<float*>X.values, X, block, sums.coef, sums.n_outputs, True)
+    else:
+        add_dense_sums(<double*>X.values, X, block, sums.coef, sums.n_outputs, True)

@@ -1,0 +1,90 @@
+# Cholesky factorisation and solves.
+#
+# LAPACK's would wake a second thread pool, whose size changes the last bits of the model and
+# whose idle threads spin against ours. It also gives up on a singular matrix, which collinear
+# columns make routine.
+
+cdef enum:
+    CHOLESKY_PANEL = 24  # rows finished at a time
+    CHOLESKY_DEPTH = 96  # earlier rows applied at a time
+
+# A pivot under this share of its diagonal entry is rounding error.
+cdef double PIVOT_FLOOR = 2e-14
+
+
+cdef Table _square(cnp.ndarray matrix) except *:
+    require(
+        matrix is not None and matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1]
+        and cnp.PyArray_TYPE(matrix) == cnp.NPY_FLOAT64 and cnp.PyArray_ISBEHAVED(matrix)
+        and (matrix.strides[1] == sizeof(double) or matrix.shape[1] == 1)
+    )
+    return Table(<double*>cnp.PyArray_DATA(matrix), matrix.strides[0] // sizeof(double))
+
+
+cdef inline void _eliminate(
+    Table U, Py_ssize_t size, Py_ssize_t source, Py_ssize_t n_sources, Py_ssize_t target,
+    Py_ssize_t n_targets, double* factors,
+) noexcept nogil:
+    """Subtract finished rows' share from later rows."""
+    cdef double* corner = U.data + source * U.stride + target
+    cdef Py_ssize_t k, i
+    for k in range(n_sources):
+        for i in range(n_targets):
+            factors[k * n_targets + i] = -corner[k * U.stride + i]
+    add_combinations(corner, Lines(n_sources, size - target, U.stride, 0), factors,
+                     Strides(1, n_targets), n_targets,
+                     Table(U.data + target * (U.stride + 1), U.stride))
+
+
+def cholesky(cnp.ndarray matrix, Py_ssize_t start, Py_ssize_t stop):
+    """Turn rows start:stop of an upper triangle into those of U, where U.T @ U = matrix.
+
+    The diagonal holds U's reciprocals. A column that depends on earlier ones is cut loose, and
+    a zero column is left out of solves. Return the smallest pivot as a share of its diagonal
+    entry, or NaN if the matrix is not finite.
+    """
+    cdef Table U = _square(matrix)
+    cdef Py_ssize_t size = matrix.shape[0], first, count, source, i, j
+    require(0 <= start <= stop <= size)
+    cdef double[CHOLESKY_PANEL * CHOLESKY_DEPTH] factors
+    cdef double[CHOLESKY_PANEL] diagonal
+    cdef double smallest = 1, poison = 0, share, scale
+    cdef double* row
+    with nogil:
+        for first from start <= first < stop by CHOLESKY_PANEL:
+            count = min(<Py_ssize_t>CHOLESKY_PANEL, stop - first)
+            for i in range(count):
+                diagonal[i] = U.data[(first + i) * (U.stride + 1)]
+            for source from 0 <= source < first by CHOLESKY_DEPTH:
+                _eliminate(U, size, source, min(<Py_ssize_t>CHOLESKY_DEPTH, first - source),
+                           first, count, factors)
+            for i in range(count):
+                _eliminate(U, size, first, i, first + i, 1, factors)
+                row = U.data + (first + i) * (U.stride + 1)
+                poison += row[0] - row[0]
+                share = row[0] / diagonal[i] if diagonal[i] > 0 else 0
+                smallest = min(smallest, share)
+                if share > PIVOT_FLOOR:
+                    row[0] = scale = 1 / sqrt(row[0])
+                else:
+                    row[0] = 1 / (sqrt(PIVOT_FLOOR) * sqrt(diagonal[i])) if diagonal[i] > 0 else 0
+                    scale = 0
+                for j in range(1, size - first - i):
+                    row[j] *= scale
+    return smallest + poison
+
+
+def cholesky_solve(cnp.ndarray factor, cnp.ndarray vector not None):
+    """Overwrite `vector` with the solution of U.T @ U @ solution = vector."""
+    cdef Table U = _square(factor)
+    cdef Py_ssize_t size = factor.shape[0], i
+    cdef double* x = writable_doubles(vector, size)
+    cdef const double* row
+    with nogil:
+        for i in range(size):
+            row = U.data + i * (U.stride + 1)
+            x[i] *= row[0]
+            add_scaled(x + i + 1, -x[i], row + 1, size - i - 1)
+        for i in range(size - 1, -1, -1):
+            row = U.data + i * (U.stride + 1)
+            x[i] = (x[i] - dot(row + 1, x + i + 1, size - i - 1)) * row[0]

@@ -1,0 +1,19 @@
+"""CPU detection. It is a module apart because even importing a build may use its instructions."""
+
+cdef extern from *:
+    """
+    #if defined(__x86_64__)
+    #define HAS(feature) __builtin_cpu_supports(feature)
+    #else
+    #define HAS(feature) 0
+    #endif
+    #define HAS_AVX2 (HAS("avx2") && HAS("fma"))
+    #define HAS_AVX512 (HAS_AVX2 && HAS("avx512f") && HAS("avx512dq") && HAS("avx512vl"))
+    """
+    const bint HAS_AVX2
+    const bint HAS_AVX512
+
+
+def instruction_sets():
+    """The builds that this CPU and operating system can run, slowest first."""
+    return ["baseline"] + ["avx2"] * HAS_AVX2 + ["avx512"] * HAS_AVX512

@@ -1,0 +1,110 @@
+# The fused cross-entropy and gradient: scores, loss, residuals and gradient of each block of
+# rows, while it is in cache.
+
+cdef struct RowTerms:
+    vec loss
+    vec residual  # p - y, for one output
+    vec curvature  # the sum of p[a] * p[b] over pairs of classes; p(1 - p) for two
+
+
+cdef inline RowTerms binary_terms(vec scores, vec labels) noexcept nogil:
+    cdef vec sign = splat(1) - (labels + labels)
+    cdef vec wrongness = sign * scores
+    cdef vec tail = exp_nonpositive(-magnitude(scores))
+    cdef vec larger = splat(1) / (splat(1) + tail)
+    cdef vec smaller = tail * larger
+    cdef RowTerms terms
+    terms.residual = sign * where(wrongness < splat(0), smaller, larger)
+    terms.loss = maximum(splat(0), wrongness) + log1p_nonnegative(tail)
+    terms.curvature = smaller * larger
+    return terms
+
+
+cdef inline RowTerms multinomial_residuals(
+    double* scores, Py_ssize_t stride, Py_ssize_t n_classes, vec labels, vec weights
+) noexcept nogil:
+    """Replace scores by weighted residuals, p - y.
+
+    The other classes' mass is summed apart from the label's, so that the loss and residual of
+    a confident row are not the rounding error of 1 - p.
+    """
+    cdef vec highest = highest_score(scores, stride, n_classes)
+    cdef vec deficit = splat(0), others = splat(0), mass = splat(0), pairs = splat(0), gap, term
+    cdef vec own = splat(0)
+    cdef Py_ssize_t k
+    for k in range(n_classes):
+        gap = load(scores + k * stride) - highest
+        term = exp_nonpositive(gap)
+        store(scores + k * stride, term)
+        deficit = where(labels == splat(k), gap, deficit)
+        own = where(labels == splat(k), term, own)
+        others = where(labels == splat(k), others, others + term)
+        pairs = multiply_add(term, mass, pairs)
+        mass = mass + term
+    cdef vec inverse = splat(1) / mass
+    cdef vec scale = weights * inverse
+    for k in range(n_classes):
+        term = where(labels == splat(k), -others, load(scores + k * stride))
+        store(scores + k * stride, scale * term)
+    cdef RowTerms terms
+    terms.loss = log1p_nonnegative(others + (own - splat(1))) - deficit
+    terms.curvature = pairs * inverse * inverse
+    return terms
+
+
+cdef inline vec row_weights(const double* weights, Py_ssize_t row, int count) noexcept nogil:
+    """The weights of `count` rows, and zeros in the other lanes."""
+    cdef double[8] ones = [1, 1, 1, 1, 1, 1, 1, 1]
+    return load_first(<const double*>ones if weights == NULL else weights + row, count)
+
+
+def cross_entropy(
+    Matrix X not None, cnp.ndarray labels not None, cnp.ndarray weights, cnp.ndarray coef,
+    cnp.ndarray intercept, cnp.ndarray row_curvature, cnp.ndarray coef_gradient,
+    cnp.ndarray intercept_gradient, Py_ssize_t start, Py_ssize_t stop,
+):
+    """Return the weighted sums of the loss and of the curvature over a range of rows.
+
+    The gradient of that loss overwrites `coef_gradient` and `intercept_gradient`. Each row's
+    weighted curvature goes to `row_curvature`, unless that is None.
+    """
+    coef = arranged(coef, &X.rows)
+    cdef Model model = view_model(coef, intercept, &X.rows, False)
+    cdef Model gradient = view_model(coef_gradient, intercept_gradient, &X.rows, True)
+    require(gradient.n_outputs == model.n_outputs)
+    cdef const int32_t* y = <const int32_t*>elements(labels, cnp.NPY_INT32, stop, False)
+    cdef const double* s = doubles(weights, stop)
+    cdef float* curvatures = <float*>elements(row_curvature, cnp.NPY_FLOAT32, stop, True)
+    cdef Blocks blocks = new_blocks(X, model.n_outputs, start, stop)
+    cdef Block* block = &blocks.block
+    cdef double loss = 0, curvature = 0
+    cdef vec block_loss, block_curvature, weight, label
+    cdef RowTerms terms
+    cdef Py_ssize_t i, row
+    cdef int count, lane
+    with nogil:
+        clear_model(&gradient, &X.rows)
+        while blocks.advance():
+            compute_scores(&X.rows, &model, block, False)
+            block_loss = block_curvature = splat(0)
+            for i from 0 <= i < block.count by LANES:
+                row, count = block.start + i, lanes_for(block.count - i)
+                label, weight = load_first(y + row, count), row_weights(s, row, count)
+                if model.n_outputs == 1:
+                    terms = binary_terms(load(block.scores.data + i), label)
+                    store(block.scores.data + i, weight * terms.residual)
+                else:
+                    terms = multinomial_residuals(block.scores.data + i, block.scores.stride,
+                                                  model.n_outputs, label, weight)
+                block_loss = multiply_add(weight, terms.loss, block_loss)
+                weight = weight * terms.curvature
+                block_curvature = block_curvature + weight
+                if curvatures != NULL and count == LANES:
+                    store(curvatures + row, weight)
+                elif curvatures != NULL:
+                    for lane in range(count):
+                        curvatures[row + lane] = weight[lane]
+            loss += total(block_loss)
+            curvature += total(block_curvature)
+            accumulate(&X.rows, block, &gradient)
+    return loss, curvature

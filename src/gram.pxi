@@ -1,0 +1,232 @@
+# Weighted Gram matrices of sampled rows: the Hessian, or its blocks.
+
+cdef enum:
+    PANEL_ROWS = 96  # one strip of a panel, a tile wide, takes half of L1
+
+
+cdef inline double _ticket(uint64_t position) noexcept nogil:
+    """A number in [0, 1). Multiples of the golden ratio are evenly spread and have no period."""
+    return <int64_t>((position * <uint64_t>0x9E3779B97F4A7C15ULL) >> 11) * (1.0 / (1LL << 53))
+
+
+def sample_rows(
+    cnp.ndarray curvature not None, cnp.ndarray reaches not None, double floor, double size
+):
+    """Draw at most about `size` rows, each in proportion to (curvature + floor) * reach.
+
+    Return their numbers, and the inverse of each one's chance.
+    """
+    cdef Py_ssize_t n_rows = cnp.PyArray_SIZE(curvature), i, n_kept = 0
+    cdef const float* h = <const float*>elements(curvature, cnp.NPY_FLOAT32, n_rows, False)
+    cdef const float* reach = <const float*>elements(reaches, cnp.NPY_FLOAT32, n_rows, False)
+    cdef Py_ssize_t capacity = <Py_ssize_t>min(n_rows, 2 * size + 64)
+    rows, boosts = np.empty(capacity + 1, np.int64), np.empty(capacity + 1)
+    cdef int64_t* kept = <int64_t*>elements(rows, cnp.NPY_INT64, 0, True)
+    cdef double* boost = writable_doubles(boosts, 0)
+    cdef vec importance = splat(0)
+    cdef double rate, chance
+    cdef int count
+    with nogil:
+        for i from 0 <= i < n_rows by LANES:
+            count = lanes_for(n_rows - i)
+            importance = multiply_add(load_first(h + i, count) + splat(floor),
+                                      load_first(reach + i, count), importance)
+        rate = size / total(importance)
+        for i in range(n_rows):
+            # Always write, and advance only to keep: a branch here is unpredictable.
+            chance = (h[i] + floor) * reach[i] * rate
+            kept[n_kept], boost[n_kept] = i, chance
+            n_kept += (_ticket(i) < chance) & (h[i] > 0) & (n_kept < capacity)
+        for i in range(n_kept):
+            boost[i] = 1 / min(1.0, boost[i])
+    return rows[:n_kept], boosts[:n_kept]
+
+
+def sampled_softmax(
+    Matrix X not None, cnp.ndarray rows not None, cnp.ndarray coef, cnp.ndarray intercept,
+    cnp.ndarray out not None, Py_ssize_t start, Py_ssize_t stop,
+):
+    """For rows[start:stop], write each class's p, and under those its 1 - p, to `out`."""
+    coef = arranged(coef, &X.rows)
+    cdef Model model = view_model(coef, intercept, &X.rows, False)
+    cdef Py_ssize_t n_sampled = cnp.PyArray_SIZE(rows), n_classes = model.n_outputs, i, k
+    require(0 <= start <= stop <= n_sampled)
+    cdef const int64_t* numbers = row_numbers(X, rows[start:stop])
+    cdef double* table = writable_doubles(out, 2 * n_classes * n_sampled) + start
+    cdef Scratch scratch = new_scratch(padded(n_classes) * (1 + LANES) + row_buffer_size(&X.rows))
+    cdef double* scores = scratch.data
+    cdef double* tile = scores + padded(n_classes)
+    cdef double* buffer = tile + padded(n_classes) * LANES
+    cdef int count, lane
+    cdef vec p
+    with nogil:
+        clear(tile, n_classes * LANES)
+        for i from 0 <= i < stop - start by LANES:
+            count = lanes_for(stop - start - i)
+            for lane in range(count):
+                prefetch_row(&X.rows, numbers[min(i + lane + 4, stop - start - 1)])
+                row_dots(read_row(&X.rows, numbers[i + lane], buffer), model.coef, n_classes,
+                         scores)
+                for k in range(n_classes):
+                    tile[k * LANES + lane] = scores[k] + model.intercept[k]
+            softmax(tile, LANES, n_classes)
+            for k in range(n_classes):
+                p = load(tile + k * LANES)
+                store_first(table + k * n_sampled + i, p, count)
+                # The floor is the rounding error of 1 - p.
+                store_first(table + (n_classes + k) * n_sampled + i,
+                            maximum(splat(1e-16), splat(1) - p), count)
+
+
+cdef struct Panel:
+    void* data
+    Py_ssize_t count
+    Py_ssize_t stride
+
+
+cdef inline void _pack(
+    item* out, Row row, const double* centre, Py_ssize_t n_features, double scale
+) noexcept nogil:
+    """out = scale * [row - centre, 1]. `centre` is padded with zeros."""
+    cdef Py_ssize_t j
+    for j from 0 <= j < n_features by LANES:
+        store(out + j, splat(scale) * (
+            load_first(row.values + j, lanes_for(n_features - j)) - load(centre + j)
+        ))
+    out[n_features] = <item>scale
+
+
+cdef void _add_panel(Panel panel, bint single, Py_ssize_t size, Table gram) noexcept nogil:
+    """The upper triangle of gram += panel.T @ panel, one strip of columns at a time."""
+    cdef Py_ssize_t width = TILE_VECTORS * LANES * (2 if single else 1), j = 0
+    cdef Lines strip = Lines(panel.count, 0, panel.stride, 0)
+    cdef Strides columns = Strides(1, panel.stride)
+    cdef Table out
+    while j < size:
+        strip.length = min(width, padded(size) - j)
+        out = Table(gram.data + j, gram.stride)
+        if single:
+            add_single_combinations(<float*>panel.data + j, strip, <float*>panel.data, columns,
+                                    min(size, j + width), out)
+        else:
+            add_combinations(<double*>panel.data + j, strip, <double*>panel.data, columns,
+                             min(size, j + width), out)
+        j += width
+
+
+def gram_shape(Py_ssize_t n_features):
+    """The shape of one padded Gram matrix, the intercept's row and column included."""
+    return n_features + 1, padded(n_features + 1)
+
+
+def add_grams(
+    Matrix X not None, cnp.ndarray centre not None, cnp.ndarray rows not None,
+    cnp.ndarray weights not None, cnp.ndarray priorities not None, cnp.ndarray factors not None,
+    cnp.ndarray pairs not None, cnp.ndarray thresholds not None, bint single,
+    cnp.ndarray grams not None, Py_ssize_t start, Py_ssize_t stop,
+):
+    """Add rows[start:stop], as [x - centre, 1], to the upper triangle of each of `grams`.
+
+    In the matrix whose pair is (a, b), the i-th row weighs weights[i] * factors[a, i] *
+    factors[b, i]. If that weight times priorities[i] is under the matrix's threshold, the row
+    is kept only by chance, and weighs more to make up.
+    """
+    cdef const Rows* matrix = &X.rows
+    cdef Py_ssize_t n_features = matrix.n_features, size = n_features + 1
+    cdef Py_ssize_t n_sampled = cnp.PyArray_SIZE(rows), n_grams = cnp.PyArray_SIZE(thresholds)
+    require(0 <= start <= stop <= n_sampled and factors.ndim == 2)
+    cdef const int64_t* numbers = row_numbers(X, rows)
+    cdef const double* base = doubles(weights, n_sampled)
+    cdef const double* priority = doubles(priorities, n_sampled)
+    cdef const double* table = doubles(factors, factors.shape[0] * n_sampled)
+    cdef const int64_t* pair = <const int64_t*>elements(pairs, cnp.NPY_INT64, 2 * n_grams, False)
+    cdef const double* threshold = doubles(thresholds, n_grams)
+    cdef Table gram = Table(writable_doubles(grams, n_grams * size * padded(size)), padded(size))
+    cdef Py_ssize_t g, i, n_kept
+    for i in range(2 * n_grams):
+        require(0 <= pair[i] < factors.shape[0])
+
+    # An odd number of cache lines per row spreads a strip over the cache's sets.
+    cdef Panel panel = Panel(NULL, 0, padded(size) | 16 if single else padded(size) + 8)
+    cdef Scratch panel_memory = new_scratch(PANEL_ROWS * panel.stride)
+    cdef Scratch buffer = new_scratch(2 * padded(size) + row_buffer_size(matrix))
+    cdef double* middle = buffer.data
+    cdef double* dense = middle + padded(size)
+    panel.data = panel_memory.data
+    clear(panel_memory.data, PANEL_ROWS * panel.stride // (2 if single else 1))
+    clear(middle, padded(size))
+    memcpy(middle, doubles(centre, n_features), n_features * sizeof(double))
+    cdef int64_t[PANEL_ROWS] kept
+    cdef double[PANEL_ROWS] kept_weight
+    cdef const double* left
+    cdef const double* right
+    cdef double weight
+    cdef Row row
+    with nogil:
+        for g in range(n_grams):
+            left, right = table + pair[2 * g] * n_sampled, table + pair[2 * g + 1] * n_sampled
+            i = start
+            while i < stop:
+                n_kept = 0
+                while i < stop and n_kept < PANEL_ROWS:
+                    kept[n_kept] = i
+                    weight = kept_weight[n_kept] = base[i] * left[i] * right[i]
+                    n_kept += (
+                        _ticket(i + 7919 * (pair[2 * g] + pair[2 * g + 1])) * threshold[g]
+                        < weight * priority[i]
+                    )
+                    i += 1
+                for panel.count in range(n_kept):
+                    if panel.count + 4 < n_kept:
+                        prefetch_row(matrix, numbers[kept[panel.count + 4]])
+                    row = read_row(matrix, numbers[kept[panel.count]], dense + padded(size))
+                    row = densified(row, n_features, dense)
+                    weight = sqrt(max(kept_weight[panel.count],
+                                      threshold[g] / priority[kept[panel.count]]))
+                    if single:
+                        _pack(<float*>panel.data + panel.count * panel.stride, row, middle,
+                              n_features, weight)
+                    else:
+                        _pack(<double*>panel.data + panel.count * panel.stride, row, middle,
+                              n_features, weight)
+                panel.count = n_kept
+                _add_panel(panel, single, size, gram)
+            gram.data += size * gram.stride
+
+
+def multinomial_hessian(
+    cnp.ndarray grams not None, Py_ssize_t n_classes, Py_ssize_t size, Py_ssize_t n_features,
+    double ridge,
+):
+    """Assemble the upper triangle of the Hessian in all classes but the last.
+
+    `grams` has one matrix for each pair a < b, weighted by p[a] p[b]. The loss's Hessian is the
+    sum of each along e[a] - e[b]. The ridge acts on the classes less their mean.
+    """
+    cdef Py_ssize_t stride = padded(n_features + 1), area = (n_features + 1) * stride
+    cdef Py_ssize_t n_free = n_classes - 1, order = n_free * size, a, b, i, j
+    require(n_features <= size <= n_features + 1)
+    cdef const double* gram = doubles(grams, n_classes * n_free // 2 * area)
+    hessian = np.zeros((order, padded(order) + 8))
+    cdef Table H = Table(writable_doubles(hessian, 0), padded(order) + 8)
+    cdef Py_ssize_t diagonal_step = size * (H.stride + 1)
+    cdef double* block
+    with nogil:
+        for a in range(n_free):
+            for b in range(a + 1, n_classes):
+                for i in range(size):
+                    add_scaled(H.data + a * diagonal_step + i * H.stride + i, 1,
+                               gram + i * stride + i, size - i)
+                    if b == n_free:
+                        continue
+                    add_scaled(H.data + b * diagonal_step + i * H.stride + i, 1,
+                               gram + i * stride + i, size - i)
+                    block = H.data + (a * size + i) * H.stride + b * size
+                    for j in range(size):
+                        block[j] = -gram[min(i, j) * stride + max(i, j)]
+                    if i < n_features:
+                        block[i] -= ridge / n_classes
+                gram += area
+            for i in range(n_features):
+                H.data[a * diagonal_step + i * (H.stride + 1)] += ridge * n_free / n_classes
+    return hessian[:, :order]

@@ -1,0 +1,31 @@
+# Every kernel, in dependency order. Each instruction set's stub includes this file.
+
+cimport cython
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.math cimport INFINITY, fabs, isnan, sqrt
+from libc.stdint cimport INT32_MAX, int16_t, int32_t, int64_t, uint64_t
+from libc.string cimport memcpy, memmove, memset
+
+import numpy as np
+
+cnp.import_array()
+
+include "simd.pxi"
+include "arrays.pxi"
+include "products.pxi"
+include "matrix.pxi"
+include "model.pxi"
+include "blocks.pxi"
+include "activation.pxi"
+include "predict.pxi"
+include "cross_entropy.pxi"
+include "moments.pxi"
+include "gram.pxi"
+include "vectors.pxi"
+include "cholesky.pxi"
+include "shuffle.pxi"
+include "learner.pxi"
+include "rules.pxi"
+include "sketch.pxi"
+include "online.pxi"

@@ -1,0 +1,58 @@
+# Coefficients, or anything shaped like them, laid out to suit X.
+#
+# Dense kernels run along the features, so each output's coefficients are contiguous. A sparse
+# entry touches one feature for every output, so there each feature's are.
+
+cdef struct Model:
+    Table coef  # one row per output for dense X; one row per feature for CSR
+    double* intercept
+    Py_ssize_t n_outputs
+
+
+cdef inline bint suits(cnp.ndarray coef, const Rows* X) noexcept:
+    cdef int axis = 0 if X.layout == CSR and coef.shape[0] > 1 else 1
+    return (
+        cnp.PyArray_TYPE(coef) == cnp.NPY_FLOAT64
+        and cnp.PyArray_ISBEHAVED_RO(coef)
+        and (coef.strides[axis] == sizeof(double) or coef.shape[axis] == 1)
+    )
+
+
+cdef cnp.ndarray arranged(cnp.ndarray coef, const Rows* X):
+    """Return coef, of shape (n_outputs, n_features), or a copy that suits X."""
+    require(coef is not None and coef.ndim == 2)
+    if suits(coef, X):
+        return coef
+    return np.array(coef, np.float64, order="F" if X.layout == CSR else "C")
+
+
+cdef Table coef_table(cnp.ndarray coef, const Rows* X, Py_ssize_t n_outputs, bint write) except *:
+    if coef is None:
+        return Table(NULL, 0)
+    require(
+        coef.ndim == 2 and coef.shape[0] == n_outputs and coef.shape[1] == X.n_features
+        and suits(coef, X) and (cnp.PyArray_ISWRITEABLE(coef) or not write)
+    )
+    cdef Py_ssize_t stride = coef.strides[1 if X.layout == CSR else 0]
+    return Table(<double*>cnp.PyArray_DATA(coef), stride // <Py_ssize_t>sizeof(double))
+
+
+cdef Model view_model(cnp.ndarray coef, cnp.ndarray intercept, const Rows* X, bint write) except *:
+    require(coef is not None and intercept is not None and coef.ndim == 2 and coef.shape[0] > 0)
+    cdef Py_ssize_t n_outputs = coef.shape[0]
+    return Model(
+        coef_table(coef, X, n_outputs, write),
+        <double*>elements(intercept, cnp.NPY_FLOAT64, n_outputs, write),
+        n_outputs,
+    )
+
+
+cdef void clear_model(const Model* model, const Rows* X) noexcept nogil:
+    cdef Py_ssize_t n_lines = model.n_outputs, length = X.n_features, line
+    if X.layout == CSR:
+        n_lines, length = length, n_lines
+    if model.coef.stride == length:
+        n_lines, length = 1, n_lines * length
+    for line in range(n_lines):
+        clear(model.coef.data + line * model.coef.stride, length)
+    clear(model.intercept, model.n_outputs)

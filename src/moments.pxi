@@ -1,0 +1,152 @@
+# Second-order statistics of the columns and rows, for preconditioners.
+#
+# Dense values are squared after subtracting a typical row, `centre`, so that a column with a
+# large offset keeps its variance. Sparse values are not, so that X stays sparse.
+
+cdef enum:
+    TILE_SIZE = 2048  # elements centred at a time
+
+
+cdef inline void _centre_lines(
+    const item* x, Lines lines, const double* centre, bint along, bint square, double* out
+) noexcept nogil:
+    cdef Py_ssize_t line, j
+    cdef vec values
+    cdef int count
+    for line in range(lines.count):
+        for j from 0 <= j < lines.length by LANES:
+            count = lanes_for(lines.length - j)
+            prefetch(x + j, lines.ahead)
+            values = load_first(x + j, count) - (
+                load_first(centre + j, count) if along else splat(centre[line])
+            )
+            store(out + j, values * values if square else values)
+        x += lines.stride
+        out += whole_vectors(lines.length)
+
+
+cdef Rows _centred_tile(
+    const Rows* X, const Block* block, Py_ssize_t feature, const double* centre, bint square,
+    double* out,
+) noexcept nogil:
+    """The block's rows less `centre`, from `feature` on, as many features as fit in a tile."""
+    cdef Rows tile = X[0]
+    tile.n_features = min(X.n_features - feature, TILE_SIZE // whole_vectors(block.count) // 8 * 8)
+    cdef Lines lines = dense_lines(&tile, block, True)
+    cdef bint along = X.layout == ROW_MAJOR
+    cdef Py_ssize_t first = (
+        block.start * X.stride + feature if along else feature * X.stride + block.start
+    )
+    if X.single:
+        _centre_lines(<float*>X.values + first, lines, centre + feature, along, square, out)
+    else:
+        _centre_lines(<double*>X.values + first, lines, centre + feature, along, square, out)
+    tile.values, tile.stride, tile.single = out, whole_vectors(lines.length), False
+    return tile
+
+
+cdef void _add_dense_moment(
+    const Rows* X, Block block, const double* centre, bint square, Table sums,
+    Py_ssize_t n_outputs, double* buffer,
+) noexcept nogil:
+    cdef Block in_tile = block
+    cdef Py_ssize_t feature = 0
+    cdef Rows tile
+    in_tile.start = 0
+    while feature < X.n_features:
+        tile = _centred_tile(X, &block, feature, centre, square, buffer)
+        add_dense_sums(<double*>buffer, &tile, &in_tile,
+                       Table(sums.data + feature, sums.stride), n_outputs, False)
+        feature += tile.n_features
+
+
+cdef void _to_curvatures(
+    const Block* block, Py_ssize_t n_outputs, const double* weights
+) noexcept nogil:
+    cdef Py_ssize_t stride = block.scores.stride, i, k
+    cdef double* scores
+    cdef vec weight, p
+    for i from 0 <= i < block.count by LANES:
+        scores = block.scores.data + i
+        weight = row_weights(weights, block.start + i, lanes_for(block.count - i))
+        if n_outputs == 1:
+            store(scores, weight * sigmoid_derivative(load(scores)))
+        else:
+            softmax(scores, stride, n_outputs)
+            for k in range(n_outputs):
+                p = load(scores + k * stride)
+                store(scores + k * stride, weight * p * (splat(1) - p))
+
+
+def column_moments(
+    Matrix X not None, cnp.ndarray weights, cnp.ndarray coef, cnp.ndarray intercept,
+    cnp.ndarray centre not None, cnp.ndarray first, cnp.ndarray zeroth, cnp.ndarray second,
+    Py_ssize_t start, Py_ssize_t stop,
+):
+    """Per output, sum h, h x and h x^2 over a range of rows, where h = weight * p (1 - p)."""
+    cdef const Rows* rows = &X.rows
+    coef = arranged(coef, rows)
+    cdef Model model = view_model(coef, intercept, rows, False)
+    cdef Model sums = view_model(first, zeroth, rows, True)
+    cdef Model squares = view_model(second, zeroth, rows, True)
+    cdef Py_ssize_t n_outputs = model.n_outputs
+    require(sums.n_outputs == n_outputs)
+    cdef const double* s = doubles(weights, stop)
+    cdef const double* middle = doubles(centre, rows.n_features)
+    cdef Blocks blocks = new_blocks(X, n_outputs, start, stop)
+    cdef Block* block = &blocks.block
+    cdef Scratch buffer = new_scratch(TILE_SIZE)
+    with nogil:
+        clear_model(&sums, rows)
+        clear_model(&squares, rows)
+        while blocks.advance():
+            compute_scores(rows, &model, block, False)
+            _to_curvatures(block, n_outputs, s)
+            add_score_totals(block, &sums)
+            if rows.layout == CSR:
+                sparse_product(rows, &sums, block, SUMS)
+                sparse_product(rows, &squares, block, SUMS_OF_SQUARES)
+            else:
+                _add_dense_moment(rows, block[0], middle, False, sums.coef, n_outputs, buffer.data)
+                _add_dense_moment(rows, block[0], middle, True, squares.coef, n_outputs,
+                                  buffer.data)
+
+
+def row_reach(
+    Matrix X not None, cnp.ndarray centre not None, cnp.ndarray precision not None, double limit,
+    cnp.ndarray out not None, Py_ssize_t start, Py_ssize_t stop,
+):
+    """out[i] = 1 + the sum over j of precision[j] * x[i, j]^2, up to `limit`"""
+    cdef const Rows* rows = &X.rows
+    cdef const double* middle = doubles(centre, rows.n_features)
+    cdef double* scales = <double*>doubles(precision, rows.n_features)
+    cdef float* reaches = <float*>elements(out, cnp.NPY_FLOAT32, stop, True)
+    cdef Blocks blocks = new_blocks(X, 1, start, stop)
+    cdef Block* block = &blocks.block
+    cdef Block in_tile
+    cdef Scratch buffer = new_scratch(max(<Py_ssize_t>TILE_SIZE, row_buffer_size(rows)))
+    cdef Py_ssize_t feature, i, entry
+    cdef Rows tile
+    cdef Row row
+    with nogil:
+        while blocks.advance():
+            clear(block.scores.data, whole_vectors(block.count))
+            if rows.layout == CSR:
+                for i in range(block.count):
+                    row = read_row(rows, block.start + i, buffer.data)
+                    for entry in range(row.count):
+                        block.scores.data[i] += (
+                            scales[row.columns[entry]] * row.values[entry] * row.values[entry]
+                        )
+            else:
+                in_tile = block[0]
+                in_tile.start = feature = 0
+                while feature < rows.n_features:
+                    tile = _centred_tile(rows, block, feature, middle, True, buffer.data)
+                    add_dense_scores(<double*>buffer.data, &tile, &in_tile,
+                                     Table(scales + feature, 0), 1, False)
+                    feature += tile.n_features
+            for i from 0 <= i < block.count by LANES:
+                store(block.scores.data + i,
+                      minimum(splat(1) + load(block.scores.data + i), splat(limit)))
+            write_rows(block, 1, reaches)

@@ -1,0 +1,139 @@
+# Scores, probabilities and winning classes of a range of rows.
+
+cpdef enum Link:
+    IDENTITY
+    PROBABILITY
+    LOG_PROBABILITY
+    OVR_PROBABILITY  # each class's sigmoid, normalised
+    OVR_LOG_PROBABILITY
+    WINNER  # the index of the best class; a lone score must be above zero
+    WINNER_FROM_ZERO  # ... or at least zero
+
+
+cdef inline Py_ssize_t _output_width(Link link, Py_ssize_t n_outputs) noexcept nogil:
+    if link >= WINNER:
+        return 1
+    return n_outputs if link == IDENTITY else max(n_outputs, 2)
+
+
+cdef inline void _apply_link(
+    Link link, double* scores, Py_ssize_t stride, Py_ssize_t n_outputs
+) noexcept nogil:
+    cdef vec z = load(scores), winner = splat(0), rival
+    cdef bint logarithm = link == LOG_PROBABILITY or link == OVR_LOG_PROBABILITY
+    cdef Py_ssize_t k
+    if link >= WINNER:
+        if n_outputs == 1 and link == WINNER:
+            winner = where(splat(0) < z, splat(1), winner)
+        elif n_outputs == 1:
+            winner = where(splat(0) <= z, splat(1), winner)
+        for k in range(1, n_outputs):
+            rival = load(scores + k * stride)
+            winner = where(z < rival, splat(k), winner)
+            z = maximum(z, rival)
+        store(scores, winner)
+    elif n_outputs == 1:
+        store(scores, -softplus(z) if logarithm else sigmoid(-z))
+        store(scores + stride, -softplus(-z) if logarithm else sigmoid(z))
+    else:
+        if link >= OVR_PROBABILITY:
+            # A softmax of log-sigmoids normalises the sigmoids even when all of them underflow.
+            for k in range(n_outputs):
+                store(scores + k * stride, -softplus(-load(scores + k * stride)))
+        if logarithm:
+            log_softmax(scores, stride, n_outputs)
+        else:
+            softmax(scores, stride, n_outputs)
+
+
+ctypedef fused result:
+    float
+    double
+    int64_t
+
+
+cdef inline void write_rows(const Block* block, Py_ssize_t width, result* out) noexcept nogil:
+    cdef Py_ssize_t i, k
+    out += block.start * width
+    if width <= 2:
+        for k in range(width):
+            for i in range(block.count):
+                out[i * width + k] = <result>block.scores.data[k * block.scores.stride + i]
+    else:
+        for i in range(block.count):
+            for k in range(width):
+                out[i * width + k] = <result>block.scores.data[k * block.scores.stride + i]
+
+
+cpdef cnp.ndarray new_predictions(Matrix X, cnp.ndarray coef, Link link):
+    """Allocate the result of `predict`: float32 if both X and coef are."""
+    require(X is not None and coef is not None and coef.ndim == 2)
+    cdef cnp.npy_intp[2] shape = [X.rows.n_rows, _output_width(link, coef.shape[0])]
+    cdef int dtype = cnp.NPY_FLOAT64
+    if link >= WINNER:
+        dtype = cnp.NPY_INT64
+    elif X.rows.single and cnp.PyArray_TYPE(coef) == cnp.NPY_FLOAT32:
+        dtype = cnp.NPY_FLOAT32
+    return cnp.PyArray_EMPTY(1 if shape[1] == 1 else 2, shape, dtype, False)
+
+
+cpdef bint predict(
+    Matrix X, cnp.ndarray coef, cnp.ndarray intercept, Link link, cnp.ndarray out,
+    Py_ssize_t start, Py_ssize_t stop,
+) except -1:
+    """Fill out[start:stop], and say whether every score was finite.
+
+    NaN or infinity in a row reaches its score, even through a zero coefficient, so that
+    answer doubles as the check of X.
+    """
+    require(X is not None and out is not None)
+    coef = arranged(coef, &X.rows)
+    intercept = cnp.PyArray_FROMANY(intercept, cnp.NPY_FLOAT64, 1, 1, cnp.NPY_ARRAY_CARRAY_RO)
+    cdef Model model = view_model(coef, intercept, &X.rows, False)
+    cdef Py_ssize_t width = _output_width(link, model.n_outputs), i, k
+    cdef int dtype = cnp.PyArray_TYPE(out)
+    if dtype != cnp.NPY_FLOAT32 and dtype != cnp.NPY_FLOAT64:
+        dtype = cnp.NPY_INT64
+    cdef void* results = elements(out, dtype, stop * width, True)
+    cdef Blocks blocks = new_blocks(X, max(model.n_outputs, width), start, stop)
+    cdef Block* block = &blocks.block
+    cdef vec poison = splat(0), z
+    with nogil:
+        while blocks.advance():
+            compute_scores(&X.rows, &model, block, True)
+            for i from 0 <= i < block.count by LANES:
+                for k in range(model.n_outputs):
+                    z = load(block.scores.data + k * block.scores.stride + i)
+                    poison = poison + (z - z)
+                if link != IDENTITY:
+                    _apply_link(link, block.scores.data + i, block.scores.stride, model.n_outputs)
+            if dtype == cnp.NPY_FLOAT64:
+                write_rows(block, width, <double*>results)
+            elif dtype == cnp.NPY_FLOAT32:
+                write_rows(block, width, <float*>results)
+            else:
+                write_rows(block, width, <int64_t*>results)
+    return total(poison) == 0
+
+
+cdef enum:
+    SMALL_PRODUCT = 200_000  # multiply-adds that take less time than waking a thread
+
+
+def predict_small(X, coef, intercept, Link link):
+    """Predict for a small, clean ndarray in one call. Return None for anything else."""
+    if not (
+        cnp.PyArray_CheckExact(X) and cnp.PyArray_CheckExact(coef)
+        and cnp.PyArray_CheckExact(intercept)
+    ):
+        return None
+    cdef Matrix matrix = dense_matrix(X)
+    cdef cnp.ndarray weights = coef, offsets = intercept
+    if (
+        matrix is None or weights.ndim != 2 or offsets.ndim != 1
+        or weights.shape[1] != matrix.rows.n_features or offsets.shape[0] != weights.shape[0]
+        or matrix.rows.n_rows > max(1, SMALL_PRODUCT // max(1, cnp.PyArray_SIZE(weights)))
+    ):
+        return None
+    out = new_predictions(matrix, weights, link)
+    return out if predict(matrix, weights, offsets, link, out, 0, matrix.rows.n_rows) else None

@@ -1,0 +1,145 @@
+# The per-sample rules. Each turns one row's scores into moves at a learning rate of 1, and adds
+# the row's loss to the learner's tally.
+
+cpdef enum RuleKind:
+    PERCEPTRON  # one unit per output, each its class against the rest
+    ARGMAX_PERCEPTRON
+    SIGMOID
+    SOFTMAX
+    LINEAR
+
+
+cdef struct Sample:
+    Row row
+    double target  # a class's index, or a number
+    double weight
+    double* scores  # padded
+    double largest  # no |value| in the row is larger
+
+
+cdef inline void _push(Moves* moves, Py_ssize_t output, double step) noexcept nogil:
+    moves.outputs[moves.count], moves.steps[moves.count] = output, step
+    moves.count += 1
+
+
+cdef inline double _doubt(const Learner* learner, const Sample* sample) noexcept nogil:
+    """Times an output's size bound, the most that the order of a sum can change its score."""
+    if sample.row.columns != NULL:
+        return 0
+    return 4.5e-16 * sample.row.count * sample.largest * fabs(learner.clock[<int>SCALE])
+
+
+cdef void _rescore_in_order(
+    const Learner* learner, const Sample* sample, Py_ssize_t output
+) noexcept nogil:
+    """Settle a near tie by a plain sum, so that every CPU, and scikit-learn, decide alike."""
+    cdef const double* coef = learner.coef.data + output * learner.coef.stride
+    cdef double score = 0
+    cdef Py_ssize_t j
+    if sample.row.columns == NULL:
+        for j in range(sample.row.count):
+            score += coef[j] * sample.row.values[j]
+        score *= learner.clock[<int>SCALE]
+        sample.scores[output] = score + field(learner, INTERCEPT)[output]
+
+
+cdef inline void _judge_unit(
+    const Learner* learner, const Sample* sample, Py_ssize_t k, double doubt,
+    bint zero_is_positive, Moves* moves,
+) noexcept nogil:
+    cdef bint positive = field(learner, POSITIVE_CLASS)[k] == sample.target
+    if fabs(sample.scores[k]) <= doubt * field(learner, SIZE_BOUND)[k]:
+        _rescore_in_order(learner, sample, k)
+    cdef double margin = sample.scores[k] if positive else -sample.scores[k]
+    if margin > 0 or (margin == 0 and positive and zero_is_positive):
+        return
+    field(learner, LOSS)[k] -= margin
+    field(learner, MISTAKES)[k] += 1
+    _push(moves, k, field(learner, OWN_WEIGHT)[k] * sample.weight if positive else -sample.weight)
+
+
+cdef inline void perceptron_rule(
+    const Learner* learner, const Sample* sample, bint zero_is_positive, Moves* moves
+) noexcept nogil:
+    cdef double doubt = _doubt(learner, sample)
+    cdef Py_ssize_t k
+    cdef vec scores, margins
+    cdef unsigned unsure
+    if learner.n_outputs == 1:
+        _judge_unit(learner, sample, 0, doubt, zero_is_positive, moves)
+        return
+    for k from 0 <= k < learner.n_outputs by LANES:
+        scores = load(sample.scores + k)
+        margins = where(load(field(learner, POSITIVE_CLASS) + k) == splat(sample.target),
+                        scores, -scores)
+        unsure = ~lane_bits(splat(doubt) * load(field(learner, SIZE_BOUND) + k) < margins)
+        unsure &= (1 << lanes_for(learner.n_outputs - k)) - 1
+        while unsure:
+            _judge_unit(learner, sample, k + lowest_bit(unsure), doubt, zero_is_positive, moves)
+            unsure &= unsure - 1
+
+
+cdef inline Py_ssize_t _best_rival(
+    const double* scores, Py_ssize_t n_classes, Py_ssize_t own
+) noexcept nogil:
+    cdef Py_ssize_t rival = 1 if own == 0 else 0, k
+    for k in range(rival + 1, n_classes):
+        if k != own and scores[k] > scores[rival]:
+            rival = k
+    return rival
+
+
+cdef inline void argmax_rule(
+    const Learner* learner, const Sample* sample, Moves* moves
+) noexcept nogil:
+    """Unless the row's class wins outright, move it toward the row and its best rival away."""
+    cdef Py_ssize_t n_classes = learner.n_outputs, own = <Py_ssize_t>sample.target, k
+    cdef Py_ssize_t rival = _best_rival(sample.scores, n_classes, own), n_close = 0
+    cdef const double* sizes = field(learner, SIZE_BOUND)
+    cdef double doubt = _doubt(learner, sample), best = sample.scores[rival]
+    for k in range(n_classes):
+        n_close += fabs(sample.scores[k] - best) <= doubt * (sizes[k] + sizes[rival])
+    if n_close > 1:
+        for k in range(n_classes):
+            _rescore_in_order(learner, sample, k)
+        rival = _best_rival(sample.scores, n_classes, own)
+    if not sample.scores[own] > sample.scores[rival]:
+        field(learner, LOSS)[0] += sample.scores[rival] - sample.scores[own]
+        field(learner, MISTAKES)[0] += 1
+        _push(moves, own, sample.weight)
+        _push(moves, rival, -sample.weight)
+
+
+cdef inline void sigmoid_rule(
+    const Learner* learner, const Sample* sample, Moves* moves
+) noexcept nogil:
+    cdef RowTerms terms = binary_terms(splat(sample.scores[0]), splat(sample.target))
+    field(learner, LOSS)[0] += sample.weight * terms.loss[0]
+    _push(moves, 0, -sample.weight * terms.residual[0])
+
+
+cdef inline void softmax_rule(
+    const Learner* learner, const Sample* sample, Moves* moves
+) noexcept nogil:
+    cdef Py_ssize_t n_classes = learner.n_outputs, own = <Py_ssize_t>sample.target, k
+    cdef double highest = sample.scores[0], mass = 0
+    for k in range(1, n_classes):
+        highest = max(highest, sample.scores[k])
+    for k from 0 <= k < n_classes by LANES:
+        store(moves.steps + k,
+              exp_nonpositive(minimum(splat(0), load(sample.scores + k) - splat(highest))))
+    for k in range(n_classes):
+        mass += moves.steps[k]
+    field(learner, LOSS)[0] += sample.weight * (
+        highest - sample.scores[own] + log1p_nonnegative(splat(mass - 1))[0]
+    )
+    for k in range(n_classes):
+        _push(moves, k, sample.weight * ((k == own) - moves.steps[k] / mass))
+
+
+cdef inline void linear_rule(
+    const Learner* learner, const Sample* sample, Moves* moves
+) noexcept nogil:
+    cdef double error = sample.target - sample.scores[0]
+    field(learner, LOSS)[0] += sample.weight * error * error / 2
+    _push(moves, 0, sample.weight * error)

@@ -1,0 +1,243 @@
+// Vector types and primitives: the only code that knows the instruction set.
+//
+// The build turns contraction off, so a product is fused with a sum only where a kernel
+// calls multiply_add. The perceptron relies on that to round alike on every CPU.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#if VECTOR_BYTES > 16
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define PRIMITIVE static inline __attribute__((always_inline))
+
+namespace simd {
+
+typedef double vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef float fvec __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t bits __attribute__((vector_size(VECTOR_BYTES)));
+typedef float half_fvec __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef int32_t half_ivec __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef decltype(vec{} < vec{}) mask;
+
+constexpr int LANES = VECTOR_BYTES / sizeof(double);
+// A tile of six outputs by this many vectors fills three quarters of the registers.
+constexpr int TILE_VECTORS = VECTOR_BYTES == 64 ? 4 : 2;
+
+// ---- Memory. Nothing needs alignment, and narrow types widen to double as they load.
+
+template <class V, class T> PRIMITIVE V unaligned(const T* from) {
+    V value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+PRIMITIVE vec widen(half_fvec value) {
+#if VECTOR_BYTES == 64
+    return _mm512_maskz_cvtps_pd(0xff, value);
+#elif VECTOR_BYTES == 32
+    return _mm256_cvtps_pd(value);
+#else
+    return __builtin_convertvector(value, vec);
+#endif
+}
+
+PRIMITIVE vec splat(double value) { return value - vec{}; }
+PRIMITIVE vec load(const double* from) { return unaligned<vec>(from); }
+PRIMITIVE vec load(const float* from) { return widen(unaligned<half_fvec>(from)); }
+PRIMITIVE vec load(const int16_t* from) {
+#if VECTOR_BYTES == 64
+    return _mm512_maskz_cvtepi32_pd(0xff, _mm256_cvtepi16_epi32(unaligned<__m128i>(from)));
+#elif VECTOR_BYTES == 32
+    return _mm256_cvtepi32_pd(_mm_cvtepi16_epi32(_mm_loadl_epi64((const __m128i*)from)));
+#else
+    return vec{double(from[0]), double(from[1])};
+#endif
+}
+PRIMITIVE void store(double* to, vec value) { memcpy(to, &value, sizeof value); }
+PRIMITIVE void store(float* to, vec value) {
+    half_fvec narrow = __builtin_convertvector(value, half_fvec);
+    memcpy(to, &narrow, sizeof narrow);
+}
+
+// The _first forms touch only the first `count` lanes (0 to LANES); the others load as zero.
+#if VECTOR_BYTES == 64
+PRIMITIVE __mmask8 first(int count) { return (1u << count) - 1; }
+PRIMITIVE vec load_first(const double* from, int count) {
+    return _mm512_maskz_loadu_pd(first(count), from);
+}
+PRIMITIVE vec load_first(const float* from, int count) {
+    return widen(_mm256_maskz_loadu_ps(first(count), from));
+}
+PRIMITIVE vec load_first(const int32_t* from, int count) {
+    return _mm512_maskz_cvtepi32_pd(0xff, _mm256_maskz_loadu_epi32(first(count), from));
+}
+PRIMITIVE void store_first(double* to, vec value, int count) {
+    _mm512_mask_storeu_pd(to, first(count), value);
+}
+#else
+#if VECTOR_BYTES == 32
+PRIMITIVE vec load_first(const double* from, int count) {
+    return _mm256_maskload_pd(from, (__m256i)(mask{0, 1, 2, 3} < count));
+}
+PRIMITIVE vec load_first(const float* from, int count) {
+    return widen(_mm_maskload_ps(from, (__m128i)(half_ivec{0, 1, 2, 3} < count)));
+}
+PRIMITIVE vec load_first(const int32_t* from, int count) {
+    return _mm256_cvtepi32_pd(_mm_maskload_epi32(from, (__m128i)(half_ivec{0, 1, 2, 3} < count)));
+}
+#else
+template <class T> PRIMITIVE vec load_first(const T* from, int count) {
+    return vec{count > 0 ? from[0] : 0.0, count > 1 ? from[1] : 0.0};
+}
+#endif
+PRIMITIVE void store_first(double* to, vec value, int count) {
+    if (count == LANES) return store(to, value);
+    for (int lane = 0; lane < LANES - 1; lane++)
+        if (lane < count) to[lane] = value[lane];
+}
+#endif
+
+// How many lanes are in use when `remaining` elements are left.
+PRIMITIVE int lanes_for(ptrdiff_t remaining) {
+    return remaining < 0 ? 0 : remaining < LANES ? remaining : LANES;
+}
+
+// Ask for the cache line `bytes` past `base`. It need not exist: a prefetch never faults.
+PRIMITIVE void prefetch(const void* base, ptrdiff_t bytes) {
+    __builtin_prefetch((const void*)((uintptr_t)base + bytes), 0, 2);
+}
+
+// ---- Arithmetic
+
+#if VECTOR_BYTES == 64
+PRIMITIVE vec multiply_add(vec a, vec b, vec c) { return _mm512_fmadd_pd(a, b, c); }
+PRIMITIVE fvec multiply_add(fvec a, fvec b, fvec c) { return _mm512_fmadd_ps(a, b, c); }
+#elif VECTOR_BYTES == 32
+PRIMITIVE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_pd(a, b, c); }
+PRIMITIVE fvec multiply_add(fvec a, fvec b, fvec c) { return _mm256_fmadd_ps(a, b, c); }
+#elif defined(__aarch64__)
+PRIMITIVE vec multiply_add(vec a, vec b, vec c) { return vfmaq_f64(c, a, b); }
+PRIMITIVE fvec multiply_add(fvec a, fvec b, fvec c) { return vfmaq_f32(c, a, b); }
+#else
+template <class V> PRIMITIVE V multiply_add(V a, V b, V c) { return a * b + c; }
+#endif
+
+PRIMITIVE vec where(mask condition, vec yes, vec no) { return condition ? yes : no; }
+PRIMITIVE vec maximum(vec a, vec b) { return a > b ? a : b; }  // b if either is NaN
+PRIMITIVE vec minimum(vec a, vec b) { return a < b ? a : b; }
+PRIMITIVE vec magnitude(vec a) { return (vec)((bits)a & (UINT64_MAX >> 1)); }
+
+// One bit per lane in which the condition holds, lane 0 lowest.
+PRIMITIVE unsigned lane_bits(mask condition) {
+#if VECTOR_BYTES == 64
+    return _mm512_movepi64_mask((__m512i)condition);
+#elif VECTOR_BYTES == 32
+    return _mm256_movemask_pd((__m256d)condition);
+#else
+    return (condition[0] & 1) | (condition[1] & 2);
+#endif
+}
+PRIMITIVE int lowest_bit(unsigned lanes) { return __builtin_ctz(lanes); }
+
+// Sums of neighbouring lanes: those of a, then those of b.
+PRIMITIVE vec pair_sums(vec a, vec b) {
+#if VECTOR_BYTES == 64
+    return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14) +
+           __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+#elif VECTOR_BYTES == 32
+    return __builtin_shufflevector(a, b, 0, 2, 4, 6) + __builtin_shufflevector(a, b, 1, 3, 5, 7);
+#else
+    return vec{a[0], b[0]} + vec{a[1], b[1]};
+#endif
+}
+
+// Lane i of the result is the total of vectors[i].
+template <int N = LANES> PRIMITIVE vec totals(const vec* vectors) {
+    if constexpr (N == 1) return vectors[0];
+    else return pair_sums(totals<N / 2>(vectors), totals<N / 2>(vectors + N / 2));
+}
+
+PRIMITIVE double total(vec value) {
+#if VECTOR_BYTES == 64
+    auto four = __builtin_shufflevector(value, value, 0, 1, 2, 3) +
+                __builtin_shufflevector(value, value, 4, 5, 6, 7);
+    return (four[0] + four[2]) + (four[1] + four[3]);
+#elif VECTOR_BYTES == 32
+    return (value[0] + value[2]) + (value[1] + value[3]);
+#else
+    return value[0] + value[1];
+#endif
+}
+
+// ---- For code that is generic over the vector type, which `like` selects.
+
+template <class T> PRIMITIVE vec load_like(vec, const T* from) { return load(from); }
+template <class T> PRIMITIVE fvec load_like(fvec, const T* from) { return unaligned<fvec>(from); }
+PRIMITIVE vec splat_like(vec, double value) { return splat(value); }
+PRIMITIVE fvec splat_like(fvec, float value) { return value - fvec{}; }
+PRIMITIVE void add_to(double* to, vec value) { store(to, load(to) + value); }
+PRIMITIVE void add_to(double* to, fvec value) {
+    half_fvec halves[2];
+    memcpy(halves, &value, sizeof value);
+    add_to(to, widen(halves[0]));
+    add_to(to + LANES, widen(halves[1]));
+}
+
+// ---- Exponential and logarithm, to a few units in the last place, on the ranges that a
+// stable sigmoid or softmax needs. NaN stays NaN.
+
+constexpr double LN2_HIGH = 0x1.62e42feep-1;  // its low bits are zero, so k * LN2_HIGH is exact
+constexpr double LN2_LOW = 0x1.a39ef35793c76p-33;
+constexpr double INTEGER_SHIFT = 0x1.8p52;  // adding it leaves the nearest integer in the low bits
+
+constexpr double inverse_factorial(int n) { return n < 2 ? 1.0 : inverse_factorial(n - 1) / n; }
+
+// Terms N, N + 2, ... of the exponential series, divided by r^N, from r squared.
+template <int N> PRIMITIVE vec exp_terms(vec square) {
+    constexpr double coefficient = inverse_factorial(N);
+    if constexpr (N >= 12) return splat(coefficient);
+    else return multiply_add(exp_terms<N + 2>(square), square, splat(coefficient));
+}
+
+// e^x for x <= 0. Results that would be subnormal, and slow to compute with, are zero.
+PRIMITIVE vec exp_nonpositive(vec x) {
+    vec shifted = multiply_add(x, splat(1.4426950408889634), splat(INTEGER_SHIFT));
+    vec k = shifted - INTEGER_SHIFT;
+    vec r = multiply_add(k, splat(-LN2_LOW), multiply_add(k, splat(-LN2_HIGH), x));
+    vec square = r * r;
+    vec series = 1.0 + multiply_add(multiply_add(exp_terms<3>(square), r, exp_terms<2>(square)),
+                                    square, r);
+    vec power = (vec)(((bits)shifted + 1023) << 52);
+    return where(x < -708.0, vec{}, series * power);
+}
+
+template <int N> PRIMITIVE vec atanh_terms(vec square) {
+    if constexpr (N >= 19) return splat(2.0 / N);
+    else return multiply_add(atanh_terms<N + 2>(square), square, splat(2.0 / N));
+}
+
+// ln(1 + x) for finite x >= 0, as k ln 2 + 2 atanh(f / (2 + f)), where 1 + x = 2^k (1 + f).
+PRIMITIVE vec log1p_nonnegative(vec x) {
+    bits exponent = (bits)((1.0 + x) * 1.4142135623730951) >> 52;
+    vec k = (vec)(exponent + (bits)splat(INTEGER_SHIFT)) - (INTEGER_SHIFT + 1023);
+    vec inverse_power = (vec)((2046 - exponent) << 52);
+    vec f = multiply_add(x, inverse_power, inverse_power - 1.0);
+    vec s = f / (2.0 + f);
+    return multiply_add(k, splat(LN2_HIGH + LN2_LOW), s * atanh_terms<1>(s * s));
+}
+
+}  // namespace simd
