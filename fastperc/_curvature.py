@@ -1,0 +1,133 @@
+"""Estimate the Hessian's Gram matrices from a sample of a shard's rows.
+
+A row is drawn in proportion to its curvature times its distance from a typical row. That
+stands in for its leverage, so the few rows that carry a rare column are not missed.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from ._dispatch import kernels
+from ._parallel import LONGEST_TASK, MOST_TASKS, cut, split
+from ._shard import Shard
+
+VARIANCE_ROWS = 256  # enough to tell a column's units
+FARTHEST = 1e3  # no row counts as more than this many ordinary ones
+CURVATURE_FLOOR = 0.03  # share of the mean curvature that every row is credited with
+
+# Row numbers, weights, priorities and factors, as `add_grams` takes them.
+Sample = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+def gram_row_cost(n_features: int, single: bool) -> float:
+    """Estimate the cost of adding one row to one Gram matrix."""
+    size = n_features + 1
+    return 25 + size * (1 + (size + 48) * (0.011 if single else 0.022))
+
+
+class GramSampler:
+    """Draws rows of one shard, and sums their outer products."""
+
+    def __init__(self, shard: Shard, centre: np.ndarray, ridge: float) -> None:
+        self.shard, self.centre, self.ridge = shard, centre, ridge
+        self._reach: np.ndarray | None = None
+
+    def _row_reach(self, curvature: float) -> np.ndarray:
+        """Return 1 + each row's mean squared distance, in units of the columns' spreads."""
+        if self._reach is None:
+            shard = self.shard
+            rows = shard.spaced_rows(VARIANCE_ROWS)
+            centre = np.zeros(shard.n_features) if shard.matrix.is_sparse else rows.mean(axis=0)
+            rows -= centre
+            variance = np.einsum("ij,ij->j", rows, rows) / len(rows) + self.ridge / curvature
+            precision = 1 / np.maximum(variance, 1e-300) / shard.n_features
+            reach = np.empty(shard.n_rows, np.float32)
+            task = partial(kernels.row_reach, shard.matrix, centre, precision, FARTHEST, reach)
+            shard.workers.map(task, shard.chunks)
+            self._reach = reach
+        return self._reach
+
+    def grams(
+        self, parameters: np.ndarray, curvature: float, budget: int, coupled: bool, single: bool
+    ) -> np.ndarray:
+        """Return padded upper triangles of weighted sums of [x - centre, 1] times its transpose.
+
+        There is one matrix per output, weighted by p (1 - p); or, if `coupled`, one per pair of
+        classes a < b, weighted by p[a] p[b]. Each output draws about `budget` rows.
+        """
+        shard = self.shard
+        n_outputs, n_rows = shard.n_outputs, shard.n_rows
+        row_curvature = shard.row_curvature(parameters)
+        # Each class takes its own rows from a common pool, which must be wider to hold them.
+        pool = budget if n_outputs == 1 else 2 * n_outputs * budget
+        reach = self._row_reach(curvature) if budget < n_rows else np.ones(n_rows, np.float32)
+        if pool < n_rows:
+            floor = CURVATURE_FLOOR * curvature / n_rows
+            rows, weights = kernels.sample_rows(row_curvature, reach, floor, pool)
+        else:
+            rows = np.flatnonzero(row_curvature)
+            weights = np.ones(len(rows))
+        priorities = reach[rows].astype(float)
+        pairs: np.ndarray
+        if n_outputs == 1:
+            weights *= row_curvature[rows]
+            factors, pairs, thresholds = np.ones((1, len(rows))), np.zeros(2, int), np.zeros(1)
+        else:
+            if shard.weights is not None:
+                weights *= shard.weights[rows]
+            factors = self._probabilities(parameters, rows)
+            masses = np.einsum(
+                "ki,ki,i->k", factors[:n_outputs], factors[n_outputs:], weights * priorities
+            )
+            thresholds = masses / budget if budget < n_rows else 1e-6 * masses / n_rows
+            classes = np.arange(n_outputs)
+            if coupled:
+                pairs = np.argwhere(classes[:, None] < classes)
+                thresholds = thresholds[pairs].min(axis=1)
+            else:
+                pairs = np.column_stack([classes, classes + n_outputs])
+        sample = rows, weights, priorities, factors
+        cost = n_outputs * min(budget, len(rows)) * gram_row_cost(shard.n_features, single)
+        cost += 2 * len(thresholds) * len(rows)
+        pairs = np.ascontiguousarray(pairs).reshape(-1, 2)
+        return self._sum(sample, pairs, thresholds, single, cost)
+
+    def _probabilities(self, parameters: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return p above 1 - p, with one column per sampled row."""
+        shard = self.shard
+        out = np.empty((2 * shard.n_outputs, len(rows)))
+        task = partial(kernels.sampled_softmax, shard.matrix, rows, *shard.model(parameters), out)
+        shard.workers.map(task, split(len(rows), shard.pass_cost * len(rows) / shard.n_rows))
+        return out
+
+    def _sum(
+        self, sample: Sample, pairs: np.ndarray, thresholds: np.ndarray, single: bool, cost: float
+    ) -> np.ndarray:
+        shard = self.shard
+        shape = kernels.gram_shape(shard.n_features)
+        n_sampled = len(sample[0])
+        # Threads share out the matrices, or, when there are few, the rows as well.
+        n_tasks = len(split(MOST_TASKS, cost, most=16))
+        groups = cut(len(pairs), n_tasks)
+        n_copies = min(n_tasks // len(groups), max(2, n_sampled // (2 * shape[0]))) or 1
+        n_copies = 1 if len(groups) >= 4 else min(n_copies, 4)
+        grams = np.zeros((n_copies, len(pairs), *shape))
+
+        def add(copy: int, first: int, last: int, start: int, stop: int) -> None:
+            group = slice(first, last)
+            kernels.add_grams(
+                shard.matrix, self.centre, *sample, pairs[group], thresholds[group], single,
+                grams[copy, group], start, stop,
+            )  # fmt: skip
+
+        n_rounds = 1 + int(cost / (n_copies * len(groups) * LONGEST_TASK))
+        spans = cut(n_sampled, n_copies * n_rounds)
+        for first in range(0, len(spans), n_copies):
+            tasks = [
+                (copy, *group, *span)
+                for copy, span in enumerate(spans[first : first + n_copies])
+                for group in groups
+            ]
+            shard.workers.map(add, tasks)
+        return grams[0] if n_copies == 1 else grams.sum(axis=0)

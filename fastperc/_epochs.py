@@ -1,0 +1,178 @@
+"""Epochs, shuffling and stopping, shared by all per-sample rules."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._dispatch import kernels
+from ._learner import Clock, Learner, Unit
+from ._parallel import LONGEST_TASK, SHORTEST_TASK, Workers, cut, split
+
+SKETCH_FROM_ENTRIES = 2**22  # less may well stay in cache
+
+
+class DivergedError(ArithmeticError):
+    """A step would have overflowed."""
+
+
+@dataclass
+class Walk:
+    """Checked rows, and the order in which to visit them."""
+
+    matrix: kernels.Matrix
+    targets: np.ndarray
+    weights: np.ndarray | None
+    largest: float
+    order: np.ndarray
+    seed: int | None  # None keeps the order
+    sketch: np.ndarray | None = None  # see src/sketch.pxi
+
+    def cost(self, n_outputs: int) -> float:
+        """Estimate the cost of one epoch."""
+        per_entry = 3 + n_outputs if self.matrix.is_sparse else 0.5 + 0.2 * n_outputs
+        return len(self.order) * (40 + per_entry * self.matrix.n_entries / self.matrix.n_rows)
+
+    def total_weight(self) -> float:
+        """Return the weight of the rows that are visited."""
+        return len(self.order) if self.weights is None else self.weights[self.order].sum()
+
+    def mean_loss(self, rule: kernels.Rule, total: Any) -> Any:
+        """Turn an epoch's summed loss into its mean."""
+        return total / ((self.total_weight() if rule.weighs_loss else len(self.order)) or 1)
+
+
+def run_epoch(
+    rule: kernels.Rule, learners: list[Learner], walk: Walk, workers: Workers
+) -> np.ndarray:
+    """Show every row once to each learner. Return their outputs' total losses and mistakes."""
+    if walk.seed is not None:
+        kernels.shuffle(walk.order, walk.seed, int(learners[0].clock[Clock.STEPS]))
+
+    def train(learner: Learner, start: int, stop: int) -> np.ndarray:
+        rows = walk.matrix, walk.targets, walk.weights, walk.largest, walk.order
+        if kernels.train(rule, learner, *rows, start, stop, walk.sketch) is None:
+            raise DivergedError
+        return learner.units[Unit.LOSS : Unit.MISTAKES + 1, : len(learner.coef)].copy()
+
+    # Slices let Ctrl-C through. They follow the outputs in all, however those are grouped.
+    cost = walk.cost(sum(len(learner.coef) for learner in learners))
+    tallies = [
+        np.hstack(workers.map(train, [(learner, *span) for learner in learners]))
+        for span in cut(len(walk.order), 1 + int(cost / LONGEST_TASK))
+    ]
+    return np.sum(tallies, axis=0)
+
+
+class Stopping(NamedTuple):
+    """Stop after `patience` epochs in a row that fail to beat the best by `tol`."""
+
+    tol: float | None
+    patience: int
+    most_epochs: int
+
+
+class Training:
+    """A fit in progress.
+
+    One-vs-rest outputs are independent: they stop one by one, and are shared out among threads.
+    """
+
+    def __init__(
+        self, rule: kernels.Rule, start: Learner, walk: Walk, stopping: Stopping, workers: Workers
+    ) -> None:
+        self.rule, self.walk, self.stopping, self.workers = rule, walk, stopping, workers
+        self.shape = n_outputs, _ = start.coef.shape
+        self.independent = rule.kind == kernels.RuleKind.PERCEPTRON
+        n_judged = n_outputs if self.independent else 1
+        self.best, self.strikes = np.full(n_judged, np.inf), np.zeros(n_judged, int)
+        self.losses, self.mistakes = np.zeros(n_judged), 0
+        self.active: list[tuple[np.ndarray, Learner]] = [
+            (np.arange(*span), start.arranged(walk.matrix.is_sparse, slice(*span)))
+            for span in cut(n_outputs, self._count_groups())
+        ]
+        self.stopped: list[tuple[np.ndarray, Learner]] = []
+        if self._would_sketch_pay():
+            walk.sketch = kernels.new_sketch(walk.matrix)
+            fill = partial(kernels.fill_sketch, walk.matrix, walk.sketch)
+            workers.map(fill, split(walk.matrix.n_rows, walk.matrix.n_entries))
+            self.active[0][1].measure()
+
+    def _would_sketch_pay(self) -> bool:
+        """Say whether a lone perceptron will spend several epochs waiting for memory."""
+        matrix = self.walk.matrix
+        return (
+            self.independent
+            and self.shape[0] == 1
+            and not matrix.is_sparse
+            and matrix.n_features >= kernels.LONG_ROW
+            and matrix.n_entries >= SKETCH_FROM_ENTRIES
+            and self.stopping.most_epochs >= 4
+        )
+
+    def _count_groups(self) -> int:
+        n_outputs, n_features = self.shape
+        if not self.independent or self.walk.cost(n_outputs) < 8 * SHORTEST_TASK:
+            return 1
+        # Every group reads every row, so each needs enough outputs to outweigh that.
+        if self.walk.matrix.is_sparse:
+            return min(self.workers.n_threads, n_outputs // 8)
+        return min(self.workers.n_threads, n_outputs // 2) if n_features >= kernels.LONG_ROW else 1
+
+    def run_epoch(self) -> None:
+        """Train the outputs that have not stopped, and record their mean losses."""
+        outputs, learners = zip(*self.active, strict=True)
+        losses, mistakes = run_epoch(self.rule, list(learners), self.walk, self.workers)
+        losses, self.mistakes = self.walk.mean_loss(self.rule, losses), int(mistakes.sum())
+        if self.mistakes > len(self.walk.order) / 3:
+            self.walk.sketch = None  # each mistake reads the row as well as its sketch
+        if self.independent:
+            self.losses[np.concatenate(outputs)] = losses
+        else:
+            self.losses[0] = losses.sum()
+
+    def loss_unit(self) -> float:
+        """Return the loss of which `tol` is a share."""
+        return 1.0
+
+    def judge(self, criteria: np.ndarray, units: np.ndarray | float = 1.0) -> None:
+        """Stop the outputs whose criterion has ceased to fall by tol times `units`."""
+        tol, patience, _ = self.stopping
+        if tol is None:
+            return
+        self.strikes = np.where(criteria > self.best - tol * units, self.strikes + 1, 0)
+        self.best = np.minimum(self.best, criteria)
+        done = np.broadcast_to(self.strikes >= patience, self.shape[0])
+        groups, self.active = self.active, []
+        for outputs, learner in groups:
+            for kept, chosen in (self.stopped, done[outputs]), (self.active, ~done[outputs]):
+                if chosen.all():
+                    kept.append((outputs, learner))
+                elif chosen.any():
+                    part = learner.arranged(self.walk.matrix.is_sparse, chosen)
+                    kept.append((outputs[chosen], part))
+
+    def _gather(self, averaged: bool) -> tuple[np.ndarray, np.ndarray]:
+        coef = np.empty(self.shape, order="F" if self.walk.matrix.is_sparse else "C")
+        intercept = np.empty(len(coef))
+        for outputs, learner in self.active + self.stopped:
+            first, last = outputs[[0, -1]]
+            at = slice(first, last + 1) if last - first < len(outputs) else outputs  # 3x faster
+            coef[at], intercept[at] = learner.model() if averaged else learner.latest()
+        return coef, intercept
+
+    def model(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the coefficients and intercepts so far."""
+        return self._gather(averaged=True)
+
+    def learner(self) -> Learner:
+        """Return one learner from which a stream can go on."""
+        learners = [learner for _, learner in self.active + self.stopped]
+        if not self.independent or self.shape[0] == 1:
+            return learners[0]
+        clock = max((learner.clock for learner in learners), key=lambda clock: clock[Clock.STEPS])
+        whole = Learner.starting_at(*self._gather(averaged=False), clock[Clock.STEPS])
+        if learners[0].sums is not None:
+            whole.set_average(*self.model(), clock[Clock.AVERAGE_WEIGHT])
+        return whole

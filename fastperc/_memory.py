@@ -1,0 +1,24 @@
+"""Refuse a fit that cannot be held in memory, before the system kills the process for it."""
+
+import os
+import resource
+
+CHECK_FROM_BYTES = 2**26
+
+
+def require_memory(n_copies: int, n_outputs: int, n_features: int) -> None:
+    """Refuse unless `n_copies` float64 copies of the model could fit."""
+    needed = 8 * n_copies * n_outputs * (n_features + 1)
+    if needed < CHECK_FROM_BYTES:
+        return
+    available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        limit = resource.getrlimit(kind)[0]
+        if limit != resource.RLIM_INFINITY:
+            available = min(available, limit)
+    if needed > available:
+        raise MemoryError(
+            f"Fitting {n_outputs:,} weight vectors over {n_features:,} features needs about "
+            f"{needed / 1e9:,.1f} GB, but this process can have {available / 1e9:,.1f} GB. "
+            "Use fewer classes or features; does y hold identifiers rather than classes?"
+        )

@@ -1,0 +1,86 @@
+"""Tell whoever is watching a fit how it goes: a progress bar, and scikit-learn's callbacks."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from time import monotonic
+from typing import Any, Self
+
+import numpy as np
+
+BAR_WIDTH = 20
+REDRAW_SECONDS = 0.1
+
+if find_spec("sklearn.callback"):  # from scikit-learn 1.9
+    from sklearn.callback import CallbackSupportMixin, with_callbacks
+else:
+
+    class CallbackSupportMixin:  # type: ignore[no-redef]
+        """Stands in where scikit-learn has no callbacks."""
+
+    def with_callbacks(method: Callable) -> Callable:
+        """Return the method as it is."""
+        return method
+
+
+class ProgressBar:
+    """One line that is redrawn in place, which terminals and notebooks both understand."""
+
+    def __init__(self, title: str) -> None:
+        self.title, self.line, self.width, self.drawn_at = title, "", 0, -math.inf
+
+    def update(self, share: float, text: str) -> None:
+        """Show that `share` of the work is done."""
+        filled = round(BAR_WIDTH * min(1.0, max(0.0, share)))
+        self.line = f"{self.title} [{'#' * filled:-<{BAR_WIDTH}}] {text}"
+        if monotonic() - self.drawn_at > REDRAW_SECONDS:
+            self._draw("")
+
+    def close(self) -> None:
+        """Leave the last state on the screen."""
+        if self.line:
+            self._draw("\n")
+
+    def _draw(self, end: str) -> None:
+        self.width, self.drawn_at = max(self.width, len(self.line)), monotonic()
+        print(f"\r{self.line:{self.width}}", end=end, flush=True)
+
+
+class Monitor:
+    """Watches one call of `fit`, which must be decorated with `with_callbacks`."""
+
+    def __init__(
+        self, estimator: Any, X: Any, y: Any, weights: np.ndarray | None, most_steps: int | None
+    ) -> None:
+        self.bar = ProgressBar(type(estimator).__name__) if estimator.verbose else None
+        metadata = None if weights is None else {"sample_weight": weights}
+        self.arguments = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
+        self.context = None
+        if hasattr(estimator, "_skl_callbacks") or hasattr(estimator, "_parent_callback_ctx"):
+            self.context = estimator._init_callback_context(max_subtasks=most_steps)
+        self.is_watched = bool(self.bar or self.context)
+
+    def __enter__(self) -> Self:
+        if self.context:
+            self.context.call_on_fit_task_begin(**self.arguments)
+        return self
+
+    def step(self, share: float, text: str, fitted: Callable[[], dict[str, Any]]) -> bool:
+        """Report one iteration, and say whether a callback asks to stop.
+
+        `fitted` returns the fitted attributes so far, and is called only if they are wanted.
+        """
+        if self.bar:
+            self.bar.update(share, text)
+        if not self.context:
+            return False
+        task = self.context.subcontext(task_name="iteration")
+        task.call_on_fit_task_begin(**self.arguments)
+        return task.call_on_fit_task_end(**self.arguments, reconstruction_attributes=cache(fitted))
+
+    def __exit__(self, error: type | None, *_: object) -> None:
+        if self.bar:
+            self.bar.close()
+        if self.context and error is None:
+            self.context.call_on_fit_task_end(**self.arguments, reconstruction_attributes={})

@@ -1,0 +1,101 @@
+"""Run kernels, which release the GIL, on a shared pool of threads.
+
+Work is cut by the data's shape alone and results come back in order, so the number of threads
+never changes an answer.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import Any, TypeVar
+
+from joblib import cpu_count
+
+Result = TypeVar("Result")
+Span = tuple[int, int]
+
+# Costs are rough nanoseconds on one core. They come from shapes, never from a clock.
+SHORTEST_TASK = 250e3  # several times the cost of handing a task to a thread
+LONGEST_TASK = 50e6  # Ctrl-C waits for the tasks in flight
+MOST_TASKS = 64  # unless they would be too long
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    # Threads start on demand, so this is only a ceiling.
+    return ThreadPoolExecutor(4 * (os.cpu_count() or 1), thread_name_prefix="fastperc")
+
+
+@cache
+def _usable_cores() -> int:
+    # joblib honours the affinity mask and a container's quota, but takes 100 microseconds.
+    return cpu_count()
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+os.register_at_fork(after_in_child=_usable_cores.cache_clear)
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """Resolve `n_jobs`. None and -1 are all usable cores, and -2 is all but one."""
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    cores = _usable_cores()
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if limit.isdecimal() and int(limit) > 0:
+        cores = min(cores, int(limit))
+    return max(1, cores + 1 + int(n_jobs or -1))
+
+
+def cut(length: int, n_spans: int) -> list[Span]:
+    """Cut range(length) into at most `n_spans` even spans."""
+    n_spans = max(1, min(length, n_spans))
+    return list(pairwise(length * i // n_spans for i in range(n_spans + 1)))
+
+
+def split(length: int, cost: float, most: float = MOST_TASKS) -> list[Span]:
+    """Cut range(length), which costs `cost` in all, into tasks worth a thread each."""
+    if cost < 2 * SHORTEST_TASK:
+        return [(0, length)]
+    wanted = max(1, int(min(cost / SHORTEST_TASK, most)))
+    # A power of two divides evenly among the usual numbers of cores.
+    return cut(length, max(1 << wanted.bit_length() - 1, int(cost / LONGEST_TASK)))
+
+
+class Workers:
+    """The calling thread, and as many of the pool's as `n_jobs` allows."""
+
+    def __init__(self, n_jobs: int | None) -> None:
+        self.n_jobs = n_jobs
+
+    @cached_property
+    def n_threads(self) -> int:
+        return count_threads(self.n_jobs)
+
+    def map(self, function: Callable[..., Result], tasks: Sequence[tuple]) -> list[Result]:
+        """Return [function(*task) for task in tasks]. No task outlives the call."""
+        if len(tasks) == 1:
+            return [function(*tasks[0])]
+        if self.n_threads == 1:
+            return [function(*task) for task in tasks]
+        results: list[Any] = [None] * len(tasks)
+        waiting = iter(range(len(tasks)))
+
+        def work() -> None:
+            for index in waiting:
+                results[index] = function(*tasks[index])
+
+        helpers = []
+        try:
+            for _ in range(min(self.n_threads, len(tasks)) - 1):
+                helpers.append(_pool().submit(work))
+            work()
+        finally:
+            deque(waiting, maxlen=0)  # after an interrupt, leave the helpers nothing to start
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        return results

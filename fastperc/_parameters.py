@@ -1,0 +1,71 @@
+"""Check an estimator's parameters against a table of rules."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Rule(NamedTuple):
+    """The values that a parameter may take. Join rules with `|`."""
+
+    description: str
+    accepts: Callable[[Any], bool]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            f"{self.description} or {other.description}",
+            lambda value: self.accepts(value) or other.accepts(value),
+        )
+
+
+def one_of(*names: str) -> Rule:
+    """Accept these strings."""
+    description = ", ".join(map(repr, names))
+    return Rule(description, lambda value: isinstance(value, str) and value in names)
+
+
+def number(description: str, test: Callable[[Any], bool], kind: type = Real) -> Rule:
+    """Accept the numbers that pass `test`."""
+    return Rule(description, lambda value: isinstance(value, kind) and test(value))
+
+
+def integer_from(lowest: int) -> Rule:
+    """Accept `lowest` and the integers above it."""
+    return number(f"an integer of at least {lowest}", lambda value: value >= lowest, Integral)
+
+
+NONE = Rule("None", lambda value: value is None)
+BOOLEAN = Rule("a bool", lambda value: isinstance(value, Integral | np.bool_) and value in (0, 1))
+POSITIVE = number("a finite number above 0", lambda value: 0 < value < math.inf)
+NON_NEGATIVE = number("a finite number of at least 0", lambda value: 0 <= value < math.inf)
+FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+
+SHARED_RULES = {
+    "fit_intercept": BOOLEAN,
+    "n_jobs": number("a non-zero integer", lambda value: value != 0, Integral) | NONE,
+    "random_state": (
+        number("an integer from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32, Integral)
+        | Rule("a RandomState", lambda value: isinstance(value, np.random.RandomState))
+        | NONE
+    ),
+    "verbose": integer_from(0) | BOOLEAN,
+    "warm_start": BOOLEAN,
+}
+CLASS_WEIGHT = Rule("a dict", lambda value: isinstance(value, Mapping)) | one_of("balanced") | NONE
+
+
+def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
+    """Refuse a value that breaks its rule."""
+    if not rule.accepts(value):
+        raise ValueError(
+            f"The {name!r} parameter of {owner} must be {rule.description}. Got {value!r} instead."
+        )
+
+
+def check_parameters(estimator: object, rules: Mapping[str, Rule]) -> None:
+    """Refuse the first parameter that breaks its rule."""
+    for name, rule in rules.items():
+        check_value(type(estimator).__name__, name, getattr(estimator, name), rule)

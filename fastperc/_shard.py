@@ -1,0 +1,144 @@
+"""Labelled rows, and the sums over them that logistic regression needs.
+
+Everything that grows with the number of rows stays here; only model-sized arrays come out.
+Parameters are one array of shape (n_features + 1, n_outputs), with the intercepts last.
+"""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from ._dispatch import kernels
+from ._matrix import pass_cost, take_rows
+from ._parallel import MOST_TASKS, Workers, split
+from ._vectors import combine
+
+TYPICAL_ROWS = 9  # their median is a centre that a few wild values cannot move
+
+
+class Shard:
+    """Rows of X with class indices, and weights or None."""
+
+    def __init__(
+        self,
+        matrix: kernels.Matrix,
+        labels: np.ndarray,
+        weights: np.ndarray | None,
+        n_classes: int,
+        workers: Workers,
+    ) -> None:
+        self.matrix, self.labels, self.weights, self.workers = matrix, labels, weights, workers
+        self.n_classes = n_classes
+        self.n_outputs = 1 if n_classes == 2 else n_classes
+        self.n_rows, self.n_features = matrix.n_rows, matrix.n_features
+        self.pass_cost = pass_cost(matrix, self.n_outputs)
+        # Each chunk clears and adds up its own gradient, which must stay small beside its rows.
+        affordable = matrix.n_entries / self.n_features / (6 if matrix.is_sparse else 16)
+        if not matrix.is_sparse:
+            affordable /= self.n_outputs
+        self.chunks = split(self.n_rows, self.pass_cost, min(MOST_TASKS, max(2, affordable)))
+        self._sums = np.empty((len(self.chunks), (self.n_features + 1) * self.n_outputs))
+        self._ones = np.ones(len(self.chunks) - 1)
+        self._tasks = [
+            (*self._unpack(sums), *chunk)
+            for sums, chunk in zip(self._sums, self.chunks, strict=True)
+        ]
+        self._row_curvature: np.ndarray | None = None
+        self._curvature_at: np.ndarray | None = None
+
+    @cached_property
+    def class_totals(self) -> np.ndarray:
+        """Each class's total weight."""
+        if self.n_classes == 2 and self.weights is None:  # far quicker than bincount
+            positives = np.count_nonzero(self.labels)
+            return np.array([self.n_rows - positives, positives], float)
+        return np.bincount(self.labels, self.weights, self.n_classes).astype(float)
+
+    def spaced_rows(self, count: int) -> np.ndarray:
+        """Return at most `count` evenly spaced rows that have weight, as a dense array."""
+        present = None if self.weights is None else np.flatnonzero(self.weights)
+        n_present = self.n_rows if present is None else len(present)
+        count = min(count, n_present)
+        rows = (2 * np.arange(count) + 1) * n_present // (2 * count)
+        return kernels.dense_rows(self.matrix, rows if present is None else present[rows])
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """A typical row."""
+        rows = self.spaced_rows(TYPICAL_ROWS)
+        rows.sort(axis=0)
+        return rows[len(rows) // 2]
+
+    def thinned(self, step: int) -> "Shard":
+        """Copy every `step`-th row."""
+        rows = slice(step // 2, None, step)
+        weights = None if self.weights is None else self.weights[rows].copy()
+        matrix = take_rows(self.matrix, rows)
+        return Shard(matrix, self.labels[rows].copy(), weights, self.n_classes, self.workers)
+
+    def model(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return coef and intercept, laid out as the kernels like them for this X."""
+        coef = parameters[:-1].T
+        return coef if self.matrix.is_sparse else np.ascontiguousarray(coef), parameters[-1]
+
+    def _unpack(self, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        coef = flat[: -self.n_outputs].reshape(
+            self.n_outputs, -1, order="F" if self.matrix.is_sparse else "C"
+        )
+        return coef, flat[-self.n_outputs :]
+
+    def _total(self, sums: np.ndarray) -> np.ndarray:
+        """Add up the chunks' sums, in order, into the shape of the parameters."""
+        n_outputs, total = self.n_outputs, np.empty(sums.shape[1])
+        combine(self.workers, total, sums[0], self._ones, sums[1:])
+        parameters = total.reshape(-1, n_outputs)
+        if n_outputs > 1 and not self.matrix.is_sparse:
+            parameters[:-1] = total[:-n_outputs].reshape(n_outputs, -1).T.copy()
+        return parameters
+
+    def cross_entropy(self, parameters: np.ndarray) -> tuple[float, float, np.ndarray]:
+        """Return the weighted sums of the loss, of the curvature and of the gradient."""
+        task = partial(
+            kernels.cross_entropy,
+            self.matrix,
+            self.labels,
+            self.weights,
+            *self.model(parameters),
+            self._row_curvature,
+        )
+        losses, curvatures = zip(*self.workers.map(task, self._tasks), strict=True)
+        self._curvature_at = None if self._row_curvature is None else parameters
+        return sum(losses), sum(curvatures), self._total(self._sums)
+
+    def keep_row_curvature(self) -> None:
+        """Have each pass record the rows' curvature, so that asking for it needs no other."""
+        if self._row_curvature is None:
+            self._row_curvature = np.empty(self.n_rows, np.float32)
+
+    def row_curvature(self, parameters: np.ndarray) -> np.ndarray:
+        """Return each row's weighted curvature."""
+        self.keep_row_curvature()
+        if self._curvature_at is not parameters:
+            self.cross_entropy(parameters)
+        assert self._row_curvature is not None
+        return self._row_curvature
+
+    def column_moments(
+        self, parameters: np.ndarray, centre: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the sums of h, h x and h x², where h is each output's weighted curvature.
+
+        Dense rows are taken less `centre`.
+        """
+        squares = np.empty_like(self._sums)
+        tasks = [
+            (first, zeroth, self._unpack(second)[0], start, stop)
+            for (first, zeroth, start, stop), second in zip(self._tasks, squares, strict=True)
+        ]
+        squares[:, -self.n_outputs :] = 0
+        model = self.model(parameters)
+        self.workers.map(
+            partial(kernels.column_moments, self.matrix, self.weights, *model, centre), tasks
+        )
+        first = self._total(self._sums)
+        return first[-1], first[:-1], self._total(squares)[:-1]

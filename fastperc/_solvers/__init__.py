@@ -1,0 +1,1 @@
+"""Optimisers and preconditioners. They see an objective, never X."""

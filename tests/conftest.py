@@ -1,0 +1,28 @@
+import sys
+from importlib import import_module
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fastperc import _dispatch
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    # The `kernels` fixture is meant to hold for all of a test's examples.
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=_dispatch.SUPPORTED)
+def kernels(request, monkeypatch):
+    """Each build that this CPU can run, swapped into the whole package."""
+    build = import_module(f"fastperc._kernels.{request.param}")
+    for name, module in list(sys.modules.items()):
+        if name.startswith("fastperc.") and "kernels" in vars(module):
+            monkeypatch.setattr(module, "kernels", build)
+    return build

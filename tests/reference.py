@@ -1,0 +1,116 @@
+"""Slow, plain NumPy that the tests take as the truth, and the data that they use."""
+
+import numpy as np
+from scipy import sparse
+from scipy.special import log_softmax, softmax
+
+
+def csr(X, index_type=np.int32):
+    matrix = sparse.csr_array(X)
+    matrix.indices = matrix.indices.astype(index_type)
+    matrix.indptr = matrix.indptr.astype(index_type)
+    return matrix
+
+
+LAYOUTS = {
+    "C": np.ascontiguousarray,
+    "F": np.asfortranarray,
+    "csr32": csr,
+    "csr64": lambda X: csr(X, np.int64),
+}
+
+
+def make_classes(n_rows=200, n_features=5, n_classes=2, seed=0, density=1.0):
+    """Overlapping classes, all of them present."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, n_features)) * (rng.random((n_rows, n_features)) < density)
+    scores = X @ rng.normal(size=(n_features, n_classes)) / np.sqrt(density * n_features / 2)
+    y = np.argmax(scores + rng.gumbel(size=scores.shape), axis=1)
+    y[:n_classes] = np.arange(n_classes)[:n_rows]
+    return X, y
+
+
+def weights_of(model):
+    return np.column_stack([np.atleast_2d(model.coef_), model.intercept_]).astype(float)
+
+
+def class_scores(X, coef, intercept):
+    scores = X @ np.asarray(coef, float).T + intercept
+    return np.column_stack([np.zeros(len(scores)), scores]) if len(coef) == 1 else scores
+
+
+def loss_and_gradient(X, y, coef, intercept, weights=None):
+    """Sums over the rows, not means."""
+    weights = np.ones(len(y)) if weights is None else weights
+    scores = class_scores(X, coef, intercept)
+    own = np.arange(len(y)), y
+    residuals = softmax(scores, axis=1)
+    residuals[own] = 0
+    residuals[own] = -residuals.sum(axis=1)
+    residuals = (weights[:, None] * residuals)[:, -len(coef) :]
+    return -weights @ log_softmax(scores, axis=1)[own], residuals.T @ X, residuals.sum(axis=0)
+
+
+def objective(model_weights, X, y, C=1.0, weights=None, l1_ratio=0.0):
+    coef, intercept = model_weights[:, :-1], model_weights[:, -1]
+    penalty = (1 - l1_ratio) * np.sum(coef**2) / 2 + l1_ratio * np.abs(coef).sum()
+    total = len(y) if weights is None else weights.sum()
+    return (loss_and_gradient(X, y, coef, intercept, weights)[0] + penalty / C) / total
+
+
+def newton(X, y, C=1.0, weights=None, fit_intercept=True):
+    """The optimum as [coef | intercept], by Newton's method with step halving."""
+    weights = np.ones(len(y)) if weights is None else weights
+    shift = X.mean(axis=0) * fit_intercept
+    design = np.column_stack([X - shift, np.full(len(y), float(fit_intercept))])
+    n_outputs = 1 if y.max() == 1 else y.max() + 1
+    ridge = np.tile(np.append(np.full(X.shape[1], 1 / C), 0), n_outputs)
+    best = np.zeros((n_outputs, design.shape[1]))
+
+    def evaluate(point):
+        loss, gradient, _ = loss_and_gradient(design, y, point, 0, weights)
+        return loss + ridge @ point.ravel() ** 2 / 2, gradient.ravel() + ridge * point.ravel()
+
+    for _ in range(300):
+        value, gradient = evaluate(best)
+        p = softmax(class_scores(design, best, 0), axis=1)[:, -n_outputs:]
+        mixing = weights[:, None, None] * p[:, :, None] * (np.eye(n_outputs) - p[:, None, :])
+        hessian = np.diag(ridge) + np.block(
+            [
+                [design.T * mixing[:, a, b] @ design for b in range(n_outputs)]
+                for a in range(n_outputs)
+            ]
+        )
+        units = np.sqrt(hessian.diagonal()) + 1e-150
+        inverse = np.linalg.pinv(hessian / np.outer(units, units), 1e-13, hermitian=True)
+        step = (inverse @ (gradient / units) / units).reshape(best.shape)
+        while evaluate(best - step)[0] > value * (1 + 1e-13):
+            step /= 2
+        best -= step
+        if gradient @ step.ravel() < 1e-15 * value:
+            best[:, -1] -= best[:, :-1] @ shift
+            return best - best.mean(axis=0) if n_outputs > 1 else best
+    raise AssertionError("The reference did not converge.")
+
+
+def relative_gap(model, X, y, C=1.0, weights=None):
+    optimum = newton(X, y, C, weights, model.fit_intercept)
+    return objective(weights_of(model), X, y, C, weights) / objective(optimum, X, y, C, weights) - 1
+
+
+def perceptron(X, y, epochs, *, argmax=False, average=False, zero_is_positive=False, decay=1.0):
+    """[coef | intercept] by the textbook's rule, with rows in order."""
+    positives = np.arange(y.max() + 1) if y.max() > 1 else np.array([1])
+    weights = np.zeros((len(positives), X.shape[1] + 1))
+    history = []
+    for x, label in list(zip(X, y, strict=True)) * epochs:
+        scores = np.cumsum(weights * np.append(x, 1), axis=1)[:, -1]
+        signs = np.where(positives == label, 1, -1)
+        if argmax:
+            rival = np.argmax(np.where(signs > 0, -np.inf, scores))
+            moved = (scores[label] <= scores[rival]) & np.isin(positives, [label, rival])
+        else:
+            moved = (scores >= 0) != (signs > 0) if zero_is_positive else signs * scores <= 0
+        weights = weights + np.outer(moved * signs, np.append(x, decay))
+        history.append(weights)
+    return np.mean(history[int(average) - 1 :], axis=0) if average else weights

@@ -1,0 +1,91 @@
+"""Bad input gets an error that names the cause, and leaves the model as it was."""
+
+import pickle
+
+import numpy as np
+import pytest
+from reference import csr, make_classes
+from scipy import sparse
+
+from fastperc import LogisticRegression, Perceptron
+
+X, y = make_classes(40, 3)
+
+
+def changed(array, index, value):
+    array = array.astype(object if value is None else np.result_type(array, value))
+    array[index] = value
+    return array
+
+
+def corrupt(kind, name, index, value):
+    matrix = kind(X)
+    getattr(matrix, name)[index] = value
+    return matrix
+
+
+BAD_X = {
+    "NaN": changed(X, (7, 1), np.nan),
+    "contains NaN": csr(changed(X, (7, 1), np.nan)),
+    "infinity": changed(X, (39, 2), -np.inf),
+    "2D array": X[:, 0],
+    "dim 3": X[:, :, None],
+    "0 sample": X[:0],
+    "Complex": X + 1j,
+    "masked": np.ma.masked_greater(X, 1),
+    "could not convert": np.full(X.shape, "one"),
+    "column index 3": corrupt(sparse.csr_array, "indices", 5, 3),
+    "column index -1": corrupt(sparse.csr_array, "indices", 5, -1),
+    "indptr": corrupt(sparse.csr_array, "indptr", 5, 10**6),
+    "ind.* must be <": corrupt(sparse.csc_array, "indices", 5, 10**6),
+    "index .*exceeds": corrupt(sparse.coo_array, "row", 5, 10**6),
+}
+BAD_FITS = {
+    **{message: {"X": bad} for message, bad in BAD_X.items()},
+    "inconsistent numbers of samples": {"y": y[1:]},
+    "y is None": {"y": None},
+    "1d array": {"y": np.c_[y, y]},
+    "y contains NaN": {"y": changed(y, 3, np.nan)},
+    "continuous": {"y": y + 0.5},
+    "mixes NoneType, int": {"y": changed(y, 3, None)},
+    "only one class": {"y": 0 * y},
+    "Negative values": {"sample_weight": changed(np.ones(40), 3, -1)},
+    "sample_weight contains NaN": {"sample_weight": changed(np.ones(40), 3, np.nan)},
+    "sample_weight.shape": {"sample_weight": np.ones(39)},
+    "non-zero": {"sample_weight": np.zeros(40)},
+    "overflow": {"X": X * 1e300},
+}
+
+
+@pytest.fixture(params=[LogisticRegression, Perceptron])
+def model(request):
+    return request.param().fit(X, y)
+
+
+@pytest.mark.parametrize("message", BAD_FITS)
+def test_fit_refuses(model, message):
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match=message):
+        model.fit(**{"X": np.c_[X, X], "y": y, **BAD_FITS[message]})
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("message", [*BAD_X, "expecting 3 features"])
+def test_predict_refuses(model, message):
+    with pytest.raises(ValueError, match=message):
+        model.predict(BAD_X.get(message, X[:1, :2]))
+
+
+def test_every_parameter_is_checked(model):
+    for name in model.get_params():
+        for value in "nonsense", [1], np.nan, -0.5:
+            with pytest.raises(ValueError, match=f"The '{name}' parameter"):
+                type(model)(**{name: value}).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("class_weight", "message"), [({0: 1, 7: 2}, "not in class_weight"), ({0: -1}, "non-negative")]
+)
+def test_bad_class_weights(model, class_weight, message):
+    with pytest.raises(ValueError, match=message):
+        model.set_params(class_weight=class_weight).fit(X, y)

@@ -1,0 +1,170 @@
+import warnings
+
+import numpy as np
+import pytest
+import reference
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import LAYOUTS, csr, make_classes, weights_of
+from sklearn import datasets, linear_model
+from sklearn.exceptions import ConvergenceWarning
+
+from fastperc import Perceptron, _epochs
+
+IN_ORDER = {"shuffle": False, "tol": None, "max_iter": 3}
+
+
+def test_two_steps_worked_by_hand():
+    model = Perceptron(shuffle=False, eta0=0.5).partial_fit(
+        [[2, 1], [1, 3]], [1, 0], classes=[0, 1]
+    )
+    assert_array_equal(weights_of(model), [[0.5, -1, 0]])
+    assert (model.loss_curve_, model.mistake_curve_, model.t_) == ([1.5], [2], 3)
+
+
+@given(
+    n_features=st.sampled_from([1, 3, 8, 19, 131]),
+    n_classes=st.sampled_from([2, 3, 5, 11, 35]),
+    layout=st.sampled_from(list(LAYOUTS)),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    variant=st.sampled_from(["plain", "argmax", "zero_is_positive"]),
+    average=st.sampled_from([False, True, 50]),
+    seed=st.integers(0, 999),
+)
+def test_follows_the_textbook(
+    kernels, n_features, n_classes, layout, dtype, variant, average, seed
+):
+    X, y = make_classes(70, n_features, n_classes, seed, density=0.7)
+    X = X.round(1).astype(dtype)  # tenths make near ties, which the order of a sum decides
+    argmax, textbook = variant == "argmax" and n_classes > 2, variant == "zero_is_positive"
+    model = Perceptron(
+        **IN_ORDER,
+        average=average,
+        intercept_decay=0.5,
+        multi_class="argmax" if argmax else "ovr",
+        zero_is_positive=textbook,
+    ).fit(LAYOUTS[layout](X), y)
+    expected = reference.perceptron(
+        X.astype(float), y, 3, argmax=argmax, average=average, zero_is_positive=textbook, decay=0.5
+    )
+    assert_allclose(weights_of(model), expected, rtol=np.finfo(dtype).eps, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["iris", "breast_cancer", "digits"])
+@pytest.mark.parametrize("layout", ["C", "csr32"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"eta0": 0.3, "fit_intercept": False, "n_iter_no_change": 2},
+        {"class_weight": "balanced"},
+        {"class_weight": {0: 2.5}, "tol": 0.1},
+        {"penalty": "l2", "alpha": 0.01},
+        {"penalty": "l1", "alpha": 0.01},
+        {"penalty": "elasticnet", "alpha": 0.001, "l1_ratio": 0.4},
+    ],
+    ids=str,
+)
+def test_matches_scikit_learn(kernels, name, layout, options):
+    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    X, weights = LAYOUTS[layout](X), np.random.default_rng(0).uniform(0.5, 2, len(y))
+    if "penalty" in options and layout != "C":
+        options = {**options, **IN_ORDER}  # its stopping rule miscounts a sparse penalty
+    if options.get("class_weight") == "balanced":
+        weights = None  # it balances the counts, not the weights
+    ours, theirs = (
+        kind(**{"shuffle": False, **options}).fit(X, y, sample_weight=weights)
+        for kind in (Perceptron, linear_model.Perceptron)
+    )
+    assert (ours.n_iter_, ours.t_) == (theirs.n_iter_, theirs.t_)
+    assert_allclose(weights_of(ours), weights_of(theirs), rtol=1e-9, atol=1e-9)
+    assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+def test_early_stopping_matches_scikit_learn():
+    X, y = make_classes(500)
+    ours, theirs = (
+        kind(shuffle=False, early_stopping=True, validation_fraction=0.2).fit(X, y)
+        for kind in (Perceptron, linear_model.Perceptron)
+    )
+    assert len(ours.validation_curve_) == ours.n_iter_ == theirs.n_iter_
+    assert_allclose(weights_of(ours), weights_of(theirs))
+
+
+def test_warm_start_and_initial_weights_go_on():
+    X, y = make_classes(n_classes=3)
+    expected = reference.perceptron(X, y, 6)
+    model = Perceptron(**IN_ORDER, warm_start=True).fit(X, y)
+    coef, intercept = model.coef_, model.intercept_
+    assert_allclose(weights_of(model.fit(X, y)), expected)
+    assert_allclose(weights_of(Perceptron(**IN_ORDER).fit(X, y, coef, intercept)), expected)
+    assert_allclose(coef, reference.perceptron(X, y, 3)[:, :-1])  # neither call changed it
+
+
+@pytest.mark.parametrize("layout", ["C", "csr32"])
+def test_the_loss_curve_includes_the_whole_penalty(layout):
+    X, y = LAYOUTS[layout](np.array([[2.0, 0], [0, 1], [0, 1]])), [1, 0, 0]
+    model = Perceptron(shuffle=False, penalty="l2", alpha=0.5, fit_intercept=False)
+    # The weights before each step are (0, 0), (2, 0) and (1, -1).
+    assert_allclose(model.partial_fit(X, y, classes=[0, 1]).loss_curve_, [(0 + 1 + 0.5) / 3])
+
+
+def test_zero_scores():
+    X, y = [[1.0], [-1.0]], [1, 0]
+    assert Perceptron(**IN_ORDER).fit(X, y).predict([[0]]) == [0]
+    textbook = Perceptron(**IN_ORDER, zero_is_positive=True, fit_intercept=False).fit(X, y)
+    assert textbook.predict([[0]]) == [1]
+
+
+def test_shuffling_follows_the_seed():
+    X, y = make_classes()
+    first, again, other = (weights_of(Perceptron(random_state=s).fit(X, y)) for s in (1, 1, 2))
+    assert_array_equal(first, again)
+    assert not np.allclose(first, other)
+
+
+@pytest.mark.parametrize("layout", ["C", "csr32"])
+@pytest.mark.parametrize("options", [{}, {"average": True, "penalty": "elasticnet"}], ids=str)
+def test_threads_do_not_change_a_bit(layout, options):
+    X, y = make_classes(3000, 140, 25, density=0.2)
+    one, three = (
+        Perceptron(n_jobs=n_jobs, n_iter_no_change=2, **options).fit(LAYOUTS[layout](X), y)
+        for n_jobs in (1, 3)
+    )
+    assert_array_equal(weights_of(one), weights_of(three))
+    assert one.loss_curve_ == three.loss_curve_
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"penalty": "elasticnet", "alpha": 1e-3, "average": True}], ids=str
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_sketch_does_not_change_a_bit(kernels, monkeypatch, options, dtype):
+    X, y = make_classes(1000, 133)
+    X = X.round(1).astype(dtype)
+    X[::7, 0] = 3e4  # these rows' other values vanish from their sketches
+    plain = Perceptron(**options).fit(X, y)
+    monkeypatch.setattr(_epochs, "SKETCH_FROM_ENTRIES", 0)
+    sketched = Perceptron(**options).fit(X, y)
+    assert_array_equal(weights_of(sketched), weights_of(plain))
+    assert sketched.loss_curve_ == plain.loss_curve_
+
+
+def test_sparsify_and_densify_keep_the_model():
+    X, y = make_classes(n_classes=3)
+    model = Perceptron(**IN_ORDER).fit(X, y)
+    scores = model.decision_function(X)
+    assert model.sparsify().coef_.format == "csr"
+    assert_allclose(model.decision_function(csr(X)), scores)
+    assert_allclose(model.densify().decision_function(X), scores)
+    assert_allclose(weights_of(model.sparsify().partial_fit(X, y)), reference.perceptron(X, y, 4))
+
+
+def test_reaching_max_iter_warns_only_with_a_tol():
+    X, y = make_classes()
+    with pytest.warns(ConvergenceWarning, match="max_iter") as caught:
+        Perceptron(max_iter=2).fit(X, y)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        assert Perceptron(max_iter=2, tol=None).fit(X, y).n_iter_ == 2
