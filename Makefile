@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build demo test lint clean
+.PHONY: build demo test lint bench bench-quick clean
 
 $(VENV)/dev.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -26,6 +26,26 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint src/*.pyx src/*.pxi
 	$(BIN)/mypy
+
+# These variables hold OpenBLAS to a slower kernel, which would be unfair to the peers.
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m pytest bench
+RESULTS := bench/.cache
+
+# mvlearn is wanted only for a table that it ships.
+$(VENV)/bench.stamp: bench/requirements.txt $(VENV)/dev.stamp
+	$(BIN)/python -m pip install --quiet --requirement $<
+	$(BIN)/python -m pip install --quiet --no-deps mvlearn
+	touch $@
+
+bench: build $(VENV)/bench.stamp
+	mkdir -p $(RESULTS)
+	$(BENCH) --benchmark-json $(RESULTS)/full.json
+	$(BIN)/python bench/report.py $(RESULTS)/full.json docs/benchmarks.md README.md
+
+bench-quick: build
+	mkdir -p $(RESULTS)
+	$(BENCH) --quick --benchmark-json $(RESULTS)/quick.json
+	$(BIN)/python bench/report.py $(RESULTS)/quick.json $(RESULTS)/quick.md
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info fastperc/_kernels/*.so

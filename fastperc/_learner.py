@@ -36,7 +36,7 @@ class Learner:
 
     @classmethod
     def starting_at(cls, coef: np.ndarray, intercept: np.ndarray, n_steps: float = 0) -> Self:
-        """Return a learner with these weights and no history. To train it, measure and arrange it."""
+        """Return a learner with these weights. To train it, first measure and arrange it."""
         n_outputs = len(coef)
         learner = cls(coef, kernels.unit_table(n_outputs), np.zeros(Clock.N_CLOCK_FIELDS))
         learner.clock[[Clock.STEPS, Clock.SCALE]] = n_steps, 1

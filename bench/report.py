@@ -1,0 +1,187 @@
+"""Write the report from pytest-benchmark's JSON: python report.py results.json report.md."""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import median
+from string import Template
+
+import plots
+
+PACKAGES = [
+    "fastperc", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "cyanure", "glum",
+    "liblinear-official",
+]  # fmt: skip
+HEADLINE_MARK = "<!-- headline -->"
+
+
+def duration(seconds: float) -> str:
+    """Format a time to three figures."""
+    scale, unit = next(
+        (pair for pair in [(1, "s"), (1e3, "ms")] if seconds * pair[0] >= 0.9995), (1e6, "µs")
+    )
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def spread(side: dict) -> str:
+    """Format a side's median and range, or why it has none."""
+    times = side["times"]
+    if not times:
+        return side["failure"] or f"over {duration(side['timed_out'])}"
+    if len(times) == 1:
+        return f"{duration(times[0])} (one run)"
+    low, high = (100 * (value / median(times) - 1) for value in (min(times), max(times)))
+    return f"{duration(median(times))} ({low:+.0f}% {high:+.0f}%)"
+
+
+def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    """Format a Markdown table."""
+    header = list(header)
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", "/") for cell in line) + " |" for line in lines
+    )
+
+
+def annotate(case: dict) -> None:
+    """Add the fastest rival, and its time over the first side's."""
+    (_, ours), *others = case["sides"].items()
+    times = {
+        name: median(side["times"]) if side["times"] else side.get("timed_out")
+        for name, side in others
+        if side["times"] or side.get("timed_out")
+    }
+    rival = min(times, key=times.get)
+    case.update(ours=ours, rival=rival, ratio=times[rival] / median(ours["times"]))
+    case["is_bound"] = not case["sides"][rival]["times"]
+    if case["is_bound"]:
+        case["rival"], case["sides"]["none"] = "none", case["sides"][rival]
+
+
+def ratio(case: dict) -> str:
+    """Format a speed-up."""
+    return f"{'over ' * case['is_bound']}{case['ratio']:.1f}×"
+
+
+def speed_ups(cases: list[dict], note: str | None = None) -> str:
+    """Tabulate ours against the fastest peer."""
+    rows = []
+    for case in cases:
+        target = case.get("target")
+        verdict = f"{target}×{'' if case['ratio'] >= target else ', **missed**'}" if target else ""
+        rival = case["rival"], spread(case["sides"][case["rival"]])
+        notes = [case.get("note") or case.get("shape", "")] if note else []
+        rows.append([case["case"], *notes, spread(case["ours"]), *rival, ratio(case), verdict])
+    notes = [note] if note else []
+    return table(
+        ["Case", *notes, "fastperc", "Fastest peer", "Its time", "Speed-up", "Target"], rows
+    )
+
+
+def slow_downs(cases: list[dict]) -> str:
+    """Tabulate the first side's time over the fastest other's."""
+    rows = []
+    for case in cases:
+        limit, share = case.get("limit"), 1 / case["ratio"]
+        verdict = f"{limit}×{'' if share <= limit else ', **missed**'}" if limit else ""
+        rival = case["rival"], spread(case["sides"][case["rival"]])
+        rows.append([case["case"], spread(case["ours"]), *rival, f"{share:.2f}×", verdict])
+    return table(["Case", "Time", "Against", "Its time", "Ratio", "At most"], rows)
+
+
+def every_side(cases: list[dict]) -> str:
+    """Tabulate each side's time."""
+    names = list(dict.fromkeys(name for case in cases for name in case["sides"] if name != "none"))
+    rows = [
+        [
+            case["case"],
+            *(spread(case["sides"][name]) if name in case["sides"] else "" for name in names),
+        ]
+        for case in cases
+    ]
+    return table(["Case", *names], rows)
+
+
+def defaults(cases: list[dict]) -> str:
+    """Tabulate the default fits."""
+    rows = [
+        [case["case"]]
+        + [
+            text
+            for time, gap in case["defaults"].values()
+            for text in (duration(time), f"{gap:.0e}")
+        ]
+        for case in cases
+    ]
+    return table(["Case", "fastperc", "Its distance", "scikit-learn", "Its distance"], rows)
+
+
+def memory(cases: list[dict]) -> str:
+    """Tabulate the peak memory."""
+    rows = [
+        [case["case"], *(f"{case[key] / 1e6:.0f} MB" for key in ("size", "peak")),
+         f"{case['peak'] / case['size']:.2f}"]
+        for case in cases
+    ]  # fmt: skip
+    return table(["Case", "X", "Peak above the input", "Share of X"], rows)
+
+
+def describe_machine(results: dict) -> str:
+    """Say what the run was made on."""
+    info = results["machine_info"]
+    versions = ", ".join(f"{name} {info['versions'].get(name, '(absent)')}" for name in PACKAGES)
+    return (
+        f"Run on {results['datetime'][:10]}: {info['cpu']['brand_raw']}, "
+        f"{info['threads']} threads, {info['instruction_set']} kernels, BLAS {' and '.join(info['blas'])}, "
+        f"Python {info['python_version']}, {versions}."
+    )
+
+
+def main(source: Path, page: Path, readme: Path | None = None) -> None:
+    """Write the page, its plots, and the README's headline table."""
+    results = json.loads(source.read_text())
+    sections = defaultdict(list)
+    for benchmark in results["benchmarks"]:
+        case = benchmark["extra_info"]
+        if len(case.get("sides", ())) > 1:
+            annotate(case)
+        sections[case["section"]].append(case)
+    logistic = sections["logistic"]
+    plots.draw(logistic, sections["perceptron"], page.parent / "images")
+    tables = {
+        "machine": describe_machine(results),
+        "logistic": speed_ups(logistic, "Shape"),
+        "peers": every_side(logistic),
+        "tables": speed_ups(sections["tables"], "Shape"),
+        "defaults": defaults(logistic + sections["tables"]),
+        "perceptron": speed_ups(sections["perceptron"], "Accuracy"),
+        "memory": memory(sections["memory"]),
+        **{name: speed_ups(sections[name]) for name in ("latency", "batch")},
+        **{name: slow_downs(sections[name]) for name in ("pass", "layouts", "growth")},
+        **{name: every_side(sections[name]) for name in ("builds", "threads")},
+    }
+    page.write_text(Template(Path(__file__).with_name("page.md").read_text()).substitute(tables))
+    print(tables["logistic"], tables["tables"], tables["perceptron"], tables["latency"], sep="\n\n")
+    if readme:
+        perceptron = {case["case"]: ratio(case) for case in sections["perceptron"]}
+        rows = [
+            [case["case"], case["shape"], duration(median(case["ours"]["times"])), ratio(case),
+             perceptron[case["case"]]]
+            for case in logistic
+            if case["case"] in perceptron
+        ]  # fmt: skip
+        header = [
+            "Data",
+            "Shape",
+            "Logistic fit",
+            "vs the fastest peer",
+            "Perceptron vs scikit-learn",
+        ]
+        before, _, after = readme.read_text().split(HEADLINE_MARK)
+        readme.write_text(HEADLINE_MARK.join([before, f"\n{table(header, rows)}\n", after]))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,48 @@
+"""The latency of one row, and batch prediction."""
+
+from functools import partial
+
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import linear_model
+from workloads import OPTIMA, load
+
+import fastperc
+
+
+def twins(X, y):
+    ours, theirs = (
+        fastperc.LogisticRegression(tol=1e-2).fit(X, y),
+        linear_model.LogisticRegression(),
+    )
+    theirs.classes_, theirs.coef_, theirs.intercept_ = ours.classes_, ours.coef_, ours.intercept_
+    theirs.n_features_in_ = X.shape[1]
+    return {"fastperc": ours, "scikit-learn": theirs}
+
+
+@pytest.mark.parametrize("name", [pytest.param("flights", marks=pytest.mark.quick), "fashion"])
+def test_one_row_of_probabilities(duel, name):
+    X, y = load(name)
+    calls = {side: partial(model.predict_proba, X[:1]) for side, model in twins(X, y).items()}
+    assert_allclose(*duel(calls, section="latency", case=f"predict_proba, {name}", target=20))
+
+
+@pytest.mark.parametrize("name", [pytest.param("flights", marks=pytest.mark.quick), "fashion"])
+def test_one_row_of_a_stream(duel, name):
+    X, y = load(name)
+
+    def stream(library):
+        model = library.Perceptron().partial_fit(X[:1000], y[:1000], classes=range(y.max() + 1))
+        rows = iter(lambda: model.t_, None)
+        return lambda: model.partial_fit(X[(at := int(next(rows)) % 1000) : at + 1], y[at : at + 1])
+
+    calls = {"fastperc": stream(fastperc), "scikit-learn": stream(linear_model)}
+    duel(calls, section="latency", case=f"Perceptron.partial_fit, {name}", target=30)
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_proba"])
+@pytest.mark.parametrize("name", OPTIMA)
+def test_batch(duel, name, method):
+    X, y = load(name)
+    calls = {side: partial(getattr(model, method), X) for side, model in twins(X, y).items()}
+    assert_allclose(*duel(calls, section="batch", case=f"{method}, {name}", target=1), atol=1e-12)

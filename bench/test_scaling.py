@@ -1,0 +1,110 @@
+"""fastperc against itself: memory, instruction sets, threads, layouts and growth."""
+
+import os
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import peers
+import pytest
+from workloads import OPTIMA, load
+
+from fastperc import LogisticRegression, _dispatch
+from fastperc._matrix import as_matrix, largest_magnitude
+from fastperc._parallel import Workers
+from fastperc._racing.sides import Peer
+from fastperc._shard import Shard
+
+DENSE = ["flights", "fashion_shirt", "fashion"]
+
+
+def fitting(X, y, **options):
+    return lambda: LogisticRegression(**options).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param("flights", marks=pytest.mark.quick), "fashion_shirt"]
+)
+def test_fused_pass(duel, name):
+    X, y = load(name)
+    shard = Shard(as_matrix(X), y.astype(np.int32), None, 2, Workers(None))
+    parameters = np.full((X.shape[1] + 1, 1), 0.01)
+    calls = {
+        "fused pass": partial(shard.cross_entropy, parameters),
+        "largest value of X": partial(largest_magnitude, shard.matrix, shard.workers),
+        "BLAS X @ v": partial(X.dot, parameters[:-1, 0]),
+    }
+    duel(calls, section="pass", case=name, limit=1.5)
+
+
+@pytest.mark.parametrize("name", [*DENSE, "glosses_noun"])
+def test_instruction_sets(duel, monkeypatch, name):
+    X, y = load(name)
+    sides = [Peer(build, peers.fastperc, X, y) for build in reversed(_dispatch.SUPPORTED)]
+    for side in sides:
+        monkeypatch.setenv(_dispatch.VARIABLE, side.name)
+        side.run(1, 60)  # its process starts now, and takes the variable
+    try:
+        duel(
+            {side.name: partial(side.run, 1e-4, 600) for side in sides}, section="builds", case=name
+        )
+    finally:
+        for side in sides:
+            side.close()
+
+
+@pytest.mark.parametrize("name", OPTIMA)
+def test_threads(duel, name):
+    X, y = load(name)
+    counts = sorted({os.cpu_count(), 1}, reverse=True)
+    duel({f"n_jobs={n}": fitting(X, y, n_jobs=n) for n in counts}, section="threads", case=name)
+
+
+@pytest.mark.parametrize("name", DENSE)
+@pytest.mark.parametrize(
+    ("form", "convert", "limit"),
+    [("Fortran order", np.asfortranarray, 1.3), ("float32", np.float32, 1)],
+    ids=["fortran", "float32"],
+)
+def test_layouts(duel, name, form, convert, limit):
+    X, y = load(name)
+    calls = {form: fitting(convert(X), y), "C order, float64": fitting(X, y)}
+    duel(calls, section="layouts", case=f"{name}, {form}", limit=limit)
+
+
+@pytest.mark.parametrize("name", OPTIMA)
+def test_memory(benchmark, name):
+    X, y = load(name)
+    tracemalloc.start()  # it sees the kernels' scratch too, which comes from Python's allocator
+    benchmark.pedantic(fitting(X, y), rounds=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    size = X.nbytes if isinstance(X, np.ndarray) else X.data.nbytes + X.indices.nbytes
+    benchmark.extra_info.update(section="memory", case=name, peak=peak, size=size)
+
+
+def growth_cases():
+    def rows(name):
+        X, y = load(name)
+        tenth = np.sort(np.random.default_rng(0).permutation(len(y))[: len(y) // 10])
+        return (X, y), (X[tenth], y[tenth])
+
+    def columns():
+        X, y = load("fashion_shirt")
+        return (X, y), (np.ascontiguousarray(X[:, ::10]), y)
+
+    def classes():
+        X, y = load("glosses")
+        return (X, y % 40), (X, y % 4)
+
+    cases = {
+        f"rows, {name}": partial(rows, name) for name in ("flights", "fashion_shirt", "glosses")
+    }
+    return cases | {"columns, fashion_shirt": columns, "classes, glosses": classes}
+
+
+@pytest.mark.parametrize("case", growth_cases())
+def test_growth(duel, case):
+    large, small = growth_cases()[case]()
+    calls = {"ten times": fitting(*large), "a tenth of it": fitting(*small)}
+    duel(calls, section="growth", case=case, limit=12 if case.startswith("rows") else None)

@@ -1,0 +1,1 @@
+"""Time solvers against each other, to the same distance from the optimum."""
