@@ -134,7 +134,8 @@ def describe_machine(results: dict) -> str:
     versions = ", ".join(f"{name} {info['versions'].get(name, '(absent)')}" for name in PACKAGES)
     return (
         f"Run on {results['datetime'][:10]}: {info['cpu']['brand_raw']}, "
-        f"{info['threads']} threads, {info['instruction_set']} kernels, BLAS {' and '.join(info['blas'])}, "
+        f"{info['threads']} threads, {info['instruction_set']} kernels, "
+        f"BLAS {' and '.join(info['blas'])}, "
         f"Python {info['python_version']}, {versions}."
     )
 

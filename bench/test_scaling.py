@@ -27,10 +27,10 @@ def fitting(X, y, **options):
 )
 def test_fused_pass(duel, name):
     X, y = load(name)
-    shard = Shard(as_matrix(X), y.astype(np.int32), None, 2, Workers(None))
+    shard = Shard(as_matrix(X), y.astype(np.int32), None, 1, Workers(None))
     parameters = np.full((X.shape[1] + 1, 1), 0.01)
     calls = {
-        "fused pass": partial(shard.cross_entropy, parameters),
+        "fused pass": partial(shard.fused_loss, parameters),
         "largest value of X": partial(largest_magnitude, shard.matrix, shard.workers),
         "BLAS X @ v": partial(X.dot, parameters[:-1, 0]),
     }

@@ -1,7 +1,8 @@
 """Epochs, shuffling and stopping, shared by all per-sample rules."""
 
+import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from ._dispatch import kernels
 from ._learner import Clock, Learner, Unit
 from ._parallel import LONGEST_TASK, SHORTEST_TASK, Workers, cut, split
 
+LARGEST_VALUE = 1e150  # the automatic rate squares the values
 SKETCH_FROM_ENTRIES = 2**22  # less may well stay in cache
 
 
@@ -40,28 +42,34 @@ class Walk:
 
     def mean_loss(self, rule: kernels.Rule, total: Any) -> Any:
         """Turn an epoch's summed loss into its mean."""
-        return total / ((self.total_weight() if rule.weighs_loss else len(self.order)) or 1)
+        return total / ((self.total_weight() if rule.is_neuron else len(self.order)) or 1)
 
 
 def run_epoch(
     rule: kernels.Rule, learners: list[Learner], walk: Walk, workers: Workers
 ) -> np.ndarray:
     """Show every row once to each learner. Return their outputs' total losses and mistakes."""
+    if rule.rate == 0 and walk.largest >= LARGEST_VALUE:
+        raise DivergedError
+    n_rows = len(walk.order)
+    batch_size = max(1, min(rule.batch_size or n_rows, n_rows))
+    # A short last batch has the same divisor, or its rows would count for more.
+    divisor = batch_size if rule.batch_size else walk.total_weight()
     if walk.seed is not None:
         kernels.shuffle(walk.order, walk.seed, int(learners[0].clock[Clock.STEPS]))
 
     def train(learner: Learner, start: int, stop: int) -> np.ndarray:
         rows = walk.matrix, walk.targets, walk.weights, walk.largest, walk.order
-        if kernels.train(rule, learner, *rows, start, stop, walk.sketch) is None:
+        if kernels.train(rule, learner, *rows, start, stop, walk.sketch, divisor) is None:
             raise DivergedError
         return learner.units[Unit.LOSS : Unit.MISTAKES + 1, : len(learner.coef)].copy()
 
     # Slices let Ctrl-C through. They follow the outputs in all, however those are grouped.
     cost = walk.cost(sum(len(learner.coef) for learner in learners))
-    tallies = [
-        np.hstack(workers.map(train, [(learner, *span) for learner in learners]))
-        for span in cut(len(walk.order), 1 + int(cost / LONGEST_TASK))
-    ]
+    tallies = []
+    for first, last in cut(-(-n_rows // batch_size), 1 + int(cost / LONGEST_TASK)):
+        span = first * batch_size, min(last * batch_size, n_rows)
+        tallies.append(np.hstack(workers.map(train, [(learner, *span) for learner in learners])))
     return np.sum(tallies, axis=0)
 
 
@@ -131,10 +139,31 @@ class Training:
             self.losses[np.concatenate(outputs)] = losses
         else:
             self.losses[0] = losses.sum()
+        if self.rule.is_neuron and self.rule.l2:
+            coef = learners[0].latest()[0]
+            self.losses[0] += self.rule.l2 / 2 * np.einsum("kj,kj->", coef, coef)
+
+    @cached_property
+    def trivial_loss(self) -> float:
+        """The scale of a neuron's loss: that of a model that ignores X."""
+        if self.rule.kind != kernels.RuleKind.LINEAR:
+            return math.log(max(2, self.shape[0]))
+        with np.errstate(over="ignore"):
+            return float(self.walk.targets[self.walk.order].var()) / 2
 
     def loss_unit(self) -> float:
         """Return the loss of which `tol` is a share."""
-        return 1.0
+        if not self.rule.is_neuron:
+            return 1.0
+        # The floor ends fits whose loss falls to zero by the same share for ever.
+        return self.losses[0] + 0.01 * self.trivial_loss + 1e-300
+
+    def has_run_away(self) -> bool:
+        """Say whether a textbook linear neuron's errors dwarf its targets, though finite."""
+        if self.rule.kind != kernels.RuleKind.LINEAR or self.rule.rate == 0:
+            return False
+        largest = np.abs(self.walk.targets[self.walk.order]).max()
+        return bool(largest and math.sqrt(self.losses[0]) > 10 * largest)
 
     def judge(self, criteria: np.ndarray, units: np.ndarray | float = 1.0) -> None:
         """Stop the outputs whose criterion has ceased to fall by tol times `units`."""

@@ -1,6 +1,6 @@
 """The arrays in which a per-sample rule keeps what it has learnt; see src/learner.pxi."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 
 from ._dispatch import kernels
 
-Clock, Unit = kernels.ClockField, kernels.UnitField
+Clock, Unit, Statistic = kernels.ClockField, kernels.UnitField, kernels.Statistic
 _TABLES = "coef", "sums", "l1_paid"  # the arrays of shape (n_outputs, n_features)
 
 
@@ -33,12 +33,18 @@ class Learner:
     clock: np.ndarray
     sums: np.ndarray | None = None
     l1_paid: np.ndarray | None = None
+    statistics: np.ndarray | None = None  # for the automatic rate; see src/adaptive.pxi
+    alpha: float = 0.0  # ... and the penalty of the shrinks that it has put off
 
     @classmethod
     def starting_at(cls, coef: np.ndarray, intercept: np.ndarray, n_steps: float = 0) -> Self:
         """Return a learner with these weights. To train it, first measure and arrange it."""
         n_outputs = len(coef)
-        learner = cls(coef, kernels.unit_table(n_outputs), np.zeros(Clock.N_CLOCK_FIELDS))
+        learner = cls(
+            coef,
+            kernels.padded_table(Unit.N_UNIT_FIELDS, n_outputs),
+            np.zeros(Clock.N_CLOCK_FIELDS),
+        )
         learner.clock[[Clock.STEPS, Clock.SCALE]] = n_steps, 1
         learner.unit(Unit.INTERCEPT)[:] = intercept
         learner.unit(Unit.POSITIVE_CLASS)[:] = np.arange(n_outputs) if n_outputs > 1 else 1
@@ -87,32 +93,88 @@ class Learner:
             if (table := getattr(self, name)) is not None
         }
         n_outputs = len(tables["coef"])
-        units = kernels.unit_table(n_outputs)
+        units = kernels.padded_table(Unit.N_UNIT_FIELDS, n_outputs)
         units[:, :n_outputs] = self.units[:, : len(self.coef)][:, outputs]
-        return type(self)(units=units, clock=self.clock.copy(), **tables)
+        copy = type(self)(units=units, clock=self.clock.copy(), alpha=self.alpha, **tables)
+        if self.statistics is not None:
+            copy.statistics = _aligned(self.statistics, sparse)
+            if not sparse:  # dense rows expect no shrink to be pending
+                copy.coef[...], sums = self._shrunk(slice(None))
+                if copy.sums is not None:
+                    copy.sums[...] = sums
+                copy.statistics[Statistic.SHRUNK_AT_TIME] = self.clock[Clock.TIME]
+                copy.statistics[Statistic.SHRUNK_AT_WEIGHT] = self.clock[Clock.AVERAGE_WEIGHT]
+        return copy
 
-    def equip(self, average: bool, l1: bool) -> None:
-        """Add or drop the tables that averaging and an L1 penalty need."""
-        if average != (self.sums is not None):
-            self.sums = np.zeros(self.coef.shape) if average else None
-            self.clock[[Clock.SCALE_SUM, Clock.AVERAGE_WEIGHT]] = 0
-            self.unit(Unit.INTERCEPT_SUM)[:] = 0
-        if l1 != (self.l1_paid is not None):
-            self.l1_paid = np.zeros(self.coef.shape) if l1 else None
-            self.clock[Clock.L1_OWED] = 0
+    def restarted(self) -> Self:
+        """Return a learner with the same weights, average and count of steps, and nothing else."""
+        learner = self.starting_at(*self.latest(), self.clock[Clock.STEPS])
+        if self.sums is not None:
+            learner.set_average(*self.model(), self.clock[Clock.AVERAGE_WEIGHT])
+        return learner
+
+    def equipped(self, rule: kernels.Rule) -> Self:
+        """Return a learner that shares this one's tables, and has those that the rule needs."""
+        average, automatic = rule.average_from < np.inf, rule.rate == 0
+        learner = replace(self, units=self.units.copy(), clock=self.clock.copy())
+        if automatic != (self.statistics is not None) or (automatic and rule.l2 != self.alpha):
+            # The two kinds of rate weigh the steps in an average differently, so it starts anew.
+            learner = self.starting_at(*self.latest(), self.clock[Clock.STEPS])
+            if automatic:
+                learner.statistics = kernels.padded_table(
+                    Statistic.N_STATISTICS, self.coef.shape[1]
+                )
+                learner.alpha = rule.l2
+        if average != (learner.sums is not None):
+            learner.sums = np.zeros(self.coef.shape) if average else None
+            learner.clock[[Clock.SCALE_SUM, Clock.AVERAGE_WEIGHT]] = 0
+            learner.unit(Unit.INTERCEPT_SUM)[:] = 0
+            if learner.statistics is not None:
+                learner.statistics = learner.statistics.copy()
+                learner.statistics[Statistic.SHRUNK_AT_WEIGHT] = 0
+        if (rule.l1 > 0) != (learner.l1_paid is not None):
+            learner.l1_paid = np.zeros(self.coef.shape) if rule.l1 else None
+            learner.clock[Clock.L1_OWED] = 0
+        if not rule.is_neuron:
+            learner.measure()
+        return learner
+
+    def _shrunk(self, columns: Any) -> tuple[np.ndarray, Any]:
+        """Return some columns of coef and sums, after the shrinks that they have missed."""
+        coef, sums = self.coef[:, columns], None if self.sums is None else self.sums[:, columns]
+        if self.statistics is None or not self.alpha:
+            return coef, sums
+        statistics = self.statistics[:, : self.coef.shape[1]][:, columns]
+        now, weight = self.clock[[Clock.TIME, Clock.AVERAGE_WEIGHT]]
+        missed = self.alpha * (statistics[Statistic.SHRUNK_AT_TIME] - now)
+        change = coef * (missed / (self.alpha * now + statistics[Statistic.STIFFNESS] + 1e-300))
+        if sums is not None:
+            sums = sums + change * ((statistics[Statistic.SHRUNK_AT_WEIGHT] + weight) / 2)
+        return coef + change, sums
 
     def latest(self, columns: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Return the current coefficients of some columns, and the intercepts."""
-        return self.clock[Clock.SCALE] * self.coef[:, columns], self.unit(Unit.INTERCEPT).copy()
+        return self.clock[Clock.SCALE] * self._shrunk(columns)[0], self.unit(Unit.INTERCEPT).copy()
 
     def model(self, columns: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Return the same, averaged over past steps if the learner averages."""
         weight = self.clock[Clock.AVERAGE_WEIGHT]
         if self.sums is None or not weight:
             return self.latest(columns)
-        coef = self.clock[Clock.SCALE_SUM] * self.coef[:, columns] - self.sums[:, columns]
+        coef, sums = self._shrunk(columns)
+        coef = self.clock[Clock.SCALE_SUM] * coef - sums
         coef /= weight
         return coef, self.unit(Unit.INTERCEPT) - self.unit(Unit.INTERCEPT_SUM) / weight
+
+    def add_step(self, coef: np.ndarray, intercept: np.ndarray, average_weight: float) -> None:
+        """Take a step that was worked out elsewhere. The scale must be 1."""
+        self.coef += coef
+        self.unit(Unit.INTERCEPT)[:] += intercept
+        if self.sums is not None:
+            self.sums += self.clock[Clock.SCALE_SUM] * coef
+            self.unit(Unit.INTERCEPT_SUM)[:] += self.clock[Clock.AVERAGE_WEIGHT] * intercept
+        self.clock[[Clock.SCALE_SUM, Clock.AVERAGE_WEIGHT]] += average_weight
+        self.clock[Clock.STEPS] += 1
 
     def set_average(self, coef: np.ndarray, intercept: np.ndarray, weight: float) -> None:
         """Make these the average so far, of steps with this total weight."""
@@ -123,7 +185,7 @@ class Learner:
     def save(self, columns: Any) -> list[tuple[np.ndarray, Any, np.ndarray]]:
         """Return (array, index, values) for all that rows with only these columns can change."""
         places: list[tuple[Any, Any]] = [(self.units, ...), (self.clock, ...)]
-        places += [(getattr(self, name), (..., columns)) for name in _TABLES]
+        places += [(getattr(self, name), (..., columns)) for name in (*_TABLES, "statistics")]
         return [(array, at, array[at].copy("K")) for array, at in places if array is not None]
 
     def as_dict(self) -> dict[str, Any]:

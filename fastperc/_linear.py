@@ -53,6 +53,10 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
     n_features_in_: int
     n_jobs: int | None
 
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        """Keep each of the constructor's arguments, given its locals(), under its own name."""
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
     def _publish(self, fitted: dict[str, Any]) -> None:
         """Replace the fitted attributes in one step, which an interrupt cannot split."""
         kept = {name: value for name, value in vars(self).items() if not _is_fitted_name(name)}

@@ -86,7 +86,8 @@ class LogisticProblem:
     def _solve_jointly(
         self, ridge: float, fit_intercept: bool, initial: np.ndarray | None, solver: Solver
     ) -> tuple[Model, list[Solution]]:
-        shard = Shard(self.matrix, self.labels, self.weights, len(self.present), self.workers)
+        n_outputs = 1 if len(self.present) == 2 else len(self.present)
+        shard = Shard(self.matrix, self.labels, self.weights, n_outputs, self.workers)
         if initial is not None and self.n_outputs > 1:
             initial -= initial.mean(axis=1, keepdims=True)
         solution = solver(Objective(shard, ridge, fit_intercept), initial, self._model)
@@ -104,7 +105,7 @@ class LogisticProblem:
 
         for index in range(len(self.present)):
             labels = (self.labels == index).astype(np.int32)
-            shard = Shard(self.matrix, labels, self.weights, 2, self.workers)
+            shard = Shard(self.matrix, labels, self.weights, 1, self.workers)
             start = None if initial is None else initial[:, index : index + 1].copy()
             solution = solver(Objective(shard, ridge, fit_intercept), start, model_with)
             parameters[:, index] = solution.parameters[:, 0]

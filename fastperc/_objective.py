@@ -38,7 +38,7 @@ class Objective:
         self.n_rows, self.n_features = shard.n_rows, shard.n_features
         self.n_outputs, self.pass_cost = shard.n_outputs, shard.pass_cost
         self.workers = shard.workers
-        self.total_weight = float(shard.class_totals.sum())
+        self.total_weight = float(shard.n_rows if shard.weights is None else shard.weights.sum())
         self.chance_value = self.total_weight * math.log(shard.n_classes)
 
     def origin(self) -> np.ndarray:
@@ -51,7 +51,7 @@ class Objective:
 
     def evaluate(self, parameters: np.ndarray) -> Point:
         """Make one pass over the data. The caller must not change `parameters` afterwards."""
-        value, curvature, gradient = self._shard.cross_entropy(parameters)
+        value, curvature, gradient = self._shard.fused_loss(parameters)
         if self.ridge:
             coef, coef_gradient = parameters[:-1], gradient[:-1]
             value += self.ridge / 2 * dot(self.workers, coef, coef)

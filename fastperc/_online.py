@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from . import _parameters as rules
+from ._descent import Descent
 from ._dispatch import kernels
 from ._epochs import DivergedError, Stopping, Training
 from ._hold_out import HoldOut
@@ -76,7 +77,7 @@ class OnlineModel(StreamingModel):
             self._start(matrix, targets, coef_init, intercept_init), rule, targets
         )
         stopping = Stopping(self.tol, self.n_iter_no_change, self.max_iter)
-        training = Training(rule, start, walk, stopping, workers)
+        training = (Training if rule.batch_size else Descent)(rule, start, walk, stopping, workers)
         fixed = {
             **describe_features(X, matrix),
             **targets.fitted,
@@ -148,6 +149,8 @@ class OnlineModel(StreamingModel):
                 stopped = monitor.step(share, f"epoch {len(losses)}, loss {losses[-1]:.6g}", fitted)
             if self.callback is not None:
                 stopped |= bool(self.callback(self._snapshot(fitted())))
+        if (len(losses) == 1 or losses[-1] > min(losses)) and training.has_run_away():
+            raise DivergedError
         if self.tol is not None and training.active and not stopped:
             warnings.warn(
                 f"{type(self).__name__} reached max_iter={self.max_iter} before convergence. "

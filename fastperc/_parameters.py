@@ -39,6 +39,7 @@ def integer_from(lowest: int) -> Rule:
 
 NONE = Rule("None", lambda value: value is None)
 BOOLEAN = Rule("a bool", lambda value: isinstance(value, Integral | np.bool_) and value in (0, 1))
+FINITE = number("a finite number", math.isfinite)
 POSITIVE = number("a finite number above 0", lambda value: 0 < value < math.inf)
 NON_NEGATIVE = number("a finite number of at least 0", lambda value: 0 <= value < math.inf)
 FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)

@@ -17,19 +17,18 @@ TYPICAL_ROWS = 9  # their median is a centre that a few wild values cannot move
 
 
 class Shard:
-    """Rows of X with class indices, and weights or None."""
+    """Rows of X with int32 class indices or float64 targets, and weights or None."""
 
     def __init__(
         self,
         matrix: kernels.Matrix,
         labels: np.ndarray,
         weights: np.ndarray | None,
-        n_classes: int,
+        n_outputs: int,
         workers: Workers,
     ) -> None:
         self.matrix, self.labels, self.weights, self.workers = matrix, labels, weights, workers
-        self.n_classes = n_classes
-        self.n_outputs = 1 if n_classes == 2 else n_classes
+        self.n_outputs, self.n_classes = n_outputs, max(2, n_outputs)
         self.n_rows, self.n_features = matrix.n_rows, matrix.n_features
         self.pass_cost = pass_cost(matrix, self.n_outputs)
         # Each chunk clears and adds up its own gradient, which must stay small beside its rows.
@@ -74,7 +73,7 @@ class Shard:
         rows = slice(step // 2, None, step)
         weights = None if self.weights is None else self.weights[rows].copy()
         matrix = take_rows(self.matrix, rows)
-        return Shard(matrix, self.labels[rows].copy(), weights, self.n_classes, self.workers)
+        return Shard(matrix, self.labels[rows].copy(), weights, self.n_outputs, self.workers)
 
     def model(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return coef and intercept, laid out as the kernels like them for this X."""
@@ -96,10 +95,10 @@ class Shard:
             parameters[:-1] = total[:-n_outputs].reshape(n_outputs, -1).T.copy()
         return parameters
 
-    def cross_entropy(self, parameters: np.ndarray) -> tuple[float, float, np.ndarray]:
+    def fused_loss(self, parameters: np.ndarray) -> tuple[float, float, np.ndarray]:
         """Return the weighted sums of the loss, of the curvature and of the gradient."""
         task = partial(
-            kernels.cross_entropy,
+            kernels.fused_loss,
             self.matrix,
             self.labels,
             self.weights,
@@ -119,7 +118,7 @@ class Shard:
         """Return each row's weighted curvature."""
         self.keep_row_curvature()
         if self._curvature_at is not parameters:
-            self.cross_entropy(parameters)
+            self.fused_loss(parameters)
         assert self._row_curvature is not None
         return self._row_curvature
 

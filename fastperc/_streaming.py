@@ -1,6 +1,5 @@
 """Estimators that keep a learner between calls, and `partial_fit` on it."""
 
-import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from operator import itemgetter
@@ -10,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from ._dispatch import kernels
-from ._epochs import DivergedError, Walk, run_epoch
+from ._epochs import LARGEST_VALUE, DivergedError, Walk, run_epoch
 from ._learner import Clock, Learner, Unit
 from ._linear import LinearModel, describe_features
 from ._matrix import as_matrix, by_rows, largest_magnitude
@@ -53,7 +52,7 @@ class StreamingModel(LinearModel):
     _get_parameters: ClassVar[itemgetter]  # of the names in _RULES
     _learner: Learner
     _coef_type: str
-    average: bool | int
+    average: Any
     early_stopping: bool
     fit_intercept: bool
     random_state: Any
@@ -132,16 +131,9 @@ class StreamingModel(LinearModel):
         return Learner.from_user(coef, intercept, (n_outputs, n_features), steps)
 
     def _prepared(self, learner: Learner, rule: kernels.Rule, targets: Targets) -> Learner:
-        """Return a learner that shares the tables of this one, and suits the rule."""
-        learner = copy.copy(learner)
-        learner.units, learner.clock = learner.units.copy(), learner.clock.copy()
-        learner.equip(bool(self.average), rule.l1 > 0)
+        learner = learner.equipped(rule)
         learner.unit(Unit.OWN_WEIGHT)[:] = targets.own_weights
-        learner.measure()
         return learner
-
-    def _average_from(self) -> float:
-        return float(self.average) or np.inf
 
     def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> None:
         fitted = self.__dict__
@@ -157,6 +149,7 @@ class StreamingModel(LinearModel):
         _, sparse, rule, row_targets = fitted["_settings"]
         if (
             sparse
+            or rule.batch_size != 1
             or type(X) is not np.ndarray
             or X.shape != (1, fitted["n_features_in_"])
             or "coef_" in fitted
@@ -164,14 +157,14 @@ class StreamingModel(LinearModel):
             or "feature_names_in_" in fitted
             or (matrix := kernels.dense_matrix(X)) is None
             or (targets := row_targets(y, classes)) is None
-            or not (largest := kernels.largest_magnitude(matrix, 0, 1)) >= 0
+            or not (largest := kernels.largest_magnitude(matrix, 0, 1)) < LARGEST_VALUE
         ):
             return False
         values, weights = targets
         tallies = kernels.train(rule, self._learner, matrix, values, weights, largest, None, 0, 1)
         if tallies is None:
             return False
-        weight = weights.item() if weights is not None and rule.weighs_loss else 1.0
+        weight = weights.item() if weights is not None and rule.is_neuron else 1.0
         fitted.update(self._curves([tallies[0] / weight], [tallies[1]]))
         fitted["t_"] += 1
         if not matrix.is_single:
@@ -267,9 +260,10 @@ def _columns_at_risk(walk: Walk, learner: Learner, rule: kernels.Rule) -> Any:
     matrix = walk.matrix
     if not matrix.is_sparse or 8 * matrix.n_entries > matrix.n_features:
         return slice(None)
-    if rule.l2:
+    if rule.l2 and rule.rate:
         # The scale falls by no more than this, and folding it rewrites every coefficient.
-        left = 1 - rule.rate * rule.l2 * max(walk.total_weight(), len(walk.order))
+        rate = rule.rate_at(learner.clock[Clock.STEPS] + 1)
+        left = 1 - rate * rule.l2 * max(walk.total_weight(), len(walk.order))
         if abs(learner.clock[Clock.SCALE]) * left < kernels.smallest_scale(
             learner.sums is not None
         ):

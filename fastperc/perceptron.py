@@ -235,7 +235,7 @@ class Perceptron(ClassTargets, OnlineModel, LinearClassifier):
             l2=(1 - l1_ratio) * alpha,
             l1=l1_ratio * alpha,
             intercept_rate=decay if self.fit_intercept else 0,
-            average_from=self._average_from(),
+            average_from=float(self.average) or np.inf,
             zero_is_positive=bool(self.zero_is_positive),
         )
 

@@ -37,17 +37,31 @@ cdef inline void softmax(double* scores, Py_ssize_t stride, Py_ssize_t n_classes
         store(scores + k * stride, load(scores + k * stride) * mass)
 
 
+cdef struct Mass:
+    vec ties  # how many scores equal the highest
+    vec lower  # the sum of exp(score - highest) over the others
+
+
+cdef inline Mass mass_below(
+    const double* scores, Py_ssize_t stride, Py_ssize_t n_classes, vec highest
+) noexcept nogil:
+    cdef Mass mass
+    cdef vec gap
+    cdef Py_ssize_t k
+    mass.ties = mass.lower = splat(0)
+    for k in range(n_classes):
+        gap = load(scores + k * stride) - highest
+        mass.ties = mass.ties + where(gap == splat(0), splat(1), splat(0))
+        mass.lower = mass.lower + where(gap == splat(0), splat(0), exp_nonpositive(gap))
+    return mass
+
+
 cdef inline vec log_mass(
     const double* scores, Py_ssize_t stride, Py_ssize_t n_classes, vec highest
 ) noexcept nogil:
     """Log-sum-exp less the highest score. The highest's own term, 1, stays out of the sum."""
-    cdef vec lower = splat(0), ties = splat(-1), gap
-    cdef Py_ssize_t k
-    for k in range(n_classes):
-        gap = load(scores + k * stride) - highest
-        ties = ties + where(gap == splat(0), splat(1), splat(0))
-        lower = lower + where(gap == splat(0), splat(0), exp_nonpositive(gap))
-    return log1p_nonnegative(lower + ties)
+    cdef Mass mass = mass_below(scores, stride, n_classes, highest)
+    return log1p_nonnegative(mass.lower + (mass.ties - splat(1)))
 
 
 cdef inline void log_softmax(

@@ -20,6 +20,13 @@ cdef inline RowTerms binary_terms(vec scores, vec labels) noexcept nogil:
     return terms
 
 
+cdef inline RowTerms squared_terms(vec scores, vec targets) noexcept nogil:
+    cdef RowTerms terms
+    terms.residual, terms.curvature = scores - targets, splat(1)
+    terms.loss = splat(0.5) * terms.residual * terms.residual
+    return terms
+
+
 cdef inline RowTerms multinomial_residuals(
     double* scores, Py_ssize_t stride, Py_ssize_t n_classes, vec labels, vec weights
 ) noexcept nogil:
@@ -58,7 +65,7 @@ cdef inline vec row_weights(const double* weights, Py_ssize_t row, int count) no
     return load_first(<const double*>ones if weights == NULL else weights + row, count)
 
 
-def cross_entropy(
+def fused_loss(
     Matrix X not None, cnp.ndarray labels not None, cnp.ndarray weights, cnp.ndarray coef,
     cnp.ndarray intercept, cnp.ndarray row_curvature, cnp.ndarray coef_gradient,
     cnp.ndarray intercept_gradient, Py_ssize_t start, Py_ssize_t stop,
@@ -66,19 +73,22 @@ def cross_entropy(
     """Return the weighted sums of the loss and of the curvature over a range of rows.
 
     The gradient of that loss overwrites `coef_gradient` and `intercept_gradient`. Each row's
-    weighted curvature goes to `row_curvature`, unless that is None.
+    weighted curvature goes to `row_curvature`, unless that is None. With int32 labels the loss
+    is the cross-entropy; with float64 ones it is half the squared error.
     """
     coef = arranged(coef, &X.rows)
     cdef Model model = view_model(coef, intercept, &X.rows, False)
     cdef Model gradient = view_model(coef_gradient, intercept_gradient, &X.rows, True)
     require(gradient.n_outputs == model.n_outputs)
-    cdef const int32_t* y = <const int32_t*>elements(labels, cnp.NPY_INT32, stop, False)
+    cdef bint squared = cnp.PyArray_TYPE(labels) == cnp.NPY_FLOAT64
+    cdef void* y = elements(labels, cnp.NPY_FLOAT64 if squared else cnp.NPY_INT32, stop, False)
     cdef const double* s = doubles(weights, stop)
     cdef float* curvatures = <float*>elements(row_curvature, cnp.NPY_FLOAT32, stop, True)
     cdef Blocks blocks = new_blocks(X, model.n_outputs, start, stop)
     cdef Block* block = &blocks.block
     cdef double loss = 0, curvature = 0
-    cdef vec block_loss, block_curvature, weight, label
+    cdef vec block_loss, block_curvature, weight
+    cdef double* scores
     cdef RowTerms terms
     cdef Py_ssize_t i, row
     cdef int count, lane
@@ -89,13 +99,16 @@ def cross_entropy(
             block_loss = block_curvature = splat(0)
             for i from 0 <= i < block.count by LANES:
                 row, count = block.start + i, lanes_for(block.count - i)
-                label, weight = load_first(y + row, count), row_weights(s, row, count)
-                if model.n_outputs == 1:
-                    terms = binary_terms(load(block.scores.data + i), label)
-                    store(block.scores.data + i, weight * terms.residual)
+                scores, weight = block.scores.data + i, row_weights(s, row, count)
+                if model.n_outputs > 1:
+                    terms = multinomial_residuals(scores, block.scores.stride, model.n_outputs,
+                                                  load_first(<int32_t*>y + row, count), weight)
                 else:
-                    terms = multinomial_residuals(block.scores.data + i, block.scores.stride,
-                                                  model.n_outputs, label, weight)
+                    if squared:
+                        terms = squared_terms(load(scores), load_first(<double*>y + row, count))
+                    else:
+                        terms = binary_terms(load(scores), load_first(<int32_t*>y + row, count))
+                    store(scores, weight * terms.residual)
                 block_loss = multiply_add(weight, terms.loss, block_loss)
                 weight = weight * terms.curvature
                 block_curvature = block_curvature + weight

@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport INFINITY, fabs, isnan, sqrt
+from libc.math cimport INFINITY, fabs, isnan, pow, sqrt
 from libc.stdint cimport INT32_MAX, int16_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy, memmove, memset
 
@@ -18,6 +18,7 @@ include "matrix.pxi"
 include "model.pxi"
 include "blocks.pxi"
 include "activation.pxi"
+include "functions.pxi"
 include "predict.pxi"
 include "cross_entropy.pxi"
 include "moments.pxi"
@@ -28,4 +29,7 @@ include "shuffle.pxi"
 include "learner.pxi"
 include "rules.pxi"
 include "sketch.pxi"
+include "adaptive.pxi"
+include "steps.pxi"
+include "walk.pxi"
 include "online.pxi"

@@ -10,6 +10,11 @@ cpdef enum ClockField:
     AVERAGE_WEIGHT  # the total weight of the steps in the average
     L1_OWED  # the L1 shrink that each coefficient would have had by now
     LARGEST_TARGET
+    # For the automatic rate:
+    ROWS_SEEN
+    WEIGHT_SEEN
+    TIME  # the total of the rows' damped weights
+    TOTAL_CURVATURE
     N_CLOCK_FIELDS
 
 
@@ -30,6 +35,7 @@ cdef struct Learner:
     Table coef
     Table sums  # NULL data without averaging
     Table l1_paid  # NULL data without an L1 penalty
+    Table statistics  # NULL data without the automatic rate
     Table units
     double* clock
     Py_ssize_t n_outputs
@@ -116,12 +122,6 @@ cdef inline void shrink(const Learner* learner, double factor) noexcept nogil:
     learner.clock[<int>SCALE] *= factor
     if fabs(learner.clock[<int>SCALE]) < smallest_scale(learner.sums.data != NULL):
         _fold_scale(learner)
-
-
-cdef inline void end_step(const Learner* learner, double average_weight) noexcept nogil:
-    learner.clock[<int>STEPS] += 1
-    learner.clock[<int>AVERAGE_WEIGHT] += average_weight
-    learner.clock[<int>SCALE_SUM] += average_weight * learner.clock[<int>SCALE]
 
 
 cdef inline void _truncate_lanes(

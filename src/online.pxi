@@ -1,80 +1,11 @@
-# The loop that every per-sample rule shares: score a row, ask the rule, shrink, move.
+# The loops of the per-sample rules: score a row, ask the rule, take the step.
 
-cdef enum:
-    FETCH_BYTES = 8192  # how far ahead of a shuffled walk to ask for rows
-    MOST_ROWS_AHEAD = 16
-
-# No move may be larger, so that no sum of moves overflows.
-cdef double LARGEST_MOVE = 1e250
-
-
-@cython.final
-cdef class Rule:
-    """A rule and its settings."""
-
-    cdef readonly RuleKind kind
-    cdef readonly double rate, l2, l1
-    cdef double power  # the rate at step t is rate / t ** power
-    cdef double intercept_rate
-    cdef double average_from  # the first step in the average; infinite for none
-    cdef bint zero_is_positive
-    cdef readonly bint weighs_loss
-
-    def __init__(
-        self, RuleKind kind, *, double rate, double power=0, double l2=0, double l1=0,
-        double intercept_rate=1, double average_from=INFINITY, bint zero_is_positive=False,
-    ):
-        self.kind, self.rate, self.power, self.l2, self.l1 = kind, rate, power, l2, l1
-        self.intercept_rate, self.average_from = intercept_rate, average_from
-        self.zero_is_positive = zero_is_positive
-        self.weighs_loss = kind != PERCEPTRON and kind != ARGMAX_PERCEPTRON
-
-
-cdef struct Walk:
-    # Rows in the order in which they are visited.
-    const Rows* X
-    const int64_t* order  # NULL for the stored order
-    const double* targets
-    const double* weights
-    Py_ssize_t stop
-    Py_ssize_t ahead
-    const int16_t* sketch  # or NULL
-    double* buffer
-
-
-cdef inline Py_ssize_t _row_at(const Walk* walk, Py_ssize_t place) noexcept nogil:
-    place = min(place, walk.stop - 1)
-    return place if walk.order == NULL else walk.order[place]
-
-
-cdef inline void _look_ahead(
-    const Walk* walk, const Learner* learner, Py_ssize_t place
-) noexcept nogil:
-    cdef const Rows* X = walk.X
-    cdef Py_ssize_t i = _row_at(walk, place + walk.ahead), entry
-    if walk.sketch == NULL:
-        prefetch_row(X, i)
-    else:
-        prefetch_bytes(sketched_row(walk.sketch, X, i), 0, sketch_width(X) * sizeof(int16_t))
-    prefetch(walk.targets, i * sizeof(double))
-    if walk.weights != NULL:
-        prefetch(walk.weights, i * sizeof(double))
-    if X.layout != CSR:
-        return
-    # A sparse row is three loads deep: its offset, its columns, and their coefficients.
-    prefetch(X.offsets, _row_at(walk, place + 2 * walk.ahead) * (8 if X.wide else 4))
-    if learner.n_outputs >= 4:
-        i = _row_at(walk, place + 1)
-        for entry in range(row_offset(X, i), row_offset(X, i + 1)):
-            prefetch_bytes(learner.coef.data,
-                           column_at(X, entry) * learner.coef.stride * sizeof(double),
-                           learner.n_outputs * sizeof(double))
-
-
-cdef inline void _read_sample(const Walk* walk, Py_ssize_t i, Sample* sample) noexcept nogil:
-    sample.row = read_row(walk.X, i, walk.buffer)
-    sample.target = walk.targets[i]
-    sample.weight = 1 if walk.weights == NULL else walk.weights[i]
+cdef struct Workspace:
+    Sample sample
+    Moves moves
+    double* batch_steps  # the steps of each row in a batch, padded
+    Table statistics
+    double* direction
 
 
 cdef inline bint _score(const Learner* learner, const Sample* sample) noexcept nogil:
@@ -95,10 +26,13 @@ cdef inline bint _score(const Learner* learner, const Sample* sample) noexcept n
     return total(poison) == 0
 
 
-cdef inline void _consult(
-    Rule rule, const Learner* learner, const Sample* sample, Moves* moves
+cdef inline bint _consult(
+    Rule rule, const Learner* learner, Sample* sample, Moves* moves
 ) noexcept nogil:
+    """Fill in the moves for a row, and say whether they are safe to take."""
     moves.count = 0
+    if not _score(learner, sample):
+        return False
     if rule.kind == PERCEPTRON:
         perceptron_rule(learner, sample, rule.zero_is_positive, moves)
     elif rule.kind == ARGMAX_PERCEPTRON:
@@ -109,61 +43,16 @@ cdef inline void _consult(
         softmax_rule(learner, sample, moves)
     else:
         linear_rule(learner, sample, moves)
+    return moves.count == 0 or is_safe(rule, learner, sample, moves[0])
 
 
-cdef inline bint _scale_moves(Moves moves, double rate, double largest) noexcept nogil:
-    """Multiply the steps by `rate`, and say whether they are safe to take."""
-    cdef bint safe = True
-    cdef Py_ssize_t move
-    for move in range(moves.count):
-        moves.steps[move] *= rate
-        safe &= fabs(moves.steps[move]) * (1 + largest) < LARGEST_MOVE
-    return safe
-
-
-cdef inline void _tally_penalty(Rule rule, const Learner* learner) noexcept nogil:
-    cdef double scale = learner.clock[<int>SCALE]
-    cdef Py_ssize_t k
-    for k from 0 <= k < learner.n_outputs by LANES:
-        add_to(field(learner, LOSS) + k,
-               splat(rule.l2 / 2 * scale * scale) * load(field(learner, SQUARED_NORM) + k)
-               + splat(rule.l1 * scale) * load(field(learner, ABSOLUTE_NORM) + k))
-
-
-cdef inline void _perceptron_step(
-    Rule rule, const Learner* learner, const Sample* sample, Moves moves, bint sketched
-) noexcept nogil:
-    cdef bint penalised = rule.l2 != 0 or rule.l1 != 0
-    cdef bint recount = penalised and learner.sparse and (moves.count != 0 or rule.l1 != 0)
-    cdef Py_ssize_t move
-    if penalised:
-        _tally_penalty(rule, learner)
-        shrink(learner, max(0.0, 1 - rule.rate * rule.l2))
-    if recount:
-        count_sparse_norms(learner, sample.row, -1)
-    if moves.count:
-        for move in range(moves.count):
-            field(learner, SIZE_BOUND)[moves.outputs[move]] += (
-                fabs(moves.steps[move]) * sample.largest * sample.row.count
-                / learner.clock[<int>SCALE]
-            )
-        move_along(learner, sample.row, moves, rule.intercept_rate)
-        if sketched or (penalised and not learner.sparse):
-            measure_dense_norms(learner, moves)
-    if rule.l1:
-        truncate(learner, sample.row, rule.rate * rule.l1)
-    if recount:
-        count_sparse_norms(learner, sample.row, 1)
-
-
-cdef bint _train_rows(
-    Rule rule, const Learner* learner, const Walk* walk, Py_ssize_t start, Sample* sample,
-    Moves moves,
+cdef bint _train_perceptron(
+    Rule rule, const Learner* learner, const Walk* walk, Sample sample, Moves moves
 ) noexcept nogil:
     cdef Py_ssize_t place, i
-    for place in range(start, walk.stop):
-        _look_ahead(walk, learner, place)
-        i = _row_at(walk, place)
+    for place in range(walk.start, walk.stop):
+        look_ahead(walk, learner, place)
+        i = row_at(walk, place)
         if walk.sketch != NULL and is_surely_right(
             learner, sketched_row(walk.sketch, walk.X, i), walk.targets[i]
         ):
@@ -171,25 +60,125 @@ cdef bint _train_rows(
         else:
             if walk.sketch != NULL:
                 prefetch_row(walk.X, i)
-            _read_sample(walk, i, sample)
-            if not _score(learner, sample):
+            read_sample(walk, place, &sample)
+            if not _consult(rule, learner, &sample, &moves):
                 return False
-            _consult(rule, learner, sample, &moves)
-            if not _scale_moves(moves, rule.rate, sample.largest):
-                return False
-        _perceptron_step(rule, learner, sample, moves, walk.sketch != NULL)
-        end_step(learner, learner.clock[<int>STEPS] + 1 >= rule.average_from)
+        perceptron_step(rule, learner, &sample, moves, walk.sketch != NULL)
+        end_step(rule, learner)
+    return True
+
+
+cdef inline bint _textbook_batch(
+    Rule rule, const Learner* learner, const Walk* walk, Py_ssize_t first, Py_ssize_t count,
+    double divisor, Workspace* space,
+) noexcept nogil:
+    """One step along the batch's summed gradient, over `divisor`. Each row brings its penalty."""
+    cdef Py_ssize_t width = learner.units.stride, i
+    cdef double rate = _rate_at(rule, learner.clock[<int>STEPS] + 1) / divisor, weight = 0
+    for i in range(count):
+        look_ahead(walk, learner, first + i)
+        read_sample(walk, first + i, &space.sample)
+        space.moves.steps = space.batch_steps + i * width
+        if not _consult(rule, learner, &space.sample, &space.moves):
+            return False
+        weight += space.sample.weight
+    if rate * rule.l2 * weight > 2:  # the shrink itself would grow the weights
+        return False
+    if rule.l2:
+        shrink(learner, 1 - rate * rule.l2 * weight)
+    for i in range(count):
+        if count > 1:
+            read_sample(walk, first + i, &space.sample)
+        space.moves.steps = space.batch_steps + i * width
+        scale_moves(space.moves, rate)
+        move_along(learner, space.sample.row, space.moves, rule.intercept_rate)
+    return True
+
+
+cdef bint _automatic_batch(
+    Rule rule, const Learner* learner, const Walk* walk, Py_ssize_t first, Py_ssize_t count,
+    Workspace* space,
+) noexcept nogil:
+    """One step at the automatic rates, damped so that it cannot overshoot its own rows."""
+    cdef Sample* sample = &space.sample
+    cdef double* clock = learner.clock
+    cdef bint intercept = rule.intercept_rate != 0, centred = intercept and not learner.sparse
+    cdef Py_ssize_t width = learner.units.stride, i
+    cdef double response = 0, elapsed = 0, unit, factor
+    cdef Table statistics
+    cdef Direction direction
+    for i in range(count):
+        look_ahead(walk, learner, first + i)
+        read_sample(walk, first + i, sample)
+        if learner.sparse and rule.l2:
+            shrink_sparse(learner, sample.row, rule.l2)
+        space.moves.steps = space.batch_steps + i * width
+        if not _consult(rule, learner, sample, &space.moves):
+            return False
+        # Weights count relative to their mean so far, so their own scale does not matter.
+        clock[<int>ROWS_SEEN] += 1
+        clock[<int>WEIGHT_SEEN] += sample.weight
+        unit = clock[<int>ROWS_SEEN] / clock[<int>WEIGHT_SEEN]
+        scale_moves(space.moves, unit)
+        elapsed += unit * sample.weight
+        sample.curvature *= unit * sample.weight
+        statistics = row_statistics(learner, sample.row, space.statistics)
+        observe(learner, sample.row, statistics, sample.curvature / learner.n_outputs, centred)
+        direction = precondition(learner, sample.row, statistics, rule.l2, intercept,
+                                 space.direction)
+        response += direction.reach * sample.curvature
+    for i in range(count):
+        if count > 1:
+            read_sample(walk, first + i, sample)
+            statistics = row_statistics(learner, sample.row, space.statistics)
+            direction = precondition(learner, sample.row, statistics, rule.l2, intercept,
+                                     space.direction)
+        space.moves.steps = space.batch_steps + i * width
+        factor = 1 / (1 + response)
+        if rule.kind != LINEAR:  # far from zero, a score's curvature understates the risk
+            factor = min(factor, LARGEST_LOGIT_MOVE / (direction.reach * largest_step(space.moves)))
+        scale_moves(space.moves, factor)
+        move_along(learner, direction.row, space.moves, direction.intercept_rate)
+    elapsed /= 1 + response
+    clock[<int>TIME] += elapsed
+    if rule.l2 and not learner.sparse:
+        shrink_dense(learner, rule.l2, elapsed, centred, space.direction)
+    return True
+
+
+cdef bint _train_neuron(
+    Rule rule, const Learner* learner, const Walk* walk, Py_ssize_t batch_size, double divisor,
+    Workspace* space,
+) noexcept nogil:
+    cdef Py_ssize_t first = walk.start, count
+    cdef bint safe
+    while first < walk.stop:
+        count = min(batch_size, walk.stop - first)
+        if rule.rate == 0:
+            safe = _automatic_batch(rule, learner, walk, first, count, space)
+        elif count == 1:  # a constant, so that the loops over the batch compile away
+            safe = _textbook_batch(rule, learner, walk, first, 1, divisor, space)
+        else:
+            safe = _textbook_batch(rule, learner, walk, first, count, divisor, space)
+        if not safe:
+            return False
+        end_step(rule, learner)
+        first += count
     return True
 
 
 cdef Learner _view_learner(object state, const Rows* X) except *:
-    cdef cnp.ndarray coef = state.coef
+    cdef cnp.ndarray coef = state.coef, statistics = state.statistics
     require(coef is not None and coef.ndim == 2 and coef.shape[0] > 0)
     cdef Py_ssize_t n_outputs = coef.shape[0], width = padded(n_outputs)
+    if statistics is not None and X.layout == CSR:
+        statistics = statistics.T
     return Learner(
         coef_table(coef, X, n_outputs, True),
         coef_table(state.sums, X, n_outputs, True),
         coef_table(state.l1_paid, X, n_outputs, True),
+        Table(writable_doubles(statistics, <int>N_STATISTICS * padded(X.n_features)),
+              padded(X.n_features)),
         Table(writable_doubles(<cnp.ndarray?>state.units, <int>N_UNIT_FIELDS * width), width),
         writable_doubles(<cnp.ndarray?>state.clock, N_CLOCK_FIELDS),
         n_outputs,
@@ -198,51 +187,62 @@ cdef Learner _view_learner(object state, const Rows* X) except *:
     )
 
 
-def unit_table(Py_ssize_t n_outputs):
-    """A table of zeros with a row for each UnitField."""
-    return np.zeros((N_UNIT_FIELDS, padded(n_outputs)))
+def padded_table(Py_ssize_t n_lines, Py_ssize_t length):
+    """A table of zeros whose lines may be read a whole vector at a time."""
+    return np.zeros((n_lines, padded(length)))
 
 
 def train(
     Rule rule not None, state, Matrix X not None, cnp.ndarray targets not None,
     cnp.ndarray weights, double largest, cnp.ndarray order, Py_ssize_t start, Py_ssize_t stop,
-    cnp.ndarray sketch=None,
+    cnp.ndarray sketch=None, double divisor=1,
 ):
     """Apply the rule to the rows order[start:stop], whose values are at most `largest`.
 
     Each output's loss and mistakes over those rows replace those in the state's table. Return
-    their totals; or None, before the step that would overflow.
+    their totals; or None, before a step that would diverge.
     """
     cdef Learner learner = _view_learner(state, &X.rows)
     cdef Py_ssize_t n_rows = X.rows.n_rows, width = padded(learner.n_outputs), place
     require(0 <= start <= stop <= (n_rows if order is None else cnp.PyArray_SIZE(order)))
     require(rule.l1 == 0 or learner.l1_paid.data != NULL)
-    cdef Scratch scratch = new_scratch(3 * width + row_buffer_size(&X.rows))
-    cdef Walk walk = Walk(
-        &X.rows, NULL, doubles(targets, n_rows), doubles(weights, n_rows), stop,
-        min(1 + FETCH_BYTES * n_rows // (8 * X.n_entries + 1), <Py_ssize_t>MOST_ROWS_AHEAD),
-        <int16_t*>elements(sketch, cnp.NPY_INT16, n_rows * sketch_width(&X.rows), False),
-        scratch.data + 3 * width,
+    require(rule.rate != 0 or learner.statistics.data != NULL)
+    require(sketch is None or (learner.n_outputs == 1 and not learner.sparse))
+    cdef Py_ssize_t batch_size = max(1, min(rule.batch_size or stop, stop - start))
+    cdef Py_ssize_t length = padded(X.rows.longest_row + 1) if rule.rate == 0 else 0
+    cdef Py_ssize_t row_size = (<int>N_STATISTICS * learner.sparse + 1) * length
+    cdef Scratch scratch = new_scratch(
+        (2 + batch_size) * width + row_size + row_buffer_size(&X.rows)
     )
-    if sketch is not None:
-        require(rule.kind == PERCEPTRON and learner.n_outputs == 1 and not learner.sparse)
-        walk.ahead = min(4 * walk.ahead, <Py_ssize_t>MOST_ROWS_AHEAD)
+    cdef Workspace space
+    space.sample.scores, space.sample.largest = scratch.data, largest
+    space.batch_steps = scratch.data + 2 * width
+    space.moves = Moves(0, <Py_ssize_t*>(scratch.data + width), space.batch_steps)
+    space.direction = space.batch_steps + batch_size * width
+    space.statistics = Table(space.direction + length, length)
+    cdef Walk walk = Walk(
+        &X.rows, NULL, doubles(targets, n_rows), doubles(weights, n_rows), start, stop,
+        rows_ahead(X, sketch is not None),
+        <int16_t*>elements(sketch, cnp.NPY_INT16, n_rows * sketch_width(&X.rows), False),
+        space.direction + row_size,
+    )
     if order is not None:
-        walk.order = row_numbers(X, order[start:stop]) - start
+        visited = order[start:stop]
+        walk.order = row_numbers(X, visited) - start
     if rule.kind == ARGMAX_PERCEPTRON or rule.kind == SOFTMAX:
         require(learner.n_outputs > 1)
         for place in range(start, stop):
-            require(0 <= walk.targets[_row_at(&walk, place)] < learner.n_outputs)
-    cdef Sample sample
-    sample.scores, sample.largest = scratch.data, largest
-    cdef Moves moves = Moves(0, <Py_ssize_t*>(scratch.data + width), scratch.data + 2 * width)
+            require(0 <= walk.targets[row_at(&walk, place)] < learner.n_outputs)
     cdef double loss = 0, mistakes = 0
-    cdef bint finite
+    cdef bint safe
     with nogil:
         clear(field(&learner, LOSS), width)
         clear(field(&learner, MISTAKES), width)
-        finite = _train_rows(rule, &learner, &walk, start, &sample, moves)
+        if rule.is_neuron:
+            safe = _train_neuron(rule, &learner, &walk, batch_size, divisor, &space)
+        else:
+            safe = _train_perceptron(rule, &learner, &walk, space.sample, space.moves)
         for place in range(learner.n_outputs):
             loss += field(&learner, LOSS)[place]
             mistakes += field(&learner, MISTAKES)[place]
-    return (loss, <Py_ssize_t>mistakes) if finite else None
+    return (loss, <Py_ssize_t>mistakes) if safe else None

@@ -15,6 +15,7 @@ cdef struct Sample:
     double weight
     double* scores  # padded
     double largest  # no |value| in the row is larger
+    double curvature  # of the loss in the scores; the neurons' rules set it
 
 
 cdef inline void _push(Moves* moves, Py_ssize_t output, double step) noexcept nogil:
@@ -110,19 +111,16 @@ cdef inline void argmax_rule(
         _push(moves, rival, -sample.weight)
 
 
-cdef inline void sigmoid_rule(
-    const Learner* learner, const Sample* sample, Moves* moves
-) noexcept nogil:
+cdef inline void sigmoid_rule(const Learner* learner, Sample* sample, Moves* moves) noexcept nogil:
     cdef RowTerms terms = binary_terms(splat(sample.scores[0]), splat(sample.target))
     field(learner, LOSS)[0] += sample.weight * terms.loss[0]
+    sample.curvature = terms.curvature[0]
     _push(moves, 0, -sample.weight * terms.residual[0])
 
 
-cdef inline void softmax_rule(
-    const Learner* learner, const Sample* sample, Moves* moves
-) noexcept nogil:
+cdef inline void softmax_rule(const Learner* learner, Sample* sample, Moves* moves) noexcept nogil:
     cdef Py_ssize_t n_classes = learner.n_outputs, own = <Py_ssize_t>sample.target, k
-    cdef double highest = sample.scores[0], mass = 0
+    cdef double highest = sample.scores[0], mass = 0, p
     for k in range(1, n_classes):
         highest = max(highest, sample.scores[k])
     for k from 0 <= k < n_classes by LANES:
@@ -133,13 +131,15 @@ cdef inline void softmax_rule(
     field(learner, LOSS)[0] += sample.weight * (
         highest - sample.scores[own] + log1p_nonnegative(splat(mass - 1))[0]
     )
+    sample.curvature = 0
     for k in range(n_classes):
-        _push(moves, k, sample.weight * ((k == own) - moves.steps[k] / mass))
+        p = moves.steps[k] / mass
+        sample.curvature += p * (1 - p)
+        _push(moves, k, sample.weight * ((k == own) - p))
 
 
-cdef inline void linear_rule(
-    const Learner* learner, const Sample* sample, Moves* moves
-) noexcept nogil:
+cdef inline void linear_rule(const Learner* learner, Sample* sample, Moves* moves) noexcept nogil:
     cdef double error = sample.target - sample.scores[0]
     field(learner, LOSS)[0] += sample.weight * error * error / 2
+    sample.curvature = 1
     _push(moves, 0, sample.weight * error)

@@ -140,6 +140,10 @@ PRIMITIVE vec where(mask condition, vec yes, vec no) { return condition ? yes : 
 PRIMITIVE vec maximum(vec a, vec b) { return a > b ? a : b; }  // b if either is NaN
 PRIMITIVE vec minimum(vec a, vec b) { return a < b ? a : b; }
 PRIMITIVE vec magnitude(vec a) { return (vec)((bits)a & (UINT64_MAX >> 1)); }
+PRIMITIVE vec root(vec a) {
+    for (int lane = 0; lane < LANES; lane++) a[lane] = __builtin_sqrt(a[lane]);  // one instruction
+    return a;
+}
 
 // One bit per lane in which the condition holds, lane 0 lowest.
 PRIMITIVE unsigned lane_bits(mask condition) {

@@ -46,6 +46,7 @@ cdef extern from "simd.h" namespace "simd" nogil:
     vec maximum(vec, vec)
     vec minimum(vec, vec)
     vec magnitude(vec)
+    vec root(vec)
     unsigned lane_bits(mask)
     int lowest_bit(unsigned)
     vec totals(const vec*)

@@ -98,6 +98,23 @@ def relative_gap(model, X, y, C=1.0, weights=None):
     return objective(weights_of(model), X, y, C, weights) / objective(optimum, X, y, C, weights) - 1
 
 
+def neuron(X, targets, epochs, *, link, rate, alpha, batch_size, weights, average):
+    """[coef | intercept] by gradient descent on batches in order."""
+    design = np.column_stack([X, np.ones(len(X))])
+    current, history = np.zeros((targets.shape[1], design.shape[1])), []
+    size = min(batch_size or len(X), len(X))
+    for start in list(range(0, len(X), size)) * epochs:
+        rows = slice(start, start + size)
+        residuals = (link(design[rows] @ current.T) - targets[rows]) * weights[rows, None]
+        gradient = residuals.T @ design[rows]
+        gradient[:, :-1] += alpha * weights[rows].sum() * current[:, :-1]
+        current = current - rate(len(history) + 1) * gradient / (
+            size if batch_size else weights.sum()
+        )
+        history.append(current)
+    return np.mean(history, axis=0) if average else current
+
+
 def perceptron(X, y, epochs, *, argmax=False, average=False, zero_is_positive=False, decay=1.0):
     """[coef | intercept] by the textbook's rule, with rows in order."""
     positives = np.arange(y.max() + 1) if y.max() > 1 else np.array([1])

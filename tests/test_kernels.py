@@ -58,7 +58,7 @@ def test_cross_entropy(kernels, store, case, scale, data):
     coef = scale * case.coef
     gradients = case.like_coef(matrix), np.full(len(coef), np.nan)
     curvatures = np.zeros(case.n_rows, np.float32)
-    loss, curvature = kernels.cross_entropy(
+    loss, curvature = kernels.fused_loss(
         matrix, case.labels, case.weights, coef, case.intercept, curvatures, *gradients,
         start, case.n_rows,
     )  # fmt: skip
@@ -81,7 +81,7 @@ def test_gradient_is_the_derivative_of_the_loss(kernels, n_outputs):
     def evaluate(coef):
         gradient, rest = case.like_coef(matrix), np.empty(n_outputs)
         arguments = matrix, case.labels, case.weights, coef, case.intercept, None, gradient, rest
-        return kernels.cross_entropy(*arguments, 0, 30)[0], gradient
+        return kernels.fused_loss(*arguments, 0, 30)[0], gradient
 
     direction = case.rng.normal(size=case.coef.shape)
     rise = evaluate(case.coef + 1e-6 * direction)[0] - evaluate(case.coef - 1e-6 * direction)[0]
@@ -92,7 +92,7 @@ def test_gradient_is_the_derivative_of_the_loss(kernels, n_outputs):
 def test_a_confident_row_keeps_its_tiny_loss(kernels, n_outputs):
     coef = np.array([[-50.0]] if n_outputs == 1 else [[50.0], [0], [-900]])
     gradient, zeros = np.empty_like(coef), np.zeros(n_outputs)
-    loss, _ = kernels.cross_entropy(
+    loss, _ = kernels.fused_loss(
         as_matrix([[1.0]]),
         np.zeros(1, np.int32),
         None,

@@ -22,7 +22,13 @@ def expected_failures(estimator):
 
 @pytest.mark.filterwarnings("ignore:.*reached max_iter")
 @parametrize_with_checks(
-    [fastperc.LogisticRegression(), fastperc.Perceptron()], expected_failed_checks=expected_failures
+    [
+        fastperc.LogisticRegression(),
+        fastperc.Perceptron(),
+        fastperc.SigmoidNeuron(),
+        fastperc.LinearNeuron(),
+    ],
+    expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

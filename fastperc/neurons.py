@@ -1,0 +1,351 @@
+"""Sigmoid and linear neurons: gradient descent, one row or one batch at a time."""
+
+import math
+from collections.abc import Callable, Mapping
+from operator import itemgetter
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import check_array
+
+from . import _parameters as rules
+from ._dispatch import kernels
+from ._linear import SCORES, ProbabilisticClassifier
+from ._monitor import with_callbacks
+from ._online import ONLINE_RULES, ClassTargets, OnlineModel
+from ._streaming import Targets
+from ._targets import as_column
+
+__all__ = ["LinearNeuron", "SigmoidNeuron"]
+
+_NEURON_RULES = {
+    **ONLINE_RULES,
+    "average": ONLINE_RULES["average"] | rules.one_of("auto"),
+    "batch_size": rules.integer_from(1) | rules.NONE,
+    "learning_rate": rules.one_of("auto", "constant", "invscaling"),
+    "power_t": rules.NON_NEGATIVE,
+}
+
+
+class _Neuron(OnlineModel):
+    alpha: float
+    batch_size: int | None
+    eta0: float
+    learning_rate: str
+    power_t: float
+
+    def _kind(self, n_outputs: int) -> kernels.RuleKind:
+        raise NotImplementedError
+
+    def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
+        automatic, average = self.learning_rate == "auto", self.average
+        if isinstance(average, str):
+            average = automatic and self.batch_size is not None
+        return kernels.Rule(
+            self._kind(n_outputs),
+            rate=0 if automatic else self.eta0,
+            power=self.power_t if self.learning_rate == "invscaling" else 0,
+            l2=self.alpha,
+            intercept_rate=bool(self.fit_intercept),
+            average_from=float(average) or math.inf,
+            batch_size=min(self.batch_size or 0, 2**62),
+        )
+
+    def _divergence(self, largest: float) -> ValueError:
+        if self.learning_rate == "auto":
+            return ValueError(
+                f"Training overflowed: X holds values as large as {largest:.3g}. Scale X or y "
+                "down, so that their squares are finite."
+            )
+        return ValueError(
+            f"Training diverged at eta0={self.eta0}. Use learning_rate='auto', or lower eta0, or "
+            "scale X, for example with sklearn.preprocessing.StandardScaler."
+        )
+
+    @with_callbacks
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Run epochs until the stopping rule is met.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their labels or targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights for the mean loss. A row with weight 0 is left out.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        self._fit(X, y, sample_weight)
+        return self
+
+
+class SigmoidNeuron(ClassTargets, _Neuron, ProbabilisticClassifier):
+    """Logistic regression by the per-sample rule, with a softmax for more than two classes.
+
+    Each row adds ``rate * ((y - p) * x - alpha * coef)`` to the coefficients. That minimises the
+    mean cross-entropy plus ``alpha / 2 * |coef|**2``, so ``alpha=1/n_samples`` is
+    ``LogisticRegression(C=1)``.
+
+    Parameters
+    ----------
+    alpha : float, default=1e-4
+        The L2 penalty's strength.
+    learning_rate : {"auto", "constant", "invscaling"}, default="auto"
+        "auto" learns a rate for each column, and needs no scaling or tuning. "constant" is `eta0`.
+        "invscaling" is ``eta0 / t**power_t`` at step t.
+    eta0 : float, default=0.01
+        The textbook rate. "auto" does not use it.
+    power_t : float, default=0.5
+        See `learning_rate`.
+    batch_size : int or None, default=1
+        The rows whose mean gradient makes one step. None takes all of them.
+    average : "auto", bool or int, default="auto"
+        Predict with the mean of the weights after every step; an integer starts the mean at that
+        step. With the automatic rate, later steps weigh more. "auto" averages with that rate only,
+        unless `batch_size` is None.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept.
+    max_iter : int, default=1000
+        The most epochs that `fit` runs.
+    tol : float or None, default=1e-3
+        Stop after `n_iter_no_change` epochs in a row that do not lower the loss by this share of
+        it, or raise the hold-out's score by this much. None runs `max_iter` epochs.
+    n_iter_no_change : int, default=5
+        See `tol`.
+    early_stopping : bool, default=False
+        Stop by the accuracy on a stratified hold-out instead of by the loss.
+    validation_fraction : float, default=0.1
+        The share of the rows to hold out.
+    shuffle : bool, default=True
+        Whether to visit the rows in a new order in each epoch.
+    random_state : int, RandomState or None, default=0
+        Seeds the shuffling and the hold-out.
+    class_weight : dict or "balanced", default=None
+        A weight per class.
+    warm_start : bool, default=False
+        Whether `fit` goes on from the current weights and rates.
+    callback : callable, default=None
+        Called after each epoch of `fit` with a fitted copy of the estimator. A true result stops
+        the fit.
+    verbose : int, default=0
+        If positive, show a progress bar.
+    n_jobs : int, default=None
+        The number of threads for prediction and full batches; see `LogisticRegression`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The coefficients; float32 if every X was.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts.
+    n_iter_ : int
+        The epochs run by the last call.
+    t_ : float
+        One more than the number of rows seen.
+    loss_curve_ : list of float
+        For each epoch of the last call, the mean loss of the rows, each before its step. `fit`
+        adds the penalty.
+    validation_curve_ : list of float or None
+        Each epoch's accuracy on the hold-out, with `early_stopping`.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X had string names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastperc import SigmoidNeuron
+    >>> X, y = load_wine(return_X_y=True)  # unscaled
+    >>> SigmoidNeuron(max_iter=20, tol=None).fit(X, y).score(X, y) > 0.98
+    True
+    """
+
+    _RULES: ClassVar = {**_NEURON_RULES, "class_weight": rules.CLASS_WEIGHT}
+    _get_parameters = itemgetter(*_RULES)
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1e-4,
+        learning_rate: str = "auto",
+        eta0: float = 0.01,
+        power_t: float = 0.5,
+        batch_size: int | None = 1,
+        average: str | bool | int = "auto",
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        n_iter_no_change: int = 5,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        shuffle: bool = True,
+        random_state: int | np.random.RandomState | None = 0,
+        class_weight: Mapping | str | None = None,
+        warm_start: bool = False,
+        callback: Callable[[Any], Any] | None = None,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Run one epoch over some rows, going on from the current weights and rates.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        classes : array-like of shape (n_classes,), default=None
+            Every label in the stream. The first call needs it.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights for the mean loss. A row with weight 0 is left out.
+
+        Returns
+        -------
+        self : SigmoidNeuron
+            The updated estimator.
+        """
+        self._partial_fit(X, y, classes, sample_weight)
+        return self
+
+    def _kind(self, n_outputs: int) -> kernels.RuleKind:
+        return kernels.RuleKind.SIGMOID if n_outputs == 1 else kernels.RuleKind.SOFTMAX
+
+
+class LinearNeuron(RegressorMixin, _Neuron):
+    """Linear regression by the delta rule.
+
+    Each row adds ``rate * ((y - prediction) * x - alpha * coef)`` to the coefficients. That
+    minimises half the mean squared error plus ``alpha / 2 * |coef|**2``.
+
+    Parameters
+    ----------
+    alpha : float, default=1e-4
+        The L2 penalty's strength.
+    learning_rate : {"auto", "constant", "invscaling"}, default="auto"
+        "auto" learns a rate for each column, and needs no scaling of X or y.
+    eta0 : float, default=0.01
+        The textbook rate. "auto" does not use it.
+    power_t : float, default=0.25
+        The "invscaling" rate at step t is ``eta0 / t**power_t``.
+    early_stopping : bool, default=False
+        Stop by the R² on a hold-out instead of by the loss.
+    batch_size, average, fit_intercept, max_iter, tol, n_iter_no_change, validation_fraction
+        As in `SigmoidNeuron`.
+    shuffle, random_state, warm_start, callback, verbose, n_jobs
+        As in `SigmoidNeuron`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        The coefficients; float32 if every X was.
+    intercept_ : ndarray of shape (1,)
+        The intercept.
+    validation_curve_ : list of float or None
+        Each epoch's R² on the hold-out, with `early_stopping`.
+    n_iter_, t_, loss_curve_, n_features_in_, feature_names_in_
+        As in `SigmoidNeuron`.
+
+    Examples
+    --------
+    >>> from fastperc import LinearNeuron
+    >>> miles, minutes = [[100], [500], [900], [2500]], [40, 90, 140, 340]
+    >>> LinearNeuron(tol=None).fit(miles, minutes).predict([[1300]]).round()
+    array([190.])
+    """
+
+    _RULES: ClassVar = _NEURON_RULES
+    _get_parameters = itemgetter(*_RULES)
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1e-4,
+        learning_rate: str = "auto",
+        eta0: float = 0.01,
+        power_t: float = 0.25,
+        batch_size: int | None = 1,
+        average: str | bool | int = "auto",
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        n_iter_no_change: int = 5,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        shuffle: bool = True,
+        random_state: int | np.random.RandomState | None = 0,
+        warm_start: bool = False,
+        callback: Callable[[Any], Any] | None = None,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Run one epoch over some rows, going on from the current weights and rates.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights for the mean loss. A row with weight 0 is left out.
+
+        Returns
+        -------
+        self : LinearNeuron
+            The updated estimator.
+        """
+        self._partial_fit(X, y, None, sample_weight)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return ``X @ coef_ + intercept_``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        predictions : ndarray of shape (n_samples,)
+            One number per row.
+        """
+        return self._output(X, SCORES)
+
+    def _kind(self, n_outputs: int) -> kernels.RuleKind:
+        return kernels.RuleKind.LINEAR
+
+    def _shaped(self, coef: np.ndarray) -> np.ndarray:
+        return coef[0]
+
+    def _targets(
+        self, y: Any, n_rows: int, weights: np.ndarray | None, stream: bool, classes: Any
+    ) -> Targets:
+        y = check_array(as_column(y, n_rows), ensure_2d=False, dtype=np.float64, input_name="y")
+        return Targets(np.require(y, np.float64, ["C", "A"]), weights)
+
+    def _row_targets(self, targets: Targets) -> Callable:
+        return _one_number
+
+
+def _one_number(y: Any, classes: None) -> tuple | None:
+    if type(y) is np.ndarray:
+        y = y.tolist()
+    if type(y) is list and len(y) == 1 and isinstance(y[0], float | int) and abs(y[0]) < 1e300:
+        return np.array(y, float), None
+    return None

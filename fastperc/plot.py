@@ -1,0 +1,338 @@
+"""Draw boundaries, training, errors and curves. This needs ``pip install fastperc[plot]``.
+
+Each function draws on `ax`, or on a new figure if that is None, and needs no screen.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from ._matrix import as_array, as_matrix, largest_magnitude
+from ._parallel import Workers
+from ._targets import as_column, encode_labels
+from .line import Line
+
+try:
+    from matplotlib import pyplot
+    from matplotlib.animation import FuncAnimation
+    from matplotlib.axes import Axes
+    from matplotlib.colors import to_rgb
+    from matplotlib.ticker import MaxNLocator
+except ImportError as error:
+    raise ImportError("fastperc.plot needs matplotlib: pip install 'fastperc[plot]'") from error
+
+__all__ = ["animate_training", "boundary", "curves", "errors", "training"]
+
+_GRID = 300  # cells along each side of the shading
+_MOST_LINES = 40
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _points(X: Any, n_columns: int) -> np.ndarray:
+    matrix = as_matrix(X)
+    if matrix.n_features != n_columns:
+        raise ValueError(f"This plot needs {n_columns} feature(s), but X has {matrix.n_features}.")
+    largest_magnitude(matrix, Workers(1))
+    return as_array(matrix).toarray() if matrix.is_sparse else as_array(matrix)
+
+
+def _legend(ax: Axes, handles: Sequence, names: Iterable) -> None:
+    # Set afterwards, a name is neither read as maths nor hidden for a leading underscore.
+    legend = ax.legend(handles, ["name"] * len(handles))
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=str(name), parse_math=False)
+
+
+def _scatter(ax: Axes, X: Any, y: Any, classes: Any = None) -> tuple[np.ndarray, ...]:
+    """Draw the points by class, and fix the view on them. Return points, indices and classes."""
+    points = _points(X, 2)
+    present, labels = encode_labels(as_column(y, len(points)))
+    names = (present if classes is None else classes).tolist()
+    if unknown := [name for name in present.tolist() if name not in names]:
+        raise ValueError(f"y has labels {unknown} that the model does not know.")
+    labels = np.array([names.index(name) for name in present.tolist()])[labels]
+    handles = [
+        ax.scatter(*points[labels == index].T, color=f"C{index}", edgecolor="white", zorder=3)
+        for index in range(len(names))
+    ]
+    _legend(ax, handles, names)
+    for name, axis in zip(getattr(X, "columns", ()), (ax.xaxis, ax.yaxis), strict=False):
+        axis.set_label_text(str(name), parse_math=False)
+    ax.margins(0.12)
+    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    return points, labels, np.array(names, object)
+
+
+def _nearest_point(ax: Axes, line: Line) -> np.ndarray:
+    """Return the point of the line that looks nearest to the middle of the view."""
+    limits = np.array([ax.get_xlim(), ax.get_ylim()])
+    middle, normal = limits.mean(axis=1), np.array([line.a, line.b])
+    toward = normal * np.ptp(limits, axis=1) ** 2
+    return middle - toward * line.score(*middle) / (toward @ normal)
+
+
+def _draw_line(ax: Axes, line: Line, normal: bool = False, **style: Any) -> list:
+    foot = _nearest_point(ax, line)
+    artists: list = [ax.axline(tuple(foot), slope=line.slope, **style)]
+    if normal:
+        # Its length is fixed, and it is drawn at a right angle whatever the axes' units.
+        corners = ax.transData.transform([(0, 0), (1, 1)])
+        arrow = np.array([line.a, line.b]) / (corners[1] - corners[0])
+        arrow /= np.hypot(*arrow)
+        artists.append(ax.quiver(*foot, *arrow, scale=9, width=0.005, zorder=4, **style))
+    return artists
+
+
+def _probabilities(model: Any, points: np.ndarray) -> np.ndarray:
+    """Return each class's probability, or 1 for the predicted class."""
+    if isinstance(model, Line):
+        return np.eye(2)[(model.score(*points.T) > 0).astype(int)]
+    unnamed = object.__new__(type(model))  # the grid has no column names
+    unnamed.__dict__.update(vars(model))
+    unnamed.__dict__.pop("feature_names_in_", None)
+    if hasattr(model, "predict_proba"):
+        return unnamed.predict_proba(points)
+    return (unnamed.predict(points)[:, None] == model.classes_).astype(float)
+
+
+def boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the points, the boundary and the sides, and ring the mistakes.
+
+    A model with probabilities shades each side by its confidence.
+
+    Parameters
+    ----------
+    model : fitted linear classifier, or Line
+        A `Line` predicts the second class where its score is positive.
+    X : array-like of shape (n_samples, 2)
+        The points.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    ax : matplotlib Axes, default=None
+        Where to draw.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        What was drawn on.
+
+    Examples
+    --------
+    >>> from fastperc import LogisticRegression, plot
+    >>> X, y = [[0, 0], [1, 0], [1, 2], [2, 2]], ["no", "no", "yes", "yes"]
+    >>> plot.boundary(LogisticRegression().fit(X, y), X, y).get_title()
+    '0 of 4 wrong'
+    """
+    if not isinstance(model, Line):
+        check_is_fitted(model)
+        names = getattr(model, "feature_names_in_", None)
+        if names is not None and list(getattr(X, "columns", names)) != list(names):
+            raise ValueError(f"X must have the columns {list(names)}, in that order.")
+    ax = _axes(ax)
+    points, labels, _ = _scatter(ax, X, y, getattr(model, "classes_", None))
+    xs, ys = np.meshgrid(np.linspace(*ax.get_xlim(), _GRID), np.linspace(*ax.get_ylim(), _GRID))
+    p = _probabilities(model, np.column_stack([xs.ravel(), ys.ravel()]))
+    n_classes, winners = p.shape[1], p.argmax(axis=1)
+    colours = np.array([to_rgb(f"C{index}") for index in range(n_classes)])[winners]
+    confidence = (p.max(axis=1) * n_classes - 1) / (n_classes - 1)
+    image = np.column_stack([colours, 0.35 * confidence.clip(0, 1)]).reshape(_GRID, _GRID, 4)
+    ax.imshow(image, extent=(*ax.get_xlim(), *ax.get_ylim()), origin="lower", aspect="auto")
+    if n_classes > 2:
+        for index in np.unique(winners)[1:]:
+            ax.contour(
+                xs, ys, (winners == index).reshape(xs.shape), [0.5], colors="k", linewidths=1
+            )
+    elif np.ptp(winners):
+        _draw_line(ax, model if isinstance(model, Line) else Line.from_estimator(model), color="k")
+    wrong = _probabilities(model, points).argmax(axis=1) != labels
+    across, up = points[wrong].T
+    ax.scatter(across, up, s=140, facecolor="none", edgecolor="red", zorder=4, gid="mistakes")
+    ax.set_title(f"{wrong.sum()} of {len(wrong)} wrong")
+    return ax
+
+
+def _lines_of(history: Any, X: Any, y: Any) -> dict[str, Line]:
+    """Return the lines to draw, by their captions."""
+    if not hasattr(history, "fit"):
+        lines = {f"step {index}": line for index, line in enumerate(history)}
+    else:
+        lines = {}
+
+        def record(model: Any) -> None:
+            if len(model.classes_) > 2:
+                raise ValueError("A moving boundary needs exactly two classes.")
+            with suppress(ValueError):  # weights that are all zero draw no line
+                lines[f"epoch {model.n_iter_}"] = Line.from_estimator(model)
+
+        clone(history).set_params(callback=record).fit(X, y)
+    if not lines:
+        raise ValueError("There is no line to draw.")
+    return lines
+
+
+def training(history: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the boundary and its normal vector as they move, from pale to dark.
+
+    Parameters
+    ----------
+    history : Perceptron, SigmoidNeuron or sequence of Line
+        A copy of an estimator is fitted, and gives one line per epoch. At most 40 are drawn.
+    X : array-like of shape (n_samples, 2)
+        The points.
+    y : array-like of shape (n_samples,)
+        Their labels, of two classes. The normal points toward the second.
+    ax : matplotlib Axes, default=None
+        Where to draw.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        What was drawn on.
+
+    Examples
+    --------
+    >>> from fastperc import Perceptron, plot
+    >>> X, y = [[0, 0], [1, 0], [1, 2], [2, 2]], [0, 0, 1, 1]
+    >>> plot.training(Perceptron(max_iter=3, tol=None), X, y).get_title()
+    'epoch 1 to epoch 3'
+    """
+    ax = _axes(ax)
+    _scatter(ax, X, y)
+    captions, lines = zip(*_lines_of(history, X, y).items(), strict=True)
+    chosen = np.unique(np.linspace(0, len(lines) - 1, _MOST_LINES).round().astype(int))
+    for rank, index in enumerate(chosen[:-1]):
+        _draw_line(ax, lines[index], True, color="k", alpha=0.12 + 0.35 * rank / len(chosen))
+    _draw_line(ax, lines[-1], True, color="k")
+    ax.set_title(f"{captions[0]} to {captions[-1]}")
+    return ax
+
+
+def animate_training(
+    history: Any, X: Any, y: Any, *, ax: Axes | None = None, interval: float = 300
+) -> FuncAnimation:
+    """Animate the boundary and its normal vector, one frame per line.
+
+    Parameters
+    ----------
+    history : Perceptron, SigmoidNeuron or sequence of Line
+        A copy of an estimator is fitted, and gives one line per epoch.
+    X : array-like of shape (n_samples, 2)
+        The points.
+    y : array-like of shape (n_samples,)
+        Their labels, of two classes. The normal points toward the second.
+    ax : matplotlib Axes, default=None
+        Where to draw.
+    interval : float, default=300
+        The milliseconds between frames.
+
+    Returns
+    -------
+    animation : matplotlib FuncAnimation
+        Save it with ``save("training.gif")``, or show ``to_jshtml()`` in a notebook.
+
+    Examples
+    --------
+    >>> from fastperc import Perceptron, plot
+    >>> X, y = [[0, 0], [1, 0], [1, 2], [2, 2]], [0, 0, 1, 1]
+    >>> page = plot.animate_training(Perceptron(max_iter=2, tol=None), X, y).to_jshtml()
+    """
+    axes = _axes(ax)
+    _scatter(axes, X, y)
+    frames = list(_lines_of(history, X, y).items())
+    drawn: list = []
+
+    def draw(frame: tuple[str, Line]) -> list:
+        for artist in drawn:
+            artist.remove()
+        drawn[:] = _draw_line(axes, frame[1], True, color="k")
+        axes.set_title(frame[0])
+        return drawn
+
+    return FuncAnimation(axes.figure, draw, frames, interval=interval)  # type: ignore[arg-type]
+
+
+def errors(model: Any, x: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw a line, and an arrow for each point's error: up from the line if it is positive.
+
+    Parameters
+    ----------
+    model : fitted regressor on one feature, or Line
+        The line.
+    x : array-like of shape (n_samples,) or (n_samples, 1)
+        The inputs.
+    y : array-like of shape (n_samples,)
+        The targets.
+    ax : matplotlib Axes, default=None
+        Where to draw.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        What was drawn on.
+
+    Examples
+    --------
+    >>> from fastperc import Line, plot
+    >>> plot.errors(Line.from_slope(1, 0), [0, 1, 2], [1, 0, 4]).get_title()
+    'errors sum to 2; their squares to 6'
+    """
+    line = model if isinstance(model, Line) else Line.from_estimator(model)
+    x = _points(np.reshape(np.asarray(x), (len(x), -1)), 1)[:, 0]
+    y = _points(as_column(y, len(x))[:, None], 1)[:, 0]
+    gaps = line.error(x, y)
+    ax = _axes(ax)
+    colours = np.where(gaps > 0, "C2", "C3")
+    arrows: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.004}
+    ax.quiver(x, y - gaps, 0 * gaps, gaps, color=colours, **arrows)
+    ax.scatter(x, y, zorder=3)
+    ends = np.array([x.min(), x.max()])
+    ax.plot(ends, line.slope * ends + line.intercept, color="k")
+    ax.set_title(f"errors sum to {gaps.sum():.3g}; their squares to {gaps @ gaps:.3g}")
+    return ax
+
+
+def curves(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the loss per epoch and, on a second axis, the score on the hold-out if there was one.
+
+    Parameters
+    ----------
+    model : fitted Perceptron, SigmoidNeuron or LinearNeuron
+        The estimator whose last fit to show.
+    ax : matplotlib Axes, default=None
+        Where to draw.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        The axes of the loss.
+
+    Examples
+    --------
+    >>> from fastperc import SigmoidNeuron, plot
+    >>> model = SigmoidNeuron(max_iter=5, tol=None).fit([[0], [1]], [0, 1])
+    >>> len(plot.curves(model).lines[0].get_ydata())
+    5
+    """
+    check_is_fitted(model)
+    if not hasattr(model, "loss_curve_"):
+        raise ValueError(f"{type(model).__name__} has no epochs, so it has no loss_curve_.")
+    ax = _axes(ax)
+    epochs = np.arange(len(model.loss_curve_)) + 1
+    ax.plot(epochs, model.loss_curve_, ".-", color="C0")
+    ax.set_xlabel("epoch")
+    ax.set_ylabel("training loss", color="C0")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if getattr(model, "validation_curve_", None):
+        twin = ax.twinx()
+        twin.plot(epochs, model.validation_curve_, ".-", color="C1")
+        twin.set_ylabel(
+            f"validation {'accuracy' if hasattr(model, 'classes_') else 'R²'}", color="C1"
+        )
+    return ax

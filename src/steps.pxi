@@ -1,0 +1,119 @@
+# How each family of rules turns its moves into a change of the weights.
+
+# No move may be larger, so that no sum of moves overflows.
+cdef double LARGEST_MOVE = 1e250
+# A linear neuron has diverged when its error is this many times the largest target.
+cdef double RUNAWAY_ERROR = 1e6
+
+
+@cython.final
+cdef class Rule:
+    """A rule and its settings."""
+
+    cdef readonly RuleKind kind
+    cdef readonly double rate  # 0 for the automatic rate
+    cdef readonly double power  # the rate at step t is rate / t ** power
+    cdef readonly double l2, l1, intercept_rate
+    cdef readonly double average_from  # the first step in the average; infinite for none
+    cdef readonly Py_ssize_t batch_size  # 0 for all the rows
+    cdef readonly bint is_neuron
+    cdef bint zero_is_positive
+
+    def __init__(
+        self, RuleKind kind, *, double rate, double power=0, double l2=0, double l1=0,
+        double intercept_rate=1, double average_from=INFINITY, Py_ssize_t batch_size=1,
+        bint zero_is_positive=False,
+    ):
+        self.kind, self.rate, self.power, self.l2, self.l1 = kind, rate, power, l2, l1
+        self.intercept_rate, self.average_from = intercept_rate, average_from
+        self.batch_size, self.zero_is_positive = batch_size, zero_is_positive
+        self.is_neuron = kind != PERCEPTRON and kind != ARGMAX_PERCEPTRON
+
+    cpdef double rate_at(self, double step) noexcept:
+        """The textbook rate at a step, counted from 1."""
+        return _rate_at(self, step)
+
+    cpdef double average_weight_at(self, double step) noexcept:
+        """A step's weight in the average."""
+        return _average_weight_at(self, step)
+
+
+cdef inline double _rate_at(Rule rule, double step) noexcept nogil:
+    return rule.rate / pow(step, rule.power) if rule.power else rule.rate
+
+
+cdef inline double _average_weight_at(Rule rule, double step) noexcept nogil:
+    if step < rule.average_from:
+        return 0
+    # The automatic rate starts boldly, so its late steps must outweigh its early ones.
+    return (step * step) * (step * step) if rule.rate == 0 else 1
+
+
+cdef inline void end_step(Rule rule, const Learner* learner) noexcept nogil:
+    learner.clock[<int>STEPS] += 1
+    cdef double weight = _average_weight_at(rule, learner.clock[<int>STEPS])
+    learner.clock[<int>AVERAGE_WEIGHT] += weight
+    learner.clock[<int>SCALE_SUM] += weight * learner.clock[<int>SCALE]
+
+
+cdef inline void scale_moves(Moves moves, double factor) noexcept nogil:
+    cdef Py_ssize_t move
+    for move in range(moves.count):
+        moves.steps[move] *= factor
+
+
+cdef inline double largest_step(Moves moves) noexcept nogil:
+    cdef double largest = 0
+    cdef Py_ssize_t move
+    for move in range(moves.count):
+        largest = max(largest, fabs(moves.steps[move]))
+    return largest
+
+
+cdef inline bint is_safe(
+    Rule rule, const Learner* learner, const Sample* sample, Moves moves
+) noexcept nogil:
+    cdef double step = largest_step(moves), target
+    if rule.kind == LINEAR and rule.rate:
+        target = max(learner.clock[<int>LARGEST_TARGET], fabs(sample.target))
+        if step > RUNAWAY_ERROR * sample.weight * max(target, 1.0):
+            return False
+        learner.clock[<int>LARGEST_TARGET] = target
+    return step * (rule.rate or 1) * (1 + sample.largest) < LARGEST_MOVE
+
+
+cdef inline void _tally_penalty(Rule rule, const Learner* learner) noexcept nogil:
+    cdef double scale = learner.clock[<int>SCALE]
+    cdef Py_ssize_t k
+    for k from 0 <= k < learner.n_outputs by LANES:
+        add_to(field(learner, LOSS) + k,
+               splat(rule.l2 / 2 * scale * scale) * load(field(learner, SQUARED_NORM) + k)
+               + splat(rule.l1 * scale) * load(field(learner, ABSOLUTE_NORM) + k))
+
+
+cdef inline void perceptron_step(
+    Rule rule, const Learner* learner, const Sample* sample, Moves moves, bint sketched
+) noexcept nogil:
+    """Shrink, move and truncate, in scikit-learn's order."""
+    cdef bint penalised = rule.l2 != 0 or rule.l1 != 0
+    cdef bint recount = penalised and learner.sparse and (moves.count != 0 or rule.l1 != 0)
+    cdef Py_ssize_t move
+    if penalised:
+        _tally_penalty(rule, learner)
+        shrink(learner, max(0.0, 1 - rule.rate * rule.l2))
+    if recount:
+        count_sparse_norms(learner, sample.row, -1)
+    if moves.count:
+        scale_moves(moves, rule.rate)
+        for move in range(moves.count):
+            field(learner, SIZE_BOUND)[moves.outputs[move]] += (
+                fabs(moves.steps[move]) * sample.largest * sample.row.count
+                / learner.clock[<int>SCALE]
+            )
+        move_along(learner, sample.row, moves, rule.intercept_rate)
+        if sketched or (penalised and not learner.sparse):
+            measure_dense_norms(learner, moves)
+    if rule.l1:
+        truncate(learner, sample.row, rule.rate * rule.l1)
+    if recount:
+        count_sparse_norms(learner, sample.row, 1)

@@ -1,0 +1,61 @@
+# Rows in the order in which a learner visits them, fetched ahead of their turn.
+
+cdef enum:
+    FETCH_BYTES = 8192
+    MOST_ROWS_AHEAD = 16
+
+
+cdef struct Walk:
+    const Rows* X
+    const int64_t* order  # NULL for the stored order
+    const double* targets
+    const double* weights
+    Py_ssize_t start
+    Py_ssize_t stop
+    Py_ssize_t ahead
+    const int16_t* sketch  # or NULL
+    double* buffer
+
+
+cdef inline Py_ssize_t rows_ahead(Matrix X, bint sketched) noexcept:
+    cdef Py_ssize_t row_bytes = (2 if sketched else 8) * X.n_entries // X.rows.n_rows
+    return min(1 + FETCH_BYTES // (row_bytes + 1), <Py_ssize_t>MOST_ROWS_AHEAD)
+
+
+cdef inline Py_ssize_t row_at(const Walk* walk, Py_ssize_t place) noexcept nogil:
+    place = min(place, walk.stop - 1)
+    return place if walk.order == NULL else walk.order[place]
+
+
+cdef inline void look_ahead(
+    const Walk* walk, const Learner* learner, Py_ssize_t place
+) noexcept nogil:
+    cdef const Rows* X = walk.X
+    cdef Py_ssize_t i = row_at(walk, place + walk.ahead), entry, column
+    if walk.sketch == NULL:
+        prefetch_row(X, i)
+    else:
+        prefetch_bytes(sketched_row(walk.sketch, X, i), 0, sketch_width(X) * sizeof(int16_t))
+    prefetch(walk.targets, i * sizeof(double))
+    if walk.weights != NULL:
+        prefetch(walk.weights, i * sizeof(double))
+    if X.layout != CSR:
+        return
+    # A sparse row is three loads deep: its offset, its columns, and their coefficients.
+    prefetch(X.offsets, row_at(walk, place + 2 * walk.ahead) * (8 if X.wide else 4))
+    if learner.n_outputs >= 4 or learner.statistics.data != NULL:
+        i = row_at(walk, place + 1)
+        for entry in range(row_offset(X, i), row_offset(X, i + 1)):
+            column = column_at(X, entry) * sizeof(double)
+            prefetch_bytes(learner.coef.data, column * learner.coef.stride,
+                           learner.n_outputs * sizeof(double))
+            if learner.statistics.data != NULL:
+                prefetch(learner.statistics.data, column * <Py_ssize_t>N_STATISTICS)
+                prefetch(learner.sums.data, column * learner.sums.stride)
+
+
+cdef inline void read_sample(const Walk* walk, Py_ssize_t place, Sample* sample) noexcept nogil:
+    cdef Py_ssize_t i = row_at(walk, place)
+    sample.row = read_row(walk.X, i, walk.buffer)
+    sample.target = walk.targets[i]
+    sample.weight = 1 if walk.weights == NULL else walk.weights[i]

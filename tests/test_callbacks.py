@@ -1,0 +1,53 @@
+import pytest
+from numpy.testing import assert_allclose
+from reference import make_classes, weights_of
+
+from fastperc import LinearNeuron, LogisticRegression, Perceptron, SigmoidNeuron
+
+X, y = make_classes(n_classes=3)
+PER_SAMPLE = [Perceptron, SigmoidNeuron, LinearNeuron]
+
+
+@pytest.mark.parametrize("kind", PER_SAMPLE)
+def test_a_callback_watches_the_weights_and_stops_the_fit(kind):
+    seen = []
+    model = kind(callback=lambda model: seen.append(model) or model.n_iter_ == 3).fit(X, y)
+    assert [each.n_iter_ for each in seen] == [1, 2, 3]
+    assert_allclose(weights_of(seen[1]), weights_of(kind(max_iter=2, tol=None).fit(X, y)))
+    assert seen[2].score(X, y) == pytest.approx(model.score(X, y))
+
+
+class StopAtThree:
+    def __init__(self):
+        self.events, self.scores = [], []
+
+    def setup(self, estimator, context):
+        self.events.append("setup")
+
+    def teardown(self, estimator, context):
+        self.events.append("teardown")
+
+    def on_fit_task_begin(self, estimator, context):
+        self.events.append("(")
+
+    def on_fit_task_end(self, estimator, context, *, X, y, fitted_estimator):
+        self.events.append(")")
+        self.scores.append(fitted_estimator.score(X, y))
+        return len(self.scores) == 3
+
+
+@pytest.mark.parametrize("kind", [*PER_SAMPLE, LogisticRegression])
+def test_scikit_learn_callbacks(kind):
+    pytest.importorskip("sklearn.callback")
+    callback = StopAtThree()
+    model = kind().set_callbacks(callback).fit(X, y)
+    assert "".join(callback.events) == "setup(()()())teardown"
+    assert model.n_iter_ == 3
+    assert callback.scores[2:] == pytest.approx([model.score(X, y)] * 2)
+
+
+@pytest.mark.parametrize("kind", PER_SAMPLE)
+def test_verbose_shows_a_bar(kind, capsys):
+    model = kind(verbose=1).fit(X, y)
+    last = capsys.readouterr().out.split("\r")[-1]
+    assert f"[{'#' * 20}] epoch {model.n_iter_}, loss {model.loss_curve_[-1]:.6g}" in last

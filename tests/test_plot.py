@@ -1,0 +1,72 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+from reference import make_classes
+
+from fastperc import Line, LogisticRegression, Perceptron, SigmoidNeuron, plot
+
+X, y = make_classes(60, 2)
+
+
+@pytest.mark.parametrize("kind", [Perceptron, LogisticRegression])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_boundary_rings_the_mistakes(kind, n_classes):
+    X, y = make_classes(60, 2, n_classes)
+    model, (_, ax) = kind().fit(X, y), pyplot.subplots()
+    assert plot.boundary(model, X, y, ax=ax) is ax
+    (rings,) = (each for each in ax.collections if each.get_gid() == "mistakes")
+    assert_allclose(rings.get_offsets(), X[model.predict(X) != y])
+
+
+def test_the_drawn_line_is_the_boundary():
+    line = Line(1, 2, -0.5)
+    (drawn,) = plot.boundary(line, X, y).lines
+    assert line.score(*drawn.get_xy1()) == pytest.approx(0)
+    assert drawn.get_slope() == line.slope
+
+
+def test_names_stay_text():
+    names = ["$\\bad{$", "_hidden"]
+    frame, labels = pd.DataFrame(X, columns=names), np.array(names)[y]
+    ax = plot.boundary(LogisticRegression().fit(frame, labels), frame, labels)
+    ax.figure.savefig(io.BytesIO())  # reading the first as maths would raise
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == names
+    assert [ax.get_xlabel(), ax.get_ylabel()] == names
+
+
+def test_training_draws_each_epoch_and_leaves_the_estimator_alone(tmp_path):
+    model = SigmoidNeuron(max_iter=4, tol=None)
+    ax = plot.training(model, X, y)
+    assert not hasattr(model, "coef_")
+    assert len(ax.lines) == 4
+    assert ax.lines[-1].get_slope() == pytest.approx(Line.from_estimator(model.fit(X, y)).slope)
+    animation = plot.animate_training([Line(1, 0, 0), Line(1, 1, 0)], X, y)
+    animation.save(tmp_path / "training.gif", writer="pillow")
+    assert (
+        pytest.importorskip("PIL.Image")
+        .open(io.BytesIO((tmp_path / "training.gif").read_bytes()))
+        .n_frames
+        == 2
+    )
+
+
+def test_error_arrows_run_from_the_line_to_the_points():
+    arrows = plot.errors(Line.from_slope(2, 1), [0, 1], [3, 2]).collections[0]
+    assert (arrows.Y.tolist(), arrows.V.tolist()) == ([1, 3], [2, -1])
+
+
+def test_curves():
+    model = Perceptron(early_stopping=True).fit(X, y)
+    loss, validation = plot.curves(model).figure.axes
+    assert list(loss.lines[0].get_ydata()) == model.loss_curve_
+    assert list(validation.lines[0].get_ydata()) == model.validation_curve_
+
+
+def test_a_plot_needs_two_features():
+    X, y = make_classes()
+    with pytest.raises(ValueError, match="needs 2 feature"):
+        plot.boundary(Perceptron().fit(X, y), X, y)

@@ -1,0 +1,171 @@
+"""partial_fit, and the state that it keeps."""
+
+import pickle
+import tracemalloc
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import LAYOUTS, csr, make_classes, newton, objective, weights_of
+from scipy import sparse
+from sklearn.base import is_classifier
+
+from fastperc import LinearNeuron, Perceptron, SigmoidNeuron
+
+MODELS = {
+    "perceptron": Perceptron,
+    "averaged": partial(Perceptron, average=True, penalty="elasticnet", alpha=0.05),
+    "argmax": partial(Perceptron, multi_class="argmax", class_weight={0: 2, 1: 0, 2: 1}),
+    "sigmoid": partial(SigmoidNeuron, alpha=0.01, class_weight={0: 3}),
+    "invscaling": partial(SigmoidNeuron, learning_rate="invscaling", average=9, alpha=0.5, eta0=1),
+    "linear": LinearNeuron,
+    "constant": partial(LinearNeuron, learning_rate="constant"),
+}
+X, y = make_classes(80, 20, 3, density=0.3)
+
+
+@pytest.fixture(params=MODELS)
+def make(request):
+    return partial(MODELS[request.param], shuffle=False)
+
+
+def feed(model, X, y, **options):
+    return model.partial_fit(
+        X, y, **({"classes": [0, 1, 2]} if is_classifier(model) else {}), **options
+    )
+
+
+@given(
+    cuts=st.sets(st.integers(1, 79)),
+    layout=st.sampled_from(["C", "F", "csr32"]),
+    meanwhile=st.sampled_from(["nothing", "read", "predict", "pickle"]),
+)
+def test_a_stream_is_the_same_however_it_is_cut(make, cuts, layout, meanwhile):
+    rows, model = LAYOUTS[layout](X), make()
+    for start, stop in pairwise([0, *sorted(cuts), 80]):
+        feed(model, rows[start:stop], y[start:stop])
+        if meanwhile == "read":
+            weights_of(model)
+        elif meanwhile == "predict":
+            model.predict(rows[:1])
+        elif meanwhile == "pickle":
+            model = pickle.loads(pickle.dumps(model))
+    whole = make(max_iter=1, tol=None).fit(rows, y)
+    assert_allclose(weights_of(model), weights_of(whole), rtol=1e-13, atol=1e-15)
+    assert_array_equal(weights_of(model), weights_of(feed(make(), rows, y)))
+    assert model.t_ == whole.t_ == 81
+
+
+def test_a_refused_batch_changes_nothing(make):
+    for rows in X, sparse.hstack([csr(X), sparse.csr_array((80, 9000))], format="csr"):
+        model = feed(feed(make(), rows, y), rows, y)
+        before = pickle.dumps(model)
+        for bad_X, bad_y, message in [
+            (rows[:1] * np.nan, y[:1], "NaN"),
+            (rows[:1, 1:], y[:1], "features"),
+            (rows[:1], [np.nan], "NaN"),
+            (rows[:1], y[:2], "inconsistent"),
+            (rows * np.where(np.arange(80) < 70, 1, 1e300)[:, None], y, "overflow|diverged"),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                feed(model, bad_X, bad_y)
+            assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("kind", [Perceptron, SigmoidNeuron])
+def test_classes_are_checked_on_the_fast_path_too(kind):
+    with pytest.raises(ValueError, match="classes must be passed"):
+        kind().partial_fit(X, y)
+    model = kind().partial_fit(X[:1], ["b"], classes=["c", "b", "a"]).partial_fit(X[:1], ["a"])
+    assert model.classes_.tolist() == ["a", "b", "c"]
+    with pytest.raises(ValueError, match="not in classes"):
+        model.partial_fit(X[:1], ["d"])
+    with pytest.raises(ValueError, match="not the same"):
+        model.partial_fit(X[:1], ["a"], classes=["a", "b"])
+
+
+def test_weights_that_the_user_changes_are_noticed():
+    model = Perceptron().partial_fit([[1.0, 0]], [1], classes=[0, 1])
+    row = np.array([[1.0, 1]])
+    model.coef_ = np.array([[5.0, 5]])
+    assert model.decision_function(row) == 11
+    assert_array_equal(weights_of(model.partial_fit(row, [0])), [[4, 4, 0]])
+    model.coef_[0, 0] = 9
+    assert_array_equal(weights_of(model.partial_fit(row, [0])), [[8, 3, -1]])
+    model.partial_fit(row, [1]).intercept_ = np.array([2.0])
+    assert model.decision_function(row) == 13
+    assert_array_equal(weights_of(model.partial_fit(row, [0])), [[7, 2, 1]])
+
+
+def test_parameters_that_the_user_changes_are_noticed():
+    row, class_weight = np.array([[1.0]]), {0: 1, 1: 1}
+    model = Perceptron(class_weight=class_weight).partial_fit(row, [1], classes=[0, 1])
+    assert model.set_params(eta0=3).partial_fit(row, [0]).decision_function(row) == -4
+    class_weight[1] = 10
+    assert model.partial_fit(row, [1]).decision_function(row) == 56
+    model.eta0 = -1
+    with pytest.raises(ValueError, match="eta0"):
+        model.partial_fit(row, [1])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"learning_rate": "constant"}, {"alpha": 0.1}, {"average": False}, {"batch_size": 5}],
+    ids=str,
+)
+def test_a_stream_goes_on_through_changes_of_rule_and_of_data(change):
+    X, y = make_classes(3000, 6, 3, density=0.5)
+    model = SigmoidNeuron(alpha=0.01)
+    defaults, lowest = model.get_params(), objective(newton(X, y), X, y, np.inf)
+    for index, convert in enumerate([np.float32, csr, np.array, csr, csr, np.asfortranarray]):
+        feed(model.set_params(**(change if index % 2 else defaults)), convert(X), y)
+        assert objective(weights_of(model), X, y, np.inf) < 1.2 * lowest
+    assert model.coef_.dtype == np.float64
+
+
+def test_rows_without_weight_are_absent(make):
+    kept = np.arange(80) % 3 > 0
+    junk = np.where(kept[:, None], X, 1e12)
+    masked, plain = (
+        make(max_iter=3, tol=None, shuffle=True),
+        make(max_iter=3, tol=None, shuffle=True),
+    )
+    masked.fit(junk, y, sample_weight=kept)
+    feed(masked, junk, y, sample_weight=np.zeros(80))
+    assert_allclose(weights_of(masked), weights_of(plain.fit(X[kept], y[kept])), atol=1e-14)
+
+
+def test_a_sparse_row_costs_its_entries_not_the_width(make):
+    rows = sparse.hstack([csr(X), sparse.csr_array((80, 200_000))], format="csr")
+    model, row = feed(make(), rows, y), rows[:1]
+    tracemalloc.start()
+    feed(model, row, y[:1]).predict(row)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000
+
+
+@pytest.mark.parametrize("kind", [SigmoidNeuron, LinearNeuron])
+def test_warm_start_is_like_more_epochs(kind):
+    options = {"shuffle": False, "tol": None}
+    model = kind(**options, max_iter=2, warm_start=True).fit(X, y).fit(X, y)
+    assert_array_equal(weights_of(model), weights_of(kind(**options, max_iter=4).fit(X, y)))
+
+
+def test_warm_start_refuses_another_problem():
+    model = Perceptron(warm_start=True).fit(X, y)
+    with pytest.raises(ValueError, match="same classes"):
+        model.fit(X, y + 1)
+    with pytest.raises(ValueError, match="needs 20 features"):
+        model.fit(X[:, :3], y)
+
+
+def test_early_stopping_needs_rows_to_hold_out():
+    with pytest.raises(ValueError, match="early_stopping cannot hold out"):
+        Perceptron(early_stopping=True).fit(X[:4], y[:4])
+    with pytest.raises(ValueError, match="early_stopping should be False"):
+        feed(Perceptron(early_stopping=True), X, y)
