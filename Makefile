@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build demo test lint bench bench-quick clean
+SLOW_CHECKS := sanitize clang packages arm stacks
+
+.PHONY: build demo test lint figures bench bench-quick upstream huge $(SLOW_CHECKS) clean
 
 $(VENV)/dev.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -26,6 +28,18 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint src/*.pyx src/*.pxi
 	$(BIN)/mypy
+
+figures: build
+	cd docs && sed -n '/^```python/,/^```/{/^```/!p}' tutorial.md | $(abspath $(BIN))/python
+
+$(SLOW_CHECKS): build
+	PYTHON=$(abspath $(BIN))/python tests/slow/check.sh $@
+
+upstream: build
+	$(BIN)/python tests/slow/upstream.py
+
+huge: build
+	$(BIN)/python -m pytest -q -o addopts= tests/slow/test_huge.py
 
 # These variables hold OpenBLAS to a slower kernel, which would be unfair to the peers.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m pytest bench

@@ -18,6 +18,8 @@ if sysconfig.get_platform().endswith("x86_64"):
     INSTRUCTION_SETS["avx512"] = ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512vl"]
 
 FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
+if os.environ.get("FASTPERC_SANITIZE"):
+    FLAGS += ["-O1", "-g1", "-fsanitize=address,undefined,bounds-strict", "-fno-sanitize-recover"]
 MACROS = [
     ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
     # Tile sizes become constants, and tiles live in registers, only if inlining is certain.
@@ -34,6 +36,7 @@ def extension(name: str, flags: list[str]) -> Extension:
         include_dirs=["src", np.get_include()],
         define_macros=MACROS,
         extra_compile_args=FLAGS + flags,
+        extra_link_args=[flag for flag in FLAGS if flag.startswith("-fsanitize")],
         language="c++",
     )
 

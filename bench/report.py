@@ -12,7 +12,7 @@ import plots
 
 PACKAGES = [
     "fastperc", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "cyanure", "glum",
-    "liblinear-official",
+    "liblinear-official", "river", "vowpalwabbit",
 ]  # fmt: skip
 HEADLINE_MARK = "<!-- headline -->"
 
@@ -118,6 +118,18 @@ def defaults(cases: list[dict]) -> str:
     return table(["Case", "fastperc", "Its distance", "scikit-learn", "Its distance"], rows)
 
 
+def accuracies(cases: list[dict]) -> str:
+    """Tabulate distances from the optimum."""
+    rows = [
+        [
+            case["case"],
+            *(f"{case[key]:.0e}" if case[key] else "" for key in ("gap", "peer", "limit")),
+        ]
+        for case in cases
+    ]
+    return table(["Case", "fastperc", "scikit-learn's SGD", "Target"], rows)
+
+
 def memory(cases: list[dict]) -> str:
     """Tabulate the peak memory."""
     rows = [
@@ -159,7 +171,9 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         "defaults": defaults(logistic + sections["tables"]),
         "perceptron": speed_ups(sections["perceptron"], "Accuracy"),
         "memory": memory(sections["memory"]),
-        **{name: speed_ups(sections[name]) for name in ("latency", "batch")},
+        **{name: speed_ups(sections[name]) for name in ("latency", "batch", "epoch", "functions")},
+        "neurons": accuracies(sections["neurons"]),
+        "equal_loss": speed_ups(sections["equal_loss"], "Distance"),
         **{name: slow_downs(sections[name]) for name in ("pass", "layouts", "growth")},
         **{name: every_side(sections[name]) for name in ("builds", "threads")},
     }

@@ -18,6 +18,8 @@ def as_matrix(X: Any) -> kernels.Matrix:
     if sparse.issparse(X):
         return _sparse_matrix(X)
     refuse_masked(X, "X")
+    if hasattr(X, "sparse") and any(dtype.fill_value != 0 for dtype in X.dtypes):
+        X = X.sparse.to_dense()  # only zeros may be left out of a sparse matrix
     X = check_array(
         np.asarray(X) if isinstance(X, np.matrix) else X,
         dtype=[np.float64, np.float32],

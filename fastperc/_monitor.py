@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from importlib.util import find_spec
 from time import monotonic
 from typing import Any, Self
@@ -56,31 +55,43 @@ class Monitor:
         self.bar = ProgressBar(type(estimator).__name__) if estimator.verbose else None
         metadata = None if weights is None else {"sample_weight": weights}
         self.arguments = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
-        self.context = None
+        self.context: Any = None
+        self.task: Any = None
         if hasattr(estimator, "_skl_callbacks") or hasattr(estimator, "_parent_callback_ctx"):
-            self.context = estimator._init_callback_context(max_subtasks=most_steps)
+            # Nobody knows that an iteration is the last until it ends, so one more task begins.
+            most_tasks = None if most_steps is None else most_steps + 1
+            self.context = estimator._init_callback_context(max_subtasks=most_tasks)
         self.is_watched = bool(self.bar or self.context)
 
     def __enter__(self) -> Self:
         if self.context:
             self.context.call_on_fit_task_begin(**self.arguments)
+            self._begin_task(None)
         return self
 
-    def step(self, share: float, text: str, fitted: Callable[[], dict[str, Any]]) -> bool:
+    def _begin_task(self, fitted: Callable | None) -> None:
+        self.task = self.context.subcontext(task_name="iteration")
+        self.task.call_on_fit_task_begin(**self.arguments, reconstruction_attributes=fitted)
+
+    def step(self, share: float, text: str, fitted: Callable[[], dict[str, Any]] | None) -> bool:
         """Report one iteration, and say whether a callback asks to stop.
 
         `fitted` returns the fitted attributes so far, and is called only if they are wanted.
         """
         if self.bar:
             self.bar.update(share, text)
-        if not self.context:
-            return False
-        task = self.context.subcontext(task_name="iteration")
-        task.call_on_fit_task_begin(**self.arguments)
-        return task.call_on_fit_task_end(**self.arguments, reconstruction_attributes=cache(fitted))
+        if not self.task:
+            return bool(self.context)
+        task, self.task = self.task, None
+        stop = task.call_on_fit_task_end(**self.arguments, reconstruction_attributes=fitted)
+        if not stop:
+            self._begin_task(fitted)
+        return stop
 
     def __exit__(self, error: type | None, *_: object) -> None:
         if self.bar:
             self.bar.close()
         if self.context and error is None:
+            if self.task:
+                self.task.call_on_fit_task_end(**self.arguments)
             self.context.call_on_fit_task_end(**self.arguments, reconstruction_attributes={})

@@ -11,7 +11,7 @@ cpdef enum:
 
 
 cdef enum:
-    BLOCK_BYTES = 16384  # half of a small L1 cache
+    BLOCK_BYTES = 32768  # about an L1 cache
 
 
 cdef struct Block:
@@ -27,7 +27,7 @@ cdef Py_ssize_t block_rows(const Rows* X, Py_ssize_t n_outputs) noexcept nogil:
         count = 64
     elif X.layout == COLUMN_MAJOR:
         # Each column is a separate stream from memory, which needs a long run to pay off.
-        count = max(2 * BLOCK_BYTES // row_bytes, 64)
+        count = max(BLOCK_BYTES // row_bytes, 64)
     elif n_outputs == 1:
         count = max(BLOCK_BYTES // row_bytes, 8)
     else:
@@ -226,6 +226,7 @@ cdef void compute_scores(
     """block.scores = coef @ X[block].T + intercept, with finite padding.
 
     The last product to read a block should fetch the next, so that memory is never idle.
+    The many short runs of a Fortran-ordered block gain from being asked for twice.
     """
     cdef Py_ssize_t k, i
     for k in range(model.n_outputs):

@@ -2,7 +2,8 @@
 # rows, while it is in cache.
 
 cdef struct RowTerms:
-    vec loss
+    vec loss  # less log1p(excess)
+    vec excess
     vec residual  # p - y, for one output
     vec curvature  # the sum of p[a] * p[b] over pairs of classes; p(1 - p) for two
 
@@ -15,14 +16,14 @@ cdef inline RowTerms binary_terms(vec scores, vec labels) noexcept nogil:
     cdef vec smaller = tail * larger
     cdef RowTerms terms
     terms.residual = sign * where(wrongness < splat(0), smaller, larger)
-    terms.loss = maximum(splat(0), wrongness) + log1p_nonnegative(tail)
+    terms.loss, terms.excess = maximum(splat(0), wrongness), tail
     terms.curvature = smaller * larger
     return terms
 
 
 cdef inline RowTerms squared_terms(vec scores, vec targets) noexcept nogil:
     cdef RowTerms terms
-    terms.residual, terms.curvature = scores - targets, splat(1)
+    terms.residual, terms.curvature, terms.excess = scores - targets, splat(1), splat(0)
     terms.loss = splat(0.5) * terms.residual * terms.residual
     return terms
 
@@ -54,7 +55,7 @@ cdef inline RowTerms multinomial_residuals(
         term = where(labels == splat(k), -others, load(scores + k * stride))
         store(scores + k * stride, scale * term)
     cdef RowTerms terms
-    terms.loss = log1p_nonnegative(others + (own - splat(1))) - deficit
+    terms.loss, terms.excess = -deficit, others + (own - splat(1))
     terms.curvature = pairs * inverse * inverse
     return terms
 
@@ -87,7 +88,7 @@ def fused_loss(
     cdef Blocks blocks = new_blocks(X, model.n_outputs, start, stop)
     cdef Block* block = &blocks.block
     cdef double loss = 0, curvature = 0
-    cdef vec block_loss, block_curvature, weight
+    cdef vec block_loss, block_curvature, excess, weight
     cdef double* scores
     cdef RowTerms terms
     cdef Py_ssize_t i, row
@@ -95,8 +96,8 @@ def fused_loss(
     with nogil:
         clear_model(&gradient, &X.rows)
         while blocks.advance():
-            compute_scores(&X.rows, &model, block, False)
-            block_loss = block_curvature = splat(0)
+            compute_scores(&X.rows, &model, block, X.rows.layout == COLUMN_MAJOR)
+            block_loss = block_curvature = excess = splat(0)
             for i from 0 <= i < block.count by LANES:
                 row, count = block.start + i, lanes_for(block.count - i)
                 scores, weight = block.scores.data + i, row_weights(s, row, count)
@@ -109,6 +110,11 @@ def fused_loss(
                     else:
                         terms = binary_terms(load(scores), load_first(<int32_t*>y + row, count))
                     store(scores, weight * terms.residual)
+                if s == NULL and model.n_outputs == 1:
+                    # A block needs one logarithm: that of the product of its rows' 1 + excess.
+                    excess = multiply_add(weight * terms.excess, splat(1) + excess, excess)
+                else:
+                    terms.loss = terms.loss + log1p_nonnegative(terms.excess)
                 block_loss = multiply_add(weight, terms.loss, block_loss)
                 weight = weight * terms.curvature
                 block_curvature = block_curvature + weight
@@ -117,7 +123,7 @@ def fused_loss(
                 elif curvatures != NULL:
                     for lane in range(count):
                         curvatures[row + lane] = weight[lane]
-            loss += total(block_loss)
+            loss += total(block_loss + log1p_nonnegative(excess))
             curvature += total(block_curvature)
             accumulate(&X.rows, block, &gradient)
     return loss, curvature

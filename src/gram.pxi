@@ -42,6 +42,21 @@ def sample_rows(
     return rows[:n_kept], boosts[:n_kept]
 
 
+cdef inline void _to_probabilities(
+    double* table, Py_ssize_t stride, Py_ssize_t n_classes, int count, Table tile
+) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef vec p
+    for k in range(n_classes):
+        store(tile.data + k * tile.stride, load_first(table + k * stride, count))
+    softmax(tile.data, tile.stride, n_classes)
+    for k in range(n_classes):
+        p = load(tile.data + k * tile.stride)
+        store_first(table + k * stride, p, count)
+        # The floor is the rounding error of 1 - p.
+        store_first(table + (n_classes + k) * stride, maximum(splat(1e-16), splat(1) - p), count)
+
+
 def sampled_softmax(
     Matrix X not None, cnp.ndarray rows not None, cnp.ndarray coef, cnp.ndarray intercept,
     cnp.ndarray out not None, Py_ssize_t start, Py_ssize_t stop,
@@ -53,29 +68,38 @@ def sampled_softmax(
     require(0 <= start <= stop <= n_sampled)
     cdef const int64_t* numbers = row_numbers(X, rows[start:stop])
     cdef double* table = writable_doubles(out, 2 * n_classes * n_sampled) + start
-    cdef Scratch scratch = new_scratch(padded(n_classes) * (1 + LANES) + row_buffer_size(&X.rows))
-    cdef double* scores = scratch.data
-    cdef double* tile = scores + padded(n_classes)
-    cdef double* buffer = tile + padded(n_classes) * LANES
-    cdef int count, lane
-    cdef vec p
+    cdef Blocks blocks = new_blocks(X, n_classes, 0, X.rows.n_rows)
+    cdef Block* block = &blocks.block
+    cdef Table scores = block.scores
+    cdef Scratch buffer = new_scratch(row_buffer_size(&X.rows))
+    # Where the sample is this thick, it is quicker to score every row of a block than to pick.
+    cdef Py_ssize_t thickness = 16 if X.rows.layout == COLUMN_MAJOR else 2
+    cdef Py_ssize_t first = 0, count, n_rows = stop - start
     with nogil:
-        clear(tile, n_classes * LANES)
-        for i from 0 <= i < stop - start by LANES:
-            count = lanes_for(stop - start - i)
-            for lane in range(count):
-                prefetch_row(&X.rows, numbers[min(i + lane + 4, stop - start - 1)])
-                row_dots(read_row(&X.rows, numbers[i + lane], buffer), model.coef, n_classes,
-                         scores)
+        while first < n_rows:
+            block.start, count = numbers[first], 1
+            while first + count < n_rows and (
+                numbers[first + count - 1] < numbers[first + count] < block.start + blocks.size
+            ):
+                count += 1
+            block.count = numbers[first + count - 1] - block.start + 1
+            if count >= LANES and count * thickness >= block.count:
+                compute_scores(&X.rows, &model, block, True)
                 for k in range(n_classes):
-                    tile[k * LANES + lane] = scores[k] + model.intercept[k]
-            softmax(tile, LANES, n_classes)
-            for k in range(n_classes):
-                p = load(tile + k * LANES)
-                store_first(table + k * n_sampled + i, p, count)
-                # The floor is the rounding error of 1 - p.
-                store_first(table + (n_classes + k) * n_sampled + i,
-                            maximum(splat(1e-16), splat(1) - p), count)
+                    for i in range(count):
+                        table[k * n_sampled + first + i] = (
+                            scores.data[k * scores.stride + numbers[first + i] - block.start]
+                        )
+            else:
+                for i in range(first, first + count):
+                    prefetch_row(&X.rows, numbers[min(i + 4, n_rows - 1)])
+                    row_dots(read_row(&X.rows, numbers[i], buffer.data), model.coef, n_classes,
+                             block.spare)
+                    for k in range(n_classes):
+                        table[k * n_sampled + i] = block.spare[k] + model.intercept[k]
+            first += count
+        for i from 0 <= i < n_rows by LANES:
+            _to_probabilities(table + i, n_sampled, n_classes, lanes_for(n_rows - i), scores)
 
 
 cdef struct Panel:

@@ -41,7 +41,7 @@ cdef inline double dot(const operand* a, const double* b, Py_ssize_t count) noex
         for v in range(4):
             sums[v] = multiply_add(load(a + j + v * LANES), load(b + j + v * LANES), sums[v])
         j += 4 * LANES
-    while j + LANES <= count:  # a masked load would wait for recent stores to finish
+    while j + LANES <= count:
         sums[0] = multiply_add(load(a + j), load(b + j), sums[0])
         j += LANES
     if j < count:
@@ -90,7 +90,10 @@ cdef inline void _dot_tile(
 
 
 cdef inline void add_first(double* out, vec values, int count) noexcept nogil:
-    store_first(out, load_first(out, count) + values, count)
+    if count == LANES:  # a masked load would wait for recent stores to finish
+        add_to(out, values)
+    else:
+        store_first(out, load_first(out, count) + values, count)
 
 
 cdef void add_dots(

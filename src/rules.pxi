@@ -113,7 +113,7 @@ cdef inline void argmax_rule(
 
 cdef inline void sigmoid_rule(const Learner* learner, Sample* sample, Moves* moves) noexcept nogil:
     cdef RowTerms terms = binary_terms(splat(sample.scores[0]), splat(sample.target))
-    field(learner, LOSS)[0] += sample.weight * terms.loss[0]
+    field(learner, LOSS)[0] += sample.weight * (terms.loss + log1p_nonnegative(terms.excess))[0]
     sample.curvature = terms.curvature[0]
     _push(moves, 0, -sample.weight * terms.residual[0])
 

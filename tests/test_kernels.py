@@ -157,10 +157,10 @@ def test_column_moments_and_row_reach(kernels, store, case):
     assert_allclose(reach, np.minimum(1 + centred**2 @ precision, 9), rtol=1e-6)
 
 
-@given(case=cases, single=st.booleans())
-def test_sampled_rows_and_their_grams(kernels, store, case, single):
+@given(case=cases, single=st.booleans(), share=st.sampled_from([0.2, 0.8]))
+def test_sampled_rows_and_their_grams(kernels, store, case, single, share):
     matrix, X = store(case.values)
-    rows = case.rng.integers(len(X), size=len(X))
+    rows = np.flatnonzero(np.append(1, case.rng.random(len(X) - 1) < share))
     assert_array_equal(kernels.dense_rows(matrix, rows), X[rows])
     factors = np.empty((2 * len(case.coef), len(rows)))
     kernels.sampled_softmax(matrix, rows, case.coef, case.intercept, factors, 0, len(rows))

@@ -17,7 +17,7 @@ ROUNDING_GAP = 1e-24  # the coefficients are then right to about twelve digits
 STALLED_GAP = 1e-8  # a fit that rounding halts this close has converged
 THIN_GAP = 1e-3  # a thinned objective's optimum is about this far off anyway
 TINY_PROBLEM = 4096  # entries of X for which the last few iterations cost nothing
-FEWEST_PAIRS, MOST_PAIRS = 4, 60
+FEWEST_PAIRS, MOST_PAIRS = 3, 60
 
 
 class Solution(NamedTuple):
@@ -116,7 +116,7 @@ class _Progress:
         self.lowest_decrement = self.lowest_value = math.inf
         self.idle_steps = 0
         # On separable data with no penalty the infimum is zero, and no share of it is small.
-        self.floor = objective.chance_value * (1e-20 if objective.ridge else 1e-7)
+        self.floor = objective.chance_value * (1e-12 if objective.ridge else 1e-7)
 
     def record(self, decrease: float, value: float, decrement: float) -> None:
         self.decreases.append(decrease)
@@ -144,7 +144,7 @@ class _Progress:
             # The bound is far from tight, so it is discounted.
             bound = dot(objective.workers, point.gradient, point.gradient) / (2 * objective.ridge)
             remaining = max(remaining, min(bound / 100, 1e4 * decrement))
-        return remaining / (point.value + self.floor)
+        return min(remaining, point.value) / (point.value + self.floor)
 
     def _extrapolated(self) -> float:
         """Continue the recent decreases as a geometric series."""

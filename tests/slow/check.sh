@@ -1,0 +1,58 @@
+#!/bin/sh
+# The slow checks. Each works on its own clone of the last commit. Run them through make.
+set -eu
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+git clone --quiet "$(dirname "$0")/../.." "$work/source"
+cd "$work/source"
+core="tests/test_kernels.py tests/test_logistic.py tests/test_perceptron.py tests/test_neurons.py
+      tests/test_functional.py tests/test_stored_models.py"
+
+build() { "$PYTHON" setup.py --quiet build_ext --inplace; }
+
+case $1 in
+sanitize)
+    FASTPERC_SANITIZE=1 build
+    # Python's own pools would hide an overrun of the kernels' scratch. The tests that cap or
+    # measure memory cannot work beside the sanitiser's.
+    LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
+        ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+        "$PYTHON" -m pytest -q --capture=sys --ignore tests/test_memory.py
+    ;;
+clang)
+    CC=clang CXX=clang++ build
+    "$PYTHON" -m pytest -q $core
+    ;;
+packages) # needs qemu-user
+    sed -n '/^```python/,/^```/{/^```/!p}' README.md >"$work/example.py"
+    "$PYTHON" -m build --outdir "$work/dist" >/dev/null
+    cd "$work"
+    for package in dist/*.tar.gz "git+file://$work/source" dist/*.whl; do
+        "$PYTHON" -m venv --clear empty
+        empty/bin/pip install --quiet "$package"
+        empty/bin/python example.py
+    done
+    echo "import fastperc; fastperc.show_config()" >>example.py
+    qemu-x86_64 -cpu Nehalem empty/bin/python example.py | grep "instruction set: baseline"
+    ;;
+stacks) # needs micromamba
+    "$PYTHON" -m venv "$work/oldest"
+    micromamba create --quiet --yes --prefix "$work/newest" --channel conda-forge python=3.13 pip
+    "$work/oldest/bin/pip" install --quiet --editable '.[test]' \
+        'numpy==1.26.*' 'scipy==1.11.*' 'scikit-learn==1.6.*'
+    "$work/newest/bin/pip" install --quiet --editable '.[test]'
+    for stack in oldest newest; do
+        "$work/$stack/bin/python" -c "import fastperc; fastperc.show_config()"
+        "$work/$stack/bin/python" -m pytest -q
+    done
+    ;;
+arm) # needs micromamba, qemu-user and g++-aarch64-linux-gnu
+    micromamba create --quiet --yes --prefix "$work/arm" --channel conda-forge \
+        --platform linux-aarch64 --no-pyc python=3.11 scikit-learn cython setuptools pytest hypothesis
+    arm="qemu-aarch64 -L /usr/aarch64-linux-gnu $work/arm/bin/python"
+    CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ LDCXXSHARED="aarch64-linux-gnu-g++ -shared" \
+        $arm setup.py --quiet build_ext --inplace
+    $arm -m pytest -q --confcutdir tests tests/test_kernels.py tests/test_perceptron.py \
+        tests/test_functional.py tests/test_stored_models.py
+    ;;
+esac

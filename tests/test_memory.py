@@ -1,0 +1,76 @@
+import gc
+import resource
+import threading
+import tracemalloc
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from reference import LAYOUTS, make_classes
+from scipy import sparse
+
+from fastperc import LinearNeuron, LogisticRegression, Perceptron, SigmoidNeuron
+
+
+@pytest.fixture
+def traced():
+    """Current and peak bytes. The kernels' scratch counts too."""
+    tracemalloc.start()
+    yield tracemalloc.get_traced_memory
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_logistic_fit_does_not_copy_x(request, layout, dtype):
+    X, y = make_classes(40_000, 100)
+    X = X.astype(dtype)
+    rows = LAYOUTS[layout](X)
+    traced = request.getfixturevalue("traced")
+    LogisticRegression().fit(rows, y)
+    assert traced()[1] < X.nbytes / 4
+
+
+def test_one_sparse_row_does_not_copy_the_model(request):
+    X = sparse.eye(40, 40_000, format="csr")
+    model, row = LogisticRegression().fit(X, np.arange(40) % 8), X[:1]
+    traced = request.getfixturevalue("traced")
+    model.predict(row)
+    assert traced()[1] < model.coef_.nbytes / 50
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, Perceptron, SigmoidNeuron])
+def test_a_model_that_cannot_fit_is_refused(kind):
+    X = sparse.eye(10**6, format="csr")
+    with pytest.raises(MemoryError, match="1,000,000 weight vectors"):
+        kind().fit(X, np.arange(10**6))
+    limits = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (2**33, limits[1]))
+    try:
+        with pytest.raises(MemoryError, match=r"can have [0-8]\.\d GB"):
+            kind().fit(X, np.arange(10**6) % 300)
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
+
+
+def test_memory_and_threads_stay_flat_over_ten_thousand_fits(traced):
+    X, y = make_classes(12, 2)
+    quick = {"max_iter": 1, "tol": None}
+    models = [
+        LogisticRegression(C=1e-3),
+        Perceptron(**quick),
+        SigmoidNeuron(**quick),
+        LinearNeuron(**quick),
+    ]
+
+    def fit(n_times):
+        for model in models * (n_times // 8):
+            for rows in X, X * np.nan:
+                with suppress(ValueError):
+                    model.fit(rows, y)
+        gc.collect()
+        return traced()[0], threading.active_count()
+
+    (memory, n_threads), (memory_after, n_threads_after) = fit(400), fit(10_000)
+    assert memory_after - memory < 50_000
+    assert n_threads_after <= n_threads
