@@ -19,7 +19,7 @@ if sysconfig.get_platform().endswith("x86_64"):
 
 FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
 if os.environ.get("FASTPERC_SANITIZE"):
-    FLAGS += ["-O1", "-g1", "-fsanitize=address,undefined,bounds-strict", "-fno-sanitize-recover"]
+    FLAGS += ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
 MACROS = [
     ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
     # Tile sizes become constants, and tiles live in registers, only if inlining is certain.

@@ -26,42 +26,49 @@ def gram_row_cost(n_features: int, single: bool) -> float:
     return 25 + size * (1 + (size + 48) * (0.011 if single else 0.022))
 
 
-class GramSampler:
-    """Draws rows of one shard, and sums their outer products."""
+class SampledShard(Shard):
+    """A shard that can also draw some of its rows, and sum their outer products."""
 
-    def __init__(self, shard: Shard, centre: np.ndarray, ridge: float) -> None:
-        self.shard, self.centre, self.ridge = shard, centre, ridge
-        self._reach: np.ndarray | None = None
+    _reach: np.ndarray | None = None
 
-    def _row_reach(self, curvature: float) -> np.ndarray:
+    def _row_reach(self, least_variance: float) -> np.ndarray:
         """Return 1 + each row's mean squared distance, in units of the columns' spreads."""
         if self._reach is None:
-            shard = self.shard
-            rows = shard.spaced_rows(VARIANCE_ROWS)
-            centre = np.zeros(shard.n_features) if shard.matrix.is_sparse else rows.mean(axis=0)
+            rows = self.spaced_rows(VARIANCE_ROWS)
+            centre = np.zeros(self.n_features) if self.matrix.is_sparse else rows.mean(axis=0)
             rows -= centre
-            variance = np.einsum("ij,ij->j", rows, rows) / len(rows) + self.ridge / curvature
-            precision = 1 / np.maximum(variance, 1e-300) / shard.n_features
-            reach = np.empty(shard.n_rows, np.float32)
-            task = partial(kernels.row_reach, shard.matrix, centre, precision, FARTHEST, reach)
-            shard.workers.map(task, shard.chunks)
+            variance = np.einsum("ij,ij->j", rows, rows) / len(rows) + least_variance
+            precision = 1 / np.maximum(variance, 1e-300) / self.n_features
+            reach = np.empty(self.n_rows, np.float32)
+            task = partial(kernels.row_reach, self.matrix, centre, precision, FARTHEST, reach)
+            self.workers.map(task, self.chunks)
             self._reach = reach
         return self._reach
 
     def grams(
-        self, parameters: np.ndarray, curvature: float, budget: int, coupled: bool, single: bool
+        self,
+        parameters: np.ndarray,
+        centre: np.ndarray,
+        ridge: float,
+        budget: int,
+        coupled: bool,
+        single: bool,
     ) -> np.ndarray:
         """Return padded upper triangles of weighted sums of [x - centre, 1] times its transpose.
 
         There is one matrix per output, weighted by p (1 - p); or, if `coupled`, one per pair of
         classes a < b, weighted by p[a] p[b]. Each output draws about `budget` rows.
         """
-        shard = self.shard
-        n_outputs, n_rows = shard.n_outputs, shard.n_rows
-        row_curvature = shard.row_curvature(parameters)
+        n_outputs, n_rows = self.n_outputs, self.n_rows
+        row_curvature = self.row_curvature(parameters)
+        curvature = float(row_curvature.sum())
+        if not curvature:
+            budget = n_rows
         # Each class takes its own rows from a common pool, which must be wider to hold them.
         pool = budget if n_outputs == 1 else 2 * n_outputs * budget
-        reach = self._row_reach(curvature) if budget < n_rows else np.ones(n_rows, np.float32)
+        reach = (
+            self._row_reach(ridge / curvature) if budget < n_rows else np.ones(n_rows, np.float32)
+        )
         if pool < n_rows:
             floor = CURVATURE_FLOOR * curvature / n_rows
             rows, weights = kernels.sample_rows(row_curvature, reach, floor, pool)
@@ -74,8 +81,8 @@ class GramSampler:
             weights *= row_curvature[rows]
             factors, pairs, thresholds = np.ones((1, len(rows))), np.zeros(2, int), np.zeros(1)
         else:
-            if shard.weights is not None:
-                weights *= shard.weights[rows]
+            if self.weights is not None:
+                weights *= self.weights[rows]
             factors = self._probabilities(parameters, rows)
             masses = np.einsum(
                 "ki,ki,i->k", factors[:n_outputs], factors[n_outputs:], weights * priorities
@@ -88,24 +95,28 @@ class GramSampler:
             else:
                 pairs = np.column_stack([classes, classes + n_outputs])
         sample = rows, weights, priorities, factors
-        cost = n_outputs * min(budget, len(rows)) * gram_row_cost(shard.n_features, single)
+        cost = n_outputs * min(budget, len(rows)) * gram_row_cost(self.n_features, single)
         cost += 2 * len(thresholds) * len(rows)
         pairs = np.ascontiguousarray(pairs).reshape(-1, 2)
-        return self._sum(sample, pairs, thresholds, single, cost)
+        return self._sum(centre, sample, pairs, thresholds, single, cost)
 
     def _probabilities(self, parameters: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return p above 1 - p, with one column per sampled row."""
-        shard = self.shard
-        out = np.empty((2 * shard.n_outputs, len(rows)))
-        task = partial(kernels.sampled_softmax, shard.matrix, rows, *shard.model(parameters), out)
-        shard.workers.map(task, split(len(rows), shard.pass_cost * len(rows) / shard.n_rows))
+        out = np.empty((2 * self.n_outputs, len(rows)))
+        task = partial(kernels.sampled_softmax, self.matrix, rows, *self.model(parameters), out)
+        self.workers.map(task, split(len(rows), self.pass_cost * len(rows) / self.n_rows))
         return out
 
     def _sum(
-        self, sample: Sample, pairs: np.ndarray, thresholds: np.ndarray, single: bool, cost: float
+        self,
+        centre: np.ndarray,
+        sample: Sample,
+        pairs: np.ndarray,
+        thresholds: np.ndarray,
+        single: bool,
+        cost: float,
     ) -> np.ndarray:
-        shard = self.shard
-        shape = kernels.gram_shape(shard.n_features)
+        shape = kernels.gram_shape(self.n_features)
         n_sampled = len(sample[0])
         # Threads share out the matrices, or, when there are few, the rows as well.
         n_tasks = len(split(MOST_TASKS, cost, most=16))
@@ -117,7 +128,7 @@ class GramSampler:
         def add(copy: int, first: int, last: int, start: int, stop: int) -> None:
             group = slice(first, last)
             kernels.add_grams(
-                shard.matrix, self.centre, *sample, pairs[group], thresholds[group], single,
+                self.matrix, centre, *sample, pairs[group], thresholds[group], single,
                 grams[copy, group], start, stop,
             )  # fmt: skip
 
@@ -129,5 +140,5 @@ class GramSampler:
                 for copy, span in enumerate(spans[first : first + n_copies])
                 for group in groups
             ]
-            shard.workers.map(add, tasks)
+            self.workers.map(add, tasks)
         return grams[0] if n_copies == 1 else grams.sum(axis=0)

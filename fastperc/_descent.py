@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from ._curvature import SampledShard
 from ._dispatch import kernels
 from ._epochs import DivergedError, Stopping, Training, Walk
 from ._learner import Clock, Learner
 from ._objective import Objective, OutOfRangeError, Point
 from ._parallel import Workers
-from ._shard import Shard
 from ._solvers.preconditioners import CentredDiagonal
 from ._vectors import dot
 
@@ -26,7 +26,7 @@ class Descent(Training):
         weights[walk.order] = 1 if walk.weights is None else walk.weights[walk.order]
         weights /= weights.sum()
         labels = walk.targets if rule.kind == kernels.RuleKind.LINEAR else walk.targets.astype("i4")
-        shard = Shard(walk.matrix, labels, weights, self.shape[0], workers)
+        shard = SampledShard(walk.matrix, labels, weights, self.shape[0], workers)
         self.objective = Objective(shard, rule.l2, bool(rule.intercept_rate))
         self.previous: tuple[Point, np.ndarray] | None = None
         self.rate, self.growth = 0.0, 1.0

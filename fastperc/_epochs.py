@@ -9,6 +9,7 @@ import numpy as np
 
 from ._dispatch import kernels
 from ._learner import Clock, Learner, Unit
+from ._matrix import is_mapped
 from ._parallel import LONGEST_TASK, SHORTEST_TASK, Workers, cut, split
 
 LARGEST_VALUE = 1e150  # the automatic rate squares the values
@@ -113,7 +114,7 @@ class Training:
         return (
             self.independent
             and self.shape[0] == 1
-            and not matrix.is_sparse
+            and not (matrix.is_sparse or is_mapped(matrix))
             and matrix.n_features >= kernels.LONG_ROW
             and matrix.n_entries >= SKETCH_FROM_ENTRIES
             and self.stopping.most_epochs >= 4

@@ -21,13 +21,32 @@ SCORES, WINNER, WINNER_FROM_ZERO = map(
 PROBABILITY, LOG_PROBABILITY = int(kernels.Link.PROBABILITY), int(kernels.Link.LOG_PROBABILITY)
 
 
-def describe_features(X: Any, matrix: kernels.Matrix) -> dict[str, Any]:
+def is_on_dask(X: Any) -> bool:
+    """Say whether X is a Dask collection, without importing Dask."""
+    return hasattr(type(X), "__dask_graph__")
+
+
+def _header(X: Any) -> Any:
+    """Return X or, for a Dask collection, something in memory with the same column names."""
+    if not is_on_dask(X):
+        return X
+    return X.columns.to_frame().T if hasattr(X, "columns") else np.empty((1, 1))
+
+
+def describe_features(X: Any, n_features: int) -> dict[str, Any]:
     """Return the fitted attributes that describe X's columns."""
     if type(X) is np.ndarray:
-        return {"n_features_in_": matrix.n_features}
+        return {"n_features_in_": n_features}
     scratch = BaseEstimator()
-    validate_data(scratch, X, skip_check_array=True)
-    return {**vars(scratch), "n_features_in_": matrix.n_features}
+    validate_data(scratch, _header(X), skip_check_array=True)
+    return {**vars(scratch), "n_features_in_": n_features}
+
+
+def _predict_rows(
+    coef: np.ndarray, intercept: np.ndarray, link: int, classes: np.ndarray | None, X: Any
+) -> np.ndarray:
+    out = apply_model(as_matrix(X), coef, intercept, link, Workers(1))
+    return out if classes is None else classes.take(out)
 
 
 def apply_model(
@@ -64,16 +83,26 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def _check_features(self, X: Any) -> kernels.Matrix:
         """View X, after checking that its columns are those of the fit."""
-        if type(X) is not np.ndarray or "feature_names_in_" in vars(self):
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+        self._check_names(X)
         matrix = as_matrix(X)
-        expected = vars(self).get("n_features_in_", matrix.n_features)
-        if matrix.n_features != expected:
+        self._check_width(matrix.n_features)
+        return matrix
+
+    def _check_names(self, X: Any) -> None:
+        if type(X) is not np.ndarray or "feature_names_in_" in vars(self):
+            validate_data(self, _header(X), reset=False, skip_check_array=True, ensure_2d=False)
+
+    def _check_width(self, n_features: int) -> None:
+        expected = vars(self).get("n_features_in_", n_features)
+        if n_features != expected:
             raise ValueError(
-                f"X has {matrix.n_features} features, but {type(self).__name__} is expecting "
+                f"X has {n_features} features, but {type(self).__name__} is expecting "
                 f"{expected} features as input."
             )
-        return matrix
+
+    def _fitted_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        check_is_fitted(self)
+        return self._model(None, vars(self).get("n_features_in_") or np.shape(self.coef_)[-1])
 
     def _model(self, columns: np.ndarray | None, n_features: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the coefficients, of some columns or of all, as a 2-D array; and the intercept."""
@@ -93,13 +122,15 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         intercept = np.broadcast_to(intercept, coef.shape[0]).astype(np.float64)
         return coef.toarray() if sparse.issparse(coef) else coef, intercept
 
-    def _output(self, X: Any, link: int) -> np.ndarray:
+    def _output(self, X: Any, link: int) -> Any:
         fitted = self.__dict__
         if "feature_names_in_" not in fitted:
             out = kernels.predict_small(X, fitted.get("coef_"), fitted.get("intercept_"), link)
             if out is not None:
                 return out
         check_is_fitted(self)
+        if is_on_dask(X):
+            return self._output_lazily(X, link)
         matrix = self._check_features(X)
         n_features, columns = matrix.n_features, None
         if matrix.is_sparse and 0 < 8 * matrix.n_entries < n_features:
@@ -109,6 +140,38 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
             columns, places = columns[:count], np.arange(count, dtype=offsets.dtype)
             matrix = kernels.sparse_matrix(values, places, offsets, matrix.n_rows, count)
         return apply_model(matrix, *self._model(columns, n_features), link, Workers(self.n_jobs))
+
+    def _output_lazily(self, X: Any, link: int) -> Any:
+        from ._cluster import predict_lazily
+
+        self._check_names(X)
+        coef, intercept = self._fitted_weights()
+        if X.ndim == 2:
+            self._check_width(X.shape[1])
+        classes = np.array(vars(self)["classes_"]) if link in (WINNER, WINNER_FROM_ZERO) else None
+        predict = partial(_predict_rows, coef.copy("K"), intercept, link, classes)
+        return predict_lazily(X, predict, coef.shape[1])
+
+    def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
+        raise NotImplementedError
+
+    def to_sklearn(self) -> Any:
+        """Return a fitted scikit-learn estimator that predicts the same, and needs no fastperc.
+
+        Returns
+        -------
+        estimator : scikit-learn estimator
+            A `LogisticRegression`, a `OneVsRestClassifier` of them, a `Perceptron` or an
+            `SGDRegressor`. It shares no memory with this one.
+
+        Examples
+        --------
+        >>> from fastperc import SigmoidNeuron
+        >>> twin = SigmoidNeuron().fit([[0], [1]], ["no", "yes"]).to_sklearn()
+        >>> type(twin).__module__.split(".")[0], twin.predict([[1]]).tolist()
+        ('sklearn', ['yes'])
+        """
+        return self._twin(*self._fitted_weights())
 
     def sparsify(self) -> Self:
         """Store ``coef_`` as a CSR matrix, which saves memory when most of it is zero.
@@ -195,7 +258,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             Elements of ``classes_``.
         """
         winners = self._output(X, self._winner_link())
-        return np.asarray(self.classes_).take(winners)
+        return np.asarray(self.classes_).take(winners) if type(winners) is np.ndarray else winners
 
     def _winner_link(self) -> int:
         return WINNER

@@ -1,21 +1,24 @@
-"""Reduce a labelled, weighted data set to objectives, and their solutions to one model."""
+"""Reduce labelled, weighted rows to objectives, and their solutions to one model."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ._dispatch import kernels
-from ._matrix import largest_magnitude
 from ._memory import require_memory
 from ._objective import Objective, OutOfRangeError
-from ._parallel import Workers
-from ._shard import Shard
-from ._solvers.lbfgs import Solution
-from ._targets import require_some_weight
+from ._solvers.lbfgs import minimise
+from ._solvers.progress import Observer, Solution
+from ._solvers.working_set import minimise_with_l1
+from ._source import Source
+from ._targets import NO_WEIGHT, class_weights
 
 MODEL_COPIES = 18  # the solver's history, gradients and preconditioner
 ABSENT_INTERCEPT = -1000.0  # low enough that the probability of a class with no weight is 0
+
+Rows = TypeVar("Rows", bound=Source)
 
 
 class Model(NamedTuple):
@@ -25,89 +28,126 @@ class Model(NamedTuple):
     intercept: np.ndarray
 
 
-# Minimises an objective from a start. The last argument turns its parameters into a whole model.
-Solver = Callable[[Objective, np.ndarray | None, Callable[[np.ndarray], Model]], Solution]
+class Settings(NamedTuple):
+    """What to minimise, and how closely."""
+
+    C: float
+    l1_ratio: float
+    fit_intercept: bool
+    target_gap: float
+    max_iter: int
+
+
+# Called after each iteration with its number, the mean objective, the gap, and a function that
+# returns the model so far. True stops the fit.
+Watcher = Callable[[int, float, float, Callable[[], Model]], bool]
+
+
+def weigh(
+    source: Rows, classes: np.ndarray, class_weight: Mapping | str | None
+) -> tuple[Rows, float]:
+    """Multiply in the class weights. Return rows whose weights are at most 1, and their unit."""
+    unit = 1.0
+    if source.is_weighted:
+        unit = source.largest_weight()
+        if not unit:
+            raise ValueError(NO_WEIGHT)
+        if unit != 1:
+            source = source.reweighted(np.full(len(classes), unit))
+    if class_weight is not None:
+        per_class = class_weights(class_weight, classes, source.class_totals)
+        if not per_class.any():
+            raise ValueError(NO_WEIGHT)
+        with np.errstate(divide="ignore"):
+            source, unit = source.reweighted(per_class.max() / per_class), unit * per_class.max()
+    return source, float(unit)
 
 
 class LogisticProblem:
-    """One data set, with its weights normalised and its weightless classes set aside."""
+    """One weighed data set, with its weightless classes set aside."""
 
-    def __init__(
-        self,
-        matrix: kernels.Matrix,
-        labels: np.ndarray,
-        weights: np.ndarray | None,
-        n_classes: int,
-        one_vs_rest: bool,
-        workers: Workers,
-    ) -> None:
-        require_some_weight(weights)
-        self.matrix, self.workers, self.n_classes = matrix, workers, n_classes
-        self.n_outputs = 1 if n_classes == 2 else n_classes
-        self.one_vs_rest = one_vs_rest and n_classes > 2
-        require_memory(3 if self.one_vs_rest else MODEL_COPIES, self.n_outputs, matrix.n_features)
-        self.present, self.weight_unit = np.arange(n_classes), 1.0
-        if weights is not None:
-            self.weight_unit = float(weights.max())
-            weights = weights / self.weight_unit
-            has_weight = np.bincount(labels, weights, n_classes) > 0
-            self.present = np.flatnonzero(has_weight)
-            if len(self.present) < 2:
-                raise ValueError(
-                    "Fitting needs samples of at least 2 classes, but only one class has weight."
-                )
-            if not has_weight.all():
-                labels = np.maximum(np.cumsum(has_weight, dtype=np.int32) - 1, 0)[labels]
-        self.labels, self.weights = labels, weights
+    def __init__(self, source: Source, weight_unit: float, one_vs_rest: bool) -> None:
+        self.weight_unit, self.n_outputs = weight_unit, source.n_outputs
+        self.n_classes = max(2, source.n_outputs)
+        self.one_vs_rest = one_vs_rest and self.n_classes > 2
+        require_memory(3 if self.one_vs_rest else MODEL_COPIES, self.n_outputs, source.n_features)
+        has_weight = source.class_totals > 0
+        self.present = np.flatnonzero(has_weight)
+        n_present = len(self.present)
+        if n_present < 2:
+            raise ValueError(
+                "Fitting needs samples of at least 2 classes, but only one class has weight."
+            )
+        if n_present < self.n_classes:
+            new_labels = np.maximum(np.cumsum(has_weight) - 1, 0)
+            source = source.relabelled(new_labels, 1 if n_present == 2 else n_present)
+        self.source = source
 
     def solve(
-        self, C: float, fit_intercept: bool, start: Model | None, solver: Solver
+        self, settings: Settings, start: Model | None, watcher: Watcher | None = None
     ) -> tuple[Model, list[Solution]]:
         """Return the fitted model, and how each of its objectives was minimised."""
-        ridge = 1 / max(C * self.weight_unit, 1e-200)
         initial = None
-        if start is not None and len(self.present) == self.n_classes:
-            initial = np.ascontiguousarray(np.vstack([start.coef.T, start.intercept]), np.float64)
-            initial[-1] *= fit_intercept
+        if start is not None:
+            initial = np.vstack([start.coef.T, start.intercept * settings.fit_intercept])
+            if len(self.present) < self.n_classes:
+                initial = initial[:, self.present]
+                if len(self.present) == 2 and not self.one_vs_rest:
+                    initial = np.diff(initial)
+            initial = np.ascontiguousarray(initial, np.float64)
         try:
             # Every result is tested for overflow where it matters.
             with np.errstate(all="ignore"):
-                solve = self._solve_each if self.one_vs_rest else self._solve_jointly
-                return solve(ridge, fit_intercept, initial, solver)
+                if self.one_vs_rest:
+                    return self._solve_each(settings, initial, watcher)
+                solution = self._minimise(self.source, settings, initial, watcher, self._model)
+                return self._model(solution.parameters), [solution]
         except OutOfRangeError:
             pass  # diagnose it outside this block, for a short traceback
-        largest = largest_magnitude(self.matrix, self.workers)
+        largest = self.source.largest_value()
         if largest > 1e100:
             raise ValueError(f"X holds values as large as {largest:.3g}, whose squares overflow.")
         raise ValueError(
             "A column of X is so small that its squares underflow. Rescale it, or use a finite C."
         )
 
-    def _solve_jointly(
-        self, ridge: float, fit_intercept: bool, initial: np.ndarray | None, solver: Solver
-    ) -> tuple[Model, list[Solution]]:
-        n_outputs = 1 if len(self.present) == 2 else len(self.present)
-        shard = Shard(self.matrix, self.labels, self.weights, n_outputs, self.workers)
-        if initial is not None and self.n_outputs > 1:
-            initial -= initial.mean(axis=1, keepdims=True)
-        solution = solver(Objective(shard, ridge, fit_intercept), initial, self._model)
-        return self._model(solution.parameters), [solution]
+    def _minimise(
+        self,
+        source: Source,
+        settings: Settings,
+        initial: np.ndarray | None,
+        watcher: Watcher | None,
+        to_model: Callable[[np.ndarray], Model],
+    ) -> Solution:
+        C, l1_ratio, fit_intercept, target_gap, max_iter = settings
+        strength = 0 if math.inf == C else 1 / max(C * self.weight_unit, 1e-200)
+        objective = Objective(source, (1 - l1_ratio) * strength, fit_intercept)
+        observer: Observer | None = None
+        if watcher:
+
+            def observer(n_iter: int, parameters: np.ndarray, value: float, gap: float) -> bool:
+                mean = value / objective.total_weight
+                return watcher(n_iter, mean, gap, partial(to_model, parameters))
+
+        if l1 := l1_ratio * strength:
+            return minimise_with_l1(objective, l1, initial, target_gap, max_iter, observer)
+        return minimise(objective, initial, target_gap, max_iter, observer)
 
     def _solve_each(
-        self, ridge: float, fit_intercept: bool, initial: np.ndarray | None, solver: Solver
+        self, settings: Settings, initial: np.ndarray | None, watcher: Watcher | None
     ) -> tuple[Model, list[Solution]]:
-        parameters = np.zeros((self.matrix.n_features + 1, len(self.present)))
+        indices = np.arange(len(self.present))
+        parameters = np.zeros((self.source.n_features + 1, len(indices)))
         solutions: list[Solution] = []
 
         def model_with(column: np.ndarray) -> Model:
             parameters[:, len(solutions)] = column[:, 0]
             return self._model(parameters)
 
-        for index in range(len(self.present)):
-            labels = (self.labels == index).astype(np.int32)
-            shard = Shard(self.matrix, labels, self.weights, 1, self.workers)
-            start = None if initial is None else initial[:, index : index + 1].copy()
-            solution = solver(Objective(shard, ridge, fit_intercept), start, model_with)
+        for index in indices:
+            source = self.source.relabelled(indices == index, 1)
+            start = None if initial is None else initial[:, [index]].copy()
+            solution = self._minimise(source, settings, start, watcher, model_with)
             parameters[:, index] = solution.parameters[:, 0]
             solutions.append(solution._replace(parameters=parameters[:, index]))
         return self._model(parameters), solutions
@@ -120,6 +160,6 @@ class LogisticProblem:
             parameters[-1] = ABSENT_INTERCEPT
             parameters[:, self.present] = fitted
         # The order that suits this X most likely suits the X to predict for.
-        dtype = np.float32 if self.matrix.is_single else np.float64
-        coef = np.array(parameters[:-1].T, dtype, order="F" if self.matrix.is_sparse else "C")
+        dtype = np.float32 if self.source.is_single else np.float64
+        coef = np.array(parameters[:-1].T, dtype, order="F" if self.source.is_sparse else "C")
         return Model(coef, parameters[-1].astype(dtype))

@@ -13,7 +13,7 @@ from ._parallel import Workers, split
 
 def as_matrix(X: Any) -> kernels.Matrix:
     """View X, copying only what the kernels cannot read. Its values are not yet checked."""
-    if type(X) is np.ndarray and (matrix := kernels.dense_matrix(X)):
+    if type(X) in (np.ndarray, np.memmap) and (matrix := kernels.dense_matrix(X)):
         return matrix
     if sparse.issparse(X):
         return _sparse_matrix(X)
@@ -76,6 +76,11 @@ def as_array(matrix: kernels.Matrix) -> Any:
     return matrix.arrays
 
 
+def is_mapped(matrix: kernels.Matrix) -> bool:
+    """Say whether X is a file, which may well be larger than memory."""
+    return isinstance(matrix.arrays, np.memmap)
+
+
 def take_rows(matrix: kernels.Matrix, rows: slice | np.ndarray) -> kernels.Matrix:
     """Copy some rows."""
     taken = as_array(matrix)[rows]
@@ -83,7 +88,10 @@ def take_rows(matrix: kernels.Matrix, rows: slice | np.ndarray) -> kernels.Matri
 
 
 def by_rows(matrix: kernels.Matrix) -> kernels.Matrix:
-    """Return X, or a copy, in which each row is contiguous and names no column twice."""
+    """Return X, or a copy, in which each row is contiguous and names no column twice.
+
+    A memory map is never copied.
+    """
     if matrix.is_sparse:
         if not kernels.has_duplicates(matrix):
             return matrix
@@ -91,7 +99,11 @@ def by_rows(matrix: kernels.Matrix) -> kernels.Matrix:
         X.sum_duplicates()
         return as_matrix(X)
     X = matrix.arrays
-    return matrix if X.strides[1] == X.itemsize else as_matrix(np.ascontiguousarray(X))
+    return (
+        matrix
+        if X.strides[1] == X.itemsize or is_mapped(matrix)
+        else as_matrix(np.ascontiguousarray(X))
+    )
 
 
 def largest_magnitude(matrix: kernels.Matrix, workers: Workers) -> float:

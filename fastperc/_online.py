@@ -42,7 +42,7 @@ ONLINE_RULES = {
     "n_iter_no_change": rules.integer_from(1),
     "shuffle": rules.BOOLEAN,
     "tol": rules.NON_NEGATIVE | rules.NONE,
-    "validation_fraction": rules.number("a number between 0 and 1", lambda value: 0 < value < 1),
+    "validation_fraction": rules.INSIDE_0_1,
 }
 
 
@@ -79,7 +79,7 @@ class OnlineModel(StreamingModel):
         stopping = Stopping(self.tol, self.n_iter_no_change, self.max_iter)
         training = (Training if rule.batch_size else Descent)(rule, start, walk, stopping, workers)
         fixed = {
-            **describe_features(X, matrix),
+            **describe_features(X, matrix.n_features),
             **targets.fitted,
             "_coef_type": "float32" if matrix.is_single else "float64",
             "_settings": None,
@@ -190,7 +190,8 @@ class ClassTargets:
         n_outputs = 1 if len(classes) == 2 else len(classes)
         own_weights: np.ndarray | float = 1.0
         if self.class_weight is not None:
-            per_class = class_weights(self.class_weight, classes, labels, weights)
+            shares = None if weights is None else weights / (weights.max() or 1)
+            per_class = class_weights(self.class_weight, classes, np.bincount(labels, shares))
             if n_outputs > 1 and self._is_one_vs_rest():
                 own_weights = per_class
             else:
@@ -218,10 +219,9 @@ class ClassTargets:
 
     def _row_targets(self, targets: Targets) -> Callable:
         classes = targets.fitted["classes_"]
-        indices = np.arange(len(classes))
         weights = None
         if self.class_weight is not None and not np.ndim(targets.own_weights):
-            weights = class_weights(self.class_weight, classes, indices, None)
+            weights = class_weights(self.class_weight, classes, None)
         table = {
             name: (np.array([index], float), None if weights is None else weights[[index]])
             for index, name in enumerate(classes.tolist())

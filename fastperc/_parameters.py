@@ -37,12 +37,24 @@ def integer_from(lowest: int) -> Rule:
     return number(f"an integer of at least {lowest}", lambda value: value >= lowest, Integral)
 
 
+def list_of(description: str, test: Callable[[np.ndarray], np.ndarray]) -> Rule:
+    """Accept the non-empty sequences of numbers that all pass `test`."""
+
+    def accepts(value: Any) -> bool:
+        values = np.asarray(value)
+        is_list = values.ndim == 1 and values.size > 0 and values.dtype.kind in "iuf"
+        return is_list and bool(test(values).all())
+
+    return Rule(f"a list of {description}", accepts)
+
+
 NONE = Rule("None", lambda value: value is None)
 BOOLEAN = Rule("a bool", lambda value: isinstance(value, Integral | np.bool_) and value in (0, 1))
 FINITE = number("a finite number", math.isfinite)
 POSITIVE = number("a finite number above 0", lambda value: 0 < value < math.inf)
 NON_NEGATIVE = number("a finite number of at least 0", lambda value: 0 <= value < math.inf)
 FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+INSIDE_0_1 = number("a number between 0 and 1", lambda value: 0 < value < 1)
 
 SHARED_RULES = {
     "fit_intercept": BOOLEAN,

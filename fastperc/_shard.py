@@ -5,15 +5,21 @@ Parameters are one array of shape (n_features + 1, n_outputs), with the intercep
 """
 
 from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
 from ._dispatch import kernels
-from ._matrix import pass_cost, take_rows
+from ._matrix import as_array, as_matrix, largest_magnitude, pass_cost, take_rows
 from ._parallel import MOST_TASKS, Workers, split
 from ._vectors import combine
 
-TYPICAL_ROWS = 9  # their median is a centre that a few wild values cannot move
+TYPICAL_ROWS = 15  # a few wild values cannot move their medians
+
+
+def _rebuild(kind: type, X: Any, labels: np.ndarray, weights: Any, *rest: Any) -> "Shard":
+    # Copies are aligned, which arrays from the network need not be.
+    return kind(as_matrix(X), labels.copy(), weights if weights is None else weights.copy(), *rest)
 
 
 class Shard:
@@ -30,24 +36,69 @@ class Shard:
         self.matrix, self.labels, self.weights, self.workers = matrix, labels, weights, workers
         self.n_outputs, self.n_classes = n_outputs, max(2, n_outputs)
         self.n_rows, self.n_features = matrix.n_rows, matrix.n_features
+        self.n_entries, self.is_weighted = matrix.n_entries, weights is not None
+        self.is_single, self.is_sparse = matrix.is_single, matrix.is_sparse
         self.pass_cost = pass_cost(matrix, self.n_outputs)
         # Each chunk clears and adds up its own gradient, which must stay small beside its rows.
         affordable = matrix.n_entries / self.n_features / (6 if matrix.is_sparse else 16)
         if not matrix.is_sparse:
             affordable /= self.n_outputs
         self.chunks = split(self.n_rows, self.pass_cost, min(MOST_TASKS, max(2, affordable)))
-        self._sums = np.empty((len(self.chunks), (self.n_features + 1) * self.n_outputs))
         self._ones = np.ones(len(self.chunks) - 1)
-        self._tasks = [
-            (*self._unpack(sums), *chunk)
-            for sums, chunk in zip(self._sums, self.chunks, strict=True)
-        ]
         self._row_curvature: np.ndarray | None = None
         self._curvature_at: np.ndarray | None = None
+
+    def __reduce__(self) -> tuple:
+        # Dask moves shards between workers. The view of X and the caches are made anew.
+        rest = self.labels, self.weights, self.n_outputs, self.workers
+        return _rebuild, (type(self), as_array(self.matrix), *rest)
+
+    def __sizeof__(self) -> int:
+        return self.n_entries * (8 - 4 * self.is_single + 4 * self.is_sparse) + 20 * self.n_rows
+
+    def replaced(self, **changes: Any) -> Self:
+        """Return a shard that differs in some of the constructor's arguments."""
+        names = "matrix", "labels", "weights", "n_outputs", "workers"
+        return type(self)(**{name: getattr(self, name) for name in names} | changes)
+
+    def reweighted(self, divisors: np.ndarray) -> Self:
+        """Divide each row's weight by its class's divisor."""
+        weights = 1.0 if self.weights is None else self.weights
+        return self.replaced(weights=weights / divisors[self.labels])
+
+    def relabelled(self, new_labels: np.ndarray, n_outputs: int) -> Self:
+        """Give each class a new index."""
+        return self.replaced(labels=new_labels.astype(np.int32)[self.labels], n_outputs=n_outputs)
+
+    def thinned(self, step: int) -> Self:
+        """Copy every `step`-th row."""
+        rows = slice(min(step, self.n_rows) // 2, None, step)
+        weights = None if self.weights is None else self.weights[rows].copy()
+        matrix = take_rows(self.matrix, rows)
+        return self.replaced(matrix=matrix, labels=self.labels[rows].copy(), weights=weights)
+
+    def restricted(self, columns: np.ndarray) -> Self:
+        """Copy some columns."""
+        return self.replaced(matrix=as_matrix(as_array(self.matrix)[:, columns]))
+
+    def class_counts(self) -> np.ndarray:
+        """Return each class's number of rows with weight."""
+        counted = self.labels if self.weights is None else self.labels[self.weights > 0]
+        return np.bincount(counted, minlength=self.n_classes)
+
+    def largest_weight(self) -> float:
+        """Return the largest weight."""
+        return 1.0 if self.weights is None else float(self.weights.max())
+
+    def largest_value(self) -> float:
+        """Return the largest |value| in X, after refusing NaN and infinity."""
+        return largest_magnitude(self.matrix, self.workers)
 
     @cached_property
     def class_totals(self) -> np.ndarray:
         """Each class's total weight."""
+        if self.labels.dtype.kind == "f":  # targets have no classes
+            return np.array([self.n_rows if self.weights is None else self.weights.sum()], float)
         if self.n_classes == 2 and self.weights is None:  # far quicker than bincount
             positives = np.count_nonzero(self.labels)
             return np.array([self.n_rows - positives, positives], float)
@@ -62,18 +113,24 @@ class Shard:
         return kernels.dense_rows(self.matrix, rows if present is None else present[rows])
 
     @cached_property
-    def centre(self) -> np.ndarray:
-        """A typical row."""
+    def typical_row(self) -> np.ndarray:
+        """The columns' medians, above their median non-zero deviations, which may be infinite."""
         rows = self.spaced_rows(TYPICAL_ROWS)
         rows.sort(axis=0)
-        return rows[len(rows) // 2]
+        centre = rows[len(rows) // 2]
+        deviations = np.sort(abs(rows - centre), axis=0)
+        n_zeros = np.count_nonzero(deviations == 0, axis=0)
+        spread = deviations[(n_zeros + len(rows) - 1) // 2, np.arange(self.n_features)]
+        return np.array([centre, np.where(spread > 0, spread, np.inf)])
 
-    def thinned(self, step: int) -> "Shard":
-        """Copy every `step`-th row."""
-        rows = slice(step // 2, None, step)
-        weights = None if self.weights is None else self.weights[rows].copy()
-        matrix = take_rows(self.matrix, rows)
-        return Shard(matrix, self.labels[rows].copy(), weights, self.n_outputs, self.workers)
+    @cached_property
+    def _sums(self) -> np.ndarray:
+        return np.empty((len(self.chunks), (self.n_features + 1) * self.n_outputs))
+
+    @cached_property
+    def _tasks(self) -> list[tuple]:
+        pairs = zip(self._sums, self.chunks, strict=True)
+        return [(*self._unpack(sums), *chunk) for sums, chunk in pairs]
 
     def model(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return coef and intercept, laid out as the kernels like them for this X."""
@@ -117,7 +174,7 @@ class Shard:
     def row_curvature(self, parameters: np.ndarray) -> np.ndarray:
         """Return each row's weighted curvature."""
         self.keep_row_curvature()
-        if self._curvature_at is not parameters:
+        if self._curvature_at is None or not np.array_equal(self._curvature_at, parameters):
             self.fused_loss(parameters)
         assert self._row_curvature is not None
         return self._row_curvature

@@ -55,6 +55,8 @@ class StreamingModel(LinearModel):
     average: Any
     early_stopping: bool
     fit_intercept: bool
+    n_iter_: int
+    t_: float
     random_state: Any
     shuffle: bool
 
@@ -184,7 +186,7 @@ class StreamingModel(LinearModel):
             features = {name: fitted[name] for name in _FEATURE_NAMES if name in fitted}
         else:
             matrix = as_matrix(X)
-            features = describe_features(X, matrix)
+            features = describe_features(X, matrix.n_features)
         weights = check_weights(sample_weight, matrix.n_rows)
         targets = self._targets(y, matrix.n_rows, weights, True, classes)
         workers = Workers(self.n_jobs)

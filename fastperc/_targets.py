@@ -9,6 +9,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from ._matrix import refuse_masked
 
+NO_WEIGHT = "Sample weights must contain at least one non-zero number."
 TABLE_SPAN = 2**16  # integer labels within this span are encoded by a table, without a sort
 
 
@@ -114,16 +115,12 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
 def require_some_weight(weights: np.ndarray | None) -> None:
     """Refuse weights that leave nothing to fit."""
     if weights is not None and not weights.any():
-        raise ValueError("Sample weights must contain at least one non-zero number.")
+        raise ValueError(NO_WEIGHT)
 
 
-def class_weights(
-    class_weight: Mapping | str, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
-) -> np.ndarray:
-    """Return one weight per class."""
+def class_weights(class_weight: Mapping | str, classes: np.ndarray, totals: Any) -> np.ndarray:
+    """Return one weight per class. Only "balanced" needs the classes' total weights."""
     if isinstance(class_weight, str):
-        shares = None if weights is None else weights / weights.max()
-        totals = np.bincount(labels, shares, len(classes))
         present = totals > 0
         return present * (totals.sum() / present.sum()) / np.where(present, totals, 1)
     names = classes.tolist()

@@ -2,65 +2,42 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from . import _parameters as rules
-from ._dispatch import kernels
-from ._linear import ProbabilisticClassifier, describe_features
-from ._logistic_problem import LogisticProblem, Model
-from ._matrix import as_matrix
-from ._monitor import Monitor, with_callbacks
-from ._objective import Objective, Point
-from ._parallel import Workers
-from ._solvers.lbfgs import Solution, minimise
-from ._targets import (
-    as_column,
-    check_weights,
-    class_weights,
-    encode_labels,
-    require_some_weight,
-    require_two_classes,
-    row_weights,
+from ._linear import describe_features, is_on_dask
+from ._logistic_base import (
+    LOGISTIC_RULES,
+    LogisticModel,
+    model_attributes,
+    read_rows,
+    warn_unless_converged,
+    watch_with,
 )
+from ._logistic_problem import LogisticProblem, Model, weigh
+from ._monitor import Monitor, with_callbacks
+from ._parallel import Workers
+from ._source import Source
 
 __all__ = ["LogisticRegression"]
 
-_SOLVERS = "auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
 _RULES = {
-    **rules.SHARED_RULES,
-    "penalty": rules.one_of("l2", "l1", "elasticnet", "none", "deprecated") | rules.NONE,
+    **LOGISTIC_RULES,
     "C": rules.number("a number above 0", lambda value: value > 0),
     "l1_ratio": rules.FRACTION | rules.NONE,
-    "dual": rules.BOOLEAN,
-    "tol": rules.NON_NEGATIVE,
-    "intercept_scaling": rules.POSITIVE,
-    "class_weight": rules.CLASS_WEIGHT,
-    "solver": rules.one_of(*_SOLVERS),
-    "max_iter": rules.integer_from(0),
-    "multi_class": rules.one_of("auto", "multinomial", "ovr", "deprecated"),
+    "warm_start": rules.BOOLEAN,
 }
-_OVR_LINKS = int(kernels.Link.OVR_PROBABILITY), int(kernels.Link.OVR_LOG_PROBABILITY)
 
 
-def _attributes(model: Model, n_iter: list[int], gap: float) -> dict[str, Any]:
-    return {
-        "coef_": model.coef,
-        "intercept_": model.intercept,
-        "n_iter_": np.array(n_iter, np.int32),
-        "optimality_gap_": gap,
-    }
-
-
-class LogisticRegression(ProbabilisticClassifier):
+class LogisticRegression(LogisticModel):
     """Logistic regression that reaches its optimum on columns in any units.
 
-    It minimises ``[sum(s * loss) + |coef|**2 / (2 * C)] / sum(s)``, where ``loss`` is each row's
-    cross-entropy and ``s`` is its sample weight times its class weight. The intercept is not
+    It minimises ``[sum(s * loss) + penalty / C] / sum(s)``, where ``loss`` is each row's
+    cross-entropy, ``s`` is its sample weight times its class weight, and the penalty is
+    ``(1 - l1_ratio) / 2 * sum(coef**2) + l1_ratio * sum(abs(coef))``. The intercept is not
     penalised.
 
     Parameters
@@ -70,7 +47,7 @@ class LogisticRegression(ProbabilisticClassifier):
     C : float, default=1.0
         The inverse of the penalty's strength. ``np.inf`` is no penalty.
     l1_ratio : float, default=0.0
-        The penalty's L1 share. Only 0 is supported.
+        The penalty's L1 share. Above 0, it sets some coefficients to exactly zero.
     dual : bool, default=False
         Accepted for compatibility. It does not change the optimum.
     tol : float, default=1e-4
@@ -128,9 +105,6 @@ class LogisticRegression(ProbabilisticClassifier):
     (0.958, True)
     """
 
-    n_iter_: np.ndarray
-    optimality_gap_: float
-
     def __init__(
         self,
         penalty: str | None = "deprecated",
@@ -173,7 +147,7 @@ class LogisticRegression(ProbabilisticClassifier):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
+            The rows. A Dask array or data frame stays on its workers.
         y : array-like of shape (n_samples,)
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -185,93 +159,43 @@ class LogisticRegression(ProbabilisticClassifier):
             The fitted estimator.
         """
         rules.check_parameters(self, _RULES)
-        C = self._resolve_penalty()
-        matrix = as_matrix(X)
-        features = describe_features(X, matrix)
-        classes, labels = encode_labels(as_column(y, matrix.n_rows))
-        require_two_classes(classes)
-        weights = check_weights(sample_weight, matrix.n_rows)
-        require_some_weight(weights)
-        if self.class_weight is not None:
-            per_class = class_weights(self.class_weight, classes, labels, weights)
-            weights = row_weights(per_class, labels, weights)
-        problem = LogisticProblem(
-            matrix, labels, weights, len(classes), self.multi_class == "ovr", Workers(self.n_jobs)
-        )
-        fixed = {**features, "classes_": classes}
-        start = self._warm_model(problem.n_outputs, matrix.n_features)
-        most_steps = None if problem.one_vs_rest else self.max_iter
-        with Monitor(self, X, y, sample_weight, most_steps) as monitor:
-            solver = partial(self._minimise, monitor, fixed)
-            model, solutions = problem.solve(C, bool(self.fit_intercept), start, solver)
-            self._warn_unless_converged(solutions)
-            n_iter = [solution.n_iter for solution in solutions]
-            gap = max(solution.gap for solution in solutions)
-            self._publish(fixed | _attributes(model, n_iter, gap))
-        return self
-
-    def _minimise(
-        self,
-        monitor: Monitor,
-        fixed: dict[str, Any],
-        objective: Objective,
-        start: np.ndarray | None,
-        to_model: Callable[[np.ndarray], Model],
-    ) -> Solution:
-        target_gap = min(float(self.tol), 1e3) ** 2
-
-        def observe(n_iter: int, point: Point, gap: float) -> bool:
-            # Convergence is roughly geometric, so the digits won are a fair measure of progress.
-            share = math.log(max(gap, 1e-300)) / math.log(min(max(target_gap, 1e-24), 0.5))
-            loss = point.value / objective.total_weight
-            return monitor.step(
-                share,
-                f"iteration {n_iter}, loss {loss:.9g}, gap {gap:.1e}",
-                lambda: fixed | _attributes(to_model(point.parameters), [n_iter], gap),
-            )
-
-        observer = observe if monitor.is_watched else None
-        return minimise(objective, start, target_gap, self.max_iter, observer)
-
-    def _resolve_penalty(self) -> float:
-        """Return the C that the two spellings of the penalty amount to."""
-        if self.penalty in (None, "none"):
-            return math.inf
-        if self.penalty == "elasticnet" and self.l1_ratio is None:
-            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
-        l1_ratio = {"l2": 0, "l1": 1}.get(str(self.penalty), self.l1_ratio or 0)
-        if self.l1_ratio and self.l1_ratio != l1_ratio:
+        C, l1_ratio = self._penalty()
+        if self.l1_ratio and self.l1_ratio != l1_ratio and math.inf > C:
             message = f"l1_ratio={self.l1_ratio} is ignored, because penalty={self.penalty!r}."
             warnings.warn(message, stacklevel=3)
-        if l1_ratio and math.isfinite(self.C):
-            raise ValueError(
-                "LogisticRegression does not support an L1 penalty. Use l1_ratio=0 or penalty='l2'."
-            )
-        return float(self.C)
+        if self.C not in (C, 1):
+            warnings.warn("Setting penalty=None will ignore the C parameter.", stacklevel=3)
+        settings = self._settings(C, l1_ratio)
+        source, fixed = self._read(X, y, sample_weight)
+        weighed = weigh(source, fixed["classes_"], self.class_weight)
+        problem = LogisticProblem(*weighed, one_vs_rest=self.multi_class == "ovr")
+        start = self._warm_model(source.n_outputs, source.n_features)
+        most_steps = None if problem.one_vs_rest else self.max_iter
+        with Monitor(self, X, y, sample_weight, most_steps) as monitor:
+            model, solutions = problem.solve(settings, start, watch_with(monitor, settings, fixed))
+            warn_unless_converged(solutions, self.max_iter, stacklevel=3)
+            n_iter = [solution.n_iter for solution in solutions]
+            gap = max(solution.gap for solution in solutions)
+            self._publish(fixed | model_attributes(model, n_iter, gap))
+        return self
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, dict[str, Any]]:
+        if not is_on_dask(X):
+            return read_rows(X, y, sample_weight, Workers(self.n_jobs))
+        from ._cluster import read_cluster
+
+        cluster, classes = read_cluster(X, y, sample_weight, Workers(self.n_jobs))
+        return cluster, {**describe_features(X, cluster.n_features), "classes_": classes}
+
+    def _penalty(self) -> tuple[float, float]:
+        if self.penalty in (None, "none"):
+            return math.inf, 0
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
+        return self.C, {"l2": 0, "l1": 1}.get(str(self.penalty), self.l1_ratio or 0)
 
     def _warm_model(self, n_outputs: int, n_features: int) -> Model | None:
         # A start changes the path and never the optimum, so one that does not fit is dropped.
         if self.warm_start and np.shape(getattr(self, "coef_", ())) == (n_outputs, n_features):
             return Model(*self._model(None, n_features))
         return None
-
-    def _warn_unless_converged(self, solutions: list[Solution]) -> None:
-        failures = [each for each in solutions if each.status in ("max_iter", "stalled")]
-        if not failures:
-            return
-        worst = max(failures, key=lambda solution: solution.gap)
-        advice = f"Raise max_iter (now {self.max_iter}), or lower C."
-        if worst.status == "stalled":
-            advice = (
-                "Rounding error stops further progress. Subtract the mean from columns whose "
-                "offset dwarfs their spread, drop nearly identical columns, or lower C."
-            )
-        warnings.warn(
-            f"LogisticRegression failed to converge after {worst.n_iter} iterations: the objective "
-            f"is an estimated relative {worst.gap:.1e} above its optimum. {advice}",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
-
-    def _probability_links(self) -> tuple[int, int]:
-        return _OVR_LINKS if self.multi_class == "ovr" else super()._probability_links()

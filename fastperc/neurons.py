@@ -7,8 +7,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.linear_model import SGDRegressor
 from sklearn.utils import check_array
 
+from . import _export
 from . import _parameters as rules
 from ._dispatch import kernels
 from ._linear import SCORES, ProbabilisticClassifier
@@ -222,6 +224,13 @@ class SigmoidNeuron(ClassTargets, _Neuron, ProbabilisticClassifier):
     def _kind(self, n_outputs: int) -> kernels.RuleKind:
         return kernels.RuleKind.SIGMOID if n_outputs == 1 else kernels.RuleKind.SOFTMAX
 
+    def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
+        # SGDClassifier has no softmax.
+        n_rows = (self.t_ - 1) / self.n_iter_
+        C = 1 / (self.alpha * n_rows) if self.alpha else math.inf
+        options = {"fit_intercept": self.fit_intercept, "class_weight": self.class_weight}
+        return _export.logistic(self, coef, intercept, C, 0, **options)
+
 
 class LinearNeuron(RegressorMixin, _Neuron):
     """Linear regression by the delta rule.
@@ -329,6 +338,11 @@ class LinearNeuron(RegressorMixin, _Neuron):
 
     def _kind(self, n_outputs: int) -> kernels.RuleKind:
         return kernels.RuleKind.LINEAR
+
+    def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
+        rate = "invscaling" if self.learning_rate == "auto" else self.learning_rate
+        twin = _export.same_options(SGDRegressor, self, learning_rate=rate, average=False)
+        return _export.fill(twin, self, coef[0], intercept, n_iter_=self.n_iter_)
 
     def _shaped(self, coef: np.ndarray) -> np.ndarray:
         return coef[0]

@@ -5,7 +5,9 @@ from operator import itemgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import linear_model
 
+from . import _export
 from . import _parameters as rules
 from ._dispatch import kernels
 from ._linear import WINNER, WINNER_FROM_ZERO, LinearClassifier
@@ -247,6 +249,12 @@ class Perceptron(ClassTargets, OnlineModel, LinearClassifier):
             f"The weights overflow: X holds values as large as {largest:.3g}, and eta0 is "
             f"{self.eta0}. Scale X down, for example with sklearn.preprocessing.StandardScaler."
         )
+
+    def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
+        if self.zero_is_positive and len(coef) == 1:  # the least nudge that makes a zero positive
+            intercept = np.nextafter(intercept.astype(coef.dtype), np.inf)
+        twin = _export.same_options(linear_model.Perceptron, self)
+        return _export.fill(twin, self, coef, intercept, n_iter_=self.n_iter_)
 
     def _winner_link(self) -> int:
         return WINNER_FROM_ZERO if self.zero_is_positive else WINNER

@@ -15,6 +15,7 @@ from ._matrix import as_array, as_matrix, largest_magnitude
 from ._parallel import Workers
 from ._targets import as_column, encode_labels
 from .line import Line
+from .path import RegularisationPath
 
 try:
     from matplotlib import pyplot
@@ -25,10 +26,12 @@ try:
 except ImportError as error:
     raise ImportError("fastperc.plot needs matplotlib: pip install 'fastperc[plot]'") from error
 
-__all__ = ["animate_training", "boundary", "curves", "errors", "training"]
+__all__ = ["animate_training", "boundary", "curves", "errors", "path", "training"]
 
 _GRID = 300  # cells along each side of the shading
 _MOST_LINES = 40
+_MOST_NAMES = 10
+_MOST_PATHS = 200
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -335,4 +338,42 @@ def curves(model: Any, *, ax: Axes | None = None) -> Axes:
         twin.set_ylabel(
             f"validation {'accuracy' if hasattr(model, 'classes_') else 'R²'}", color="C1"
         )
+    return ax
+
+
+def path(result: RegularisationPath, *, ax: Axes | None = None) -> Axes:
+    """Draw each coefficient against C. The ten largest are named, and at most 200 are drawn.
+
+    Parameters
+    ----------
+    result : RegularisationPath
+        What `fastperc.logistic_path` returned.
+    ax : matplotlib Axes, default=None
+        Where to draw.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        What was drawn on.
+
+    Examples
+    --------
+    >>> from fastperc import logistic_path, plot
+    >>> len(plot.path(logistic_path([[0, 1], [1, 0]], [0, 1])).lines)
+    2
+    """
+    ax, order = _axes(ax), np.argsort(result.Cs)
+    coefs = result.coefs[order].reshape(len(order), -1)
+    largest = np.argsort(-abs(coefs).max(axis=0), kind="stable")[:_MOST_PATHS]
+    named, others = largest[:_MOST_NAMES], largest[_MOST_NAMES:]
+    ax.plot(result.Cs[order], coefs[:, others], color="0.8", linewidth=0.8)
+    handles = ax.plot(result.Cs[order], coefs[:, named], ".-")
+    outputs, features = np.divmod(named, len(result.feature_names))
+    names = [result.feature_names[feature] for feature in features]
+    if result.coefs.shape[1] > 1:
+        names = [
+            f"{name} ({label})" for name, label in zip(names, result.classes[outputs], strict=True)
+        ]
+    _legend(ax, handles, names)
+    ax.set(xscale="log", xlabel="C", ylabel="coefficient")
     return ax

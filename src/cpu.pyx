@@ -16,4 +16,5 @@ cdef extern from *:
 
 def instruction_sets():
     """The builds that this CPU and operating system can run, slowest first."""
-    return ["baseline"] + ["avx2"] * HAS_AVX2 + ["avx512"] * HAS_AVX512
+    runs = {"baseline": True, "avx2": HAS_AVX2, "avx512": HAS_AVX512}
+    return [name for name in runs if runs[name]]

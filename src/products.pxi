@@ -234,6 +234,4 @@ cdef void add_single_combinations(
     Py_ssize_t n_outputs, Table out,
 ) noexcept nogil:
     """The same at twice the speed, in float32 up to the last addition. Lines are padded."""
-    cdef fvec zero
-    zero = splat_like(zero, 0)
-    _add_combinations(zero, x, lines, factors, strides, n_outputs, out)
+    _add_combinations(single_zeros(), x, lines, factors, strides, n_outputs, out)

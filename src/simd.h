@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
@@ -189,10 +190,15 @@ PRIMITIVE double total(vec value) {
 
 // ---- For code that is generic over the vector type, which `like` selects.
 
-template <class T> PRIMITIVE vec load_like(vec, const T* from) { return load(from); }
-template <class T> PRIMITIVE fvec load_like(fvec, const T* from) { return unaligned<fvec>(from); }
-PRIMITIVE vec splat_like(vec, double value) { return splat(value); }
-PRIMITIVE fvec splat_like(fvec, float value) { return value - fvec{}; }
+template <class V, class T> PRIMITIVE V load_like(V, const T* from) {
+    if constexpr (std::is_same_v<V, vec>) return load(from);
+    else return unaligned<V>(from);
+}
+template <class V, class T> PRIMITIVE V splat_like(V, T value) {
+    if constexpr (std::is_same_v<V, vec>) return splat(value);
+    else return float(value) - V{};
+}
+PRIMITIVE fvec single_zeros() { return fvec{}; }
 PRIMITIVE void add_to(double* to, vec value) { store(to, load(to) + value); }
 PRIMITIVE void add_to(double* to, fvec value) {
     half_fvec halves[2];

@@ -58,6 +58,7 @@ cdef extern from "simd.h" namespace "simd" nogil:
     fvec load_like(fvec, const float*)
     vec splat_like(vec, double)
     fvec splat_like(fvec, float)
+    fvec single_zeros()
     void add_to(double*, vec)
     void add_to(double*, fvec)
 

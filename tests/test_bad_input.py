@@ -7,7 +7,7 @@ import pytest
 from reference import csr, make_classes
 from scipy import sparse
 
-from fastperc import LogisticRegression, Perceptron
+from fastperc import LogisticRegression, LogisticRegressionCV, Perceptron, SigmoidNeuron
 
 X, y = make_classes(40, 3)
 
@@ -57,7 +57,7 @@ BAD_FITS = {
 }
 
 
-@pytest.fixture(params=[LogisticRegression, Perceptron])
+@pytest.fixture(params=[LogisticRegression, LogisticRegressionCV, Perceptron, SigmoidNeuron])
 def model(request):
     return request.param().fit(X, y)
 
@@ -77,8 +77,8 @@ def test_predict_refuses(model, message):
 
 
 def test_every_parameter_is_checked(model):
-    for name in model.get_params():
-        for value in "nonsense", [1], np.nan, -0.5:
+    for name in model.get_params().keys() - {"cv"}:  # scikit-learn checks that one
+        for value in "nonsense", [-1], np.nan, -0.5:
             with pytest.raises(ValueError, match=f"The '{name}' parameter"):
                 type(model)(**{name: value}).fit(X, y)
 

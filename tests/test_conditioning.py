@@ -1,6 +1,7 @@
 """Hostile numbers: reach the optimum, or warn, or refuse."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -52,6 +53,23 @@ def test_separable_data(n_classes, shape):
         assert model.score(X, y) == 1
 
 
+@pytest.mark.parametrize("wild", [1e6, 1e9, 1e15])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("columns", [[0], [0, 1, 2]], ids=["one value", "whole row"])
+def test_a_wild_row_on_the_right_side_changes_nothing(n_classes, wild, l1_ratio, columns):
+    X, y = make_classes(3000, 3, n_classes)
+    expected = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    row = np.zeros((1, 3))
+    row[0, columns] = wild
+    X, y = np.r_[X, row], np.r_[y, expected.predict(row)]
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        model = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    # Once its square drowns the other rows in the Hessian's rounding, a warning is also right.
+    if not (warned and wild**2 > 1e16 and len(columns) > 1):
+        assert not warned
+        assert_allclose(weights_of(model), weights_of(expected), atol=2e-3)
+
+
 def test_rare_events(n_classes):
     X, y = make_classes(100_000, 3, n_classes)
     y[12:] = 0
@@ -80,7 +98,16 @@ def test_a_column_too_small_to_square_is_refused_only_where_it_matters(n_classes
         LogisticRegression(C=np.inf).fit(X, y)
 
 
-@pytest.mark.parametrize("kind", [LogisticRegression, Perceptron, SigmoidNeuron, LinearNeuron])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        LogisticRegression,
+        partial(LogisticRegression, l1_ratio=1),
+        Perceptron,
+        SigmoidNeuron,
+        LinearNeuron,
+    ],
+)
 @given(
     exponents=st.lists(st.integers(-320, 307), min_size=3, max_size=3),
     one_value=st.booleans(),

@@ -1,6 +1,7 @@
 """Data as users hold it gives the same model as a clean array, and is never changed."""
 
 import pickle
+from functools import partial
 
 import joblib
 import numpy as np
@@ -66,7 +67,15 @@ SPARSE = {
 }
 
 
-@pytest.fixture(params=[LogisticRegression, Perceptron, SigmoidNeuron, LinearNeuron])
+@pytest.fixture(
+    params=[
+        LogisticRegression,
+        partial(LogisticRegression, l1_ratio=0.5),
+        Perceptron,
+        SigmoidNeuron,
+        LinearNeuron,
+    ]
+)
 def kind(request):
     return request.param
 

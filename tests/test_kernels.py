@@ -270,6 +270,18 @@ def test_centring(kernels, n_features, n_outputs, seed):
     assert_allclose(kernels.uncentre_step(centred, centre), want, **CLOSE)
 
 
+@given(size=feature_counts, seed=seeds)
+def test_coordinate_sweeps_reach_the_lasso_optimum(kernels, size, seed):
+    rng = np.random.default_rng(seed)
+    hessian = np.atleast_2d(np.cov(rng.normal(size=(size, 9 * size + 3))))
+    gradient, penalties, point = rng.normal(size=size), rng.random(size), np.zeros(size)
+    slopes = gradient.copy()
+    kernels.sweep_coordinates(hessian, penalties, point, slopes, 100)
+    assert_allclose(slopes, gradient + hessian @ point, **CLOSE)
+    expected = np.where(point == 0, slopes.clip(-penalties, penalties), -penalties * np.sign(point))
+    assert_allclose(slopes, expected, **CLOSE)
+
+
 def test_shuffle_draws_every_order_equally(kernels):
     orders = np.tile(np.arange(4), (12_000, 1))
     for position, order in enumerate(orders):

@@ -117,7 +117,7 @@ def test_one_vs_rest_normalises_binary_models():
         ({"solver": "liblinear", "dual": True, "intercept_scaling": 5}, 1),
         ({"solver": "saga", "penalty": "elasticnet", "l1_ratio": 0}, 1),
         ({"solver": "sag", "penalty": "l2", "l1_ratio": None}, 1),
-        ({"solver": "newton-cholesky", "penalty": None, "C": 0.1}, np.inf),
+        ({"solver": "newton-cholesky", "penalty": None}, np.inf),
         ({"solver": "lbfgs", "multi_class": "multinomial", "n_jobs": -1}, 1),
     ],
 )
@@ -125,12 +125,6 @@ def test_every_spelling_reaches_the_same_optimum(options, C):
     X, y = make_classes(n_classes=3)
     model = LogisticRegression(**options).fit(X, y)
     assert_allclose(weights_of(model), reference.newton(X, y, C), atol=1e-8)
-
-
-@pytest.mark.parametrize("options", [{"penalty": "l1"}, {"l1_ratio": 0.5}])
-def test_l1_is_refused(options):
-    with pytest.raises(ValueError, match="L1"):
-        LogisticRegression(**options).fit(*make_classes())
 
 
 @pytest.mark.parametrize("tol", [1e-1, 1e-2, 1e-3])

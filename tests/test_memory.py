@@ -9,7 +9,13 @@ import pytest
 from reference import LAYOUTS, make_classes
 from scipy import sparse
 
-from fastperc import LinearNeuron, LogisticRegression, Perceptron, SigmoidNeuron
+from fastperc import (
+    LinearNeuron,
+    LogisticRegression,
+    LogisticRegressionCV,
+    Perceptron,
+    SigmoidNeuron,
+)
 
 
 @pytest.fixture
@@ -29,6 +35,25 @@ def test_a_logistic_fit_does_not_copy_x(request, layout, dtype):
     traced = request.getfixturevalue("traced")
     LogisticRegression().fit(rows, y)
     assert traced()[1] < X.nbytes / 4
+
+
+def test_folds_do_not_copy_x(request):
+    X, y = make_classes(20_000, 100)
+    traced = request.getfixturevalue("traced")
+    LogisticRegressionCV(Cs=2).fit(X, y)
+    assert traced()[1] < X.nbytes / 4
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, Perceptron, LinearNeuron])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_memory_map_is_not_copied(request, tmp_path, kind, order):
+    X, y = make_classes(33_000, 130)
+    np.save(tmp_path / "X.npy", np.asarray(X, order=order))
+    mapped, expected = np.load(tmp_path / "X.npy", mmap_mode="r"), kind().fit(X, y).predict(X)
+    traced = request.getfixturevalue("traced")
+    predicted = kind().fit(mapped, y).predict(mapped)
+    assert traced()[1] < X.nbytes / 8
+    assert predicted == pytest.approx(expected)
 
 
 def test_one_sparse_row_does_not_copy_the_model(request):

@@ -7,7 +7,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from reference import make_classes
 
-from fastperc import Line, LogisticRegression, Perceptron, SigmoidNeuron, plot
+from fastperc import Line, LogisticRegression, Perceptron, SigmoidNeuron, logistic_path, plot
 
 X, y = make_classes(60, 2)
 
@@ -64,6 +64,15 @@ def test_curves():
     loss, validation = plot.curves(model).figure.axes
     assert list(loss.lines[0].get_ydata()) == model.loss_curve_
     assert list(validation.lines[0].get_ydata()) == model.validation_curve_
+
+
+def test_path_names_the_largest_coefficients_first():
+    frame = pd.DataFrame(X * [1, 0.01], columns=["$a{$", "_b"])
+    result = logistic_path(frame, y, [1e4, 1])
+    ax = plot.path(result)
+    ax.figure.savefig(io.BytesIO())
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_b", "$a{$"]
+    assert_allclose(ax.lines[0].get_xydata(), np.c_[[1, 1e4], result.coefs[::-1, 0, 1]])
 
 
 def test_a_plot_needs_two_features():

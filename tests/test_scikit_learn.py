@@ -24,6 +24,7 @@ def expected_failures(estimator):
 @parametrize_with_checks(
     [
         fastperc.LogisticRegression(),
+        fastperc.LogisticRegressionCV(),
         fastperc.Perceptron(),
         fastperc.SigmoidNeuron(),
         fastperc.LinearNeuron(),

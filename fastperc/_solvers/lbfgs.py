@@ -1,9 +1,5 @@
 """Preconditioned L-BFGS, stopped by an estimate of the distance to the optimum."""
 
-import math
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 
 from .._objective import Objective, OutOfRangeError, Point
@@ -11,26 +7,11 @@ from .._vectors import dot
 from .history import History
 from .line_search import search
 from .preconditioners import CentredDiagonal, Preconditioner
+from .progress import STALLED_GAP, Observer, Progress, Solution, choose_goal
 from .schedule import Schedule
 
-ROUNDING_GAP = 1e-24  # the coefficients are then right to about twelve digits
-STALLED_GAP = 1e-8  # a fit that rounding halts this close has converged
 THIN_GAP = 1e-3  # a thinned objective's optimum is about this far off anyway
-TINY_PROBLEM = 4096  # entries of X for which the last few iterations cost nothing
 FEWEST_PAIRS, MOST_PAIRS = 3, 60
-
-
-class Solution(NamedTuple):
-    """Where the solver stopped."""
-
-    parameters: np.ndarray
-    n_iter: int
-    gap: float  # the estimated relative distance of the objective from its optimum
-    status: str  # "converged", "max_iter", "stalled" or "stopped"
-
-
-# Called after each iteration with its number, the point and the gap. True stops the fit.
-Observer = Callable[[int, Point, float], bool]
 
 
 def minimise(
@@ -44,9 +25,7 @@ def minimise(
     schedule = Schedule(objective)
     point = _first_point(objective, start, max_iter)
     history = History(objective.workers, point.parameters.shape, _count_pairs(objective))
-    tiny = objective.n_rows * objective.n_features <= TINY_PROBLEM
-    goal = ROUNDING_GAP if tiny else max(target_gap, ROUNDING_GAP)
-    progress = _Progress(objective)
+    goal, progress = choose_goal(objective, target_gap), Progress(objective, objective.ridge > 0)
     preconditioner: Preconditioner | None = None
     n_iter, retried = 0, False
     while True:
@@ -58,8 +37,17 @@ def minimise(
                 history.clear()
         direction = history.direction(point.gradient, preconditioner)
         slope = dot(objective.workers, point.gradient, direction)
-        gap = progress.gap(point, abs(slope), preconditioner, fresh)
-        if n_iter and not retried and observer and observer(n_iter, point, gap):
+        is_diagonal = isinstance(preconditioner, CentredDiagonal)
+        hidden = _hidden_fall(objective, point, abs(slope)) if is_diagonal else 0
+        gap = progress.gap(point.value, abs(slope), fresh and preconditioner.is_exact, hidden)
+        if gap <= max(goal, STALLED_GAP):
+            gap = max(gap, progress.ordinary_gap(point.value, point.gradient, point.curvature))
+        if (
+            n_iter
+            and not retried
+            and observer
+            and observer(n_iter, point.parameters, point.value, gap)
+        ):
             return Solution(point.parameters, n_iter, gap, "stopped")
         if gap <= goal or n_iter == max_iter:
             status = "converged" if gap <= max(goal, target_gap) else "max_iter"
@@ -86,17 +74,13 @@ def minimise(
 def _first_point(objective: Objective, start: np.ndarray | None, max_iter: int) -> Point:
     if start is None and max_iter > 1 and (thinned := objective.thinned()):
         start = minimise(thinned, None, THIN_GAP, min(max_iter, 30)).parameters
-    if start is not None:
-        point = objective.evaluate(start)
-        # A start that is worse than guessing lies where the curvature has all but vanished.
-        if point.value <= objective.chance_value and math.isfinite(point.gradient.sum()):
-            return point
-    point = objective.evaluate(objective.origin())
-    sizes = np.abs(point.gradient[:-1]).max(axis=1) if not objective.ridge else None
-    if not math.isfinite(point.value + point.gradient.sum()):
-        raise OutOfRangeError
-    if sizes is not None and ((sizes > 0) & (sizes < 1e-140)).any():
-        raise OutOfRangeError
+    if start is not None and objective.n_outputs > 1:
+        start = start - start.mean(axis=1, keepdims=True)  # where the ridge wants it
+    point = objective.first_point(start)
+    if not objective.ridge and not point.parameters[:-1].any():
+        sizes = np.abs(point.gradient[:-1]).max(axis=1)
+        if ((sizes > 0) & (sizes < 1e-140)).any():  # that column's curvature underflows
+            raise OutOfRangeError
     return point
 
 
@@ -107,50 +91,12 @@ def _count_pairs(objective: Objective) -> int:
     return int(min(max(affordable, FEWEST_PAIRS), MOST_PAIRS))
 
 
-class _Progress:
-    """Estimates how far the objective has still to fall, as a share of its value."""
+def _hidden_fall(objective: Objective, point: Point, decrement: float) -> float:
+    """Estimate what a diagonal misses among correlated columns.
 
-    def __init__(self, objective: Objective) -> None:
-        self.objective = objective
-        self.decreases: list[float] = []
-        self.lowest_decrement = self.lowest_value = math.inf
-        self.idle_steps = 0
-        # On separable data with no penalty the infimum is zero, and no share of it is small.
-        self.floor = objective.chance_value * (1e-12 if objective.ridge else 1e-7)
-
-    def record(self, decrease: float, value: float, decrement: float) -> None:
-        self.decreases.append(decrease)
-        advanced = value < self.lowest_value * (1 - 1e-14) or decrement < self.lowest_decrement / 2
-        self.idle_steps = 0 if advanced else self.idle_steps + 1
-        if advanced:
-            self.lowest_value = min(self.lowest_value, value)
-            self.lowest_decrement = min(self.lowest_decrement, decrement)
-
-    def has_stalled(self) -> bool:
-        return self.idle_steps > 4 + len(self.decreases) // 20
-
-    def forgive(self) -> None:
-        self.idle_steps = 0
-
-    def gap(
-        self, point: Point, decrement: float, preconditioner: Preconditioner, fresh: bool
-    ) -> float:
-        remaining = decrement / 2  # exact, were the solver's quadratic model exact
-        if not (fresh and preconditioner.is_exact):
-            remaining = max(remaining, min(self._extrapolated(), 1e3 * decrement))
-        objective = self.objective
-        if isinstance(preconditioner, CentredDiagonal) and objective.ridge:
-            # A diagonal is blind to correlated columns, but the ridge bounds what they hide.
-            # The bound is far from tight, so it is discounted.
-            bound = dot(objective.workers, point.gradient, point.gradient) / (2 * objective.ridge)
-            remaining = max(remaining, min(bound / 100, 1e4 * decrement))
-        return min(remaining, point.value) / (point.value + self.floor)
-
-    def _extrapolated(self) -> float:
-        """Continue the recent decreases as a geometric series."""
-        if len(self.decreases) < 2:
-            return math.inf
-        window = 1 + len(self.decreases) // 8
-        recent, earlier = sum(self.decreases[-window:]), sum(self.decreases[-2 * window : -window])
-        ratio = min(0.9, recent / earlier) if earlier else 0.9
-        return recent * ratio / (1 - ratio)
+    The ridge bounds that. The bound is far from tight, so it is discounted.
+    """
+    if not objective.ridge:
+        return 0
+    bound = dot(objective.workers, point.gradient, point.gradient) / (2 * objective.ridge)
+    return min(bound / 100, 1e4 * decrement)

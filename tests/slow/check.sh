@@ -46,12 +46,20 @@ stacks) # needs micromamba
         "$work/$stack/bin/python" -m pytest -q
     done
     ;;
-arm) # needs micromamba, qemu-user and g++-aarch64-linux-gnu
-    micromamba create --quiet --yes --prefix "$work/arm" --channel conda-forge \
-        --platform linux-aarch64 --no-pyc python=3.11 scikit-learn cython setuptools pytest hypothesis
-    arm="qemu-aarch64 -L /usr/aarch64-linux-gnu $work/arm/bin/python"
-    CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ LDCXXSHARED="aarch64-linux-gnu-g++ -shared" \
-        $arm setup.py --quiet build_ext --inplace
+arm) # needs Debian, qemu-user and g++-aarch64-linux-gnu
+    root=$work/arm
+    mkdir -p "$root/lists/partial" "$root/archives/partial" && touch "$root/status"
+    apt="apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::Cache=$root
+         -o Dir::State=$root -o Dir::State::status=$root/status -o APT::Sandbox::User=$(id -un)"
+    $apt update
+    $apt install --yes --download-only --no-install-recommends python3.11-dev libstdc++6
+    for package in "$root"/archives/*.deb; do dpkg --extract "$package" "$root"; done
+    "$PYTHON" -m pip install --quiet --target "$root/site" --only-binary :all: --python-version 3.11 \
+        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+        scikit-learn cython setuptools pytest hypothesis
+    export PYTHONPATH="$root/site" CPPFLAGS="-I$root/usr/include/python3.11 -idirafter $root/usr/include"
+    arm="qemu-aarch64 -L $root $root/usr/bin/python3.11"
+    $arm setup.py --quiet build_ext --inplace
     $arm -m pytest -q --confcutdir tests tests/test_kernels.py tests/test_perceptron.py \
         tests/test_functional.py tests/test_stored_models.py
     ;;

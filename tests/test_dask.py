@@ -1,0 +1,187 @@
+import os
+import pickle
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import make_classes, weights_of
+from scipy import sparse
+
+from fastperc import LinearNeuron, LogisticRegression, Perceptron, SigmoidNeuron
+
+dask = pytest.importorskip("dask")
+da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+
+X, y = make_classes(3000, 6, 3, density=0.6)
+X, y = X[np.argsort(y)] * np.logspace(-1, 4, 6), np.sort(y)  # so most blocks hold one class
+WEIGHTS = np.random.default_rng(0).exponential(size=3000) * (np.arange(3000) >= 500)
+FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=np.array(["no", "some", "yes"])[y])
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+            **options,
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(params=["threads", "processes"])
+def scheduler(request):
+    if request.param == "threads":
+        yield
+    else:
+        client = request.getfixturevalue("client")
+        with client.as_current(), dask.config.set(scheduler=client):
+            yield
+
+
+def assert_same_fit(held, plain, **options):
+    ours, expected = (LogisticRegression(tol=1e-9, **options).fit(*data) for data in (held, plain))
+    assert ours.classes_.tolist() == expected.classes_.tolist()
+    assert_allclose(weights_of(ours), weights_of(expected), rtol=1e-5, atol=1e-7)
+    return ours
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"l1_ratio": 0.7, "C": 0.01}, {"class_weight": "balanced"}, {"multi_class": "ovr"}],
+    ids=str,
+)
+@pytest.mark.parametrize("labels", [10 * y - 3, y > 1], ids=["three", "two"])
+def test_the_same_optimum(scheduler, options, labels):
+    held = da.from_array(X, (500, 4)), da.from_array(labels, 1100), da.from_array(WEIGHTS, 70)
+    assert_same_fit(held, (X, labels, WEIGHTS), **options)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csr_array, sparse.coo_matrix])
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}], ids=str)
+def test_sparse_blocks(scheduler, kind, options):
+    wide = np.pad(X, [(0, 0), (0, 250)])
+    blocks = da.from_array(wide, (1000, -1)).map_blocks(kind)
+    model = assert_same_fit((blocks, y), (sparse.csr_array(wide), y), **options)
+    assert_allclose(model.predict_proba(blocks).compute(), model.predict_proba(wide), atol=1e-12)
+
+
+def test_frames_with_unknown_sizes_and_empty_partitions(scheduler):
+    def kept(frame):
+        return frame[(frame.index < 600) | (frame.index >= 1200)]
+
+    held, plain = dd.from_pandas(FRAME, npartitions=10).map_partitions(kept), kept(FRAME)
+    columns = list("abcdef")
+    model = assert_same_fit((held[columns], held.label), (plain[columns], plain.label))
+    assert model.feature_names_in_.tolist() == columns
+    assert_array_equal(model.predict(held[columns]).compute(), model.predict(plain[columns]))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(held[columns[::-1]])
+
+
+def test_arrays_with_unknown_sizes_and_empty_blocks():
+    kept = np.arange(3000) % 1000 < 400
+    mask = da.from_array(kept, 250)
+    rows, labels = da.from_array(X, (250, 3))[mask], da.from_array(y, 250)[mask]
+    assert_same_fit((rows, labels, WEIGHTS[kept]), (X[kept], y[kept], WEIGHTS[kept]))
+    assert np.isnan(rows.shape[0])  # the caller's array is as it was
+
+
+def test_tall_data_starts_from_a_sample():
+    X, y = make_classes(200_000, 5)
+    assert_same_fit((da.from_array(X, (30_001, -1)), y), (X, y))
+
+
+def test_bad_input(scheduler):
+    bad = X.copy()
+    bad[1234, 2] = np.nan
+    blocks = da.from_array(bad, (500, -1))
+    with pytest.raises(ValueError, match="contains NaN"):
+        LogisticRegression().fit(blocks, y)
+    with pytest.raises(ValueError, match="contains NaN"):
+        LogisticRegression().fit(X, y).predict(blocks).compute()
+    with pytest.raises(ValueError, match="inconsistent numbers"):
+        LogisticRegression().fit(blocks, da.from_array(y[1:]))
+    with pytest.raises(ValueError, match="Negative values"):
+        LogisticRegression().fit(blocks, y, da.from_array(-WEIGHTS))
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, Perceptron, SigmoidNeuron, LinearNeuron])
+def test_prediction_is_lazy(kind):
+    model, blocks = kind().fit(X, y), da.from_array(X, ((1000, 0, 2000), 4))
+    for method in "predict", "decision_function", "predict_proba", "predict_log_proba":
+        if hasattr(model, method):
+            with dask.config.set(scheduler=lambda *_, **__: pytest.fail("it computed")):
+                lazy = getattr(model, method)(blocks)
+            expected = getattr(model, method)(X)
+            assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+            assert_allclose(lazy.compute(), expected, atol=1e-12)
+
+
+def test_a_killed_worker_changes_nothing(client):
+    pytest.importorskip("sklearn.callback")
+
+    class Assassin:
+        n_tasks = 0
+
+        def on_fit_task_end(self, estimator, context):
+            self.n_tasks += 1
+            if self.n_tasks == 2:
+                os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
+
+        def on_fit_task_begin(self, estimator, context): ...
+        def setup(self, estimator, context): ...
+        def teardown(self, estimator, context): ...
+
+    with client.as_current(), dask.config.set(scheduler=client):
+        blocks, assassin = da.from_array(X, (300, -1)), Assassin()
+        expected = LogisticRegression().fit(blocks, y)
+        model = LogisticRegression().set_callbacks(assassin).fit(blocks, y)
+    assert assassin.n_tasks > 4
+    assert_array_equal(weights_of(model), weights_of(expected))
+
+
+def test_workers_start_no_threads_of_ours(client):
+    def thread_names():
+        import threading
+
+        return [thread.name for thread in threading.enumerate()]
+
+    with client.as_current(), dask.config.set(scheduler=client):
+        rows = da.random.default_rng(0).normal(size=(200_000, 20), chunks=(100_000, 20))
+        LogisticRegression(n_jobs=4).fit(rows, rows[:, 0] > rows[:, 1] ** 2).predict(rows).compute()
+    assert "fastperc" not in str(client.run(thread_names))
+
+
+def test_the_model_loads_without_dask():
+    stored = pickle.dumps(LogisticRegression().fit(da.from_array(X), y))
+    script = "import pickle, sys; pickle.load(sys.stdin.buffer); sys.exit('dask' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], input=stored, check=True)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("kind", [Perceptron, SigmoidNeuron, LinearNeuron])
+def test_incremental(kind):
+    wrappers = pytest.importorskip("dask_ml.wrappers")
+    blocks, classes = (
+        da.from_array(X, (700, -1)),
+        {} if kind is LinearNeuron else {"classes": [0, 1, 2]},
+    )
+    wrapped = wrappers.Incremental(kind(shuffle=False), shuffle_blocks=False)
+    wrapped.fit(blocks, da.from_array(y, 700), **classes)
+    expected = kind(shuffle=False).partial_fit(X, y, **classes)
+    assert_array_equal(weights_of(wrapped.estimator_), weights_of(expected))
+    assert_allclose(wrapped.predict(blocks).compute(), expected.predict(X))

@@ -1,0 +1,123 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from reference import csr, make_classes
+
+from fastperc import LogisticRegression
+
+X, y = make_classes(2000, 3)
+
+
+def summarise(X, y, weights=None, fit_intercept=True, **options):
+    model = LogisticRegression(C=np.inf, fit_intercept=fit_intercept).fit(X, y, weights)
+    return model.summary(X, y, weights, **options)
+
+
+def test_a_two_by_two_table_worked_by_hand():
+    summary = summarise([[0], [0], [1], [1]], [0, 1, 0, 1], [20, 5, 8, 12])
+    assert_allclose(summary.odds_ratio, [5 / 20, 6])
+    assert_allclose(summary.std_error**2, [1 / 20 + 1 / 5, 1 / 20 + 1 / 5 + 1 / 8 + 1 / 12])
+    assert summary.n_observations == pytest.approx(45)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("robust", [False, True])
+def test_matches_statsmodels(n_classes, fit_intercept, robust):
+    sm = pytest.importorskip("statsmodels.api")
+    X, y = make_classes(2000, 3, n_classes)
+    X = X * [1, 50, 0.01] + [0, 100, 0]
+    kind = sm.Logit if n_classes == 2 else sm.MNLogit
+    theirs = kind(y, sm.add_constant(X) if fit_intercept else X)
+    theirs = theirs.fit(disp=0, cov_type="HC0" if robust else "nonrobust")
+    ours = summarise(csr(X), y, fit_intercept=fit_intercept, robust=robust, confidence=0.9)
+    pairs = {"coef": "params", "std_error": "bse", "z": "tvalues", "p_value": "pvalues"}
+    for name, their_name in (pairs | {"log_likelihood": "llf", "aic": "aic"}).items():
+        assert_allclose(getattr(ours, name), np.transpose(getattr(theirs, their_name)), rtol=1e-6)
+    assert_allclose(np.stack([ours.ci_lower, ours.ci_upper], -1), theirs.conf_int(0.1), rtol=1e-6)
+    assert ours.bic == pytest.approx(-2 * theirs.llf + ours.coef.size * np.log(2000))
+
+
+@pytest.mark.parametrize("robust", [False, True])
+def test_counts_equal_repeated_rows(robust):
+    counts = np.random.default_rng(0).integers(0, 4, len(y))
+    weighted = summarise(X, y, counts, robust=robust)
+    repeated = summarise(X.repeat(counts, axis=0), y.repeat(counts), robust=robust)
+    assert_allclose([*weighted.std_error, weighted.bic], [*repeated.std_error, repeated.bic])
+    assert "taken as counts" in str(weighted)
+
+
+def test_the_scale_of_sampling_weights_does_not_matter():
+    weights = np.random.default_rng(0).exponential(size=len(y))
+    small, large = (summarise(X, y, scale * weights, weights_as="sampling") for scale in (1, 100))
+    design = np.c_[np.ones(len(y)), X]
+    p = 1 / (1 + np.exp(-design @ small.coef))
+    influence = np.linalg.solve(
+        design.T * (weights * p * (1 - p)) @ design, design.T * weights * (y - p)
+    )
+    assert_allclose([small.std_error, large.std_error], [np.linalg.norm(influence, axis=1)] * 2)
+    assert "taken as sampling weights" in " ".join(large.notes)
+
+
+def test_units_do_not_matter():
+    units = np.array([1e-100, 3e7, 1e100])
+    plain, scaled = summarise(X, y), summarise(X * units + [0, 1.7e9, 0], y)
+    assert_allclose(scaled.std_error[1:] * units, plain.std_error[1:], rtol=1e-8)
+
+
+def test_a_penalty_gives_no_p_values():
+    summary = LogisticRegression().fit(X, y).summary(X, y)
+    assert np.isnan(summary.p_value).all()
+    assert "penalised" in str(summary)
+    assert "p_value" not in str(summary)
+
+
+@pytest.mark.parametrize(
+    ("extra", "lost"), [(X[:, 0] - 2 * X[:, 1], [1, 2, 4]), (0 * y + 3, [0, 4]), (0 * y, [4])]
+)
+def test_only_collinear_terms_lose_their_errors(extra, lost):
+    summary, expected = summarise(np.c_[X, extra], y), summarise(X, y)
+    assert np.flatnonzero(np.isnan(summary.p_value)).tolist() == lost
+    assert summary.std_error[3] == pytest.approx(expected.std_error[3])
+    assert summary.aic == pytest.approx(expected.aic)
+    assert "collinear" in str(summary)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("kind", ["complete", "one rare level"])
+def test_separation(n_classes, kind):
+    X, y = make_classes(2000, 3, n_classes)
+    if kind == "complete":
+        y = np.digitize(X[:, 0], [0, 1][: n_classes - 1])
+    else:
+        X[:, 0] = (y == 1) & (np.arange(2000) < 12)
+    summary = summarise(X, y)
+    assert np.isnan(summary.p_value).all()
+    assert "separation" in str(summary)
+
+
+@pytest.mark.parametrize("far", [100, 1e9])
+def test_probabilities_that_round_to_one_are_not_separation(far):
+    expected = summarise(X, y)
+    summary = summarise(np.vstack([X, far * expected.coef[1:] * [1, 0, 0]]), [*y, 1])
+    assert_allclose(summary.std_error, expected.std_error, rtol=1e-4)
+
+
+def test_other_data_is_refused():
+    model = LogisticRegression(C=np.inf).fit(X, y)
+    with pytest.raises(ValueError, match="not at the optimum"):
+        model.summary(X, 1 - y)
+    with pytest.raises(ValueError, match="has the classes"):
+        model.summary(X, y + 1)
+
+
+def test_names_stay_text():
+    X, y = make_classes(500, 2, 3)
+    names = ["<script>alert(1)</script>", "two\nlines\x1b[0m"]
+    summary = summarise(pd.DataFrame(X, columns=names), np.array(["<a>", "<b>", "<i>"])[y])
+    page = summary._repr_html_()
+    assert "&lt;script&gt;" in page
+    assert not any(tag in page for tag in ("<script>", "<a>", "<b>", "<i>"))
+    assert "two\\nlines\\x1b[0m" in str(summary)
+    assert summary.to_frame().loc[("<i>", names[0]), "std_error"] == summary.std_error[1, 1]
