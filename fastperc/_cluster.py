@@ -19,11 +19,12 @@ from dask.delayed import Delayed
 
 from ._curvature import SampledShard
 from ._matrix import as_matrix
-from ._parallel import Workers
+from ._parallel import Workers, cut
 from ._targets import as_column, check_weights, encode_labels, require_two_classes
 
 FAN_IN = 8  # results that one task of the tree merges
-ROUND_COST = 5e6  # the scheduler's overhead for one pass, beside the sums themselves
+TASK_COST = 600e3  # the scheduler's overhead for one task
+LOCAL_TASK_COST = 8e6  # within one process, small shards share a task until it costs this
 
 
 def _sum(*parts: Any) -> Any:
@@ -56,6 +57,10 @@ def _run(job: _Job, shard: SampledShard) -> Any:
     return job(shard)
 
 
+def _run_all(merge: Callable, job: _Job, *shards: SampledShard) -> Any:
+    return merge(*map(job, shards))
+
+
 def _largest(*parts: float) -> float:
     return max(parts)
 
@@ -67,22 +72,26 @@ class Cluster:
         self.shards, self.workers = dask.persist(*shards), workers
         self.graph = {key: task for shard in self.shards for key, task in shard.dask.items()}
         self.keeps_curvature = False
+        self.groups = [[shard.key] for shard in self.shards]
         facts = self._reduce(_describe)
         self.n_rows, self.n_entries, self.pass_cost, self._class_totals = facts[:4]
         self.n_features, self.n_outputs = (total // len(shards) for total in facts[4:6])
         self.is_single, self.is_sparse, self.is_weighted = (n == len(shards) for n in facts[6:])
         if 0 < facts[7] < len(shards):
             raise ValueError("X mixes dense and sparse blocks. Convert them to one kind.")
-        self.pass_cost += ROUND_COST
+        if all(isinstance(task, SampledShard) for task in self.graph.values()):
+            keys, n_groups = list(self.graph), max(2, int(self.pass_cost / LOCAL_TASK_COST))
+            self.groups = [keys[start:stop] for start, stop in cut(len(keys), n_groups)]
+        self.round_cost = TASK_COST * (4 + len(self.groups))
 
     def _reduce(self, function: Callable, *arguments: Any, merge: Callable = _sum) -> Any:
         """Apply a function to every shard, and merge the results in a fixed tree."""
         name = f"fastperc-{uuid4().hex}"
         # As one node, the job and the parameters in it are sent to each worker once.
         graph: dict[Any, Any] = {**self.graph, name: _Job(function, arguments)}
-        keys = [(name, 0, index) for index in range(len(self.shards))]
-        for key, shard in zip(keys, self.shards, strict=True):
-            graph[key] = (_run, name, shard.key)
+        keys = [(name, 0, index) for index in range(len(self.groups))]
+        for key, group in zip(keys, self.groups, strict=True):
+            graph[key] = (_run_all, merge, name, *group)
         while len(keys) > 1:
             groups = [keys[start : start + FAN_IN] for start in range(0, len(keys), FAN_IN)]
             keys = [(name, keys[0][1] + 1, index) for index in range(len(groups))]

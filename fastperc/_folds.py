@@ -1,28 +1,34 @@
-"""One fold of a cross-validation. Its training rows are weights on X, not a copy."""
+"""The folds of a cross-validation. A fold's training rows are weights on X, not a copy."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from threading import Event, Lock
 from typing import Any
 
 import numpy as np
 
 from ._curvature import SampledShard
 from ._linear import WINNER, apply_model
-from ._logistic_problem import ABSENT_INTERCEPT, LogisticProblem, Model
+from ._logistic_problem import ABSENT_INTERCEPT, LogisticProblem, Model, Watcher
 from ._matrix import as_array
+from ._parallel import SHORTEST_TASK, Workers
+
+FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row
 
 
 class Fold:
     """The rows to train on and to score."""
 
-    def __init__(self, shard: SampledShard, train: Any, test: Any) -> None:
-        rows = np.arange(shard.n_rows)
+    def __init__(self, shard: SampledShard, split: tuple, workers: Workers) -> None:
+        (train, test), rows = split, np.arange(shard.n_rows)
         self.shard, self.test = shard, rows[test]
         if not len(self.test):
             raise ValueError("A fold of cv has no rows to score.")
         weights = np.bincount(rows[train], minlength=shard.n_rows).astype(float)
         if shard.weights is not None:
             weights *= shard.weights
-        self.training = shard.replaced(weights=weights)
+        self.training = shard.replaced(weights=weights, workers=workers)
         self.has_class = self.training.class_totals > 0
         if not self.has_class.any():
             raise ValueError("A fold of cv has no weight to train on.")
@@ -71,3 +77,48 @@ class Fold:
         weights = np.ones(len(rows)) if weights is None else weights[rows]
         weights[len(self.test) :] = 0
         return on(rows, X[rows], sample_weight=weights)
+
+
+def run_folds(
+    shard: SampledShard,
+    splits: list[tuple],
+    follow: Callable[[int, Fold, Watcher], Iterator[str]],
+    report: Callable[[str], Any],
+) -> Iterator[tuple[int, Fold]]:
+    """Run each fold's generator of fits to its end, then yield the fold and its number.
+
+    Folds run side by side, which wastes less than sharing out each pass.
+    """
+    n_threads = shard.workers.n_threads
+    n_abreast = min(n_threads, len(splits)) if shard.pass_cost > 4 * SHORTEST_TASK else 1
+    workers, n_in_hand = Workers(n_threads // n_abreast), FOLDS_PER_THREAD * n_abreast
+    waiting: deque[Iterator[str]] = deque()
+    abandoned, reporting = Event(), Lock()
+
+    def work() -> None:
+        try:
+            while not abandoned.is_set():
+                with suppress(StopIteration):
+                    with reporting:
+                        if not waiting:
+                            return
+                        fits = waiting.popleft()
+                    text = next(fits)
+                    with reporting:
+                        report(text)
+                    waiting.append(fits)
+        except BaseException:
+            abandoned.set()  # stop the other threads' fits at their next iteration
+            raise
+
+    for first in range(0, len(splits), n_in_hand):
+        numbers = range(first, min(first + n_in_hand, len(splits)))
+        folds = [(number, Fold(shard, splits[number], workers)) for number in numbers]
+        waiting.extend(follow(*each, lambda *_: abandoned.is_set()) for each in folds)
+        try:
+            Workers(n_abreast).map(work, [()] * n_abreast)
+        except BaseException:  # Ctrl-C may also arrive while this thread only waits
+            abandoned.set()
+            raise
+        while folds:
+            yield folds.pop(0)

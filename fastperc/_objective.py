@@ -12,7 +12,7 @@ from ._vectors import combine, dot
 THINNING = 17  # a prime, so that it is out of step with most periods in the rows
 THIN_ROWS_PER_PARAMETER = 12
 THIN_BYTES = 2**26
-THIN_FROM_COST = 1e6  # on cheaper passes, a second fit's overhead eats the gain
+THIN_FROM = 6  # rounds' overheads; on cheaper passes, those of a second fit eat the gain
 
 
 class OutOfRangeError(ArithmeticError):
@@ -36,6 +36,7 @@ class Objective:
         self.ridge, self.fit_intercept = ridge, fit_intercept
         self.n_rows, self.n_features = source.n_rows, source.n_features
         self.n_outputs, self.pass_cost = source.n_outputs, source.pass_cost
+        self.round_cost = source.round_cost
         self.workers = source.workers
         self.total_weight = float(source.class_totals.sum())
         self.chance_value = self.total_weight * math.log(max(2, self.n_outputs))
@@ -81,7 +82,9 @@ class Objective:
         """Return a far cheaper objective with a nearby optimum, if the data is tall enough."""
         step = max(THINNING, 8 * self._source.n_entries // THIN_BYTES | 1)
         rows_needed = THIN_ROWS_PER_PARAMETER * (self.n_features + 1) * self.n_outputs
-        if self.n_rows < step * rows_needed or self.pass_cost < THIN_FROM_COST:
+        if self.n_rows < step * rows_needed or self.pass_cost < max(
+            THIN_FROM * self.round_cost, 1e6
+        ):
             return None
         source = self._source.thinned(step)
         # A class that is thin in the sample may be separable there, and so mislead.

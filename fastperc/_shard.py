@@ -25,6 +25,8 @@ def _rebuild(kind: type, X: Any, labels: np.ndarray, weights: Any, *rest: Any) -
 class Shard:
     """Rows of X with int32 class indices or float64 targets, and weights or None."""
 
+    round_cost = 60e3
+
     def __init__(
         self,
         matrix: kernels.Matrix,

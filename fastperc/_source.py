@@ -21,6 +21,7 @@ class Source(Protocol):
     is_sparse: bool
     is_weighted: bool
     pass_cost: float
+    round_cost: float  # of asking for any sum, however few its rows
     workers: Workers
 
     @property

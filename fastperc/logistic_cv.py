@@ -1,6 +1,7 @@
 """Logistic regression that chooses its own penalty."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from . import _parameters as rules
-from ._folds import Fold
+from ._folds import Fold, run_folds
 from ._logistic_base import (
     LOGISTIC_RULES,
     LogisticModel,
@@ -18,7 +19,7 @@ from ._logistic_base import (
     read_rows,
     warn_unless_converged,
 )
-from ._logistic_problem import LogisticProblem, Model, weigh
+from ._logistic_problem import LogisticProblem, Model, Watcher, weigh
 from ._memory import require_memory
 from ._monitor import Monitor, with_callbacks
 from ._parallel import Workers
@@ -177,33 +178,37 @@ class LogisticRegressionCV(LogisticModel):
         require_memory(int(np.prod(grid)), shard.n_outputs, shard.n_features)
         paths = np.empty((*grid, shard.n_outputs, shard.n_features + 1))
         scores, n_iter = np.empty(grid), np.zeros(grid, np.int32)
-        has_class = np.empty((len(splits), len(fixed["classes_"])), bool)
         solutions: list[Solution] = []
 
         def model_at(*place: int) -> Model:
             return Model(paths[place][:, :-1], paths[place][:, -1])
 
+        def follow(number: int, fold: Fold, watcher: Watcher) -> Iterator[str]:
+            problem = fold.problem(unit, whole.one_vs_rest)
+            for ratio, l1_ratio in enumerate(l1_ratios):
+                results: Any = ((index, fold.constant_model(), []) for index in range(len(Cs)))
+                if problem:
+                    results = _follow(problem, self._settings(1, l1_ratio), Cs, watcher)
+                for index, model, found in results:
+                    paths[number, ratio, index] = np.column_stack(model)
+                    n_iter[number, ratio, index] = max((each.n_iter for each in found), default=0)
+                    solutions.extend(found)
+                    gap = max((each.gap for each in found), default=0)
+                    yield f"fold {number + 1}, C={Cs[index]:.3g}, gap {gap:.1e}"
+
+        has_class = np.empty((len(splits), len(fixed["classes_"])), bool)
         with Monitor(self, X, y, sample_weight, scores.size) as monitor:
-            for number, (train, test) in enumerate(splits):
-                fold = Fold(rows, train, test)
-                problem, has_class[number] = fold.problem(unit, whole.one_vs_rest), fold.has_class
-                for ratio, l1_ratio in enumerate(l1_ratios):
-                    results: Any = ((index, fold.constant_model(), []) for index in range(len(Cs)))
-                    if problem:
-                        guide = None
-                        if number and has_class[number - 1].all():
-                            guide = [model_at(number - 1, ratio, index) for index in range(len(Cs))]
-                        results = _follow(problem, self._settings(1, l1_ratio), Cs, guide)
-                    for count, (index, model, found) in enumerate(results, 1):
-                        place = number, ratio, index
-                        paths[place] = np.column_stack(model)
-                        scores[place] = self._score_fold(fold, model, fixed, to_scorer)
-                        n_iter[place] = max((each.n_iter for each in found), default=0)
-                        solutions += found
-                        share = ((number * grid[1] + ratio) * grid[2] + count) / scores.size
-                        gap = max((each.gap for each in found), default=0)
-                        text = f"fold {number + 1}, C={Cs[index]:.3g}, score {scores[place]:.6g}"
-                        monitor.step(share, f"{text}, gap {gap:.1e}", None)
+            n_done = count(1)
+            for number, fold in run_folds(
+                rows,
+                splits,
+                follow,
+                lambda text: monitor.step(next(n_done) / scores.size, text, None),
+            ):
+                has_class[number] = fold.has_class
+                for place in np.ndindex(grid[1:]):
+                    model = model_at(number, *place)
+                    scores[number][place] = self._score_fold(fold, model, fixed, to_scorer)
 
             best = self._best_places(scores)
             model = _mean_model([model_at(*place) for place in best], has_class)

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _parameters as rules
 from ._logistic_base import LOGISTIC_RULES, read_rows, warn_unless_converged
-from ._logistic_problem import LogisticProblem, Model, Settings, weigh
+from ._logistic_problem import LogisticProblem, Model, Settings, Watcher, weigh
 from ._parallel import Workers
 from ._solvers.progress import Solution
 
@@ -51,27 +51,24 @@ def _grid(Cs: Any) -> np.ndarray:
 
 
 def _follow(
-    problem: LogisticProblem, settings: Settings, Cs: np.ndarray, guide: list[Model] | None = None
+    problem: LogisticProblem, settings: Settings, Cs: np.ndarray, watcher: Watcher | None = None
 ) -> Iterator[tuple[int, Model, list[Solution]]]:
-    """Fit each C, from the strongest penalty up, and yield its index and its results.
-
-    `guide` is the same path on similar rows, whose bends this one likely shares.
-    """
-    model, last = None, 0
+    """Fit each C, from the strongest penalty up, and yield its index and its results."""
+    models: list[Model] = []
     for index in np.argsort(Cs, kind="stable"):
-        start = model
-        if guide and model is None:
-            start = guide[index]
-        elif guide and model and not settings.l1_ratio:
-            start = Model(
-                *(
-                    own + (to - at)
-                    for own, to, at in zip(model, guide[index], guide[last], strict=True)
-                )
-            )
-        model, solutions = problem.solve(settings._replace(C=float(Cs[index])), start)
-        last = index
+        start = models[-1] if models else None
+        if len(models) == 3 and not settings.l1_ratio:
+            start = _extrapolate(*models)
+        model, solutions = problem.solve(settings._replace(C=float(Cs[index])), start, watcher)
+        models = [*models[-2:], model]
         yield index, model, [each._replace(parameters=np.empty(0)) for each in solutions]
+
+
+def _extrapolate(first: Model, second: Model, third: Model) -> Model:
+    """Guess the next model: one more step like the last, shorter if the steps are shrinking."""
+    earlier, last = abs(second.coef - first.coef).sum(), abs(third.coef - second.coef).sum()
+    share = last / earlier if last < earlier else 1
+    return Model(*(new + share * (new - old) for old, new in zip(second, third, strict=True)))
 
 
 def logistic_path(

@@ -16,6 +16,7 @@ from .._dispatch import kernels
 from .._objective import Objective, OutOfRangeError, Point
 from .._parallel import LONGEST_TASK, cut, split
 
+SOFTENED_RANGE = 1e3
 FACTOR_BYTES = 2**30  # the most that a preconditioner's matrices may take
 
 
@@ -42,10 +43,20 @@ class CentredDiagonal(Preconditioner):
             raise OutOfRangeError
         # A column that vanishes wherever there is curvature has no gradient either.
         diagonal += objective.ridge or 1e-300
+        if objective.ridge:
+            # Where the data has no say, the ridge alone curves the objective, equally in every
+            # direction. A full diagonal would spread those curvatures apart, so it is softened,
+            # but only near the ridge, or the columns' units would matter again.
+            softening = np.clip(diagonal / objective.ridge, 1, SOFTENED_RANGE)
+            diagonal /= np.sqrt(np.sqrt(softening, out=softening), out=softening)
+            self.scale /= SOFTENED_RANGE**0.25
         if not objective.fit_intercept:
             # The means then add a rank-one term, which Sherman and Morrison's formula inverts.
             # This floor stops a constant column from making that ill-conditioned.
             diagonal += 1e-12 * self.totals * self.means**2
+        self.intercept_gain = (
+            np.clip(self.totals / (objective.ridge or np.inf), 1, SOFTENED_RANGE) ** 0.25
+        )
         self.inverses = np.reciprocal(diagonal, out=diagonal)
         if not objective.fit_intercept:
             self.leverage = np.einsum("jk,jk,jk->k", self.means, self.inverses, self.means)
@@ -66,7 +77,7 @@ class CentredDiagonal(Preconditioner):
         step = np.empty_like(gradient)
         coupling = self._sweep(step, gradient, gradient[-1])
         if self.objective.fit_intercept:
-            step[-1] = gradient[-1] / self.totals - coupling
+            step[-1] = gradient[-1] / self.totals * self.intercept_gain - coupling
             if len(coupling) > 1:
                 step[-1] -= step[-1].mean()
         else:

@@ -11,8 +11,7 @@ from .._objective import Objective, OutOfRangeError, Point
 from .line_search import Step
 from .preconditioners import CentredDiagonal, ClassBlocks, Factored, FullHessian, Preconditioner
 
-ITERATION_COST = 60e3  # the solver's own overhead
-BUILD_COST = 150e3  # likewise, for a preconditioner
+BUILD_COST = 90e3  # a preconditioner's overhead
 # Open on the highest rung whose price, in passes, is within these. Blocks save many more passes
 # over the diagonal than the full Hessian saves over blocks.
 OPENING_PRICES = math.inf, 20, 10
@@ -32,7 +31,7 @@ class Schedule:
 
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
-        self.pass_cost = objective.pass_cost + ITERATION_COST
+        self.pass_cost = objective.pass_cost + objective.round_cost
         self.pass_cost += 8 * objective.n_features * objective.n_outputs
         self.single = objective.n_features >= SINGLE_FROM_FEATURES
         self.budget = int(ROWS_PER_FEATURE * (objective.n_features + 1))
@@ -65,7 +64,8 @@ class Schedule:
             for rung in self.rungs
         ]
         # What a build on each rung costs, in passes. The rung above the top is out of reach.
-        self.prices = [(cost + BUILD_COST) / self.pass_cost for cost in costs] + [math.inf]
+        overhead = BUILD_COST + self.objective.round_cost
+        self.prices = [(cost + overhead) / self.pass_cost for cost in costs] + [math.inf]
 
     def _drift(self, point: Point) -> float:
         """Estimate how far the scores have moved, and so the curvature as a share of itself."""
