@@ -30,7 +30,7 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/mypy
 
 figures: build
-	cd docs && sed -n '/^```python/,/^```/{/^```/!p}' tutorial.md | $(abspath $(BIN))/python
+	cd docs && sed -n '/^```python/,/^```/{/^```/!p}' tutorial.md selection.md | $(abspath $(BIN))/python
 
 $(SLOW_CHECKS): build
 	PYTHON=$(abspath $(BIN))/python tests/slow/check.sh $@
@@ -39,16 +39,18 @@ upstream: build
 	$(BIN)/python tests/slow/upstream.py
 
 huge: build
-	$(BIN)/python -m pytest -q -o addopts= tests/slow/test_huge.py
+	$(BIN)/python -m pytest -q -o addopts= tests/slow
 
 # These variables hold OpenBLAS to a slower kernel, which would be unfair to the peers.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m pytest bench
 RESULTS := bench/.cache
 
-# mvlearn is wanted only for a table that it ships.
+# mvlearn is wanted only for a table that it ships, and adelie needs NumPy 1.
 $(VENV)/bench.stamp: bench/requirements.txt $(VENV)/dev.stamp
 	$(BIN)/python -m pip install --quiet --requirement $<
 	$(BIN)/python -m pip install --quiet --no-deps mvlearn
+	$(PYTHON) -m venv $(VENV)/adelie
+	$(VENV)/adelie/bin/pip install --quiet adelie 'numpy<2'
 	touch $@
 
 bench: build $(VENV)/bench.stamp

@@ -62,11 +62,15 @@ def n_rounds(request: pytest.FixtureRequest) -> int:
 def race(benchmark: Any, n_rounds: int) -> Callable:
     """Time sides, ours first, to the target gap."""
 
-    def run(sides: list[Side], gap_of: Callable, **facts: Any) -> None:
+    def run(
+        sides: list[Side], gap_of: Callable, longest: float = TIME_CAPS[1], **facts: Any
+    ) -> None:
         ours, *peers = sides
         ours.calibrate(gap_of, TIME_CAPS[1])
         assert ours.tol is not None, ours.failure
-        cap = min(max(SLOWEST_RATIO * ours.times[0], TIME_CAPS[0]), TIME_CAPS[1])
+        cap = min(max(SLOWEST_RATIO * ours.times[0], TIME_CAPS[0]), longest)
+
+        rounds = n_rounds if ours.times[0] < TURN_BUDGET else 2
 
         def peers_take_turns() -> None:
             for peer in peers:
@@ -79,9 +83,7 @@ def race(benchmark: Any, n_rounds: int) -> Callable:
                     peer.calibrate(gap_of, cap)
                 if peer.times:
                     cap = min(cap, max(SLOWEST_PEER_RATIO * peer.times[0], TIME_CAPS[0]))
-            benchmark.pedantic(
-                partial(ours.take_turn, cap), setup=peers_take_turns, rounds=n_rounds
-            )
+            benchmark.pedantic(partial(ours.take_turn, cap), setup=peers_take_turns, rounds=rounds)
         names = "tol", "times", "trials", "timed_out", "failure"
         results = {side.name: {name: getattr(side, name) for name in names} for side in sides}
         benchmark.extra_info.update(facts, sides=results)
@@ -113,9 +115,8 @@ def duel(benchmark: Any, n_rounds: int) -> Callable:
             if times[name][0] < TURN_BUDGET:  # a warm-up is nothing to a longer call
                 times[name].clear()
         time.sleep(IDLE_SECONDS)
-        benchmark.pedantic(
-            turn, setup=lambda: others_take_turns() or ((ours,), {}), rounds=n_rounds
-        )
+        rounds = 2 if times[ours] else n_rounds
+        benchmark.pedantic(turn, setup=lambda: others_take_turns() or ((ours,), {}), rounds=rounds)
         benchmark.extra_info.update(facts, sides={name: {"times": times[name]} for name in calls})
         return [results[name] for name in calls]
 

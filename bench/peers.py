@@ -69,3 +69,34 @@ def liblinear(X: Any, y: np.ndarray, tol: float) -> Model:
 
     model = train(y, X, f"-s 0 -c 1 -B 1 -R -q -e {tol}")
     return model.get_decfun(model.get_labels().index(1))
+
+
+def skglm(X: Any, y: np.ndarray, tol: float) -> Model:
+    """Fit skglm with an L1 penalty."""
+    from skglm import SparseLogisticRegression
+
+    model = SparseLogisticRegression(alpha=1 / len(y), tol=tol, max_iter=1000).fit(X, y)
+    return model.coef_, model.intercept_
+
+
+def adelie(X: Any, y: np.ndarray, tol: float) -> Model:
+    """Fit adelie with an L1 penalty. It wants X by columns."""
+    import adelie
+    from scipy import sparse
+
+    n_threads = os.cpu_count()
+    if sparse.issparse(X):
+        matrix = adelie.matrix.sparse(sparse.csc_matrix(X), n_threads=n_threads)
+    else:
+        matrix = adelie.matrix.dense(np.asfortranarray(X), n_threads=n_threads)
+    state = adelie.grpnet(
+        matrix,
+        adelie.glm.binomial(y.astype(float)),
+        lmda_path=[1 / len(y)],
+        tol=tol,
+        irls_tol=tol,
+        early_exit=False,
+        n_threads=n_threads,
+        progress_bar=False,
+    )
+    return state.betas[-1].toarray(), state.intercepts[-1:]

@@ -12,7 +12,7 @@ import plots
 
 PACKAGES = [
     "fastperc", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "cyanure", "glum",
-    "liblinear-official", "river", "vowpalwabbit",
+    "liblinear-official", "river", "vowpalwabbit", "skglm", "dask", "dask-ml",
 ]  # fmt: skip
 HEADLINE_MARK = "<!-- headline -->"
 
@@ -140,6 +140,16 @@ def memory(cases: list[dict]) -> str:
     return table(["Case", "X", "Peak above the input", "Share of X"], rows)
 
 
+def traffic(cases: list[dict]) -> str:
+    """Tabulate what a fit on Dask sends."""
+    rows = [
+        [case["case"], f"{case['gap']:.0e}", str(case["rounds"])]
+        + [f"{case[key] / 1e6:.3g} MB" for key in ("sent", "received")]
+        for case in cases
+    ]
+    return table(["Case", "Distance", "Rounds", "To each worker", "From each block"], rows)
+
+
 def describe_machine(results: dict) -> str:
     """Say what the run was made on."""
     info = results["machine_info"]
@@ -160,7 +170,7 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         case = benchmark["extra_info"]
         if len(case.get("sides", ())) > 1:
             annotate(case)
-        sections[case["section"]].append(case)
+        sections[case.get("section")].append(case)
     logistic = sections["logistic"]
     plots.draw(logistic, sections["perceptron"], page.parent / "images")
     tables = {
@@ -170,6 +180,12 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         "tables": speed_ups(sections["tables"], "Shape"),
         "defaults": defaults(logistic + sections["tables"]),
         "perceptron": speed_ups(sections["perceptron"], "Accuracy"),
+        "l1": speed_ups(sections["l1"]),
+        "l1_peers": every_side(sections["l1"][:2]),
+        "cv": speed_ups(sections["cv"], "Choice; peer's excess"),
+        "dask": slow_downs(sections["dask"]),
+        "dask_ml": speed_ups(sections["dask_ml"], "Distance"),
+        "traffic": traffic(sections["traffic"]),
         "memory": memory(sections["memory"]),
         **{name: speed_ups(sections[name]) for name in ("latency", "batch", "epoch", "functions")},
         "neurons": accuracies(sections["neurons"]),

@@ -37,7 +37,7 @@ def test_fused_pass(duel, name):
     duel(calls, section="pass", case=name, limit=1.5)
 
 
-@pytest.mark.parametrize("name", [*DENSE, "glosses_noun"])
+@pytest.mark.parametrize("name", ["flights", "fashion_shirt", "glosses_noun", "letter"])
 def test_instruction_sets(duel, monkeypatch, name):
     X, y = load(name)
     sides = [Peer(build, peers.fastperc, X, y) for build in reversed(_dispatch.SUPPORTED)]
@@ -53,7 +53,7 @@ def test_instruction_sets(duel, monkeypatch, name):
             side.close()
 
 
-@pytest.mark.parametrize("name", OPTIMA)
+@pytest.mark.parametrize("name", ["flights", "flights_onehot", "fashion_shirt", "glosses"])
 def test_threads(duel, name):
     X, y = load(name)
     counts = sorted({os.cpu_count(), 1}, reverse=True)

@@ -1,5 +1,7 @@
 """Perceptrons and logistic regression that reach the optimum fast."""
 
+from importlib import import_module as _import_module
+
 from . import functional
 from ._config import show_config
 from ._version import __version__
@@ -22,3 +24,9 @@ __all__ = [
     "logistic_path",
     "show_config",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name in ("benchmark", "plot"):  # loaded on first use, as matplotlib is optional
+        return _import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -24,8 +24,8 @@ from ._memory import require_memory
 from ._monitor import Monitor, with_callbacks
 from ._parallel import Workers
 from ._solvers.progress import Solution
+from ._warm_path import GRID_RULE, expand_grid, follow_path
 from .logistic import LogisticRegression
-from .path import _GRID, _follow, _grid
 
 __all__ = ["LogisticRegressionCV"]
 
@@ -33,7 +33,7 @@ _WARN = rules.one_of("warn")  # scikit-learn's stand-in for its current defaults
 _RULES = {
     **LOGISTIC_RULES,
     "penalty": rules.one_of("l2", "l1", "elasticnet", "deprecated"),
-    "Cs": _GRID,
+    "Cs": GRID_RULE,
     "l1_ratios": (
         rules.list_of("numbers from 0 to 1", lambda values: (values >= 0) & (values <= 1))
         | rules.NONE
@@ -162,7 +162,7 @@ class LogisticRegressionCV(LogisticModel):
             The fitted estimator.
         """
         rules.check_parameters(self, _RULES)
-        Cs, (l1_ratios, has_ratio_axis) = _grid(self.Cs), self._l1_grid()
+        Cs, (l1_ratios, has_ratio_axis) = expand_grid(self.Cs), self._l1_grid()
         shard, fixed = read_rows(X, y, sample_weight, Workers(self.n_jobs))
         to_splitter, to_scorer = self._route("fit", shard.weights, params)
         rows, unit = weigh(shard, fixed["classes_"], self.class_weight)
@@ -188,7 +188,7 @@ class LogisticRegressionCV(LogisticModel):
             for ratio, l1_ratio in enumerate(l1_ratios):
                 results: Any = ((index, fold.constant_model(), []) for index in range(len(Cs)))
                 if problem:
-                    results = _follow(problem, self._settings(1, l1_ratio), Cs, watcher)
+                    results = follow_path(problem, self._settings(1, l1_ratio), Cs, watcher)
                 for index, model, found in results:
                     paths[number, ratio, index] = np.column_stack(model)
                     n_iter[number, ratio, index] = max((each.n_iter for each in found), default=0)
@@ -213,6 +213,9 @@ class LogisticRegressionCV(LogisticModel):
             best = self._best_places(scores)
             model = _mean_model([model_at(*place) for place in best], has_class)
             C, l1_ratio = Cs[best[:, 2]].mean(), l1_ratios[best[:, 1]].mean()
+            model = Model(
+                *(part.astype(np.float32 if shard.is_single else float) for part in model)
+            )
             final = solutions
             if self.refit:
                 C, l1_ratio = Cs[best[0, 2]], l1_ratios[best[0, 1]]

@@ -1,20 +1,17 @@
 """Logistic regression at many strengths of its penalty."""
 
-from collections.abc import Iterator, Mapping
-from numbers import Integral
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _parameters as rules
 from ._logistic_base import LOGISTIC_RULES, read_rows, warn_unless_converged
-from ._logistic_problem import LogisticProblem, Model, Settings, Watcher, weigh
+from ._logistic_problem import LogisticProblem, Settings, weigh
 from ._parallel import Workers
-from ._solvers.progress import Solution
+from ._warm_path import GRID_RULE, expand_grid, follow_path
 
 __all__ = ["RegularisationPath", "logistic_path"]
-
-_GRID = rules.integer_from(1) | rules.list_of("numbers above 0", lambda values: values > 0)
 
 
 class RegularisationPath(NamedTuple):
@@ -44,31 +41,6 @@ class RegularisationPath(NamedTuple):
     intercepts: np.ndarray
     classes: np.ndarray
     feature_names: list[str]
-
-
-def _grid(Cs: Any) -> np.ndarray:
-    return np.logspace(-4, 4, int(Cs)) if isinstance(Cs, Integral) else np.array(Cs, float)
-
-
-def _follow(
-    problem: LogisticProblem, settings: Settings, Cs: np.ndarray, watcher: Watcher | None = None
-) -> Iterator[tuple[int, Model, list[Solution]]]:
-    """Fit each C, from the strongest penalty up, and yield its index and its results."""
-    models: list[Model] = []
-    for index in np.argsort(Cs, kind="stable"):
-        start = models[-1] if models else None
-        if len(models) == 3 and not settings.l1_ratio:
-            start = _extrapolate(*models)
-        model, solutions = problem.solve(settings._replace(C=float(Cs[index])), start, watcher)
-        models = [*models[-2:], model]
-        yield index, model, [each._replace(parameters=np.empty(0)) for each in solutions]
-
-
-def _extrapolate(first: Model, second: Model, third: Model) -> Model:
-    """Guess the next model: one more step like the last, shorter if the steps are shrinking."""
-    earlier, last = abs(second.coef - first.coef).sum(), abs(third.coef - second.coef).sum()
-    share = last / earlier if last < earlier else 1
-    return Model(*(new + share * (new - old) for old, new in zip(second, third, strict=True)))
 
 
 def logistic_path(
@@ -110,17 +82,17 @@ def logistic_path(
     >>> (logistic_path(X, y == 2, [0.001, 0.1, 100], l1_ratio=1).coefs != 0).sum(axis=(1, 2))
     array([0, 1, 4])
     """
-    checks = {**LOGISTIC_RULES, "Cs": _GRID, "l1_ratio": rules.FRACTION}
+    checks = {**LOGISTIC_RULES, "Cs": GRID_RULE, "l1_ratio": rules.FRACTION}
     for name, value in list(locals().items()):
         if name in checks:
             rules.check_value("logistic_path", name, value, checks[name])
     shard, fixed = read_rows(X, y, sample_weight, Workers(n_jobs))
     problem = LogisticProblem(*weigh(shard, fixed["classes_"], class_weight), one_vs_rest=False)
     Cs, settings = (
-        _grid(Cs),
+        expand_grid(Cs),
         Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter),
     )
-    _, models, solutions = zip(*sorted(_follow(problem, settings, Cs)), strict=True)
+    _, models, solutions = zip(*sorted(follow_path(problem, settings, Cs)), strict=True)
     warn_unless_converged((each for (each,) in solutions), max_iter, stacklevel=2)
     names = fixed.get("feature_names_in_", [f"x{j}" for j in range(shard.n_features)])
     coefs, intercepts = map(np.stack, zip(*models, strict=True))

@@ -70,6 +70,17 @@ def test_a_wild_row_on_the_right_side_changes_nothing(n_classes, wild, l1_ratio,
         assert_allclose(weights_of(model), weights_of(expected), atol=2e-3)
 
 
+def test_many_more_unscaled_correlated_columns_than_rows(n_classes):
+    rng = np.random.default_rng(0)
+    factors, y = make_classes(60, 5, n_classes)
+    X = factors @ rng.normal(size=(5, 1200)) + 1e-3 * rng.normal(size=(60, 1200))
+    X *= 10 ** rng.uniform(-2, 4, 1200)
+    # The optimum lies in the span of the rows.
+    basis = np.linalg.qr(X.T)[0]
+    expected = reference.objective(reference.newton(X @ basis, y), X @ basis, y)
+    assert reference.objective(weights_of(LogisticRegression().fit(X, y)), X, y) < expected * (1 + 1e-6)
+
+
 def test_rare_events(n_classes):
     X, y = make_classes(100_000, 3, n_classes)
     y[12:] = 0

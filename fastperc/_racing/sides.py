@@ -17,7 +17,6 @@ from threadpoolctl import threadpool_limits
 
 from . import worker
 
-TARGET_GAP = 1e-6
 TOLERANCES = [10.0 ** (-half_decades / 2) for half_decades in range(25)]
 START_UP_SECONDS = 10  # a first call may import and compile
 
@@ -50,6 +49,7 @@ class Side:
     fit: Fit
     X: Any
     y: np.ndarray
+    target_gap: float = 1e-6
     tol: float | None = None  # the loosest that reaches the target
     times: list[float] = field(default_factory=list)  # at that tol
     trials: list[tuple[float, float]] = field(default_factory=list)  # (seconds, gap) at each tol
@@ -69,9 +69,9 @@ class Side:
         def reaches(index: int) -> bool:
             seconds, model = self.run(TOLERANCES[index], cap)
             self.trials.append((seconds, gap_of(model)))
-            if self.trials[-1][1] <= TARGET_GAP:
+            if self.trials[-1][1] <= self.target_gap:
                 self.tol, self.times = TOLERANCES[index], [seconds]
-            return self.trials[-1][1] <= TARGET_GAP
+            return self.trials[-1][1] <= self.target_gap
 
         with suppress(OutOfRaceError):
             self.run(TOLERANCES[0], cap + START_UP_SECONDS)

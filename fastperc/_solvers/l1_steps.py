@@ -16,6 +16,7 @@ from .preconditioners import ClassBlocks, FullHessian
 NEAR = 0.7  # a zero coefficient whose slope is under this share of the penalty stays zero
 ROWS_PER_FEATURE = 40  # Newton's method has no history to correct a sample's noise
 DAMPING = 1e-12  # share of the diagonal, so that a flat direction gives a finite step
+CAUTION_UNTIL = 1e-6  # this share of the objective is left to gain
 PAIRS = 15
 
 
@@ -34,6 +35,10 @@ class ProximalNewton:
         self.objective, self.l1 = objective, l1
         self.budget = ROWS_PER_FEATURE * (objective.n_features + 1)
         self.last_decrement = math.inf
+        # A confident class has no curvature to hold its step back. After an overshoot, each entry
+        # is therefore given this share of the most that it has had (Levenberg and Marquardt).
+        self.caution = 0.0
+        self.most_curvature = np.zeros((objective.n_outputs, objective.n_features + 1))
         objective.expect_grams()
 
     @staticmethod
@@ -42,8 +47,15 @@ class ProximalNewton:
         kind = ClassBlocks if objective.n_outputs == 1 else FullHessian
         return 2 * kind.cost(objective, ROWS_PER_FEATURE * (objective.n_features + 1), False)
 
-    def overshot(self) -> None:
-        """Take note that the last step had to be shortened."""
+    def accepted(self, length: float) -> None:
+        """Take note of how much of the last step was taken."""
+        if length < 0.2:
+            self._grow_budget()
+            self.caution = max(self.caution, 1e-6) / math.sqrt(length)
+        elif length == 1:
+            self.caution /= 4
+
+    def _grow_budget(self) -> None:
         self.budget = min(2 * self.budget, self.objective.n_rows)
 
     def propose(self, point: Point) -> Proposal:
@@ -69,16 +81,24 @@ class ProximalNewton:
             raise OutOfRangeError
         diagonal = hessian.reshape(-1)[:: len(hessian) + 1]
         diagonal += DAMPING * diagonal + objective.ridge * (penalties > 0) + 1e-300
-        end = solve_lasso(hessian, gradient, start, penalties)
+        self.most_curvature[moving] = np.maximum(self.most_curvature[moving], diagonal)
+        if self.last_decrement < CAUTION_UNTIL * point.value:
+            self.caution = 0
+        diagonal += self.caution * self.most_curvature[moving]
+        # Far from the optimum, the model is too rough to be worth solving well.
+        enough = 1e-2 if self.last_decrement > 1e-4 * point.value else 1e-4
+        end = solve_lasso(hessian, gradient, start, penalties, enough)
         change = np.zeros(moving.shape)
         change[moving] = end - start
         change[:, -1] -= np.einsum("kj,j->k", change[:, :-1], objective.centre)
         decrement = -float(np.sum(gradient * (end - start) + penalties * (abs(end) - abs(start))))
-        is_exact = self.budget >= objective.n_rows
+        is_exact = self.budget >= objective.n_rows and not self.caution
         if self.last_decrement / 8 < decrement < 1e-3 * point.value:  # slow, so near the end
-            self.overshot()
+            self._grow_budget()
         self.last_decrement = decrement
         direction = change.T.copy()
+        if self.caution and decrement < CAUTION_UNTIL * point.value:
+            return self.propose(point)  # a cautious step understates the gap
         return Proposal(lambda length: point.parameters + length * direction, decrement, is_exact)
 
     def _hessian(self, point: Point, moving: np.ndarray) -> np.ndarray:
@@ -121,8 +141,8 @@ class OrthantLBFGS:
         """Take new statistics of the columns."""
         self.means, self.inverses = means, 1 / np.vstack([diagonal, totals]).ravel()
 
-    def overshot(self) -> None:
-        """Take note that the last step had to be shortened."""
+    def accepted(self, length: float) -> None:
+        """Do nothing: the next pair will tell."""
 
     def _centred(self, gradient: np.ndarray) -> np.ndarray:
         return np.vstack([gradient[:-1] - self.means * gradient[-1], gradient[-1]])

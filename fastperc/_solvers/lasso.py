@@ -6,43 +6,71 @@ Coordinate descent finds which signs to try, and Newton's method settles the val
 import numpy as np
 
 from .._dispatch import kernels
+from .._parallel import LONGEST_TASK, cut
+from .preconditioners import cholesky_cost
 
 MOST_ROUNDS = 30
-SWEEPS = 8
-ENOUGH = 1e-4  # stop when a round adds this share to the fall
+SWEEPS = 4
 
 
 def solve_lasso(
-    hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray, penalties: np.ndarray
+    hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray, penalties: np.ndarray, enough: float
 ) -> np.ndarray:
-    """Return the x that minimises g @ d + d @ H @ d / 2 + penalties @ |x|, where d = x - start."""
-    point, slopes = start.copy(), gradient.copy()
+    """Return the x that minimises g @ d + d @ H @ d / 2 + penalties @ |x|, where d = x - start.
 
-    def fall(point: np.ndarray, slopes: np.ndarray) -> float:
-        smooth = (point - start) * (gradient + slopes) / 2
+    Stop when a round adds less than the share `enough` to the fall.
+    """
+
+    def slopes_at(point: np.ndarray) -> np.ndarray:
+        return gradient + kernels.dots(hessian, point - start, 0, len(start))
+
+    def fall(point: np.ndarray) -> float:
+        smooth = (point - start) * (gradient + slopes_at(point)) / 2
         return -float(np.sum(smooth + penalties * (abs(point) - abs(start))))
 
-    fallen = 0.0
+    point, fallen = start.copy(), 0.0
     for _ in range(MOST_ROUNDS):
+        slopes = slopes_at(point)
         kernels.sweep_coordinates(hessian, penalties, point, slopes, SWEEPS)
-        best, earlier = (fall(point, slopes), point, slopes), fallen
-        support = np.flatnonzero((point != 0) | (penalties == 0))
-        step = np.zeros_like(point)
+        support, settled = np.flatnonzero((point != 0) | (penalties == 0)), point.copy()
         if len(support):
-            factor = hessian[np.ix_(support, support)]
-            newton = -(slopes + penalties * np.sign(point))[support]
-            kernels.cholesky(factor, 0, len(factor))
-            kernels.cholesky_solve(factor, newton)
-            step[support] = newton
-        # The step holds until a coordinate reaches zero. Try that far, and further with every
-        # coordinate that gets there left at zero.
-        reach = np.where((point * step < 0) & (penalties > 0), -point / step, np.inf)
-        first = min(1.0, reach.min())
-        for length in np.geomspace(max(first, 1e-300), 1, 6) if first < 1 else [1.0]:
-            trial = np.where(reach <= length * (1 + 1e-12), 0, point + length * step)
-            moved = slopes + kernels.dots(hessian, trial - point, 0, len(point))
-            best = max(best, (fall(trial, moved), trial, moved), key=lambda option: option[0])
-        fallen, point, slopes = best
-        if not fallen - earlier > ENOUGH * fallen:
+            slopes += penalties * np.sign(point)
+            settled[support] = _descend(
+                hessian[np.ix_(support, support)], slopes[support], point[support], penalties[support] > 0
+            )
+        point, earlier = max(point, settled, key=fall), fallen  # rounding can spoil a descent
+        fallen = fall(point)
+        if not fallen - earlier > enough * fallen:
             break
+    return point
+
+
+def _descend(
+    factor: np.ndarray, slopes: np.ndarray, point: np.ndarray, signed: np.ndarray
+) -> np.ndarray:
+    """Head for the quadratic's minimum, pinning each signed coordinate that reaches zero.
+
+    A pin changes that minimum by a multiple of one solve, so one factorisation serves them all.
+    """
+    size = len(point)
+    for rows in cut(size, 1 + int(cholesky_cost(size) / LONGEST_TASK)):
+        kernels.cholesky(factor, *rows)
+    kernels.cholesky_solve(factor, slopes)
+    target, free = point - slopes, np.ones(size, bool)
+    pins = np.empty((size, size))  # their outer products are what the inverse has lost
+    for count in range(size):
+        crossing = np.flatnonzero((target * point < 0) & signed)
+        if not len(crossing):
+            return target
+        reaches = point[crossing] / (point[crossing] - target[crossing])
+        pinned = crossing[reaches.argmin()]
+        point = point + reaches.min() * (target - point)
+        response = np.zeros(size)
+        response[pinned], point[pinned], free[pinned] = 1, 0, False
+        kernels.cholesky_solve(factor, response)
+        kernels.combine(response, 1, response, -pins[:count, pinned], pins[:count], 0, size)
+        if not response[pinned] > 0:
+            break
+        pins[count] = response / np.sqrt(response[pinned])
+        target = (target - target[pinned] / response[pinned] * response) * free
     return point

@@ -98,7 +98,7 @@ class Factored(Preconditioner):
         self.factors = self._assemble(objective.grams(point, budget, self.coupled, single))
         order = len(self.factors[0])
         self.tasks = split(len(self.factors), 0.5 * len(self.factors) * order**2)
-        cost = _cholesky_cost(order)
+        cost = cholesky_cost(order)
         pivots = []
         for rows in cut(order, 1 + int(2 * cost / LONGEST_TASK)):
             task = partial(self._factorise, *rows)
@@ -137,7 +137,7 @@ class Factored(Preconditioner):
         if n_outputs > 1:
             pool = min(n_rows, 2 * n_outputs * budget)
             cost += pool * (objective.pass_cost / n_rows + 1.5 * n_grams)
-        return cost + 2 * n_rows + 2 * n_entries + n_factors * _cholesky_cost(order)
+        return cost + 2 * n_rows + 2 * n_entries + n_factors * cholesky_cost(order)
 
     def _solve_factors(self, vectors: np.ndarray, first: int, last: int) -> None:
         for index in range(first, last):
@@ -183,5 +183,6 @@ class FullHessian(Factored):
         )[None]
 
 
-def _cholesky_cost(order: int) -> float:
+def cholesky_cost(order: int) -> float:
+    """Estimate the cost of one factorisation."""
     return order**2 * (2 + order / 110)

@@ -16,6 +16,9 @@ BUILD_COST = 90e3  # a preconditioner's overhead
 # over the diagonal than the full Hessian saves over blocks.
 OPENING_PRICES = math.inf, 20, 10
 CLIMB_AFTER = 2  # times the next rung's price; it will be built more than once
+# When passes are very cheap, the iterations run out long before a build has paid for itself.
+# After this many steps, a fit that is still far off takes every price as at most this.
+URGENT_AFTER, URGENT_PRICE = 250, 25
 ROWS_PER_FEATURE = 8  # with fewer, a sampled Gram matrix is mostly noise
 # A pass counts as wasted in proportion to how far the scores have drifted since the last build,
 # and to how little its step gained on the one before.
@@ -50,6 +53,7 @@ class Schedule:
         self.regret = math.inf  # passes that a fresh preconditioner might have saved
         self.fall = 0.0  # in the objective, since the last build
         self.patience = 1.0
+        self.n_steps, self.is_urgent = 0, False
         self.last_decrease = math.inf
 
     def _grow_budget(self, factor: float) -> None:
@@ -74,6 +78,9 @@ class Schedule:
     def observe(self, step: Step) -> None:
         """Take note of one step."""
         self.spent += step.n_passes
+        self.n_steps += 1
+        is_far = step.decrease > 1e-6 * step.point.value
+        self.is_urgent |= self.n_steps > URGENT_AFTER * (1 if is_far else 2.5)
         self.fall += step.decrease
         slowness = min(1.0, step.decrease / self.last_decrease)
         self.last_decrease = max(step.decrease, 1e-300)
@@ -85,9 +92,13 @@ class Schedule:
 
     def is_due(self) -> bool:
         """Say whether a new preconditioner would pay for itself."""
-        if self.spent >= CLIMB_AFTER * self.prices[self.level + 1]:
+        price, next_price = self.prices[self.level : self.level + 2]
+        if self.is_urgent:
+            price = min(price, URGENT_PRICE)
+            next_price = min(next_price, URGENT_PRICE)
+        if self.spent >= CLIMB_AFTER * next_price:
             self.climb()
-        return self.regret * (1 if self.level else DIAGONAL_WASTE) >= self.prices[self.level]
+        return self.regret * (1 if self.level else DIAGONAL_WASTE) >= price
 
     def climb(self) -> bool:
         """Move to the next rung, if there is one that fits in memory."""

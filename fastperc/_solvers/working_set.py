@@ -15,6 +15,7 @@ from .progress import MOST_ORDINARY_FEATURES, STALLED_GAP, Observer, Progress, S
 
 NEWTON_PRICE = 12  # passes that a Newton step may cost from the start
 NEWTON_AFTER = 2  # ... or else, times its price that the cheaper steps have used up
+NEWTON_AT_LATEST = 600  # passes, or the iterations would run out first
 ITERATION_COST = 300e3
 DIAGONAL_MARGIN = 30  # a diagonal understates the fall that correlated columns promise
 ROUND_GAIN = 100  # a round ends when the gap has fallen by this factor,
@@ -72,7 +73,7 @@ class _Fit:
             self._keep(wanted, point)
         price = self.newton_price()
         if price < math.inf and (
-            self.must_use_newton or price <= NEWTON_PRICE or self.n_passes >= NEWTON_AFTER * price
+            self.must_use_newton or price <= NEWTON_PRICE or self.n_passes >= min(NEWTON_AFTER * price, NEWTON_AT_LATEST)
         ):
             if not isinstance(self.stepper, ProximalNewton):
                 self.stepper = ProximalNewton(self.part, self.l1)
@@ -119,8 +120,7 @@ class _Fit:
                 decrease = float(np.sum(mean_slopes * (start.parameters - point.parameters)))
                 decrease -= self.l1 * float(growth.sum())
             if decrease >= SUFFICIENT_DECREASE * length * proposal.decrement:
-                if length < 0.2:
-                    self.stepper.overshot()
+                self.stepper.accepted(length)
                 self.point = point
                 self.progress.record(decrease, value - decrease, proposal.decrement)
                 return True
