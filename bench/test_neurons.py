@@ -75,9 +75,7 @@ def river_fit(X, y, folder):
     ]
 
     def fit():
-        model = linear_model.LogisticRegression(
-            optim.AdaGrad(0.1), l2=1 / len(y), intercept_lr=1e-3
-        )
+        model = linear_model.LogisticRegression(optim.AdaGrad(0.1))  # its L2 option does worse
         for row, label in stream:
             model.learn_one(row, label)
         return [model.weights[column] for column in range(X.shape[1])], model.intercept

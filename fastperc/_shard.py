@@ -4,6 +4,7 @@ Everything that grows with the number of rows stays here; only model-sized array
 Parameters are one array of shape (n_features + 1, n_outputs), with the intercepts last.
 """
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -45,8 +46,11 @@ class Shard:
         affordable = matrix.n_entries / self.n_features / (6 if matrix.is_sparse else 16)
         if not matrix.is_sparse:
             affordable /= self.n_outputs
-        self.chunks = split(self.n_rows, self.pass_cost, min(MOST_TASKS, max(2, affordable)))
-        self._ones = np.ones(len(self.chunks) - 1)
+        most = int(min(MOST_TASKS, max(2, affordable)))
+        self.chunks = split(self.n_rows, self.pass_cost, most)
+        # Long passes are cut finer than that for Ctrl-C's sake, and then run in waves.
+        self._wave = min(len(self.chunks), most)
+        self._ones = np.ones(self._wave)
         self._row_curvature: np.ndarray | None = None
         self._curvature_at: np.ndarray | None = None
 
@@ -125,34 +129,41 @@ class Shard:
         spread = deviations[(n_zeros + len(rows) - 1) // 2, np.arange(self.n_features)]
         return np.array([centre, np.where(spread > 0, spread, np.inf)])
 
-    @cached_property
-    def _sums(self) -> np.ndarray:
-        return np.empty((len(self.chunks), (self.n_features + 1) * self.n_outputs))
+    def _new_buffers(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+        """Return room for one wave's sums, and each chunk's view of it as coef and intercept."""
+        sums = np.zeros((self._wave, (self.n_features + 1) * self.n_outputs))
+        order: Any = "F" if self.is_sparse else "C"
+        parts = [(flat[: -self.n_outputs], flat[-self.n_outputs :]) for flat in sums]
+        return sums, [(coef.reshape(self.n_outputs, -1, order=order), rest) for coef, rest in parts]
 
     @cached_property
-    def _tasks(self) -> list[tuple]:
-        pairs = zip(self._sums, self.chunks, strict=True)
-        return [(*self._unpack(sums), *chunk) for sums, chunk in pairs]
+    def _buffers(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+        return self._new_buffers()
 
     def model(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return coef and intercept, laid out as the kernels like them for this X."""
         coef = parameters[:-1].T
         return coef if self.matrix.is_sparse else np.ascontiguousarray(coef), parameters[-1]
 
-    def _unpack(self, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        coef = flat[: -self.n_outputs].reshape(
-            self.n_outputs, -1, order="F" if self.matrix.is_sparse else "C"
-        )
-        return coef, flat[-self.n_outputs :]
+    def _sum_chunks(
+        self, kernel: Callable, outputs: list[tuple], buffers: list[np.ndarray]
+    ) -> tuple[list, list[np.ndarray]]:
+        """Call kernel(*outputs, *chunk) on every chunk.
 
-    def _total(self, sums: np.ndarray) -> np.ndarray:
-        """Add up the chunks' sums, in order, into the shape of the parameters."""
-        n_outputs, total = self.n_outputs, np.empty(sums.shape[1])
-        combine(self.workers, total, sums[0], self._ones, sums[1:])
-        parameters = total.reshape(-1, n_outputs)
-        if n_outputs > 1 and not self.matrix.is_sparse:
-            parameters[:-1] = total[:-n_outputs].reshape(n_outputs, -1).T.copy()
-        return parameters
+        Return the results, and each buffer's total, added in order and shaped like the parameters.
+        """
+        results, totals = [], [np.empty(sums.shape[1]) for sums in buffers]
+        for first in range(0, len(self.chunks), self._wave):
+            tasks = [out + chunk for out, chunk in zip(outputs, self.chunks[first:], strict=False)]
+            results += self.workers.map(kernel, tasks)
+            for total, sums in zip(totals, buffers, strict=True):
+                base, rest = (total, sums[: len(tasks)]) if first else (sums[0], sums[1:])
+                combine(self.workers, total, base, self._ones[: len(rest)], rest)
+        n_outputs = self.n_outputs
+        if n_outputs > 1 and not self.is_sparse:
+            for total in totals:
+                total[:-n_outputs] = total[:-n_outputs].reshape(n_outputs, -1).T.flatten()
+        return results, [total.reshape(-1, n_outputs) for total in totals]
 
     def fused_loss(self, parameters: np.ndarray) -> tuple[float, float, np.ndarray]:
         """Return the weighted sums of the loss, of the curvature and of the gradient."""
@@ -164,9 +175,11 @@ class Shard:
             *self.model(parameters),
             self._row_curvature,
         )
-        losses, curvatures = zip(*self.workers.map(task, self._tasks), strict=True)
+        sums, outputs = self._buffers
+        results, (gradient,) = self._sum_chunks(task, outputs, [sums])
+        losses, curvatures = zip(*results, strict=True)
         self._curvature_at = None if self._row_curvature is None else parameters
-        return sum(losses), sum(curvatures), self._total(self._sums)
+        return sum(losses), sum(curvatures), gradient
 
     def keep_row_curvature(self) -> None:
         """Have each pass record the rows' curvature, so that asking for it needs no other."""
@@ -188,15 +201,9 @@ class Shard:
 
         Dense rows are taken less `centre`.
         """
-        squares = np.empty_like(self._sums)
-        tasks = [
-            (first, zeroth, self._unpack(second)[0], start, stop)
-            for (first, zeroth, start, stop), second in zip(self._tasks, squares, strict=True)
-        ]
-        squares[:, -self.n_outputs :] = 0
+        (sums, outputs), (squares, more) = self._buffers, self._new_buffers()
         model = self.model(parameters)
-        self.workers.map(
-            partial(kernels.column_moments, self.matrix, self.weights, *model, centre), tasks
-        )
-        first = self._total(self._sums)
-        return first[-1], first[:-1], self._total(squares)[:-1]
+        task = partial(kernels.column_moments, self.matrix, self.weights, *model, centre)
+        views = [(*output, coef) for output, (coef, _) in zip(outputs, more, strict=True)]
+        _, (first, second) = self._sum_chunks(task, views, [sums, squares])
+        return first[-1], first[:-1], second[:-1]

@@ -78,7 +78,9 @@ def test_many_more_unscaled_correlated_columns_than_rows(n_classes):
     # The optimum lies in the span of the rows.
     basis = np.linalg.qr(X.T)[0]
     expected = reference.objective(reference.newton(X @ basis, y), X @ basis, y)
-    assert reference.objective(weights_of(LogisticRegression().fit(X, y)), X, y) < expected * (1 + 1e-6)
+    assert reference.objective(weights_of(LogisticRegression().fit(X, y)), X, y) < expected * (
+        1 + 1e-6
+    )
 
 
 def test_rare_events(n_classes):

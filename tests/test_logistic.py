@@ -10,7 +10,7 @@ from sklearn import datasets, linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.multiclass import OneVsRestClassifier
 
-from fastperc import LogisticRegression
+from fastperc import LogisticRegression, _parallel
 from fastperc._solvers import preconditioners
 
 
@@ -175,6 +175,14 @@ def test_threads_do_not_change_a_bit(layout, n_classes):
     one, three = (LogisticRegression(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
     assert_array_equal(weights_of(one), weights_of(three))
     assert_array_equal(one.predict_proba(X), three.predict_proba(X))
+
+
+@pytest.mark.parametrize("layout", ["C", "csr32"])
+def test_chunks_in_waves_reach_the_optimum(monkeypatch, layout):
+    monkeypatch.setattr(_parallel, "LONGEST_TASK", 1e4)  # so there are more chunks than buffers
+    monkeypatch.setattr(preconditioners, "FACTOR_BYTES", 0)
+    X, y = make_classes(20_000, 60, 3, density=0.5)
+    assert relative_gap(LogisticRegression().fit(LAYOUTS[layout](X), y), X, y) < 1e-7
 
 
 def test_verbose_shows_the_loss_and_the_gap(capsys):

@@ -14,7 +14,11 @@ SWEEPS = 4
 
 
 def solve_lasso(
-    hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray, penalties: np.ndarray, enough: float
+    hessian: np.ndarray,
+    gradient: np.ndarray,
+    start: np.ndarray,
+    penalties: np.ndarray,
+    enough: float,
 ) -> np.ndarray:
     """Return the x that minimises g @ d + d @ H @ d / 2 + penalties @ |x|, where d = x - start.
 
@@ -36,7 +40,10 @@ def solve_lasso(
         if len(support):
             slopes += penalties * np.sign(point)
             settled[support] = _descend(
-                hessian[np.ix_(support, support)], slopes[support], point[support], penalties[support] > 0
+                hessian[np.ix_(support, support)],
+                slopes[support],
+                point[support],
+                penalties[support] > 0,
             )
         point, earlier = max(point, settled, key=fall), fallen  # rounding can spoil a descent
         fallen = fall(point)

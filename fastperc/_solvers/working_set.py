@@ -73,7 +73,9 @@ class _Fit:
             self._keep(wanted, point)
         price = self.newton_price()
         if price < math.inf and (
-            self.must_use_newton or price <= NEWTON_PRICE or self.n_passes >= min(NEWTON_AFTER * price, NEWTON_AT_LATEST)
+            self.must_use_newton
+            or price <= NEWTON_PRICE
+            or self.n_passes >= min(NEWTON_AFTER * price, NEWTON_AT_LATEST)
         ):
             if not isinstance(self.stepper, ProximalNewton):
                 self.stepper = ProximalNewton(self.part, self.l1)
