@@ -189,7 +189,10 @@ class Training:
         for outputs, learner in self.active + self.stopped:
             first, last = outputs[[0, -1]]
             at = slice(first, last + 1) if last - first < len(outputs) else outputs  # 3x faster
-            coef[at], intercept[at] = learner.model() if averaged else learner.latest()
+            if averaged or learner.statistics is not None or learner.clock[Clock.SCALE] != 1:
+                coef[at], intercept[at] = learner.model() if averaged else learner.latest()
+            else:
+                coef[at], intercept[at] = learner.coef, learner.unit(Unit.INTERCEPT)
         return coef, intercept
 
     def model(self) -> tuple[np.ndarray, np.ndarray]:
