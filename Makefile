@@ -6,21 +6,26 @@ SLOW_CHECKS := sanitize clang packages arm stacks
 
 .PHONY: build demo test lint figures bench bench-quick upstream huge $(SLOW_CHECKS) clean
 
-$(VENV)/dev.stamp: pyproject.toml
+$(VENV)/base.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[test]' Cython 'setuptools>=77'
 	touch $@ $(VENV)/build.stamp
 
-$(VENV)/build.stamp: setup.py $(wildcard src/*) | $(VENV)/dev.stamp
+$(VENV)/dev.stamp: $(VENV)/base.stamp
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(BIN)/python -m pip install --quiet --group dev
+	touch $@
+
+$(VENV)/build.stamp: setup.py $(wildcard src/*) | $(VENV)/base.stamp
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
-build: $(VENV)/dev.stamp $(VENV)/build.stamp
+build: $(VENV)/base.stamp $(VENV)/build.stamp
 
 demo: build
 	$(BIN)/python examples/demo.py
 
-test: build
+test: build $(VENV)/dev.stamp
 	$(BIN)/python -m pytest -q
 
 lint: $(VENV)/dev.stamp
@@ -32,7 +37,7 @@ lint: $(VENV)/dev.stamp
 figures: build
 	cd docs && sed -n '/^```python/,/^```/{/^```/!p}' tutorial.md selection.md | $(abspath $(BIN))/python
 
-$(SLOW_CHECKS): build
+$(SLOW_CHECKS): $(VENV)/dev.stamp
 	PYTHON=$(abspath $(BIN))/python tests/slow/check.sh $@
 
 upstream: build
@@ -58,7 +63,7 @@ bench: build $(VENV)/bench.stamp
 	$(BENCH) --benchmark-json $(RESULTS)/full.json
 	$(BIN)/python bench/report.py $(RESULTS)/full.json docs/benchmarks.md README.md
 
-bench-quick: build
+bench-quick: build $(VENV)/dev.stamp
 	mkdir -p $(RESULTS)
 	$(BENCH) --quick --benchmark-json $(RESULTS)/quick.json
 	$(BIN)/python bench/report.py $(RESULTS)/quick.json $(RESULTS)/quick.md

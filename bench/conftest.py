@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 from threadpoolctl import threadpool_info
 
-from fastperc import _dispatch
+from fastperc import __version__, _dispatch
 from fastperc._parallel import count_threads
 from fastperc._racing.sides import Side
 from fastperc._racing.worker import timed
@@ -44,6 +44,7 @@ def pytest_benchmark_update_machine_info(machine_info: dict) -> None:
         versions={each.name.lower().replace("_", "-"): each.version for each in distributions()},
         node="",
     )
+    machine_info["versions"]["fastperc"] = __version__
 
 
 @pytest.fixture(autouse=True)

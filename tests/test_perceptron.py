@@ -3,9 +3,11 @@ import warnings
 import numpy as np
 import pytest
 import reference
+import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from reference import LAYOUTS, csr, make_classes, weights_of
 from sklearn import datasets, linear_model
 from sklearn.exceptions import ConvergenceWarning
@@ -69,8 +71,8 @@ def test_follows_the_textbook(
 def test_matches_scikit_learn(kernels, name, layout, options):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     X, weights = LAYOUTS[layout](X), np.random.default_rng(0).uniform(0.5, 2, len(y))
-    if "penalty" in options and layout != "C":
-        options = {**options, **IN_ORDER}  # its stopping rule miscounts a sparse penalty
+    if "penalty" in options and (layout != "C" or Version(sklearn.__version__) < Version("1.9")):
+        options = {**options, **IN_ORDER}  # its stopping rule miscounts or omits the penalty
     if options.get("class_weight") == "balanced":
         weights = None  # it balances the counts, not the weights
     ours, theirs = (
