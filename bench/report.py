@@ -38,7 +38,9 @@ def spread(side: dict) -> str:
 
 def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     """Format a Markdown table."""
-    header = list(header)
+    header, rows = list(header), list(rows)
+    if not rows:
+        return "This run did not include these cases."
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(
         "| " + " | ".join(cell.replace("|", "/") for cell in line) + " |" for line in lines
