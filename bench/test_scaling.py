@@ -38,19 +38,19 @@ def test_fused_pass(duel, name):
 
 
 @pytest.mark.parametrize("name", ["flights", "fashion_shirt", "glosses_noun", "letter"])
-def test_instruction_sets(duel, monkeypatch, name):
+def test_instruction_sets(benchmark, n_rounds, monkeypatch, name):
     X, y = load(name)
-    sides = [Peer(build, peers.fastperc, X, y) for build in reversed(_dispatch.SUPPORTED)]
-    for side in sides:
-        monkeypatch.setenv(_dispatch.VARIABLE, side.name)
-        side.run(1, 60)  # its process starts now, and takes the variable
+    sides = [Peer(build, peers.fastperc, X, y, tol=1e-4) for build in reversed(_dispatch.SUPPORTED)]
     try:
-        duel(
-            {side.name: partial(side.run, 1e-4, 600) for side in sides}, section="builds", case=name
-        )
+        for side in sides:
+            monkeypatch.setenv(_dispatch.VARIABLE, side.name)
+            side.run(1, 60)  # its process starts now, and takes the variable
+        benchmark.pedantic(lambda: [side.take_turn(300) for side in sides], rounds=n_rounds)
     finally:
         for side in sides:
             side.close()
+    results = {side.name: {"times": side.times} for side in sides}
+    benchmark.extra_info.update(section="builds", case=name, sides=results)
 
 
 @pytest.mark.parametrize("name", ["flights", "flights_onehot", "fashion_shirt", "glosses"])
