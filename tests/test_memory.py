@@ -40,7 +40,7 @@ def test_a_logistic_fit_does_not_copy_x(request, layout, dtype):
 def test_folds_do_not_copy_x(request):
     X, y = make_classes(20_000, 100)
     traced = request.getfixturevalue("traced")
-    LogisticRegressionCV(Cs=2).fit(X, y)
+    LogisticRegressionCV(Cs=2, n_jobs=1).fit(X, y)  # folds side by side peak together by chance
     assert traced()[1] < X.nbytes / 4
 
 
