@@ -179,9 +179,10 @@ class LogisticModel(ProbabilisticClassifier):
                 "A one-vs-rest model has no joint likelihood to summarise. Fit it with "
                 "multi_class='multinomial', or summarise one binary model per class."
             )
-        shard, _ = read_rows(X, y, sample_weight, Workers(self.n_jobs))
-        self._check_features(X)
-        found = encode_labels(as_column(y, shard.n_rows))[0]
+        shard, fixed = read_rows(X, y, sample_weight, Workers(self.n_jobs))
+        self._check_names(X)
+        self._check_width(shard.n_features)
+        found = fixed["classes_"]
         if found.tolist() != np.asarray(self.classes_).tolist():
             raise ValueError(f"y has the classes {found}, but the model has {self.classes_}.")
         names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(shard.n_features)])

@@ -105,6 +105,11 @@ class LogisticRegression(LogisticModel):
     (0.958, True)
     """
 
+    C: float
+    l1_ratio: float | None
+    penalty: str | None
+    warm_start: bool
+
     def __init__(
         self,
         penalty: str | None = "deprecated",
@@ -124,21 +129,7 @@ class LogisticRegression(LogisticModel):
         n_jobs: int | None = None,
         multi_class: str = "auto",
     ) -> None:
-        self.penalty = penalty
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.multi_class = multi_class
+        self._store_parameters(locals())
 
     @with_callbacks
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

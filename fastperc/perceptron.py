@@ -109,6 +109,14 @@ class Perceptron(ClassTargets, OnlineModel, LinearClassifier):
     (array([0, 0, 0, 1]), 0)
     """
 
+    alpha: float
+    eta0: float
+    intercept_decay: float | None
+    l1_ratio: float
+    multi_class: str
+    penalty: str | None
+    zero_is_positive: bool
+
     _RULES: ClassVar = {
         **ONLINE_RULES,
         "penalty": rules.one_of("l2", "l1", "elasticnet") | rules.NONE,
@@ -145,27 +153,7 @@ class Perceptron(ClassTargets, OnlineModel, LinearClassifier):
         intercept_decay: float | None = None,
         callback: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.eta0 = eta0
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-        self.average = average
-        self.multi_class = multi_class
-        self.zero_is_positive = zero_is_positive
-        self.intercept_decay = intercept_decay
-        self.callback = callback
+        self._store_parameters(locals())
 
     @with_callbacks
     def fit(
