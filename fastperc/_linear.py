@@ -8,9 +8,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ._compat import CallbackSupportMixin, with_readable_names
 from ._dispatch import kernels
 from ._matrix import as_matrix, largest_magnitude, pass_cost
-from ._monitor import CallbackSupportMixin
 from ._parallel import Workers, split
 
 FORMAT_VERSION = 1
@@ -27,9 +27,9 @@ def is_on_dask(X: Any) -> bool:
 
 
 def _header(X: Any) -> Any:
-    """Return X or, for a Dask collection, something in memory with the same column names."""
+    """Return X, or something in memory with the same column names."""
     if not is_on_dask(X):
-        return X
+        return with_readable_names(X)
     return X.columns.to_frame().T if hasattr(X, "columns") else np.empty((1, 1))
 
 

@@ -18,8 +18,8 @@ def as_matrix(X: Any) -> kernels.Matrix:
     if sparse.issparse(X):
         return _sparse_matrix(X)
     refuse_masked(X, "X")
-    if hasattr(X, "sparse") and any(dtype.fill_value != 0 for dtype in X.dtypes):
-        X = X.sparse.to_dense()  # only zeros may be left out of a sparse matrix
+    if hasattr(X, "sparse"):
+        X = _convertible(X)
     X = check_array(
         np.asarray(X) if isinstance(X, np.matrix) else X,
         dtype=[np.float64, np.float32],
@@ -30,6 +30,17 @@ def as_matrix(X: Any) -> kernels.Matrix:
     if sparse.issparse(X):  # a data frame of sparse columns
         return _sparse_matrix(X)
     return kernels.dense_matrix(X) or _copied(X)
+
+
+def _convertible(frame: Any) -> Any:
+    """Return a frame of sparse columns in a form that `check_array` reads rightly."""
+    if frame.ndim == 1 or any(dtype.fill_value != 0 for dtype in frame.dtypes):
+        return frame.sparse.to_dense()  # only zeros may be left out of a sparse matrix
+    # Beside numbers, booleans would turn into objects.
+    floats = {
+        name: type(dtype)(float, 0) for name, dtype in frame.dtypes.items() if dtype.kind == "b"
+    }
+    return frame.astype(floats) if floats else frame
 
 
 def refuse_masked(values: Any, name: str) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from importlib.util import find_spec
 from time import monotonic
 from typing import Any, Self
 
@@ -10,17 +9,6 @@ import numpy as np
 
 BAR_WIDTH = 20
 REDRAW_SECONDS = 0.1
-
-if find_spec("sklearn.callback"):  # from scikit-learn 1.9
-    from sklearn.callback import CallbackSupportMixin, with_callbacks
-else:
-
-    class CallbackSupportMixin:  # type: ignore[no-redef]
-        """Stands in where scikit-learn has no callbacks."""
-
-    def with_callbacks(method: Callable) -> Callable:
-        """Return the method as it is."""
-        return method
 
 
 class ProgressBar:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from . import _parameters as rules
+from ._compat import with_callbacks
 from ._linear import describe_features, is_on_dask
 from ._logistic_base import (
     LOGISTIC_RULES,
@@ -18,7 +19,7 @@ from ._logistic_base import (
     watch_with,
 )
 from ._logistic_problem import LogisticProblem, Model, weigh
-from ._monitor import Monitor, with_callbacks
+from ._monitor import Monitor
 from ._parallel import Workers
 from ._source import Source
 

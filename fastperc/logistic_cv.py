@@ -11,6 +11,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from . import _parameters as rules
+from ._compat import with_callbacks
 from ._folds import Fold, run_folds
 from ._logistic_base import (
     LOGISTIC_RULES,
@@ -21,7 +22,7 @@ from ._logistic_base import (
 )
 from ._logistic_problem import LogisticProblem, Model, Watcher, weigh
 from ._memory import require_memory
-from ._monitor import Monitor, with_callbacks
+from ._monitor import Monitor
 from ._parallel import Workers
 from ._solvers.progress import Solution
 from ._warm_path import GRID_RULE, expand_grid, follow_path

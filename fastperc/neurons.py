@@ -12,9 +12,9 @@ from sklearn.utils import check_array
 
 from . import _export
 from . import _parameters as rules
+from ._compat import with_callbacks
 from ._dispatch import kernels
 from ._linear import SCORES, ProbabilisticClassifier
-from ._monitor import with_callbacks
 from ._online import ONLINE_RULES, ClassTargets, OnlineModel
 from ._streaming import Targets
 from ._targets import as_column

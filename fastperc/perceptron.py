@@ -9,9 +9,9 @@ from sklearn import linear_model
 
 from . import _export
 from . import _parameters as rules
+from ._compat import with_callbacks
 from ._dispatch import kernels
 from ._linear import WINNER, WINNER_FROM_ZERO, LinearClassifier
-from ._monitor import with_callbacks
 from ._online import ONLINE_RULES, ClassTargets, OnlineModel
 
 __all__ = ["Perceptron"]

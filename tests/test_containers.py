@@ -96,6 +96,16 @@ def test_every_container(kind, name):
     assert contents() == before
 
 
+def test_a_sparse_frame_of_mixed_types(kind):
+    frame = pd.get_dummies(y, sparse=True, prefix="is").assign(
+        count=pd.arrays.SparseArray(X[:, 0].astype(int))
+    )
+    clean = csr(np.column_stack([np.eye(3)[y], X[:, 0]]))
+    assert_allclose(weights_of(kind().fit(frame, y)), weights_of(kind().fit(clean, y)), atol=1e-9)
+    with pytest.raises(ValueError, match=r"2-dimensional|2D"):
+        kind().fit(frame["count"], y)
+
+
 def test_a_sparse_frame_whose_gaps_are_not_zeros(kind):
     frame = pd.DataFrame(X).astype(pd.SparseDtype(float, 1))
     assert_allclose(weights_of(kind().fit(frame, y)), weights_of(kind().fit(X, y)), atol=1e-9)

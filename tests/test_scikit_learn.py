@@ -21,6 +21,7 @@ def expected_failures(estimator):
 
 
 @pytest.mark.filterwarnings("ignore:.*reached max_iter")
+@pytest.mark.filterwarnings("ignore:The least populated class")  # in a check's tiny data
 @parametrize_with_checks(
     [
         fastperc.LogisticRegression(),

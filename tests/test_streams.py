@@ -61,7 +61,7 @@ def test_a_stream_is_the_same_however_it_is_cut(make, cuts, layout, meanwhile):
 
 
 def test_a_refused_batch_changes_nothing(make):
-    for rows in X, sparse.hstack([csr(X), sparse.csr_array((80, 9000))], format="csr"):
+    for rows in X, csr(np.pad(X, ((0, 0), (0, 9000)))):
         model = feed(feed(make(), rows, y), rows, y)
         before = pickle.dumps(model)
         for bad_X, bad_y, message in [

@@ -39,7 +39,7 @@ stacks) # needs micromamba
     "$PYTHON" -m venv "$work/oldest"
     micromamba create --quiet --yes --prefix "$work/newest" --channel conda-forge python=3.13 pip
     "$work/oldest/bin/pip" install --quiet --editable '.[test]' \
-        'numpy==1.26.*' 'scipy==1.11.*' 'scikit-learn==1.6.*'
+        'numpy==1.26.*' 'scipy==1.11.*' 'scikit-learn==1.6.*' 'pandas==2.1.*' 'pyarrow==14.*'
     "$work/newest/bin/pip" install --quiet --editable '.[test]'
     for stack in oldest newest; do
         "$work/$stack/bin/python" -c "import fastperc; fastperc.show_config()"
