@@ -16,6 +16,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
+from scipy import sparse
 
 from ._curvature import SampledShard
 from ._matrix import as_matrix
@@ -125,8 +126,8 @@ class Cluster:
     def relabelled(self, new_labels: np.ndarray, n_outputs: int) -> Self:
         return self._derive(SampledShard.relabelled, new_labels, n_outputs)
 
-    def thinned(self, step: int) -> Self:
-        return self._derive(SampledShard.thinned, step)
+    def thinned(self, step: int, ridge: float) -> Self:
+        return self._derive(SampledShard.thinned, step, ridge / len(self.shards))
 
     def restricted(self, columns: np.ndarray) -> Self:
         return self._derive(SampledShard.restricted, columns)
@@ -141,6 +142,9 @@ class Cluster:
         self, parameters: np.ndarray, centre: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._reduce(SampledShard.column_moments, parameters, centre)
+
+    def spikes(self, parameters: np.ndarray, count: int) -> Any:
+        return self._reduce(SampledShard.spikes, parameters, count, merge=partial(_heaviest, count))
 
     def grams(
         self,
@@ -169,6 +173,11 @@ def _typical_row(shard: SampledShard) -> np.ndarray | None:
 def _middle(*centres: np.ndarray | None) -> np.ndarray | None:
     known = [centre for centre in centres if centre is not None]
     return np.sort(known, axis=0)[len(known) // 2] if known else None
+
+
+def _heaviest(count: int, *parts: Any) -> Any:
+    spikes = sparse.csr_array(sparse.vstack(parts))
+    return spikes[np.argsort(spikes[:, [-1]].toarray()[:, 0])[-count:]]
 
 
 def _fused_loss(shard: SampledShard, parameters: np.ndarray, keep_curvature: bool) -> tuple:

@@ -5,16 +5,20 @@ stands in for its leverage, so the few rows that carry a rare column are not mis
 """
 
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from ._dispatch import kernels
+from ._matrix import as_array, take_rows
 from ._parallel import LONGEST_TASK, MOST_TASKS, cut, split
 from ._shard import Shard
 
 VARIANCE_ROWS = 256  # enough to tell a column's units
 FARTHEST = 1e3  # no row counts as more than this many ordinary ones
 CURVATURE_FLOOR = 0.03  # share of the mean curvature that every row is credited with
+USUAL_CURVATURE = 0.1  # a guess at the mean of p (1 - p), before any pass
 
 # Row numbers, weights, priorities and factors, as `add_grams` takes them.
 Sample = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -45,6 +49,29 @@ class SampledShard(Shard):
             self._reach = reach
         return self._reach
 
+    def thinned(self, step: int, ridge: float) -> Self:
+        """Copy about one row in `step`, with weights that make them stand for all."""
+        rows, weights = np.zeros(1, np.int64), np.zeros(1)  # a shard cannot be empty
+        if total_weight := self.class_totals.sum():
+            # An ordinary row's reach is about 2, so the cap is where a row is sure to be drawn.
+            reach = np.minimum(self._row_reach(ridge / (USUAL_CURVATURE * total_weight)), 2 * step)
+            shares = np.ones_like(reach) if self.weights is None else self.weights.astype("f")
+            drawn = kernels.sample_rows(shares, reach, 0, self.n_rows / step)
+            rows, weights = drawn if len(drawn[0]) else (rows, weights)
+        if self.weights is not None:
+            weights *= self.weights[rows]
+        matrix = take_rows(self.matrix, rows)
+        return self.replaced(matrix=matrix, labels=self.labels[rows], weights=weights)
+
+    def spikes(self, parameters: np.ndarray, count: int) -> Any:
+        """Return [x, 1] times the root of the curvature, for the sparse rows that have most."""
+        rows = np.argpartition(-self.row_curvature(parameters), min(count, self.n_rows) - 1)[:count]
+        X = sparse.hstack([as_array(self.matrix)[rows], np.ones((len(rows), 1))], "csr")
+        # The stored curvature is float32, too coarse to be subtracted from the moments.
+        tails = np.exp(-abs(X @ parameters[:, 0]))
+        weights = 1 if self.weights is None else self.weights[rows]
+        return sparse.csr_array(X.multiply((np.sqrt(weights * tails) / (1 + tails))[:, None]))
+
     def grams(
         self,
         parameters: np.ndarray,
@@ -73,7 +100,7 @@ class SampledShard(Shard):
             floor = CURVATURE_FLOOR * curvature / n_rows
             rows, weights = kernels.sample_rows(row_curvature, reach, floor, pool)
         else:
-            rows = np.flatnonzero(row_curvature)
+            (rows,) = row_curvature.nonzero()
             weights = np.ones(len(rows))
         priorities = reach[rows].astype(float)
         pairs: np.ndarray

@@ -71,6 +71,8 @@ class LogisticProblem:
         self.n_classes = max(2, source.n_outputs)
         self.one_vs_rest = one_vs_rest and self.n_classes > 2
         require_memory(3 if self.one_vs_rest else MODEL_COPIES, self.n_outputs, source.n_features)
+        if source.is_sparse and source.is_weighted:
+            source.largest_value()  # passes skip weightless sparse rows, so would miss their NaN
         has_weight = source.class_totals > 0
         self.present = np.flatnonzero(has_weight)
         n_present = len(self.present)

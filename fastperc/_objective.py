@@ -2,14 +2,15 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._source import Source
 from ._vectors import combine, dot
 
-THINNING = 17  # a prime, so that it is out of step with most periods in the rows
+THINNING = 20, 32  # rows per row of the sample: the least and the most
+AMPLE_ROWS_PER_PARAMETER = 256
 THIN_ROWS_PER_PARAMETER = 12
 THIN_BYTES = 2**26
 THIN_FROM = 6  # rounds' overheads; on cheaper passes, those of a second fit eat the gain
@@ -38,6 +39,7 @@ class Objective:
         self.n_outputs, self.pass_cost = source.n_outputs, source.pass_cost
         self.round_cost = source.round_cost
         self.workers = source.workers
+        self.has_spikes = source.is_sparse and source.n_outputs == 1 and ridge > 0
         self.total_weight = float(source.class_totals.sum())
         self.chance_value = self.total_weight * math.log(max(2, self.n_outputs))
 
@@ -80,18 +82,16 @@ class Objective:
 
     def thinned(self) -> "Objective | None":
         """Return a far cheaper objective with a nearby optimum, if the data is tall enough."""
-        step = max(THINNING, 8 * self._source.n_entries // THIN_BYTES | 1)
-        rows_needed = THIN_ROWS_PER_PARAMETER * (self.n_features + 1) * self.n_outputs
-        if self.n_rows < step * rows_needed or self.pass_cost < max(
-            THIN_FROM * self.round_cost, 1e6
-        ):
+        rows_per_parameter = self.n_rows // ((self.n_features + 1) * self.n_outputs)
+        step = min(rows_per_parameter // AMPLE_ROWS_PER_PARAMETER, THINNING[1])
+        step = max(step, THINNING[0], 8 * self._source.n_entries // THIN_BYTES)
+        is_cheap = self.pass_cost < max(THIN_FROM * self.round_cost, 1e6)
+        if is_cheap or rows_per_parameter < step * THIN_ROWS_PER_PARAMETER:
             return None
-        source = self._source.thinned(step)
+        source = self._source.thinned(step, self.ridge)
         # A class that is thin in the sample may be separable there, and so mislead.
         if source.class_counts().min() < 3 * (self.n_features + 1):
             return None
-        # The ridge is not scaled down with the rows: it tames the columns that the sample
-        # leaves nearly empty.
         return Objective(source, self.ridge, self.fit_intercept)
 
     @cached_property
@@ -117,11 +117,26 @@ class Objective:
             point.parameters, self.centre, self.ridge, budget, coupled, single
         )
 
-    def column_statistics(self, point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each output's total curvature, and the columns' means and scatters under it."""
+    def spikes(self, point: Point, count: int) -> Any:
+        """Return a sparse U such that U.T @ U is the `count` heaviest terms of the Hessian."""
+        return self._source.spikes(point.parameters, count)
+
+    def column_statistics(
+        self, point: Point, left_out: Any = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each output's total curvature, and the columns' means and scatters under it.
+
+        `left_out` is None, or `spikes` that are not to count.
+        """
         source = self._source
         centre = np.zeros(self.n_features) if source.is_sparse else source.typical_row[0]
         totals, first, second = source.column_moments(point.parameters, centre)
+        if left_out is not None:
+            share = 1 - 1e-6  # what stays outweighs the rounding error of the subtraction
+            products = share * (left_out.T @ left_out[:, [-1]].toarray())
+            totals -= products[-1]
+            first -= products[:-1]
+            second -= share * left_out.power(2).sum(axis=0)[:-1, None]
         totals = np.maximum(totals, 1e-300)
         means = first / totals
         first *= means

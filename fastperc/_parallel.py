@@ -52,7 +52,9 @@ def count_threads(n_jobs: int | None) -> int:
 
 def cut(length: int, n_spans: int) -> list[Span]:
     """Cut range(length) into at most `n_spans` even spans."""
-    n_spans = max(1, min(length, n_spans))
+    n_spans = min(length, n_spans)
+    if n_spans <= 1:
+        return [(0, length)]
     return list(pairwise(length * i // n_spans for i in range(n_spans + 1)))
 
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from ._dispatch import kernels
-from ._matrix import as_array, as_matrix, largest_magnitude, pass_cost, take_rows
+from ._matrix import as_array, as_matrix, largest_magnitude, pass_cost
 from ._parallel import MOST_TASKS, Workers, split
 from ._vectors import combine
 
@@ -50,7 +50,6 @@ class Shard:
         self.chunks = split(self.n_rows, self.pass_cost, most)
         # Long passes are cut finer than that for Ctrl-C's sake, and then run in waves.
         self._wave = min(len(self.chunks), most)
-        self._ones = np.ones(self._wave)
         self._row_curvature: np.ndarray | None = None
         self._curvature_at: np.ndarray | None = None
 
@@ -75,13 +74,6 @@ class Shard:
     def relabelled(self, new_labels: np.ndarray, n_outputs: int) -> Self:
         """Give each class a new index."""
         return self.replaced(labels=new_labels.astype(np.int32)[self.labels], n_outputs=n_outputs)
-
-    def thinned(self, step: int) -> Self:
-        """Copy every `step`-th row."""
-        rows = slice(min(step, self.n_rows) // 2, None, step)
-        weights = None if self.weights is None else self.weights[rows].copy()
-        matrix = take_rows(self.matrix, rows)
-        return self.replaced(matrix=matrix, labels=self.labels[rows].copy(), weights=weights)
 
     def restricted(self, columns: np.ndarray) -> Self:
         """Copy some columns."""
@@ -145,6 +137,18 @@ class Shard:
         coef = parameters[:-1].T
         return coef if self.matrix.is_sparse else np.ascontiguousarray(coef), parameters[-1]
 
+    def _sum_waves(
+        self, kernel: Callable, outputs: list[tuple], buffers: list[np.ndarray]
+    ) -> tuple[list, list[np.ndarray]]:
+        results, totals = [], [np.empty(sums.shape[1]) for sums in buffers]
+        for first in range(0, len(self.chunks), self._wave):
+            tasks = [out + chunk for out, chunk in zip(outputs, self.chunks[first:], strict=False)]
+            results += self.workers.map(kernel, tasks)
+            for total, sums in zip(totals, buffers, strict=True):
+                base, rest = (total, sums[: len(tasks)]) if first else (sums[0], sums[1:])
+                combine(self.workers, total, base, np.ones(len(rest)), rest)
+        return results, totals
+
     def _sum_chunks(
         self, kernel: Callable, outputs: list[tuple], buffers: list[np.ndarray]
     ) -> tuple[list, list[np.ndarray]]:
@@ -152,13 +156,11 @@ class Shard:
 
         Return the results, and each buffer's total, added in order and shaped like the parameters.
         """
-        results, totals = [], [np.empty(sums.shape[1]) for sums in buffers]
-        for first in range(0, len(self.chunks), self._wave):
-            tasks = [out + chunk for out, chunk in zip(outputs, self.chunks[first:], strict=False)]
-            results += self.workers.map(kernel, tasks)
-            for total, sums in zip(totals, buffers, strict=True):
-                base, rest = (total, sums[: len(tasks)]) if first else (sums[0], sums[1:])
-                combine(self.workers, total, base, self._ones[: len(rest)], rest)
+        if len(self.chunks) == 1:  # on a small table, the waves would take as long as the pass
+            results = [kernel(*outputs[0], *self.chunks[0])]
+            totals = [sums[0].copy() for sums in buffers]
+        else:
+            results, totals = self._sum_waves(kernel, outputs, buffers)
         n_outputs = self.n_outputs
         if n_outputs > 1 and not self.is_sparse:
             for total in totals:
@@ -189,7 +191,8 @@ class Shard:
     def row_curvature(self, parameters: np.ndarray) -> np.ndarray:
         """Return each row's weighted curvature."""
         self.keep_row_curvature()
-        if self._curvature_at is None or not np.array_equal(self._curvature_at, parameters):
+        known = self._curvature_at
+        if known is None or (known is not parameters and not np.array_equal(known, parameters)):
             self.fused_loss(parameters)
         assert self._row_curvature is not None
         return self._row_curvature

@@ -12,6 +12,7 @@ cpdef enum:
 
 cdef enum:
     BLOCK_BYTES = 32768  # about an L1 cache
+    SPARSE_AHEAD = 2048  # bytes by which a sparse X is fetched early
 
 
 cdef struct Block:
@@ -19,6 +20,7 @@ cdef struct Block:
     Py_ssize_t count
     Table scores  # (n_outputs, count), each line padded
     double* spare  # room for one row's outputs, padded
+    const double* weights  # of all the rows, or NULL; sparse rows with none are skipped
 
 
 cdef Py_ssize_t block_rows(const Rows* X, Py_ssize_t n_outputs) noexcept nogil:
@@ -61,7 +63,7 @@ cdef Blocks new_blocks(Matrix X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssiz
     cdef Py_ssize_t stride = (blocks.size + 7) // 8 * 8 | 8
     blocks.scratch = new_scratch(n_outputs * stride + padded(n_outputs))
     cdef double* data = blocks.scratch.data
-    blocks.block = Block(start, 0, Table(data, stride), data + n_outputs * stride)
+    blocks.block = Block(start, 0, Table(data, stride), data + n_outputs * stride, NULL)
     return blocks
 
 
@@ -70,6 +72,14 @@ cdef inline Lines dense_lines(const Rows* X, const Block* block, bint fetch) noe
     if X.layout == ROW_MAJOR:
         return Lines(block.count, X.n_features, X.stride, ahead * X.stride)
     return Lines(X.n_features, block.count, X.stride, ahead)
+
+
+cdef inline void nudge_memory(const Rows* X, Py_ssize_t row) noexcept nogil:
+    """Fetch the start of a row, so that the CPU streams on while no product is reading X."""
+    cdef int line
+    if X.layout == ROW_MAJOR:
+        for line in range(4):
+            prefetch(X.values, row * X.stride * item_size(X) + line * CACHE_LINE)
 
 
 cdef void add_dense_scores(
@@ -171,6 +181,26 @@ cdef enum Product:
     SUMS_OF_SQUARES
 
 
+cdef inline bint _is_skipped(const Block* block, Py_ssize_t i) noexcept nogil:
+    return block.weights != NULL and block.weights[block.start + i] == 0
+
+
+cdef inline void _sparse_scores(
+    const item* values, const index* columns, const index* offsets, Block block, Table coef,
+    Py_ssize_t n_outputs, double* outputs,
+) noexcept nogil:
+    cdef Py_ssize_t i, k
+    for i in range(block.count):
+        if _is_skipped(&block, i):
+            continue
+        prefetch(values + offsets[i], SPARSE_AHEAD)
+        prefetch(columns + offsets[i], SPARSE_AHEAD)
+        sparse_dots(values + offsets[i], columns + offsets[i], offsets[i + 1] - offsets[i],
+                    coef, n_outputs, outputs)
+        for k in range(n_outputs):
+            block.scores.data[k * block.scores.stride + i] += outputs[k]
+
+
 cdef inline void _sparse_product(
     const item* values, const index* columns, const Rows* X, const Model* model,
     const Block* block, Product product,
@@ -181,19 +211,21 @@ cdef inline void _sparse_product(
     cdef double* scores = block.scores.data
     cdef double* outputs = block.spare
     cdef double value, residual
-    if product == SCORES:
-        for i in range(block.count):
-            sparse_dots(values + offsets[i], columns + offsets[i], offsets[i + 1] - offsets[i],
-                        coef, n_outputs, outputs)
-            for k in range(n_outputs):
-                scores[k * stride + i] += outputs[k]
+    if product == SCORES and n_outputs == 1:  # a constant, so that the loops over it vanish
+        _sparse_scores(values, columns, offsets, block[0], coef, 1, &value)
+    elif product == SCORES:
+        _sparse_scores(values, columns, offsets, block[0], coef, n_outputs, outputs)
     elif n_outputs == 1 and product == SUMS:
         for i in range(block.count):
+            if _is_skipped(block, i):
+                continue
             residual = scores[i]
             for entry in range(offsets[i], offsets[i + 1]):
                 coef.data[columns[entry]] += values[entry] * residual
     else:
         for i in range(block.count):
+            if _is_skipped(block, i):
+                continue
             for k in range(n_outputs):
                 outputs[k] = scores[k * stride + i]
             for entry in range(offsets[i], offsets[i + 1]):

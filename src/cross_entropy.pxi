@@ -87,6 +87,7 @@ def fused_loss(
     cdef float* curvatures = <float*>elements(row_curvature, cnp.NPY_FLOAT32, stop, True)
     cdef Blocks blocks = new_blocks(X, model.n_outputs, start, stop)
     cdef Block* block = &blocks.block
+    block.weights = s
     cdef double loss = 0, curvature = 0
     cdef vec block_loss, block_curvature, excess, weight
     cdef double* scores
@@ -100,6 +101,7 @@ def fused_loss(
             block_loss = block_curvature = excess = splat(0)
             for i from 0 <= i < block.count by LANES:
                 row, count = block.start + i, lanes_for(block.count - i)
+                nudge_memory(&X.rows, row + block.count)
                 scores, weight = block.scores.data + i, row_weights(s, row, count)
                 if model.n_outputs > 1:
                     terms = multinomial_residuals(scores, block.scores.stride, model.n_outputs,

@@ -20,11 +20,13 @@ def sample_rows(
     cdef const float* h = <const float*>elements(curvature, cnp.NPY_FLOAT32, n_rows, False)
     cdef const float* reach = <const float*>elements(reaches, cnp.NPY_FLOAT32, n_rows, False)
     cdef Py_ssize_t capacity = <Py_ssize_t>min(n_rows, 2 * size + 64)
-    rows, boosts = np.empty(capacity + 1, np.int64), np.empty(capacity + 1)
+    rows, boosts = np.empty(capacity, np.int64), np.empty(capacity)
     cdef int64_t* kept = <int64_t*>elements(rows, cnp.NPY_INT64, 0, True)
     cdef double* boost = writable_doubles(boosts, 0)
-    cdef vec importance = splat(0)
-    cdef double rate, chance
+    cdef vec importance = splat(0), curvatures, tickets, stride
+    cdef double[LANES] chances
+    cdef double rate
+    cdef unsigned drawn
     cdef int count
     with nogil:
         for i from 0 <= i < n_rows by LANES:
@@ -32,11 +34,21 @@ def sample_rows(
             importance = multiply_add(load_first(h + i, count) + splat(floor),
                                       load_first(reach + i, count), importance)
         rate = size / total(importance)
-        for i in range(n_rows):
-            # Always write, and advance only to keep: a branch here is unpredictable.
-            chance = (h[i] + floor) * reach[i] * rate
-            kept[n_kept], boost[n_kept] = i, chance
-            n_kept += (_ticket(i) < chance) & (h[i] > 0) & (n_kept < capacity)
+        for i in range(LANES):
+            chances[i] = _ticket(i)
+        tickets, stride = load(chances), splat(_ticket(LANES))
+        for i from 0 <= i < n_rows by LANES:
+            count = lanes_for(n_rows - i)
+            curvatures = load_first(h + i, count)
+            importance = (curvatures + splat(floor)) * load_first(reach + i, count) * splat(rate)
+            drawn = lane_bits(tickets < importance) & lane_bits(splat(0) < curvatures)
+            store(chances, importance)
+            while drawn and n_kept < capacity:
+                kept[n_kept], boost[n_kept] = i + lowest_bit(drawn), chances[lowest_bit(drawn)]
+                n_kept += 1
+                drawn &= drawn - 1
+            tickets = tickets + stride
+            tickets = where(tickets < splat(1), tickets, tickets - splat(1))
         for i in range(n_kept):
             boost[i] = 1 / min(1.0, boost[i])
     return rows[:n_kept], boosts[:n_kept]

@@ -96,6 +96,7 @@ def column_moments(
     cdef Blocks blocks = new_blocks(X, n_outputs, start, stop)
     cdef Block* block = &blocks.block
     cdef Scratch buffer = new_scratch(TILE_SIZE)
+    block.weights = s
     with nogil:
         clear_model(&sums, rows)
         clear_model(&squares, rows)
@@ -112,6 +113,38 @@ def column_moments(
                                   buffer.data)
 
 
+cdef inline void _dense_reach(
+    const item* x, const Rows* X, const Block* block, const double* centre, const double* precision
+) noexcept nogil:
+    cdef Lines lines = dense_lines(X, block, True)
+    cdef vec[LANES] sums
+    cdef vec values, middle, scale
+    cdef const item* at
+    cdef Py_ssize_t i, j
+    cdef int lane, count, n_rows
+    for i from 0 <= i < block.count by LANES:
+        n_rows = lanes_for(block.count - i)
+        for lane in range(LANES):
+            sums[lane] = splat(0)
+        if X.layout == COLUMN_MAJOR:
+            for j in range(X.n_features):
+                at = x + j * X.stride + block.start + i
+                prefetch(at, lines.ahead)
+                values = load_first(at, n_rows) - splat(centre[j])
+                sums[0] = multiply_add(values * splat(precision[j]), values, sums[0])
+            store(block.scores.data + i, sums[0])
+            continue
+        for j from 0 <= j < X.n_features by LANES:
+            count = lanes_for(X.n_features - j)
+            middle, scale = load_first(centre + j, count), load_first(precision + j, count)
+            for lane in range(LANES):
+                at = x + (block.start + i + min(lane, n_rows - 1)) * X.stride + j
+                prefetch(at, lines.ahead)
+                values = load_first(at, count) - middle
+                sums[lane] = multiply_add(values * scale, values, sums[lane])
+        store(block.scores.data + i, totals(sums))
+
+
 def row_reach(
     Matrix X not None, cnp.ndarray centre not None, cnp.ndarray precision not None, double limit,
     cnp.ndarray out not None, Py_ssize_t start, Py_ssize_t stop,
@@ -123,29 +156,23 @@ def row_reach(
     cdef float* reaches = <float*>elements(out, cnp.NPY_FLOAT32, stop, True)
     cdef Blocks blocks = new_blocks(X, 1, start, stop)
     cdef Block* block = &blocks.block
-    cdef Block in_tile
-    cdef Scratch buffer = new_scratch(max(<Py_ssize_t>TILE_SIZE, row_buffer_size(rows)))
-    cdef Py_ssize_t feature, i, entry
-    cdef Rows tile
+    cdef Scratch buffer = new_scratch(row_buffer_size(rows))
+    cdef Py_ssize_t i, entry
     cdef Row row
     with nogil:
         while blocks.advance():
-            clear(block.scores.data, whole_vectors(block.count))
             if rows.layout == CSR:
+                clear(block.scores.data, whole_vectors(block.count))
                 for i in range(block.count):
                     row = read_row(rows, block.start + i, buffer.data)
                     for entry in range(row.count):
                         block.scores.data[i] += (
                             scales[row.columns[entry]] * row.values[entry] * row.values[entry]
                         )
+            elif rows.single:
+                _dense_reach(<float*>rows.values, rows, block, middle, scales)
             else:
-                in_tile = block[0]
-                in_tile.start = feature = 0
-                while feature < rows.n_features:
-                    tile = _centred_tile(rows, block, feature, middle, True, buffer.data)
-                    add_dense_scores(<double*>buffer.data, &tile, &in_tile,
-                                     Table(scales + feature, 0), 1, False)
-                    feature += tile.n_features
+                _dense_reach(<double*>rows.values, rows, block, middle, scales)
             for i from 0 <= i < block.count by LANES:
                 store(block.scores.data + i,
                       minimum(splat(1) + load(block.scores.data + i), splat(limit)))

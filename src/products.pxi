@@ -106,6 +106,13 @@ cdef void add_dots(
     cdef const item* corner
     cdef const double* factors
     cdef double* sums
+    if n_vectors == 1:  # on short lines, the general loop's bookkeeping rivals the arithmetic
+        tile.count = LANES
+        while lines.count >= LANES:
+            _dot_tile(x, tile, vectors.data, 0, out.data, 0, 1, lines.ahead != 0)
+            x += LANES * lines.stride
+            out.data += LANES
+            lines.count -= LANES
     while start < lines.length:
         tile.length = min(span, lines.length - start)
         for line from 0 <= line < lines.count by LANES:

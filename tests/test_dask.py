@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import make_classes, weights_of
+from reference import documents, make_classes, weights_of
 from scipy import sparse
 
 from fastperc import LinearNeuron, LogisticRegression, Perceptron, SigmoidNeuron
@@ -185,3 +185,18 @@ def test_incremental(kind):
     expected = kind(shuffle=False).partial_fit(X, y, **classes)
     assert_array_equal(weights_of(wrapped.estimator_), weights_of(expected))
     assert_allclose(wrapped.predict(blocks).compute(), expected.predict(X))
+
+
+def test_wide_rows_under_a_weak_penalty(scheduler):
+    rows, labels = documents()
+    blocks = da.from_array(sparse.csr_matrix(rows), (1100, -1), asarray=False)
+    ours, expected = (LogisticRegression(C=1e4).fit(held, labels) for held in (blocks, rows))
+    assert_allclose(ours.predict_proba(rows), expected.predict_proba(rows), atol=1e-3)
+    assert ours.n_iter_[0] < 1.3 * expected.n_iter_[0]
+
+
+def test_tall_rows_with_weightless_blocks():
+    rows, labels = make_classes(600_000, 40)
+    weights = 1.0 * (np.arange(600_000) >= 300_000)
+    held = (da.from_array(each, 300_000) for each in (rows, labels, weights))
+    assert_same_fit(held, (rows[300_000:], labels[300_000:]))

@@ -3,14 +3,14 @@
 import numpy as np
 
 from .._objective import Objective, OutOfRangeError, Point
-from .._vectors import dot
+from .._vectors import ELEMENT_COST, SHORT, dot
 from .history import History
 from .line_search import search
 from .preconditioners import CentredDiagonal, Preconditioner
 from .progress import STALLED_GAP, Observer, Progress, Solution, choose_goal
 from .schedule import Schedule
 
-THIN_GAP = 1e-3  # a thinned objective's optimum is about this far off anyway
+THIN_GAP = 1e-4  # closer than the two optima are, since rare columns barely show in the value
 FEWEST_PAIRS, MOST_PAIRS = 3, 60
 
 
@@ -86,7 +86,8 @@ def _first_point(objective: Objective, start: np.ndarray | None, max_iter: int) 
 
 def _count_pairs(objective: Objective) -> int:
     """Keep as many pairs as can be swept in a third of the time of a pass."""
-    pair_cost = 1.2 * (objective.n_features + 1) * objective.n_outputs
+    size = (objective.n_features + 1) * objective.n_outputs
+    pair_cost = size * (1.2 if size < SHORT else 4 * ELEMENT_COST)
     affordable = (objective.pass_cost + 1e5) / 3 / pair_cost
     return int(min(max(affordable, FEWEST_PAIRS), MOST_PAIRS))
 

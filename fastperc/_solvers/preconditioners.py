@@ -7,7 +7,9 @@ the ridge wants it at zero.
 
 import math
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import partial, reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -35,10 +37,10 @@ class Preconditioner(ABC):
 class CentredDiagonal(Preconditioner):
     """The Hessian's diagonal, after centring each column on its curvature-weighted mean."""
 
-    def __init__(self, objective: Objective, point: Point) -> None:
+    def __init__(self, objective: Objective, point: Point, left_out: Any = None) -> None:
         self.objective = objective
         self.scale = 1 - 1 / objective.n_outputs or 1.0
-        self.totals, self.means, diagonal = objective.column_statistics(point)
+        self.totals, self.means, diagonal = objective.column_statistics(point, left_out)
         if not math.isfinite(diagonal.max()):
             raise OutOfRangeError
         # A column that vanishes wherever there is curvature has no gradient either.
@@ -71,7 +73,7 @@ class CentredDiagonal(Preconditioner):
         task = partial(
             kernels.solve_centred_diagonal, out, gradient, pull, self.means, self.inverses
         )
-        return np.sum(self.objective.workers.map(task, self.spans), axis=0)
+        return reduce(add, self.objective.workers.map(task, self.spans))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         step = np.empty_like(gradient)
@@ -105,16 +107,14 @@ class Factored(Preconditioner):
             pivots += objective.workers.map(
                 task, split(len(self.factors), cost * len(self.factors))
             )
-        self.smallest_pivot = float(np.min(pivots))
+        self.smallest_pivot = _smallest(pivots)
         self.is_complete = len(self.factors) == 1
         self.is_exact = self.is_complete and budget >= objective.n_rows
         if not self.is_complete:
             self.scale = 1 - 1 / objective.n_outputs
 
     def _factorise(self, start: int, stop: int, first: int, last: int) -> float:
-        return np.min(
-            [kernels.cholesky(matrix, start, stop) for matrix in self.factors[first:last]]
-        )
+        return _smallest([kernels.cholesky(each, start, stop) for each in self.factors[first:last]])
 
     @abstractmethod
     def _assemble(self, grams: np.ndarray) -> np.ndarray:
@@ -181,6 +181,10 @@ class FullHessian(Factored):
         return kernels.multinomial_hessian(
             grams, objective.n_outputs, self.size, objective.n_features, objective.ridge
         )[None]
+
+
+def _smallest(pivots: list[float]) -> float:
+    return math.nan if math.isnan(sum(pivots)) else min(pivots)
 
 
 def cholesky_cost(order: int) -> float:

@@ -10,6 +10,7 @@ from .._curvature import gram_row_cost
 from .._objective import Objective, OutOfRangeError, Point
 from .line_search import Step
 from .preconditioners import CentredDiagonal, ClassBlocks, Factored, FullHessian, Preconditioner
+from .spiked import SpikedDiagonal, count_spikes
 
 BUILD_COST = 90e3  # a preconditioner's overhead
 # Open on the highest rung whose price, in passes, is within these. Blocks save many more passes
@@ -117,6 +118,8 @@ class Schedule:
         self.regret = self.fall = 0.0
         rung = self.rungs[self.level]
         if rung is None:
+            if n_spikes := count_spikes(self.objective, point):
+                return SpikedDiagonal(self.objective, point, n_spikes)
             return CentredDiagonal(self.objective, point)
         while True:
             preconditioner = rung(self.objective, point, self.budget, self.single)
