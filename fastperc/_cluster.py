@@ -120,6 +120,9 @@ class Cluster:
     def largest_value(self) -> float:
         return self._reduce(SampledShard.largest_value, merge=_largest)
 
+    def deviation_histogram(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        return self._reduce(SampledShard.deviation_histogram, columns, centre)
+
     def reweighted(self, divisors: np.ndarray) -> Self:
         return self._derive(SampledShard.reweighted, divisors)
 

@@ -24,10 +24,11 @@ USUAL_CURVATURE = 0.1  # a guess at the mean of p (1 - p), before any pass
 Sample = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-def gram_row_cost(n_features: int, single: bool) -> float:
-    """Estimate the cost of adding one row to one Gram matrix."""
+def gram_row_cost(n_features: int, row_length: float, single: bool) -> float:
+    """Estimate the cost of adding one row, with so many stored entries, to one Gram matrix."""
     size = n_features + 1
-    return 25 + size * (1 + (size + 48) * (0.011 if single else 0.022))
+    dense = size * (1 + (size + 48) * (0.011 if single else 0.022))
+    return 25 + min(dense, 3 * (row_length + 2) ** 2)
 
 
 class SampledShard(Shard):
@@ -122,7 +123,8 @@ class SampledShard(Shard):
             else:
                 pairs = np.column_stack([classes, classes + n_outputs])
         sample = rows, weights, priorities, factors
-        cost = n_outputs * min(budget, len(rows)) * gram_row_cost(self.n_features, single)
+        row_cost = gram_row_cost(self.n_features, self.n_entries / n_rows, single)
+        cost = n_outputs * min(budget, len(rows)) * row_cost
         cost += 2 * len(thresholds) * len(rows)
         pairs = np.ascontiguousarray(pairs).reshape(-1, 2)
         return self._sum(centre, sample, pairs, thresholds, single, cost)

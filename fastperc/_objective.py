@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._curvature import gram_row_cost
+from ._shard import LOWEST_EXPONENT
 from ._source import Source
 from ._vectors import combine, dot
 
@@ -39,6 +41,7 @@ class Objective:
         self.n_outputs, self.pass_cost = source.n_outputs, source.pass_cost
         self.round_cost = source.round_cost
         self.workers = source.workers
+        self.is_sparse = source.is_sparse
         self.has_spikes = source.is_sparse and source.n_outputs == 1 and ridge > 0
         self.total_weight = float(source.class_totals.sum())
         self.chance_value = self.total_weight * math.log(max(2, self.n_outputs))
@@ -106,6 +109,23 @@ class Objective:
     def centre(self) -> np.ndarray:
         """The row about which `grams` are taken."""
         return self.typical_row[0]
+
+    @cached_property
+    def largest_value(self) -> float:
+        """The largest |value| in the data."""
+        return self._source.largest_value()
+
+    def usual_variances(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """Return some columns' mean squared deviations, were each non-zero one the median."""
+        below = self._source.deviation_histogram(columns, centre).cumsum(axis=1)
+        totals = below[:, -1]
+        medians = np.ldexp(1.0, LOWEST_EXPONENT + (below < totals[:, None] / 2).sum(axis=1))
+        return np.minimum(totals / self.total_weight * medians**2, 1e300)
+
+    def gram_row_cost(self, single: bool) -> float:
+        """Estimate the cost of adding one row to every output's Gram matrix."""
+        row_length = self._source.n_entries / self.n_rows
+        return self.n_outputs * gram_row_cost(self.n_features, row_length, single)
 
     def expect_grams(self) -> None:
         """Have the coming passes record what `grams` needs."""

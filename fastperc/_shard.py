@@ -9,13 +9,16 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from ._dispatch import kernels
 from ._matrix import as_array, as_matrix, largest_magnitude, pass_cost
-from ._parallel import MOST_TASKS, Workers, split
+from ._parallel import MOST_TASKS, Workers, cut, split
 from ._vectors import combine
 
 TYPICAL_ROWS = 15  # a few wild values cannot move their medians
+LOWEST_EXPONENT = -500  # of two, in a histogram that reaches as far above zero
+HISTOGRAM_ENTRIES = 2**18  # read at a time
 
 
 def _rebuild(kind: type, X: Any, labels: np.ndarray, weights: Any, *rest: Any) -> "Shard":
@@ -120,6 +123,24 @@ class Shard:
         n_zeros = np.count_nonzero(deviations == 0, axis=0)
         spread = deviations[(n_zeros + len(rows) - 1) // 2, np.arange(self.n_features)]
         return np.array([centre, np.where(spread > 0, spread, np.inf)])
+
+    def deviation_histogram(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """Return, for each of some columns, the weight of its non-zero deviations by exponent."""
+        X, histogram = as_array(self.matrix), np.zeros((len(columns), 1 - 2 * LOWEST_EXPONENT))
+        if self.is_sparse:
+            X = X[:, columns]
+        is_dense = bool(centre.any()) or not self.is_sparse
+        for start, stop in cut(
+            self.n_rows, is_dense * self.n_rows * len(columns) // HISTOGRAM_ENTRIES
+        ):
+            block = X[start:stop] if self.is_sparse else X[start:stop, columns]
+            found = sparse.coo_array(block - centre if is_dense else block)
+            exponents = np.frexp(found.data)[1].clip(LOWEST_EXPONENT, -LOWEST_EXPONENT)
+            weights = 1 if self.weights is None else self.weights[start + found.row]
+            np.add.at(
+                histogram, (found.col, exponents - LOWEST_EXPONENT), weights * (found.data != 0)
+            )
+        return histogram
 
     def _new_buffers(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         """Return room for one wave's sums, and each chunk's view of it as coef and intercept."""

@@ -2,6 +2,7 @@
 
 cdef enum:
     PANEL_ROWS = 96  # one strip of a panel, a tile wide, takes half of L1
+    SCATTER_FROM = 10  # columns per non-zero at which single products beat the dense kernel
 
 
 cdef inline double _ticket(uint64_t position) noexcept nogil:
@@ -150,6 +151,53 @@ cdef void _add_panel(Panel panel, bint single, Py_ssize_t size, Table gram) noex
         j += width
 
 
+cdef struct Scatter:
+    # Room for the non-zeros of a sparse [row - centre, 1]. The columns whose centre is not zero
+    # come first, in every row.
+    Py_ssize_t n_shifted
+    const double* centre
+    int32_t* slots  # each shifted column's place
+    int32_t* columns
+    double* values
+
+
+cdef Scatter _new_scatter(const double* centre, Py_ssize_t size, double* memory) noexcept nogil:
+    cdef int32_t* integers = <int32_t*>(memory + size)
+    cdef Scatter scatter = Scatter(0, centre, integers, integers + size, memory)
+    cdef Py_ssize_t j
+    for j in range(size):
+        if centre[j]:
+            scatter.slots[j], scatter.columns[scatter.n_shifted] = scatter.n_shifted, j
+            scatter.n_shifted += 1
+    return scatter
+
+
+cdef void _scatter_row(
+    Scatter scatter, Row row, Py_ssize_t n_features, double weight, Table gram
+) noexcept nogil:
+    """Add one sparse row to the upper triangle, one product at a time."""
+    cdef int32_t* columns = scatter.columns
+    cdef double* values = scatter.values
+    cdef Py_ssize_t count = scatter.n_shifted, a, b, low, high
+    cdef double scaled
+    for a in range(count):
+        values[a] = -scatter.centre[columns[a]]
+    for a in range(row.count):
+        if scatter.centre[row.columns[a]]:
+            values[scatter.slots[row.columns[a]]] += row.values[a]
+        else:
+            columns[count], values[count] = row.columns[a], row.values[a]
+            count += 1
+    columns[count], values[count] = n_features, 1
+    for a in range(count + 1):
+        scaled = weight * values[a]
+        gram.data[columns[a] * (gram.stride + 1)] += scaled * values[a]
+        for b in range(a):
+            low, high = min(columns[a], columns[b]), max(columns[a], columns[b])
+            # A column that is stored twice meets itself on both sides of the diagonal.
+            gram.data[low * gram.stride + high] += scaled * values[b] * (2 if low == high else 1)
+
+
 def gram_shape(Py_ssize_t n_features):
     """The shape of one padded Gram matrix, the intercept's row and column included."""
     return n_features + 1, padded(n_features + 1)
@@ -178,7 +226,7 @@ def add_grams(
     cdef const int64_t* pair = <const int64_t*>elements(pairs, cnp.NPY_INT64, 2 * n_grams, False)
     cdef const double* threshold = doubles(thresholds, n_grams)
     cdef Table gram = Table(writable_doubles(grams, n_grams * size * padded(size)), padded(size))
-    cdef Py_ssize_t g, i, n_kept
+    cdef Py_ssize_t g, i, k, n_kept
     for i in range(2 * n_grams):
         require(0 <= pair[i] < factors.shape[0])
 
@@ -186,12 +234,14 @@ def add_grams(
     cdef Panel panel = Panel(NULL, 0, padded(size) | 16 if single else padded(size) + 8)
     cdef Scratch panel_memory = new_scratch(PANEL_ROWS * panel.stride)
     cdef Scratch buffer = new_scratch(2 * padded(size) + row_buffer_size(matrix))
+    cdef Scratch scatter_memory = new_scratch(2 * size)
     cdef double* middle = buffer.data
     cdef double* dense = middle + padded(size)
     panel.data = panel_memory.data
     clear(panel_memory.data, PANEL_ROWS * panel.stride // (2 if single else 1))
     clear(middle, padded(size))
     memcpy(middle, doubles(centre, n_features), n_features * sizeof(double))
+    cdef Scatter scatter = _new_scatter(middle, size, scatter_memory.data)
     cdef int64_t[PANEL_ROWS] kept
     cdef double[PANEL_ROWS] kept_weight
     cdef const double* left
@@ -212,21 +262,25 @@ def add_grams(
                         < weight * priority[i]
                     )
                     i += 1
-                for panel.count in range(n_kept):
-                    if panel.count + 4 < n_kept:
-                        prefetch_row(matrix, numbers[kept[panel.count + 4]])
-                    row = read_row(matrix, numbers[kept[panel.count]], dense + padded(size))
-                    row = densified(row, n_features, dense)
-                    weight = sqrt(max(kept_weight[panel.count],
-                                      threshold[g] / priority[kept[panel.count]]))
+                panel.count = 0
+                for k in range(n_kept):
+                    if k + 4 < n_kept:
+                        prefetch_row(matrix, numbers[kept[k + 4]])
+                    row = read_row(matrix, numbers[kept[k]], dense + padded(size))
+                    weight = max(kept_weight[k], threshold[g] / priority[kept[k]])
+                    if SCATTER_FROM * (row.count + scatter.n_shifted + 1) <= size:
+                        _scatter_row(scatter, row, n_features, weight, gram)
+                        continue
+                    row, weight = densified(row, n_features, dense), sqrt(weight)
                     if single:
                         _pack(<float*>panel.data + panel.count * panel.stride, row, middle,
                               n_features, weight)
                     else:
                         _pack(<double*>panel.data + panel.count * panel.stride, row, middle,
                               n_features, weight)
-                panel.count = n_kept
-                _add_panel(panel, single, size, gram)
+                    panel.count += 1
+                if panel.count:
+                    _add_panel(panel, single, size, gram)
             gram.data += size * gram.stride
 
 

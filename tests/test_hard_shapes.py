@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from reference import LAYOUTS, documents, loss_and_gradient, make_classes, relative_gap
+from reference import (
+    LAYOUTS,
+    csr,
+    documents,
+    loss_and_gradient,
+    make_classes,
+    objective,
+    relative_gap,
+    weights_of,
+)
 from scipy import sparse
 from scipy.special import expit
 
@@ -20,10 +29,10 @@ def test_the_spiked_diagonal_inverts_the_matrix_that_it_stands_for(fit_intercept
     X, y = make_classes(200, 30, density=0.2)
     rng = np.random.default_rng(0)
     weights, parameters = rng.random(200), rng.normal(size=(31, 1))
-    objective = Objective(
+    target = Objective(
         read_rows(LAYOUTS["csr32"](X), y, weights, Workers(1))[0], 0.1, fit_intercept
     )
-    preconditioner = spiked.SpikedDiagonal(objective, objective.evaluate(parameters), 10)
+    preconditioner = spiked.SpikedDiagonal(target, target.evaluate(parameters), 10)
 
     design = np.column_stack([X, np.ones(200)])
     p = expit(design @ parameters[:, 0])
@@ -49,6 +58,29 @@ def test_contradictory_rows_under_a_weak_penalty(monkeypatch, fit_intercept):
     monkeypatch.setattr(spiked, "FLAT_CURVATURE", 0)
     plain = LogisticRegression(C=1e4, fit_intercept=fit_intercept).fit(X, y)
     assert model.n_iter_[0] < plain.n_iter_[0] / 2
+
+
+def test_a_few_wide_sparse_rows_in_any_units():
+    X, y = documents(700, 13_000, 30)
+    X.data *= (10 ** np.random.default_rng(0).uniform(-2, 4, 13_000))[X.indices]
+    model = LogisticRegression().fit(X, y)
+    loss, gradient, _ = loss_and_gradient(X, y, model.coef_, model.intercept_)
+    # The fall that Newton's method promises, in the span of the rows.
+    p, slopes = expit(model.decision_function(X)), (gradient + model.coef_)[0]
+    roots = np.sqrt(p * (1 - p))
+    pulls, kernel = roots * (X @ slopes), np.outer(roots, roots) * (X @ X.T).toarray()
+    hidden = pulls @ np.linalg.solve(np.eye(700) + kernel, pulls)
+    assert (slopes @ slopes - hidden) / 2 < 1e-6 * (loss + np.sum(model.coef_**2) / 2)
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "csr32"])
+def test_usual_variances_ignore_wild_and_weightless_values(layout):
+    X, weights = np.zeros((100, 3)), np.append(np.ones(90), np.zeros(10))
+    X[:9, 0], X[0, 0], X[90:, 0] = 3, 1e12, 1e-9
+    X[:, 2], X[:45, 2] = 7, 7.4
+    shard = read_rows(LAYOUTS[layout](X), np.arange(100) % 2, weights, Workers(1))[0]
+    found = Objective(shard, 1, True).usual_variances(np.array([0, 2]), np.array([0.0, 7]))
+    assert_allclose(found, [0.1 * 4**2, 0.5 * 0.5**2])  # medians round up to a power of two
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "csr32"])
@@ -79,3 +111,20 @@ def test_nan_in_a_weightless_row_is_still_refused(store):
     X[-1, 0] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         LogisticRegression().fit(store(X), y, np.arange(200) < 199)
+
+
+@pytest.mark.parametrize("wild", [1e8, 1e14])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("shape", ["dense", "sparse", "wide dense", "wide sparse"])
+def test_a_wild_value_in_a_rare_column_does_not_end_the_fit(shape, l1_ratio, wild):
+    X, y = make_classes(100, 6000) if shape == "wide dense" else make_classes(1000, 10)
+    X[:, 0] = 3 * (np.random.default_rng(0).random(len(y)) < 0.002 + 30 * y / len(y))
+    if shape == "wide sparse":
+        X = np.pad(X, ((0, 0), (0, 6000)))
+    store = csr if "sparse" in shape else np.asarray
+    tame = LogisticRegression(l1_ratio=l1_ratio).fit(store(X), y)
+    assert tame.coef_[0, 0] > 0
+    X[np.flatnonzero(y)[3], 0] = wild  # on the right side, so the tame model only gains
+    model = LogisticRegression(l1_ratio=l1_ratio).fit(store(X), y)
+    ours, bound = (objective(weights_of(each), X, y, l1_ratio=l1_ratio) for each in (model, tame))
+    assert ours < bound * (1 + 1e-7)

@@ -6,6 +6,7 @@ import reference
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.special import expit, log_expit, log_softmax, softmax
 
 from fastperc._matrix import as_matrix
@@ -177,6 +178,24 @@ def test_sampled_rows_and_their_grams(kernels, store, case, single, share):
         want = design.T * (weights * factors[a] * factors[b]) @ design
         error = np.triu(gram[:, : len(gram)] - want)
         assert abs(error).max() <= (1e-5 if single else 1e-13) * want.max()
+
+
+@pytest.mark.parametrize("single", [False, True])
+def test_grams_of_short_and_long_sparse_rows(kernels, single):
+    rng = np.random.default_rng(0)
+    offsets = np.cumsum([0, 0, 1, 3, 9, 14, 15, 16, 80, *rng.integers(30, size=300)])
+    # Unsorted, and with some columns stored twice.
+    entries = rng.normal(size=offsets[-1]), rng.integers(200, size=offsets[-1]), offsets
+    X = sparse.csr_array(entries, shape=(308, 200))
+    centre, weights = rng.normal(size=200) * (np.arange(200) % 50 == 7), rng.random(308)
+    gram, ones = np.zeros(kernels.gram_shape(200)), np.ones((1, 308))
+    sample = np.arange(308), weights, ones[0], ones
+    kernels.add_grams(
+        as_matrix(X), centre, *sample, np.zeros(2, int), np.zeros(1), single, gram, 0, 308
+    )
+    design = np.column_stack([X.toarray() - centre, ones[0]])
+    want = design.T * weights @ design
+    assert_allclose(np.triu(gram[:, :201]), np.triu(want), atol=1e-4 if single else 1e-12)
 
 
 def test_sampling_is_unbiased(kernels):

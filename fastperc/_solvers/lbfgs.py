@@ -9,6 +9,7 @@ from .line_search import search
 from .preconditioners import CentredDiagonal, Preconditioner
 from .progress import STALLED_GAP, Observer, Progress, Solution, choose_goal
 from .schedule import Schedule
+from .wild_rows import centred_slopes
 
 THIN_GAP = 1e-4  # closer than the two optima are, since rare columns barely show in the value
 FEWEST_PAIRS, MOST_PAIRS = 3, 60
@@ -41,7 +42,8 @@ def minimise(
         hidden = _hidden_fall(objective, point, abs(slope)) if is_diagonal else 0
         gap = progress.gap(point.value, abs(slope), fresh and preconditioner.is_exact, hidden)
         if gap <= max(goal, STALLED_GAP):
-            gap = max(gap, progress.ordinary_gap(point.value, point.gradient, point.curvature))
+            slopes = centred_slopes(point, progress.ordinary_fall.centre)
+            gap = max(gap, progress.ordinary_gap(point, point.value, slopes, direction, goal))
         if (
             n_iter
             and not retried

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from .._curvature import gram_row_cost
 from .._dispatch import kernels
 from .._objective import Objective, OutOfRangeError, Point
 from .._parallel import LONGEST_TASK, cut, split
@@ -133,7 +132,7 @@ class Factored(Preconditioner):
         if 8 * max(n_entries, n_factors * order**2) > FACTOR_BYTES:
             return math.inf
         n_outputs, n_rows = objective.n_outputs, objective.n_rows
-        cost = n_outputs * min(budget, n_rows) * gram_row_cost(objective.n_features, single)
+        cost = min(budget, n_rows) * objective.gram_row_cost(single)
         if n_outputs > 1:
             pool = min(n_rows, 2 * n_outputs * budget)
             cost += pool * (objective.pass_cost / n_rows + 1.5 * n_grams)

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from .._objective import Objective
+from .._objective import Objective, Point
+from .wild_rows import OrdinaryFall
 
 ROUNDING_GAP = 1e-24  # the coefficients are then right to about twelve digits
 STALLED_GAP = 1e-8  # a fit that rounding halts this close has converged
-MOST_ORDINARY_FEATURES = 5000  # the check of wild rows makes some rows dense
-ORDINARY_DISCOUNT = 1000  # ... and overstates the gap of correlated or heavy-tailed columns
 TINY_PROBLEM = 4096  # entries of X for which the last few iterations cost nothing
 
 
@@ -70,19 +70,17 @@ class Progress:
             remaining = max(remaining, min(self._extrapolated(), 1e3 * decrement))
         return min(remaining, value) / (value + self.floor)
 
-    def ordinary_gap(self, value: float, slopes: np.ndarray, curvature: float) -> float:
-        """Estimate the gap again, as if every row were of an ordinary size.
+    @cached_property
+    def ordinary_fall(self) -> OrdinaryFall:
+        """Made only when a fit is about to stop."""
+        return OrdinaryFall(self.objective)
 
-        One wild row can hold nearly all the curvature along a column. The gap then looks tiny,
-        until the coefficient has grown enough to flatten that row's loss.
-        """
-        objective = self.objective
-        if objective.n_features > MOST_ORDINARY_FEATURES:
-            return 0
-        centre, spread = objective.typical_row
-        pulls = (slopes[:-1] - centre[:, None] * slopes[-1]) ** 2
-        fall = float(np.sum(pulls.T / (curvature * spread**2 + objective.ridge + 1e-300)))
-        return min(fall / ORDINARY_DISCOUNT, value) / (value + self.floor)
+    def ordinary_gap(
+        self, point: Point, value: float, slopes: np.ndarray, step: np.ndarray, goal: float
+    ) -> float:
+        """Estimate the gap again, in a way that a wild row cannot hide; see `OrdinaryFall`."""
+        scale = value + self.floor
+        return min(self.ordinary_fall(point, slopes, step, goal * scale), value) / scale
 
     def _extrapolated(self) -> float:
         """Continue the recent decreases as a geometric series."""

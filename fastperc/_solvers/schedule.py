@@ -6,7 +6,6 @@ saved have cost as much. Costs come from shapes and from progress, so a fit is r
 
 import math
 
-from .._curvature import gram_row_cost
 from .._objective import Objective, OutOfRangeError, Point
 from .line_search import Step
 from .preconditioners import CentredDiagonal, ClassBlocks, Factored, FullHessian, Preconditioner
@@ -39,7 +38,7 @@ class Schedule:
         self.pass_cost += 8 * objective.n_features * objective.n_outputs
         self.single = objective.n_features >= SINGLE_FROM_FEATURES
         self.budget = int(ROWS_PER_FEATURE * (objective.n_features + 1))
-        row_cost = objective.n_outputs * gram_row_cost(objective.n_features, self.single)
+        row_cost = objective.gram_row_cost(self.single)
         self.rungs: list[type[Factored] | None] = [None, ClassBlocks]
         if objective.n_outputs > 1:
             self.rungs.append(FullHessian)
@@ -118,7 +117,7 @@ class Schedule:
         self.regret = self.fall = 0.0
         rung = self.rungs[self.level]
         if rung is None:
-            if n_spikes := count_spikes(self.objective, point):
+            if n_spikes := count_spikes(self.objective, point, self.spent):
                 return SpikedDiagonal(self.objective, point, n_spikes)
             return CentredDiagonal(self.objective, point)
         while True:

@@ -11,7 +11,8 @@ import numpy as np
 from .._objective import Objective, OutOfRangeError, Point
 from .l1_steps import NEAR, OrthantLBFGS, Proposal, ProximalNewton
 from .line_search import MOST_TRIALS, SUFFICIENT_DECREASE, VALUE_NOISE
-from .progress import MOST_ORDINARY_FEATURES, STALLED_GAP, Observer, Progress, Solution, choose_goal
+from .progress import STALLED_GAP, Observer, Progress, Solution, choose_goal
+from .wild_rows import centred_slopes
 
 NEWTON_PRICE = 12  # passes that a Newton step may cost from the start
 NEWTON_AFTER = 2  # ... or else, times its price that the cheaper steps have used up
@@ -96,16 +97,16 @@ class _Fit:
             parameters=point.parameters[rows], gradient=point.gradient[rows]
         )
 
-    def ordinary_gap(self) -> float:
+    def ordinary_gap(self, proposal: Proposal, goal: float) -> float:
         """See `Progress.ordinary_gap`."""
-        parameters, gradient = self.point.parameters, self.point.gradient
-        coef, centre = parameters[:-1], self.whole.centre[self.columns]
-        pulls = gradient[:-1] - centre[:, None] * gradient[-1]
-        slopes = np.zeros((self.whole.n_features + 1, self.whole.n_outputs))
+        point, coef = self.point, self.point.parameters[:-1]
+        pulls = centred_slopes(point, self.progress.ordinary_fall.centre[self.columns])
+        slopes, step = np.zeros((2, self.whole.n_features, self.whole.n_outputs))
         slopes[self.columns] = pulls + np.where(
             coef == 0, -pulls.clip(-self.l1, self.l1), self.l1 * np.sign(coef)
         )
-        return self.progress.ordinary_gap(self.value(self.point), slopes, self.point.curvature)
+        step[self.columns] = proposal.at(1)[:-1] - coef
+        return self.progress.ordinary_gap(point, self.value(point), slopes, step, goal)
 
     def step(self, proposal: Proposal) -> bool:
         """Backtrack along the proposal, and say whether the objective fell."""
@@ -170,8 +171,8 @@ def minimise_with_l1(
             gap = fit.progress.gap(value, abs(proposal.decrement), proposal.is_exact)
             if isinstance(fit.stepper, OrthantLBFGS):
                 gap = min(1.0, DIAGONAL_MARGIN * gap)
-            if gap <= max(goal, STALLED_GAP) and objective.n_features <= MOST_ORDINARY_FEATURES:
-                gap = max(gap, fit.ordinary_gap())
+            if gap <= max(goal, STALLED_GAP):
+                gap = max(gap, fit.ordinary_gap(proposal, goal))
             round_goal = round_goal or max(goal, gap / ROUND_GAIN)
             if n_steps and observer and observer(n_iter, fit.parameters(), value, gap):
                 return finish("stopped")
