@@ -267,6 +267,8 @@ class LogisticRegressionCV(LogisticModel):
             return fold.accuracy(model, metadata.get("sample_weight"))
         estimator = LogisticRegression(multi_class=self.multi_class, n_jobs=self.n_jobs)
         estimator.classes_, (estimator.coef_, estimator.intercept_) = fixed["classes_"], model
+        if isinstance(self.scoring, str) and len(estimator.classes_) == 2:
+            estimator.classes_ = np.arange(2)  # named scorers take 1 for the positive class
         return fold.score(self._scorer(), estimator, metadata)
 
     def _best_places(self, scores: np.ndarray) -> np.ndarray:

@@ -118,3 +118,12 @@ def test_groups_and_weights_are_routed():
             model.fit(X, y, weights, groups=groups)
         expected = log_loss(y[test], p, sample_weight=weights[test] if wanted else None)
         assert model.scores_[0, 0, 0] == pytest.approx(-expected)
+
+
+@pytest.mark.parametrize("scoring", ["f1", "neg_brier_score", "average_precision"])
+@pytest.mark.parametrize("names", [["no", "yes"], [1, 2]], ids=str)
+def test_named_scorers_take_the_last_class_as_positive(scoring, names):
+    X, y = make_classes()
+    model = LogisticRegressionCV(Cs=[1], scoring=scoring).fit(X, np.array(names)[y])
+    expected = cross_val_score(LogisticRegression(), X, y, scoring=scoring)
+    assert_allclose(model.scores_[names[1]][:, 0], expected, rtol=1e-6)
