@@ -94,15 +94,17 @@ def race(benchmark: Any, n_rounds: int) -> Callable:
 
 @pytest.fixture
 def duel(benchmark: Any, n_rounds: int) -> Callable:
-    """Time calls, ours first, in turns. Return their last results."""
+    """Time calls, ours first, in turns. Show `judge` each turn's result, and return the last."""
 
-    def run(calls: dict[str, Callable[[], Any]], **facts: Any) -> list[Any]:
+    def run(calls: dict[str, Callable], judge: Callable | None = None, **facts: Any) -> list[Any]:
         times: dict[str, list[float]] = {name: [] for name in calls}
         results = {}
 
         def turn(name: str) -> None:
             seconds, results[name] = timed(calls[name])
             times[name].append(seconds)
+            if judge:
+                judge(name, results[name])
 
         def others_take_turns() -> None:
             for name in others:

@@ -53,7 +53,7 @@ def annotate(case: dict) -> None:
     times = {
         name: median(side["times"]) if side["times"] else side.get("timed_out")
         for name, side in others
-        if side["times"] or side.get("timed_out")
+        if (side["times"] or side.get("timed_out")) and name in case.get("rivals", [name])
     }
     rival = min(times, key=times.get)
     case.update(ours=ours, rival=rival, ratio=times[rival] / median(ours["times"]))
@@ -67,15 +67,20 @@ def ratio(case: dict) -> str:
     return f"{'over ' * case['is_bound']}{case['ratio']:.1f}×"
 
 
+def verdict(target: float | None, is_met: bool) -> str:
+    """Format a target, if there is one."""
+    return f"{target}×{'' if is_met else ', **missed**'}" if target else ""
+
+
 def speed_ups(cases: list[dict], note: str | None = None) -> str:
     """Tabulate ours against the fastest peer."""
     rows = []
     for case in cases:
         target = case.get("target")
-        verdict = f"{target}×{'' if case['ratio'] >= target else ', **missed**'}" if target else ""
+        judged = verdict(target, case["ratio"] >= (target or 0))
         rival = case["rival"], spread(case["sides"][case["rival"]])
         notes = [case.get("note") or case.get("shape", "")] if note else []
-        rows.append([case["case"], *notes, spread(case["ours"]), *rival, ratio(case), verdict])
+        rows.append([case["case"], *notes, spread(case["ours"]), *rival, ratio(case), judged])
     notes = [note] if note else []
     return table(
         ["Case", *notes, "fastperc", "Fastest peer", "Its time", "Speed-up", "Target"], rows
@@ -87,9 +92,9 @@ def slow_downs(cases: list[dict]) -> str:
     rows = []
     for case in cases:
         limit, share = case.get("limit"), 1 / case["ratio"]
-        verdict = f"{limit}×{'' if share <= limit else ', **missed**'}" if limit else ""
+        judged = verdict(limit, share <= (limit or 0))
         rival = case["rival"], spread(case["sides"][case["rival"]])
-        rows.append([case["case"], spread(case["ours"]), *rival, f"{share:.2f}×", verdict])
+        rows.append([case["case"], spread(case["ours"]), *rival, f"{share:.2f}×", judged])
     return table(["Case", "Time", "Against", "Its time", "Ratio", "At most"], rows)
 
 
@@ -104,6 +109,19 @@ def every_side(cases: list[dict]) -> str:
         for case in cases
     ]
     return table(["Case", *names], rows)
+
+
+def cross_validations(cases: list[dict]) -> str:
+    """Tabulate each side's choice and accuracy, and its speed-up over the peer."""
+    rows = []
+    for case in cases:
+        peer = median(case["sides"][case["rival"]]["times"])
+        for name, side in case["sides"].items():
+            gain = peer / median(side["times"])
+            verdicts = [f"{gain:.1f}×", verdict(case["target"], gain >= case["target"])]
+            cells = [case["case"], name, f"{side['C']:.3g}", f"{side['gap']:.0e}", spread(side)]
+            rows.append(cells + (["", ""] if name == case["rival"] else verdicts))
+    return table(["Case", "Side", "Its C", "Distance", "Time", "Speed-up", "Target"], rows)
 
 
 def defaults(cases: list[dict]) -> str:
@@ -184,7 +202,8 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         "perceptron": speed_ups(sections["perceptron"], "Accuracy"),
         "l1": speed_ups(sections["l1"]),
         "l1_peers": every_side(sections["l1"][:2]),
-        "cv": speed_ups(sections["cv"], "Choice; peer's excess"),
+        "cv": cross_validations(sections["cv"]),
+        "liblinear": speed_ups(sections["liblinear"], "Distance"),
         "dask": slow_downs(sections["dask"]),
         "dask_ml": speed_ups(sections["dask_ml"], "Distance"),
         "traffic": traffic(sections["traffic"]),

@@ -1,10 +1,12 @@
 """Perceptron against scikit-learn's."""
 
 from functools import partial
+from itertools import count
 
 import numpy as np
 import pytest
 from sklearn import linear_model
+from threadpoolctl import threadpool_limits
 from workloads import OPTIMA, load
 
 import fastperc
@@ -18,16 +20,19 @@ LIBRARIES = {"fastperc": fastperc, "scikit-learn": linear_model}
 )
 def test_ten_epochs(duel, benchmark, name):
     X, y = load(name)
-    models = {side: [] for side in LIBRARIES}
+    seeds = {side: count() for side in LIBRARIES}
+    accuracies = {side: [] for side in LIBRARIES}
 
     def fit(side):
-        seed = len(models[side])
-        model = LIBRARIES[side].Perceptron(max_iter=10, tol=None, n_jobs=-1, random_state=seed)
-        models[side].append(model.fit(X, y))
+        options = {"max_iter": 10, "tol": None, "n_jobs": -1, "random_state": next(seeds[side])}
+        return LIBRARIES[side].Perceptron(**options).fit(X, y)
+
+    def judge(side, model):
+        with threadpool_limits(1):  # idle BLAS threads spin, and would slow the next turn
+            accuracies[side].append(model.score(X, y))
 
     calls = {side: partial(fit, side) for side in LIBRARIES}
-    duel(calls, section="perceptron", case=name, target=TARGETS.get(name))
-    accuracies = [[model.score(X, y) for model in fitted] for fitted in models.values()]
+    duel(calls, judge, section="perceptron", case=name, target=TARGETS.get(name))
     benchmark.extra_info["note"] = " vs ".join(
-        f"{np.mean(values):.3f} ± {np.std(values):.3f}" for values in accuracies
+        f"{np.mean(values):.3f} ± {np.std(values):.3f}" for values in accuracies.values()
     )

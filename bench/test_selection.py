@@ -40,7 +40,23 @@ def test_l1(race, name):
             paths=[str(Path(__file__).parent)],
         ),
     ]
-    race(sides, partial(l1_gap, name, X, y), section="l1", case=name, target=1)
+    race(sides, partial(l1_gap, name, X, y), longest=10, section="l1", case=name, target=1)
+
+
+@pytest.mark.parametrize("name", ["flights", "glosses_noun"])
+def test_l1_against_plain_liblinear(duel, benchmark, name):
+    X, y = load(name)
+    calls = {
+        "fastperc": partial(peers.fastperc, X, y, 1e-4, l1_ratio=1),
+        "scikit-learn liblinear, tol=1e-5": partial(
+            peers.scikit_learn, X, y, 1e-5, solver="liblinear", l1_ratio=1
+        ),
+    }
+    gaps = [
+        l1_gap(name, X, y, model) for model in duel(calls, section="liblinear", case=name, target=3)
+    ]
+    assert gaps[0] < 1e-6
+    benchmark.extra_info["note"] = "{:.0e} vs {:.0e}".format(*gaps)
 
 
 def test_multinomial_l1(race):
@@ -70,17 +86,20 @@ def test_multinomial_l1(race):
 )
 def test_cross_validation(duel, benchmark, name, options, target):
     X, y = load(name)
+    peer = f"scikit-learn {options['solver']}"
     calls = {
         "fastperc": partial(fastperc.LogisticRegressionCV().fit, X, y),
-        f"scikit-learn {options['solver']}": partial(
-            linear_model.LogisticRegressionCV(**options).fit, X, y
-        ),
+        peer: partial(linear_model.LogisticRegressionCV(**options).fit, X, y),
+        "fastperc, tol=1e-3": partial(fastperc.LogisticRegressionCV(tol=1e-3).fit, X, y),
     }
-    ours, theirs = duel(calls, section="cv", case=name, target=target)
-    # How well each side fitted the weakest penalty on the first fold.
+    models = duel(calls, section="cv", case=name, target=target, rivals=[peer])
+    # How far each side's path on the first fold lies, at worst, from a far tighter one.
     train = next(StratifiedKFold().split(X, y))[0]
-    ends = [model.coefs_paths_[1][0, -1] for model in (ours, theirs)]
-    values = [objective((end[:-1], end[-1]), X[train], y[train], C=1e4) for end in ends]
-    benchmark.extra_info["note"] = (
-        f"C {ours.C_[0]:.3g} vs {theirs.C_[0]:.3g}; {np.divide(*values[::-1]) - 1:.0e}"
-    )
+    tight = fastperc.LogisticRegressionCV(tol=1e-6, cv=[(train, train)]).fit(X, y)
+
+    def values(model):
+        points = zip(model.coefs_paths_[1][0], model.Cs_, strict=True)
+        return np.array([objective((w[:-1], w[-1]), X[train], y[train], C) for w, C in points])
+
+    for side, model in zip(benchmark.extra_info["sides"].values(), models, strict=True):
+        side.update(C=model.C_[0], gap=max(values(model) / values(tight) - 1))
