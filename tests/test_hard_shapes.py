@@ -128,3 +128,13 @@ def test_a_wild_value_in_a_rare_column_does_not_end_the_fit(shape, l1_ratio, wil
     model = LogisticRegression(l1_ratio=l1_ratio).fit(store(X), y)
     ours, bound = (objective(weights_of(each), X, y, l1_ratio=l1_ratio) for each in (model, tame))
     assert ours < bound * (1 + 1e-7)
+
+
+def test_a_wide_l1_fit_recovers_from_a_column_with_no_curvature():
+    X, y = documents(20_000, 12_000)
+    model = LogisticRegression(l1_ratio=1, C=3, warm_start=True).fit(X, y)
+    optimum = objective(weights_of(model), X, y, C=3, l1_ratio=1)
+    rarest = np.flatnonzero(np.bincount(X.indices) == 3)[0]
+    model.coef_[0, rarest] = 3000.0 * (1 - 2 * y[X[:, [rarest]].nonzero()[0][0]])
+    model.fit(X, y)
+    assert objective(weights_of(model), X, y, C=3, l1_ratio=1) < optimum * (1 + 1e-7)

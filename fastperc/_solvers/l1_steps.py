@@ -17,7 +17,8 @@ NEAR = 0.7  # a zero coefficient whose slope is under this share of the penalty 
 ROWS_PER_FEATURE = 40  # Newton's method has no history to correct a sample's noise
 DAMPING = 1e-12  # share of the diagonal, so that a flat direction gives a finite step
 CAUTION_UNTIL = 1e-6  # this share of the objective is left to gain
-PAIRS = 15
+PAIRS = 8
+BOLDEST = 10  # a step may double a coefficient, and add this much to the penalty besides
 
 
 class Proposal(NamedTuple):
@@ -165,6 +166,11 @@ class OrthantLBFGS:
         signs = np.sign(np.where(values != 0, values, -slopes))
         signs[-n_outputs:] = 0
         slopes += self.l1 * signs
+        # A column whose rows are all confident has no curvature to hold its step back.
+        longest = (abs(values) + BOLDEST / self.l1)[:-n_outputs]
+        np.minimum(
+            inverses[:-n_outputs], longest / abs(slopes[:-n_outputs]), out=inverses[:-n_outputs]
+        )
 
         def shift(step: np.ndarray) -> np.ndarray:
             """Return how far a step in the coefficients moves the mean row's scores."""
