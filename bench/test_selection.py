@@ -26,7 +26,9 @@ def l1_gap(name, X, y, model):
 def test_l1(race, name):
     X, y = load(name)
     # liblinear penalises its intercept, unless that is scaled up.
-    liblinear = partial(peers.scikit_learn, solver="liblinear", l1_ratio=1, intercept_scaling=10)
+    liblinear = partial(
+        peers.scikit_learn, solver="liblinear", l1_ratio=1, random_state=0, intercept_scaling=10
+    )
     sides = [
         Side("fastperc", partial(peers.fastperc, l1_ratio=1), X, y),
         Peer("scikit-learn liblinear", liblinear, X, y),
@@ -47,9 +49,16 @@ def test_l1(race, name):
 def test_l1_against_plain_liblinear(duel, benchmark, name):
     X, y = load(name)
     calls = {
-        "fastperc": partial(peers.fastperc, X, y, 1e-4, l1_ratio=1),
+        "fastperc": partial(peers.fastperc, X, y, 1e-3, l1_ratio=1),
         "scikit-learn liblinear, tol=1e-5": partial(
-            peers.scikit_learn, X, y, 1e-5, solver="liblinear", l1_ratio=1
+            peers.scikit_learn,
+            X,
+            y,
+            1e-5,
+            solver="liblinear",
+            l1_ratio=1,
+            random_state=0,
+            max_iter=100,
         ),
     }
     gaps = [

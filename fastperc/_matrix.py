@@ -98,6 +98,18 @@ def take_rows(matrix: kernels.Matrix, rows: slice | np.ndarray) -> kernels.Matri
     return as_matrix(taken if matrix.is_sparse else np.ascontiguousarray(taken))
 
 
+def take_columns(matrix: kernels.Matrix, columns: np.ndarray) -> kernels.Matrix:
+    """Copy some distinct columns."""
+    if not matrix.is_sparse:
+        return as_matrix(matrix.arrays[:, columns])
+    places = np.full(matrix.n_features, -1, np.int64)
+    places[columns] = np.arange(len(columns))
+    values, *indices = kernels.take_columns(matrix, places)
+    index_type = np.int32 if len(values) < 2**31 else np.int64
+    kept, offsets = (each.astype(index_type, copy=False) for each in indices)
+    return kernels.sparse_matrix(values, kept, offsets, matrix.n_rows, len(columns))
+
+
 def by_rows(matrix: kernels.Matrix) -> kernels.Matrix:
     """Return X, or a copy, in which each row is contiguous and names no column twice.
 

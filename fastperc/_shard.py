@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ._dispatch import kernels
-from ._matrix import as_array, as_matrix, largest_magnitude, pass_cost
+from ._matrix import as_array, as_matrix, largest_magnitude, pass_cost, take_columns
 from ._parallel import MOST_TASKS, Workers, cut, split
 from ._vectors import combine
 
@@ -80,7 +80,7 @@ class Shard:
 
     def restricted(self, columns: np.ndarray) -> Self:
         """Copy some columns."""
-        return self.replaced(matrix=as_matrix(as_array(self.matrix)[:, columns]))
+        return self.replaced(matrix=take_columns(self.matrix, columns))
 
     def class_counts(self) -> np.ndarray:
         """Return each class's number of rows with weight."""

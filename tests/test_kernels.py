@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit, log_expit, log_softmax, softmax
 
-from fastperc._matrix import as_matrix
+from fastperc._matrix import as_array, as_matrix, take_columns
 
 CLOSE = {"rtol": 1e-11, "atol": 1e-11}
 seeds = st.integers(0, 2**16)
@@ -196,6 +196,14 @@ def test_grams_of_short_and_long_sparse_rows(kernels, single):
     design = np.column_stack([X.toarray() - centre, ones[0]])
     want = design.T * weights @ design
     assert_allclose(np.triu(gram[:, :201]), np.triu(want), atol=1e-4 if single else 1e-12)
+
+
+@given(case=cases)
+def test_taking_columns(kernels, store, case):
+    matrix, X = store(case.values)
+    columns = case.rng.permutation(X.shape[1])[: 1 + X.shape[1] // 3]
+    taken = as_array(take_columns(matrix, columns))
+    assert_array_equal(taken.toarray() if matrix.is_sparse else taken, X[:, columns])
 
 
 def test_sampling_is_unbiased(kernels):
