@@ -62,6 +62,13 @@ def annotate(case: dict) -> None:
         case["rival"], case["sides"]["none"] = "none", case["sides"][rival]
 
 
+def against(case: dict, rival: str, target: float) -> dict:
+    """Return the case, judged against one peer alone."""
+    case = {**case, "sides": dict(case["sides"]), "rivals": [rival], "target": target}
+    annotate(case)
+    return case
+
+
 def ratio(case: dict) -> str:
     """Format a speed-up."""
     return f"{'over ' * case['is_bound']}{case['ratio']:.1f}×"
@@ -203,7 +210,9 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         "l1": speed_ups(sections["l1"]),
         "l1_peers": every_side(sections["l1"][:2]),
         "cv": cross_validations(sections["cv"]),
-        "liblinear": speed_ups(sections["liblinear"], "Distance"),
+        "liblinear": speed_ups(
+            [against(case, "scikit-learn liblinear", 3) for case in sections["l1"][:2]]
+        ),
         "dask": slow_downs(sections["dask"]),
         "dask_ml": speed_ups(sections["dask_ml"], "Distance"),
         "traffic": traffic(sections["traffic"]),

@@ -45,29 +45,6 @@ def test_l1(race, name):
     race(sides, partial(l1_gap, name, X, y), longest=10, section="l1", case=name, target=1)
 
 
-@pytest.mark.parametrize("name", ["flights", "glosses_noun"])
-def test_l1_against_plain_liblinear(duel, benchmark, name):
-    X, y = load(name)
-    calls = {
-        "fastperc": partial(peers.fastperc, X, y, 1e-3, l1_ratio=1),
-        "scikit-learn liblinear, tol=1e-5": partial(
-            peers.scikit_learn,
-            X,
-            y,
-            1e-5,
-            solver="liblinear",
-            l1_ratio=1,
-            random_state=0,
-            max_iter=100,
-        ),
-    }
-    gaps = [
-        l1_gap(name, X, y, model) for model in duel(calls, section="liblinear", case=name, target=3)
-    ]
-    assert gaps[0] < 1e-6
-    benchmark.extra_info["note"] = "{:.0e} vs {:.0e}".format(*gaps)
-
-
 def test_multinomial_l1(race):
     X, y = load("glosses")
     saga = partial(peers.scikit_learn, solver="saga", l1_ratio=1)
