@@ -16,6 +16,7 @@ from .preconditioners import CentredDiagonal
 FLAT_CURVATURE = 0.03  # above this mean of p (1 - p), no row's can stand far out
 FEWEST_SPIKES, MOST_SPIKES = 50, 1000
 SLOW_PASSES, FEW_ROWS = 150, 2000  # a fit this slow, on so few rows, takes the whole Hessian
+LONGEST_BUILD = 500e6  # the product of the spikes with themselves cannot be interrupted
 CANCELLATION = 1e-9  # a spike is weakened before its centring or its inverse loses more digits
 
 
@@ -23,11 +24,12 @@ def count_spikes(objective: Objective, point: Point, n_passes: float) -> int:
     """Return as many as a pass would pay for, or 0 if they would not help, or all if need be."""
     if not objective.has_spikes:
         return 0
-    if n_passes > SLOW_PASSES and objective.n_rows <= FEW_ROWS:
-        return objective.n_rows
+    n_rows = objective.n_rows
+    if n_passes > SLOW_PASSES and n_rows <= min(FEW_ROWS, LONGEST_BUILD / objective.pass_cost):
+        return n_rows
     if point.curvature > FLAT_CURVATURE * objective.total_weight:
         return 0
-    count = min(math.isqrt(4 * objective.n_rows), MOST_SPIKES)
+    count = min(math.isqrt(4 * n_rows), MOST_SPIKES)
     return count if count >= FEWEST_SPIKES else 0
 
 
