@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from ._parallel import LONGEST_TASK, SHORTEST_TASK, Workers, cut, split
 
 LARGEST_VALUE = 1e150  # the automatic rate squares the values
 SKETCH_FROM_ENTRIES = 2**22  # less may well stay in cache
+PREPARE_FROM_ROWS = 50_000  # from here on, a shuffle outlasts its hand-over to another thread
 
 
 class DivergedError(ArithmeticError):
@@ -31,6 +33,20 @@ class Walk:
     order: np.ndarray
     seed: int | None  # None keeps the order
     sketch: np.ndarray | None = None  # see src/sketch.pxi
+    prepared: tuple[int, np.ndarray] | None = None  # a later step, and the order for its epoch
+
+    def shuffle(self, step: int) -> None:
+        """Take the order for the epoch that starts at this step."""
+        if self.prepared and self.prepared[0] == step:
+            self.order, self.prepared = self.prepared[1], None
+        elif self.seed is not None:
+            kernels.shuffle(self.order, self.seed, step)
+
+    def prepare(self, step: int) -> None:
+        """Do the work of the next `shuffle`, while the present order is in use."""
+        assert self.seed is not None
+        self.prepared = step, self.order.copy()
+        kernels.shuffle(self.prepared[1], self.seed, step)
 
     def cost(self, n_outputs: int) -> float:
         """Estimate the cost of one epoch."""
@@ -47,7 +63,7 @@ class Walk:
 
 
 def run_epoch(
-    rule: kernels.Rule, learners: list[Learner], walk: Walk, workers: Workers
+    rule: kernels.Rule, learners: list[Learner], walk: Walk, workers: Workers, is_last: bool = True
 ) -> np.ndarray:
     """Show every row once to each learner. Return their outputs' total losses and mistakes."""
     if rule.rate == 0 and walk.largest >= LARGEST_VALUE:
@@ -56,8 +72,12 @@ def run_epoch(
     batch_size = max(1, min(rule.batch_size or n_rows, n_rows))
     # A short last batch has the same divisor, or its rows would count for more.
     divisor = batch_size if rule.batch_size else walk.total_weight()
-    if walk.seed is not None:
-        kernels.shuffle(walk.order, walk.seed, int(learners[0].clock[Clock.STEPS]))
+    step, n_batches = int(learners[0].clock[Clock.STEPS]), -(-n_rows // batch_size)
+    walk.shuffle(step)
+    chores: list[tuple] = []
+    is_worth_a_thread = walk.seed is not None and n_rows >= PREPARE_FROM_ROWS
+    if is_worth_a_thread and not is_last and workers.n_threads > len(learners):
+        chores.append((walk.prepare, step + n_batches))
 
     def train(learner: Learner, start: int, stop: int) -> np.ndarray:
         rows = walk.matrix, walk.targets, walk.weights, walk.largest, walk.order
@@ -68,9 +88,11 @@ def run_epoch(
     # Slices let Ctrl-C through. They follow the outputs in all, however those are grouped.
     cost = walk.cost(sum(len(learner.coef) for learner in learners))
     tallies = []
-    for first, last in cut(-(-n_rows // batch_size), 1 + int(cost / LONGEST_TASK)):
+    for first, last in cut(n_batches, 1 + int(cost / LONGEST_TASK)):
         span = first * batch_size, min(last * batch_size, n_rows)
-        tallies.append(np.hstack(workers.map(train, [(learner, *span) for learner in learners])))
+        results = workers.map(call, [(train, learner, *span) for learner in learners] + chores)
+        tallies.append(np.hstack(results[: len(learners)]))
+        chores = []
     return np.sum(tallies, axis=0)
 
 
@@ -96,7 +118,7 @@ class Training:
         self.independent = rule.kind == kernels.RuleKind.PERCEPTRON
         n_judged = n_outputs if self.independent else 1
         self.best, self.strikes = np.full(n_judged, np.inf), np.zeros(n_judged, int)
-        self.losses, self.mistakes = np.zeros(n_judged), 0
+        self.losses, self.mistakes, self.n_epochs = np.zeros(n_judged), 0, 0
         self.active: list[tuple[np.ndarray, Learner]] = [
             (np.arange(*span), start.arranged(walk.matrix.is_sparse, slice(*span)))
             for span in cut(n_outputs, self._count_groups())
@@ -132,7 +154,9 @@ class Training:
     def run_epoch(self) -> None:
         """Train the outputs that have not stopped, and record their mean losses."""
         outputs, learners = zip(*self.active, strict=True)
-        losses, mistakes = run_epoch(self.rule, list(learners), self.walk, self.workers)
+        self.n_epochs += 1
+        is_last = self.n_epochs == self.stopping.most_epochs
+        losses, mistakes = run_epoch(self.rule, list(learners), self.walk, self.workers, is_last)
         losses, self.mistakes = self.walk.mean_loss(self.rule, losses), int(mistakes.sum())
         if self.mistakes > len(self.walk.order) / 3:
             self.walk.sketch = None  # each mistake reads the row as well as its sketch

@@ -14,7 +14,16 @@ cdef inline bint _score(const Learner* learner, const Sample* sample) noexcept n
     cdef double scale = learner.clock[<int>SCALE]
     cdef vec scores, poison = splat(0)
     cdef Py_ssize_t k
-    row_dots(sample.row, learner.coef, learner.n_outputs, sample.scores)
+    cdef Fetch fetch = sample.fetch
+    if fetch.at == NULL:
+        row_dots(sample.row, learner.coef, learner.n_outputs, sample.scores)
+    else:
+        for k in range(learner.n_outputs):
+            sample.scores[k] = fetching_dot(
+                sample.row.values, learner.coef.data + k * learner.coef.stride, sample.row.count,
+                &fetch,
+            )
+        finish_fetch(&fetch)
     if learner.n_outputs == 1:
         sample.scores[0] = sample.scores[0] * scale + intercept[0]
         return fabs(sample.scores[0]) < INFINITY
@@ -51,14 +60,15 @@ cdef bint _train_perceptron(
 ) noexcept nogil:
     cdef Py_ssize_t place, i
     for place in range(walk.start, walk.stop):
-        look_ahead(walk, learner, place)
+        sample.fetch = look_ahead(walk, learner, place)
         i = row_at(walk, place)
         if walk.sketch != NULL and is_surely_right(
-            learner, sketched_row(walk.sketch, walk.X, i), walk.targets[i]
+            learner, sketched_row(walk.sketch, walk.X, i), walk.targets[i], sample.fetch
         ):
             sample.row, moves.count = Row(NULL, NULL, learner.n_features), 0
         else:
             if walk.sketch != NULL:
+                sample.fetch = Fetch(NULL, NULL, 0)
                 prefetch_row(walk.X, i)
             read_sample(walk, place, &sample)
             if not _consult(rule, learner, &sample, &moves):
@@ -76,7 +86,7 @@ cdef inline bint _textbook_batch(
     cdef Py_ssize_t width = learner.units.stride, i
     cdef double rate = _rate_at(rule, learner.clock[<int>STEPS] + 1) / divisor, weight = 0
     for i in range(count):
-        look_ahead(walk, learner, first + i)
+        space.sample.fetch = look_ahead(walk, learner, first + i)
         read_sample(walk, first + i, &space.sample)
         space.moves.steps = space.batch_steps + i * width
         if not _consult(rule, learner, &space.sample, &space.moves):
@@ -108,7 +118,7 @@ cdef bint _automatic_batch(
     cdef Table statistics
     cdef Direction direction
     for i in range(count):
-        look_ahead(walk, learner, first + i)
+        sample.fetch = look_ahead(walk, learner, first + i)
         read_sample(walk, first + i, sample)
         if learner.sparse and rule.l2:
             shrink_sparse(learner, sample.row, rule.l2)

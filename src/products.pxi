@@ -30,7 +30,40 @@ ctypedef fused operand:
     int16_t
 
 
-cdef inline double dot(const operand* a, const double* b, Py_ssize_t count) noexcept nogil:
+cdef struct Fetch:
+    # Memory to ask for bit by bit. A burst of fetches stalls the CPU; spread through the
+    # arithmetic, they overlap with it.
+    const char* at
+    const char* end
+    int pace  # cache lines per step of a dot
+
+
+cdef inline Fetch new_fetch(
+    const void* start, Py_ssize_t n_bytes, Py_ssize_t n_products
+) noexcept nogil:
+    """Spread some bytes over dots that make so many products in all."""
+    return Fetch(<const char*>start, <const char*>start + n_bytes + CACHE_LINE - 1,
+                 1 + (n_bytes - 1) * 4 * LANES // (n_products * CACHE_LINE))
+
+
+cdef inline void fetch_lines(Fetch* fetch, Py_ssize_t count) noexcept nogil:
+    while count and fetch.at < fetch.end:
+        prefetch(fetch.at, 0)
+        fetch.at += CACHE_LINE
+        count -= 1
+
+
+cdef inline void finish_fetch(Fetch* fetch) noexcept nogil:
+    fetch_lines(fetch, fetch.end - fetch.at)
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
+    return fetching_dot(a, b, count, NULL)
+
+
+cdef inline double fetching_dot(
+    const operand* a, const double* b, Py_ssize_t count, Fetch* fetch
+) noexcept nogil:
     """If `a` holds integers, it is padded."""
     cdef vec[4] sums
     cdef Py_ssize_t j = 0
@@ -38,6 +71,8 @@ cdef inline double dot(const operand* a, const double* b, Py_ssize_t count) noex
     for v in range(4):
         sums[v] = splat(0)
     while j + 4 * LANES <= count:
+        if fetch != NULL:
+            fetch_lines(fetch, fetch.pace)
         for v in range(4):
             sums[v] = multiply_add(load(a + j + v * LANES), load(b + j + v * LANES), sums[v])
         j += 4 * LANES

@@ -11,6 +11,7 @@ cpdef enum RuleKind:
 
 cdef struct Sample:
     Row row
+    Fetch fetch  # of a later row, while this one is scored
     double target  # a class's index, or a number
     double weight
     double* scores  # padded

@@ -41,15 +41,15 @@ def fill_sketch(Matrix X, cnp.ndarray sketch not None, Py_ssize_t start, Py_ssiz
 
 
 cdef inline bint is_surely_right(
-    const Learner* learner, const int16_t* row, double target
+    const Learner* learner, const int16_t* row, double target, Fetch fetch
 ) noexcept nogil:
     """Each value is off by under one unit, so the score is off by under unit * sum |coef|."""
     cdef double unit
     memcpy(&unit, row + padded(learner.n_features), sizeof(double))
     unit *= learner.clock[<int>SCALE]
-    cdef double score = (
-        unit * dot(row, learner.coef.data, learner.n_features) + field(learner, INTERCEPT)[0]
-    )
+    cdef double score = unit * fetching_dot(row, learner.coef.data, learner.n_features, &fetch)
+    finish_fetch(&fetch)
+    score += field(learner, INTERCEPT)[0]
     if field(learner, POSITIVE_CLASS)[0] != target:
         score = -score
     return 1.01 * unit * field(learner, ABSOLUTE_NORM)[0] < score < INFINITY

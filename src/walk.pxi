@@ -27,20 +27,26 @@ cdef inline Py_ssize_t row_at(const Walk* walk, Py_ssize_t place) noexcept nogil
     return place if walk.order == NULL else walk.order[place]
 
 
-cdef inline void look_ahead(
+cdef inline Fetch look_ahead(
     const Walk* walk, const Learner* learner, Py_ssize_t place
 ) noexcept nogil:
+    """Fetch a coming row. A long one is instead returned, for this row's dots to fetch."""
     cdef const Rows* X = walk.X
+    cdef Fetch fetch = Fetch(NULL, NULL, 0)
     cdef Py_ssize_t i = row_at(walk, place + walk.ahead), entry, column
-    if walk.sketch == NULL:
-        prefetch_row(X, i)
+    if walk.sketch != NULL:
+        fetch = new_fetch(sketched_row(walk.sketch, X, i), sketch_width(X) * sizeof(int16_t),
+                          X.n_features)
+    elif X.layout == ROW_MAJOR and X.n_features >= LONG_ROW:
+        fetch = new_fetch(<const char*>X.values + i * X.stride * item_size(X),
+                          X.n_features * item_size(X), X.n_features * learner.n_outputs)
     else:
-        prefetch_bytes(sketched_row(walk.sketch, X, i), 0, sketch_width(X) * sizeof(int16_t))
+        prefetch_row(X, i)
     prefetch(walk.targets, i * sizeof(double))
     if walk.weights != NULL:
         prefetch(walk.weights, i * sizeof(double))
     if X.layout != CSR:
-        return
+        return fetch
     # A sparse row is three loads deep: its offset, its columns, and their coefficients.
     prefetch(X.offsets, row_at(walk, place + 2 * walk.ahead) * (8 if X.wide else 4))
     if learner.n_outputs >= 4 or learner.statistics.data != NULL:
@@ -52,6 +58,7 @@ cdef inline void look_ahead(
             if learner.statistics.data != NULL:
                 prefetch(learner.statistics.data, column * <Py_ssize_t>N_STATISTICS)
                 prefetch(learner.sums.data, column * learner.sums.stride)
+    return fetch
 
 
 cdef inline void read_sample(const Walk* walk, Py_ssize_t place, Sample* sample) noexcept nogil:

@@ -170,3 +170,9 @@ def test_reaching_max_iter_warns_only_with_a_tol():
     assert caught[0].filename == __file__
     with warnings.catch_warnings(action="error"):
         assert Perceptron(max_iter=2, tol=None).fit(X, y).n_iter_ == 2
+
+
+def test_shuffling_on_a_spare_thread_changes_nothing():
+    X, y = make_classes(60_000, 3)
+    fits = [Perceptron(max_iter=4, tol=None, n_jobs=n).fit(X, y) for n in (1, 2)]
+    assert_array_equal(*map(weights_of, fits))
