@@ -16,6 +16,7 @@ AMPLE_ROWS_PER_PARAMETER = 256
 THIN_ROWS_PER_PARAMETER = 12
 THIN_BYTES = 2**26
 THIN_FROM = 6  # rounds' overheads; on cheaper passes, those of a second fit eat the gain
+WILD_DOUBLINGS = 12  # above a column's median deviation
 
 
 class OutOfRangeError(ArithmeticError):
@@ -115,12 +116,18 @@ class Objective:
         """The largest |value| in the data."""
         return self._source.largest_value()
 
-    def usual_variances(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """Return some columns' mean squared deviations, were each non-zero one the median."""
+    def usual_variances(
+        self, columns: np.ndarray, centre: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return some columns' mean squared deviations, were each non-zero one the median.
+
+        Also say which columns hold a wild value.
+        """
         below = self._source.deviation_histogram(columns, centre).cumsum(axis=1)
         totals = below[:, -1]
-        medians = np.ldexp(1.0, LOWEST_EXPONENT + (below < totals[:, None] / 2).sum(axis=1))
-        return np.minimum(totals / self.total_weight * medians**2, 1e300)
+        middle, top = ((below < share * totals[:, None]).sum(axis=1) for share in (0.5, 1))
+        variances = totals / self.total_weight * np.ldexp(1.0, LOWEST_EXPONENT + middle) ** 2
+        return np.minimum(variances, 1e300), top - middle >= WILD_DOUBLINGS
 
     def gram_row_cost(self, single: bool) -> float:
         """Estimate the cost of adding one row to every output's Gram matrix."""

@@ -9,16 +9,14 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from ._dispatch import kernels
 from ._matrix import as_array, as_matrix, largest_magnitude, pass_cost, take_columns
-from ._parallel import MOST_TASKS, Workers, cut, split
+from ._parallel import MOST_TASKS, Workers, split
 from ._vectors import combine
 
 TYPICAL_ROWS = 15  # a few wild values cannot move their medians
 LOWEST_EXPONENT = -500  # of two, in a histogram that reaches as far above zero
-HISTOGRAM_ENTRIES = 2**18  # read at a time
 
 
 def _rebuild(kind: type, X: Any, labels: np.ndarray, weights: Any, *rest: Any) -> "Shard":
@@ -126,21 +124,22 @@ class Shard:
 
     def deviation_histogram(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Return, for each of some columns, the weight of its non-zero deviations by exponent."""
-        X, histogram = as_array(self.matrix), np.zeros((len(columns), 1 - 2 * LOWEST_EXPONENT))
+        X, size = as_array(self.matrix), 1 - 2 * LOWEST_EXPONENT
         if self.is_sparse:
-            X = X[:, columns]
-        is_dense = bool(centre.any()) or not self.is_sparse
-        for start, stop in cut(
-            self.n_rows, is_dense * self.n_rows * len(columns) // HISTOGRAM_ENTRIES
-        ):
-            block = X[start:stop] if self.is_sparse else X[start:stop, columns]
-            found = sparse.coo_array(block - centre if is_dense else block)
-            exponents = np.frexp(found.data)[1].clip(LOWEST_EXPONENT, -LOWEST_EXPONENT)
-            weights = 1 if self.weights is None else self.weights[start + found.row]
-            np.add.at(
-                histogram, (found.col, exponents - LOWEST_EXPONENT), weights * (found.data != 0)
-            )
-        return histogram
+            X, columns = X[:, columns].tocsc(), np.arange(len(columns))
+
+        def count(start: int, stop: int) -> np.ndarray:
+            histogram = np.zeros((len(columns), size))
+            for place, (column, middle) in enumerate(zip(columns, centre, strict=True)):
+                values = X[:, [column]].toarray()[:, 0] if self.is_sparse else X[start:stop, column]
+                (rows,) = (values != middle).nonzero()
+                bins = (np.frexp(values[rows] - middle)[1] - LOWEST_EXPONENT).clip(0, size - 1)
+                weights = None if self.weights is None else self.weights[start + rows]
+                histogram[place] = np.bincount(bins, weights, size)
+            return histogram
+
+        spans = [(0, self.n_rows)] if self.is_sparse else self.chunks
+        return sum((count(*span) for span in spans), np.zeros(size))
 
     def _new_buffers(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         """Return room for one wave's sums, and each chunk's view of it as coef and intercept."""

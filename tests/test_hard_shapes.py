@@ -1,5 +1,7 @@
 """The solver's ways with wide, weakly penalised data, and with tall data that has rare columns."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -79,8 +81,9 @@ def test_usual_variances_ignore_wild_and_weightless_values(layout):
     X[:9, 0], X[0, 0], X[90:, 0] = 3, 1e12, 1e-9
     X[:, 2], X[:45, 2] = 7, 7.4
     shard = read_rows(LAYOUTS[layout](X), np.arange(100) % 2, weights, Workers(1))[0]
-    found = Objective(shard, 1, True).usual_variances(np.array([0, 2]), np.array([0.0, 7]))
+    found, is_wild = Objective(shard, 1, True).usual_variances(np.array([0, 2]), np.array([0.0, 7]))
     assert_allclose(found, [0.1 * 4**2, 0.5 * 0.5**2])  # medians round up to a power of two
+    assert is_wild.tolist() == [True, False]
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "csr32"])
@@ -138,3 +141,17 @@ def test_a_wide_l1_fit_recovers_from_a_column_with_no_curvature():
     model.coef_[0, rarest] = 3000.0 * (1 - 2 * y[X[:, [rarest]].nonzero()[0][0]])
     model.fit(X, y)
     assert objective(weights_of(model), X, y, C=3, l1_ratio=1) < optimum * (1 + 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("shape", "entries"),
+    [((3000, 13000, 1), [23495, 12980, 3188]), ((1500, 14000, 30), [8872, 1217, 10296])],
+)
+def test_wild_values_among_rare_words_under_a_weak_penalty(shape, entries):
+    X, y = documents(*shape)
+    X.data[entries] = 1e7
+    model = LogisticRegression(C=1e4, warm_start=True).fit(X, y)
+    found = objective(weights_of(model), X, y, C=1e4)
+    with warnings.catch_warnings(action="ignore"):  # any lower point is proof enough
+        model.set_params(tol=1e-7, max_iter=250).fit(X, y)
+    assert found < objective(weights_of(model), X, y, C=1e4) * (1 + 1e-7)

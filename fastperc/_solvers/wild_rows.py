@@ -9,8 +9,10 @@ import numpy as np
 from .._objective import Objective, Point
 
 DISCOUNT = 1000  # this estimate overstates the fall of correlated or heavy-tailed columns
+WILD_DISCOUNT = 10  # ... but a column that is known to be wild gets less benefit of the doubt
 MOST_TYPICAL_FEATURES = 5000  # a typical row of a wider sparse X would cost several passes
 MOST_SUSPECTS = 64
+STALE_GAP = 1e-8  # a slope under this share of the value, times the largest value, can be hidden
 SAFE_MOVE = 0.05  # a row whose score moves by less keeps its curvature; a wild one's moves by 1
 
 
@@ -25,6 +27,7 @@ class OrdinaryFall:
 
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
+        self.discounts = np.full(objective.n_features, DISCOUNT, np.float32)
         if objective.is_sparse and objective.n_features > MOST_TYPICAL_FEATURES:
             self.centre = np.zeros(objective.n_features)
             self.variances = np.full(objective.n_features, np.inf)
@@ -34,13 +37,28 @@ class OrdinaryFall:
 
     def __call__(self, point: Point, slopes: np.ndarray, step: np.ndarray, enough: float) -> float:
         """Estimate the fall from the coefficients' centred slopes, if it may exceed `enough`."""
-        objective, pulls = self.objective, np.einsum("jk,jk->j", slopes, slopes) / DISCOUNT
-        # The ridge bounds the fall, and the next step says whether any row's curvature can change.
-        (suspects,) = ((pulls > enough * objective.ridge) & np.isinf(self.variances)).nonzero()
+        objective, pulls = self.objective, np.einsum("jk,jk->j", slopes, slopes)
+        suspects = self._suspects(point, pulls, step, enough)
         if len(suspects):
-            moves = abs(step[suspects]).max(axis=1) * objective.largest_value
-            suspects = suspects[moves > SAFE_MOVE]
-        if len(suspects):
-            suspects = suspects[np.argsort(pulls[suspects])[-MOST_SUSPECTS:]]
-            self.variances[suspects] = objective.usual_variances(suspects, self.centre[suspects])
-        return float((pulls / (point.curvature * self.variances + objective.ridge + 1e-300)).sum())
+            variances, is_wild = objective.usual_variances(suspects, self.centre[suspects])
+            self.variances[suspects] = variances
+            self.discounts[suspects[is_wild]] = WILD_DISCOUNT
+        curvatures = point.curvature * self.variances + objective.ridge + 1e-300
+        return float((pulls / curvatures / self.discounts).sum())
+
+    def _suspects(
+        self, point: Point, pulls: np.ndarray, step: np.ndarray, enough: float
+    ) -> np.ndarray:
+        """Return the unmeasured columns in which a wild value may be hiding enough of a fall."""
+        ridge = self.objective.ridge  # it bounds the fall
+        (columns,) = ((pulls > WILD_DISCOUNT * enough * ridge) & np.isinf(self.variances)).nonzero()
+        if not len(columns):
+            return columns
+        largest, pulls = self.objective.largest_value, pulls[columns]
+        # While the wild row has curvature, each step moves its score far. Afterwards, a stale
+        # preconditioner hides a slope that is small beside the wild value.
+        is_moving = abs(step[columns]).max(axis=1) * largest > SAFE_MOVE
+        is_moving &= pulls > DISCOUNT * enough * ridge
+        is_hidden = np.sqrt(pulls) < STALE_GAP * point.value * largest * bool(ridge)
+        order = np.argsort(pulls)
+        return columns[order][(is_moving | is_hidden)[order]][-MOST_SUSPECTS:]
