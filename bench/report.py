@@ -182,7 +182,8 @@ def describe_machine(results: dict) -> str:
     info = results["machine_info"]
     versions = ", ".join(f"{name} {info['versions'].get(name, '(absent)')}" for name in PACKAGES)
     return (
-        f"Run on {results['datetime'][:10]}: {info['cpu']['brand_raw']}, "
+        f"Run on {results['datetime'][:10]}, at commit {results['commit_info']['id'][:7]}: "
+        f"{info['cpu']['brand_raw']}, "
         f"{info['threads']} threads, {info['instruction_set']} kernels, "
         f"BLAS {' and '.join(info['blas'])}, "
         f"Python {info['python_version']}, {versions}."
