@@ -43,7 +43,6 @@ class Objective:
         self.round_cost = source.round_cost
         self.workers = source.workers
         self.is_sparse = source.is_sparse
-        self.has_spikes = source.is_sparse and source.n_outputs == 1 and ridge > 0
         self.total_weight = float(source.class_totals.sum())
         self.chance_value = self.total_weight * math.log(max(2, self.n_outputs))
 

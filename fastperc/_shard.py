@@ -126,7 +126,8 @@ class Shard:
         """Return, for each of some columns, the weight of its non-zero deviations by exponent."""
         X, size = as_array(self.matrix), 1 - 2 * LOWEST_EXPONENT
         if self.is_sparse:
-            X, columns = X[:, columns].tocsc(), np.arange(len(columns))
+            X = as_array(take_columns(self.matrix, columns)).tocsc()
+            columns = np.arange(len(columns))
 
         def count(start: int, stop: int) -> np.ndarray:
             histogram = np.zeros((len(columns), size))

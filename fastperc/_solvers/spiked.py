@@ -22,7 +22,7 @@ CANCELLATION = 1e-9  # a spike is weakened before its centring or its inverse lo
 
 def count_spikes(objective: Objective, point: Point, n_passes: float) -> int:
     """Return as many as a pass would pay for, or 0 if they would not help, or all if need be."""
-    if not objective.has_spikes:
+    if not (objective.is_sparse and objective.n_outputs == 1 and objective.ridge):
         return 0
     n_rows = objective.n_rows
     if n_passes > SLOW_PASSES and n_rows <= min(FEW_ROWS, LONGEST_BUILD / objective.pass_cost):
