@@ -2,19 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import _sketching
 from ._dispatch import kernels
 from ._learner import Clock, Learner, Unit
-from ._matrix import is_mapped
-from ._parallel import LONGEST_TASK, SHORTEST_TASK, Workers, cut, split
+from ._parallel import LONGEST_TASK, SHORTEST_TASK, Workers, cut
 
 LARGEST_VALUE = 1e150  # the automatic rate squares the values
-SKETCH_FROM_ENTRIES = 2**22  # less may well stay in cache
 PREPARE_FROM_ROWS = 50_000  # from here on, a shuffle outlasts its hand-over to another thread
 
 
@@ -32,7 +31,7 @@ class Walk:
     largest: float
     order: np.ndarray
     seed: int | None  # None keeps the order
-    sketch: np.ndarray | None = None  # see src/sketch.pxi
+    sketch: kernels.Sketch | None = None  # see src/sketch.pxi
     prepared: tuple[int, np.ndarray] | None = None  # a later step, and the order for its epoch
 
     def shuffle(self, step: int) -> None:
@@ -124,23 +123,23 @@ class Training:
             for span in cut(n_outputs, self._count_groups())
         ]
         self.stopped: list[tuple[np.ndarray, Learner]] = []
-        if self._would_sketch_pay():
-            walk.sketch = kernels.new_sketch(walk.matrix)
-            fill = partial(kernels.fill_sketch, walk.matrix, walk.sketch)
-            workers.map(fill, split(walk.matrix.n_rows, walk.matrix.n_entries))
-            self.active[0][1].measure()
+        self.may_sketch = _sketching.can_sketch(rule, walk.matrix, walk.largest)
 
-    def _would_sketch_pay(self) -> bool:
-        """Say whether a lone perceptron will spend several epochs waiting for memory."""
-        matrix = self.walk.matrix
-        return (
-            self.independent
-            and self.shape[0] == 1
-            and not (matrix.is_sparse or is_mapped(matrix))
-            and matrix.n_features >= kernels.LONG_ROW
-            and matrix.n_entries >= SKETCH_FROM_ENTRIES
-            and self.stopping.most_epochs >= 4
-        )
+    def _reconsider_sketch(self) -> None:
+        """Make or drop the sketch, by what the last epoch had to read."""
+        if not (self.may_sketch and self.n_epochs):
+            return
+        walk, (tol, patience, most_epochs) = self.walk, self.stopping
+        n_visits = len(walk.order) * len(self.active)
+        if walk.sketch:
+            self.may_sketch = _sketching.saving(walk.matrix, walk.sketch.n_rows_read / n_visits) > 0
+            walk.sketch.n_rows_read = 0
+            walk.sketch = walk.sketch if self.may_sketch else None
+            return
+        n_left = min(most_epochs - self.n_epochs, most_epochs if tol is None else 2 * patience)
+        gain = n_left * _sketching.saving(walk.matrix, self.mistakes / n_visits)
+        if gain * len(walk.order) > _sketching.FILL_COST * walk.matrix.n_rows:
+            walk.sketch = _sketching.filled_sketch(walk.matrix, self.workers)
 
     def _count_groups(self) -> int:
         n_outputs, n_features = self.shape
@@ -154,12 +153,11 @@ class Training:
     def run_epoch(self) -> None:
         """Train the outputs that have not stopped, and record their mean losses."""
         outputs, learners = zip(*self.active, strict=True)
+        self._reconsider_sketch()
         self.n_epochs += 1
         is_last = self.n_epochs == self.stopping.most_epochs
         losses, mistakes = run_epoch(self.rule, list(learners), self.walk, self.workers, is_last)
         losses, self.mistakes = self.walk.mean_loss(self.rule, losses), int(mistakes.sum())
-        if self.mistakes > len(self.walk.order) / 3:
-            self.walk.sketch = None  # each mistake reads the row as well as its sketch
         if self.independent:
             self.losses[np.concatenate(outputs)] = losses
         else:

@@ -149,12 +149,18 @@ cdef inline void sparse_dots(
         out += 4 * LANES
 
 
-cdef inline void row_dots(Row row, Table coef, Py_ssize_t n_outputs, double* out) noexcept nogil:
-    """One row times every output's coefficients. `out` is padded."""
+cdef inline void row_dots(
+    Row row, Table coef, Py_ssize_t n_outputs, double* out, Fetch fetch
+) noexcept nogil:
+    """One row times every output's coefficients. `out` is padded. Only a long row fetches."""
     cdef Py_ssize_t k
     if row.columns != NULL:
         sparse_dots(row.values, row.columns, row.count, coef, n_outputs, out)
-    elif n_outputs < 4 or row.count >= LONG_ROW:
+    elif row.count >= LONG_ROW:
+        for k in range(n_outputs):
+            out[k] = fetching_dot(row.values, coef.data + k * coef.stride, row.count, &fetch)
+        finish_fetch(&fetch)
+    elif n_outputs < 4:
         for k in range(n_outputs):
             out[k] = dot(row.values, coef.data + k * coef.stride, row.count)
     else:

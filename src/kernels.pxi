@@ -3,8 +3,8 @@
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport INFINITY, fabs, isnan, pow, sqrt
-from libc.stdint cimport INT32_MAX, int16_t, int32_t, int64_t, uint64_t
+from libc.math cimport INFINITY, copysign, fabs, isnan, pow, sqrt
+from libc.stdint cimport INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy, memmove, memset
 
 import numpy as np
@@ -35,4 +35,6 @@ include "sketch.pxi"
 include "adaptive.pxi"
 include "steps.pxi"
 include "walk.pxi"
+include "perceptron.pxi"
+include "neuron.pxi"
 include "online.pxi"

@@ -266,10 +266,14 @@ def dense_rows(Matrix X not None, cnp.ndarray rows not None):
 cdef inline void prefetch_bytes(
     const void* base, Py_ssize_t start, Py_ssize_t count
 ) noexcept nogil:
-    cdef Py_ssize_t byte
-    for byte from start <= byte < start + count by CACHE_LINE:
-        prefetch(base, byte)
-    prefetch(base, start + count - 1)
+    # Four lines at a time, lest the loop's length, which the CPU must guess, vary with the row's.
+    cdef Py_ssize_t last = start + count - 1
+    cdef int line
+    while start < last:
+        for line in range(4):
+            prefetch_near(base, min(start + line * CACHE_LINE, last))
+        start += 4 * CACHE_LINE
+    prefetch_near(base, last)
 
 
 cdef inline void prefetch_row(const Rows* X, Py_ssize_t i) noexcept nogil:

@@ -25,11 +25,6 @@ cdef enum:
     DOT_SPAN = 256
 
 
-ctypedef fused operand:
-    double
-    int16_t
-
-
 cdef struct Fetch:
     # Memory to ask for bit by bit. A burst of fetches stalls the CPU; spread through the
     # arithmetic, they overlap with it.
@@ -62,9 +57,8 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexc
 
 
 cdef inline double fetching_dot(
-    const operand* a, const double* b, Py_ssize_t count, Fetch* fetch
+    const double* a, const double* b, Py_ssize_t count, Fetch* fetch
 ) noexcept nogil:
-    """If `a` holds integers, it is padded."""
     cdef vec[4] sums
     cdef Py_ssize_t j = 0
     cdef int v
@@ -80,11 +74,7 @@ cdef inline double fetching_dot(
         sums[0] = multiply_add(load(a + j), load(b + j), sums[0])
         j += LANES
     if j < count:
-        if operand is double:
-            sums[1] = multiply_add(load_first(a + j, count - j), load_first(b + j, count - j),
-                                   sums[1])
-        else:
-            sums[1] = multiply_add(load(a + j), load_first(b + j, count - j), sums[1])
+        sums[1] = multiply_add(load_first(a + j, count - j), load_first(b + j, count - j), sums[1])
     return total((sums[0] + sums[1]) + (sums[2] + sums[3]))
 
 

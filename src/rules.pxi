@@ -11,12 +11,39 @@ cpdef enum RuleKind:
 
 cdef struct Sample:
     Row row
-    Fetch fetch  # of a later row, while this one is scored
     double target  # a class's index, or a number
     double weight
-    double* scores  # padded
+    double* scores  # padded with zeros
     double largest  # no |value| in the row is larger
     double curvature  # of the loss in the scores; the neurons' rules set it
+
+
+cdef inline double score_of(const Learner* learner, Py_ssize_t k, double product) noexcept nogil:
+    return product * learner.clock[<int>SCALE] + field(learner, INTERCEPT)[k]
+
+
+cdef inline void score_sample(const Learner* learner, Sample* sample, Fetch fetch) noexcept nogil:
+    """Fill in the sample's scores, while fetching a later row."""
+    cdef const double* intercept = field(learner, INTERCEPT)
+    cdef double scale = learner.clock[<int>SCALE]
+    cdef Py_ssize_t k
+    row_dots(sample.row, learner.coef, learner.n_outputs, sample.scores, fetch)
+    if learner.n_outputs == 1:
+        sample.scores[0] = score_of(learner, 0, sample.scores[0])
+        return
+    for k from 0 <= k < learner.n_outputs by LANES:
+        store(sample.scores + k, load(sample.scores + k) * splat(scale) + load(intercept + k))
+
+
+cdef inline bint are_finite(const double* scores, Py_ssize_t count) noexcept nogil:
+    cdef vec values, poison = splat(0)
+    cdef Py_ssize_t k
+    if count == 1:
+        return fabs(scores[0]) < INFINITY
+    for k from 0 <= k < count by LANES:
+        values = load(scores + k)
+        poison = poison + (values - values)
+    return total(poison) == 0
 
 
 cdef inline void _push(Moves* moves, Py_ssize_t output, double step) noexcept nogil:
@@ -31,7 +58,7 @@ cdef inline double _doubt(const Learner* learner, const Sample* sample) noexcept
     return 4.5e-16 * sample.row.count * sample.largest * fabs(learner.clock[<int>SCALE])
 
 
-cdef void _rescore_in_order(
+cdef inline void _rescore_in_order(
     const Learner* learner, const Sample* sample, Py_ssize_t output
 ) noexcept nogil:
     """Settle a near tie by a plain sum, so that every CPU, and scikit-learn, decide alike."""
@@ -41,8 +68,12 @@ cdef void _rescore_in_order(
     if sample.row.columns == NULL:
         for j in range(sample.row.count):
             score += coef[j] * sample.row.values[j]
-        score *= learner.clock[<int>SCALE]
-        sample.scores[output] = score + field(learner, INTERCEPT)[output]
+        sample.scores[output] = score_of(learner, output, score)
+
+
+cdef inline double side_of(const Learner* learner, Py_ssize_t k, double target) noexcept nogil:
+    """1 for the unit's own class, else -1, without a branch that the CPU would have to guess."""
+    return copysign(1, 0.5 - fabs(field(learner, POSITIVE_CLASS)[k] - target))
 
 
 cdef inline void _judge_unit(
@@ -60,21 +91,43 @@ cdef inline void _judge_unit(
     _push(moves, k, field(learner, OWN_WEIGHT)[k] * sample.weight if positive else -sample.weight)
 
 
+cdef inline unsigned _unsure_units(
+    const Learner* learner, const Sample* sample, Py_ssize_t first, double doubt
+) noexcept nogil:
+    """One bit for each unit in a vector of them that may be wrong, or is only padding."""
+    cdef vec scores = load(sample.scores + first)
+    scores = multiply_add(scores, splat(0), scores)  # infinity becomes NaN, which is never sure
+    cdef vec margins = where(load(field(learner, POSITIVE_CLASS) + first) == splat(sample.target),
+                             scores, -scores)
+    return lanes_not_above(margins, splat(doubt) * load(field(learner, SIZE_BOUND) + first))
+
+
+cdef inline bint is_surely_right(const Learner* learner, const Sample* sample) noexcept nogil:
+    """Whether `perceptron_rule` would do nothing with these scores."""
+    cdef double doubt = _doubt(learner, sample), margin
+    cdef unsigned unsure
+    cdef Py_ssize_t k
+    if learner.n_outputs == 1:
+        margin = side_of(learner, 0, sample.target) * sample.scores[0]
+        return doubt * field(learner, SIZE_BOUND)[0] < margin < INFINITY
+    for k from 0 <= k < learner.n_outputs by LANES:
+        unsure = _unsure_units(learner, sample, k, doubt)
+        if unsure:
+            return k + lowest_bit(unsure) >= learner.n_outputs
+    return True
+
+
 cdef inline void perceptron_rule(
     const Learner* learner, const Sample* sample, bint zero_is_positive, Moves* moves
 ) noexcept nogil:
     cdef double doubt = _doubt(learner, sample)
     cdef Py_ssize_t k
-    cdef vec scores, margins
     cdef unsigned unsure
     if learner.n_outputs == 1:
         _judge_unit(learner, sample, 0, doubt, zero_is_positive, moves)
         return
     for k from 0 <= k < learner.n_outputs by LANES:
-        scores = load(sample.scores + k)
-        margins = where(load(field(learner, POSITIVE_CLASS) + k) == splat(sample.target),
-                        scores, -scores)
-        unsure = ~lane_bits(splat(doubt) * load(field(learner, SIZE_BOUND) + k) < margins)
+        unsure = _unsure_units(learner, sample, k, doubt)
         unsure &= (1 << lanes_for(learner.n_outputs - k)) - 1
         while unsure:
             _judge_unit(learner, sample, k + lowest_bit(unsure), doubt, zero_is_positive, moves)

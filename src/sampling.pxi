@@ -102,7 +102,7 @@ def sampled_softmax(
                 for i in range(first, first + count):
                     prefetch_row(&X.rows, numbers[min(i + 4, n_rows - 1)])
                     row_dots(read_row(&X.rows, numbers[i], buffer.data), model.coef, n_classes,
-                             block.spare)
+                             block.spare, Fetch(NULL, NULL, 0))
                     for k in range(n_classes):
                         table[k * n_sampled + i] = block.spare[k] + model.intercept[k]
             first += count

@@ -59,18 +59,15 @@ PRIMITIVE vec widen(half_fvec value) {
 PRIMITIVE vec splat(double value) { return value - vec{}; }
 PRIMITIVE vec load(const double* from) { return unaligned<vec>(from); }
 PRIMITIVE vec load(const float* from) { return widen(unaligned<half_fvec>(from)); }
-PRIMITIVE vec load(const int16_t* from) {
-#if VECTOR_BYTES == 64
-    return _mm512_maskz_cvtepi32_pd(0xff, _mm256_cvtepi16_epi32(unaligned<__m128i>(from)));
-#elif VECTOR_BYTES == 32
-    return _mm256_cvtepi32_pd(_mm_cvtepi16_epi32(_mm_loadl_epi64((const __m128i*)from)));
-#else
-    return vec{double(from[0]), double(from[1])};
-#endif
-}
 PRIMITIVE void store(double* to, vec value) { memcpy(to, &value, sizeof value); }
 PRIMITIVE void store(float* to, vec value) {
     half_fvec narrow = __builtin_convertvector(value, half_fvec);
+    memcpy(to, &narrow, sizeof narrow);
+}
+// The values are whole numbers that the type can hold.
+template <class T> PRIMITIVE void store_whole(T* to, vec value) {
+    typedef T narrow_vec __attribute__((vector_size(LANES * sizeof(T))));
+    auto narrow = __builtin_convertvector(__builtin_convertvector(value, half_ivec), narrow_vec);
     memcpy(to, &narrow, sizeof narrow);
 }
 
@@ -121,6 +118,10 @@ PRIMITIVE int lanes_for(ptrdiff_t remaining) {
 PRIMITIVE void prefetch(const void* base, ptrdiff_t bytes) {
     __builtin_prefetch((const void*)((uintptr_t)base + bytes), 0, 2);
 }
+// The same into the nearest cache, for a few lines that are about to be read.
+PRIMITIVE void prefetch_near(const void* base, ptrdiff_t bytes) {
+    __builtin_prefetch((const void*)((uintptr_t)base + bytes), 0, 3);
+}
 
 // ---- Arithmetic
 
@@ -141,6 +142,8 @@ PRIMITIVE vec where(mask condition, vec yes, vec no) { return condition ? yes : 
 PRIMITIVE vec maximum(vec a, vec b) { return a > b ? a : b; }  // b if either is NaN
 PRIMITIVE vec minimum(vec a, vec b) { return a < b ? a : b; }
 PRIMITIVE vec magnitude(vec a) { return (vec)((bits)a & (UINT64_MAX >> 1)); }
+constexpr double INTEGER_SHIFT = 0x1.8p52;  // adding it leaves the nearest integer in the low bits
+PRIMITIVE vec rounded(vec a) { return (a + INTEGER_SHIFT) - INTEGER_SHIFT; }
 PRIMITIVE vec root(vec a) {
     for (int lane = 0; lane < LANES; lane++) a[lane] = __builtin_sqrt(a[lane]);  // one instruction
     return a;
@@ -154,6 +157,13 @@ PRIMITIVE unsigned lane_bits(mask condition) {
     return _mm256_movemask_pd((__m256d)condition);
 #else
     return (condition[0] & 1) | (condition[1] & 2);
+#endif
+}
+PRIMITIVE unsigned lanes_not_above(vec a, vec b) {
+#if VECTOR_BYTES == 64
+    return _mm512_cmp_pd_mask(a, b, _CMP_NGT_UQ);
+#else
+    return lane_bits(~(a > b));
 #endif
 }
 PRIMITIVE int lowest_bit(unsigned lanes) { return __builtin_ctz(lanes); }
@@ -212,7 +222,6 @@ PRIMITIVE void add_to(double* to, fvec value) {
 
 constexpr double LN2_HIGH = 0x1.62e42feep-1;  // its low bits are zero, so k * LN2_HIGH is exact
 constexpr double LN2_LOW = 0x1.a39ef35793c76p-33;
-constexpr double INTEGER_SHIFT = 0x1.8p52;  // adding it leaves the nearest integer in the low bits
 
 constexpr double inverse_factorial(int n) { return n < 2 ? 1.0 : inverse_factorial(n - 1) / n; }
 

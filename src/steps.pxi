@@ -56,6 +56,18 @@ cdef inline void end_step(Rule rule, const Learner* learner) noexcept nogil:
     learner.clock[<int>SCALE_SUM] += weight * learner.clock[<int>SCALE]
 
 
+cdef inline void end_unpenalised_steps(
+    Rule rule, const Learner* learner, Py_ssize_t n_steps
+) noexcept nogil:
+    """`end_step`, several times over, for a perceptron whose scale stays as it is."""
+    learner.clock[<int>STEPS] += n_steps
+    cdef double weight = learner.clock[<int>STEPS] + 1 - rule.average_from
+    if weight > 0:
+        weight = min(weight, <double>n_steps)
+        learner.clock[<int>AVERAGE_WEIGHT] += weight
+        learner.clock[<int>SCALE_SUM] += weight * learner.clock[<int>SCALE]
+
+
 cdef inline void scale_moves(Moves moves, double factor) noexcept nogil:
     cdef Py_ssize_t move
     for move in range(moves.count):
@@ -91,27 +103,32 @@ cdef inline void _tally_penalty(Rule rule, const Learner* learner) noexcept nogi
                + splat(rule.l1 * scale) * load(field(learner, ABSOLUTE_NORM) + k))
 
 
+cdef inline void perceptron_move(
+    Rule rule, const Learner* learner, const Sample* sample, Moves moves
+) noexcept nogil:
+    cdef Py_ssize_t move
+    scale_moves(moves, rule.rate)
+    for move in range(moves.count):
+        field(learner, SIZE_BOUND)[moves.outputs[move]] += (
+            fabs(moves.steps[move]) * sample.largest * sample.row.count / learner.clock[<int>SCALE]
+        )
+    move_along(learner, sample.row, moves, rule.intercept_rate)
+
+
 cdef inline void perceptron_step(
-    Rule rule, const Learner* learner, const Sample* sample, Moves moves, bint sketched
+    Rule rule, const Learner* learner, const Sample* sample, Moves moves
 ) noexcept nogil:
     """Shrink, move and truncate, in scikit-learn's order."""
     cdef bint penalised = rule.l2 != 0 or rule.l1 != 0
     cdef bint recount = penalised and learner.sparse and (moves.count != 0 or rule.l1 != 0)
-    cdef Py_ssize_t move
     if penalised:
         _tally_penalty(rule, learner)
         shrink(learner, max(0.0, 1 - rule.rate * rule.l2))
     if recount:
         count_sparse_norms(learner, sample.row, -1)
     if moves.count:
-        scale_moves(moves, rule.rate)
-        for move in range(moves.count):
-            field(learner, SIZE_BOUND)[moves.outputs[move]] += (
-                fabs(moves.steps[move]) * sample.largest * sample.row.count
-                / learner.clock[<int>SCALE]
-            )
-        move_along(learner, sample.row, moves, rule.intercept_rate)
-        if sketched or (penalised and not learner.sparse):
+        perceptron_move(rule, learner, sample, moves)
+        if penalised and not learner.sparse:
             measure_dense_norms(learner, moves)
     if rule.l1:
         truncate(learner, sample.row, rule.rate * rule.l1)

@@ -13,12 +13,11 @@ cdef struct Walk:
     Py_ssize_t start
     Py_ssize_t stop
     Py_ssize_t ahead
-    const int16_t* sketch  # or NULL
     double* buffer
 
 
-cdef inline Py_ssize_t rows_ahead(Matrix X, bint sketched) noexcept:
-    cdef Py_ssize_t row_bytes = (2 if sketched else 8) * X.n_entries // X.rows.n_rows
+cdef inline Py_ssize_t rows_ahead(Matrix X) noexcept:
+    cdef Py_ssize_t row_bytes = 8 * X.n_entries // X.rows.n_rows
     return min(1 + FETCH_BYTES // (row_bytes + 1), <Py_ssize_t>MOST_ROWS_AHEAD)
 
 
@@ -33,11 +32,8 @@ cdef inline Fetch look_ahead(
     """Fetch a coming row. A long one is instead returned, for this row's dots to fetch."""
     cdef const Rows* X = walk.X
     cdef Fetch fetch = Fetch(NULL, NULL, 0)
-    cdef Py_ssize_t i = row_at(walk, place + walk.ahead), entry, column
-    if walk.sketch != NULL:
-        fetch = new_fetch(sketched_row(walk.sketch, X, i), sketch_width(X) * sizeof(int16_t),
-                          X.n_features)
-    elif X.layout == ROW_MAJOR and X.n_features >= LONG_ROW:
+    cdef Py_ssize_t i = row_at(walk, place + walk.ahead)
+    if X.layout == ROW_MAJOR and X.n_features >= LONG_ROW:
         fetch = new_fetch(<const char*>X.values + i * X.stride * item_size(X),
                           X.n_features * item_size(X), X.n_features * learner.n_outputs)
     else:
@@ -45,20 +41,26 @@ cdef inline Fetch look_ahead(
     prefetch(walk.targets, i * sizeof(double))
     if walk.weights != NULL:
         prefetch(walk.weights, i * sizeof(double))
-    if X.layout != CSR:
-        return fetch
-    # A sparse row is three loads deep: its offset, its columns, and their coefficients.
-    prefetch(X.offsets, row_at(walk, place + 2 * walk.ahead) * (8 if X.wide else 4))
-    if learner.n_outputs >= 4 or learner.statistics.data != NULL:
-        i = row_at(walk, place + 1)
-        for entry in range(row_offset(X, i), row_offset(X, i + 1)):
-            column = column_at(X, entry) * sizeof(double)
-            prefetch_bytes(learner.coef.data, column * learner.coef.stride,
-                           learner.n_outputs * sizeof(double))
-            if learner.statistics.data != NULL:
-                prefetch(learner.statistics.data, column * <Py_ssize_t>N_STATISTICS)
-                prefetch(learner.sums.data, column * learner.sums.stride)
+    if X.layout == CSR:  # the row is found through its offset, which must come earlier still
+        prefetch(X.offsets, row_at(walk, place + 2 * walk.ahead) * (8 if X.wide else 4))
     return fetch
+
+
+cdef inline void prefetch_next_coef(
+    const Walk* walk, const Learner* learner, Py_ssize_t place
+) noexcept nogil:
+    """For a step so long that the CPU cannot see the next sparse row coming by itself."""
+    cdef Py_ssize_t i, entry, column
+    if not learner.sparse or (learner.n_outputs < 4 and learner.statistics.data == NULL):
+        return
+    i = row_at(walk, place + 1)
+    for entry in range(row_offset(walk.X, i), row_offset(walk.X, i + 1)):
+        column = column_at(walk.X, entry) * sizeof(double)
+        prefetch_bytes(learner.coef.data, column * learner.coef.stride,
+                       learner.n_outputs * sizeof(double))
+        if learner.statistics.data != NULL:
+            prefetch(learner.statistics.data, column * <Py_ssize_t>N_STATISTICS)
+            prefetch(learner.sums.data, column * learner.sums.stride)
 
 
 cdef inline void read_sample(const Walk* walk, Py_ssize_t place, Sample* sample) noexcept nogil:

@@ -1,4 +1,5 @@
 import warnings
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from reference import LAYOUTS, csr, make_classes, weights_of
 from sklearn import datasets, linear_model
 from sklearn.exceptions import ConvergenceWarning
 
-from fastperc import Perceptron, _epochs
+from fastperc import Perceptron, _sketching
 
 IN_ORDER = {"shuffle": False, "tol": None, "max_iter": 3}
 
@@ -138,19 +139,64 @@ def test_threads_do_not_change_a_bit(layout, options):
     assert one.loss_curve_ == three.loss_curve_
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"penalty": "elasticnet", "alpha": 1e-3, "average": True}], ids=str
-)
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_sketch_does_not_change_a_bit(kernels, monkeypatch, options, dtype):
-    X, y = make_classes(1000, 133)
-    X = X.round(1).astype(dtype)
-    X[::7, 0] = 3e4  # these rows' other values vanish from their sketches
+def assert_sketch_changes_nothing(monkeypatch, X, y, **options):
+    """Return the share of visits that read X."""
+    options |= {"max_iter": 6, "tol": None, "n_jobs": 1}
     plain = Perceptron(**options).fit(X, y)
-    monkeypatch.setattr(_epochs, "SKETCH_FROM_ENTRIES", 0)
-    sketched = Perceptron(**options).fit(X, y)
+    shares = []
+    with monkeypatch.context() as patch:
+        patch.setattr(_sketching, "SKETCH_FROM_ENTRIES", 0)
+        patch.setattr(_sketching, "saving", lambda matrix, share: shares.append(share) or 1)
+        sketched = Perceptron(**options).fit(X, y)
+    assert len(shares) == 5
     assert_array_equal(weights_of(sketched), weights_of(plain))
     assert sketched.loss_curve_ == plain.loss_curve_
+    assert sketched.mistake_curve_ == plain.mistake_curve_
+    return shares[-1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"average": 1500, "zero_is_positive": True},
+        {"penalty": "l2", "alpha": 1e-2, "average": True},  # the scale is folded now and then
+        {"penalty": "l2", "alpha": 2},  # and at every row
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("n_classes", "dtype"), [(2, np.float32), (2, np.float64), (4, float)])
+def test_the_sketch_does_not_change_a_bit(kernels, monkeypatch, options, n_classes, dtype):
+    X, y = make_classes(1000, 133, n_classes)
+    X = X.round(1).astype(dtype)
+    X[::7, 0] = 3e4  # these rows' other values vanish from their sketches
+    X[::50] = 0
+    assert_sketch_changes_nothing(monkeypatch, X, y, **options)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-170, 1e-100, 1, 1e100])
+@pytest.mark.parametrize("offset", [0, -5])
+def test_the_sketch_holds_at_any_scale(kernels, monkeypatch, scale, offset):
+    X, y = make_classes(300, 128)
+    assert_sketch_changes_nothing(monkeypatch, (X + offset) * scale, y, fit_intercept=False)
+
+
+def test_the_sketch_spares_most_reads_of_x(kernels, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(2000, 200))
+    assert assert_sketch_changes_nothing(monkeypatch, X, X[:, 0] > 0) < 0.25
+
+
+@pytest.mark.parametrize(("noise", "n_sketches"), [(0, 1), (100, 0)])
+def test_only_an_accurate_perceptron_is_given_a_sketch(monkeypatch, noise, n_sketches):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 300))
+    y = X[:, 0] + noise * rng.normal(size=1000) > 0
+    X[:, 0] += 10 * np.sign(X[:, 0])
+    fill = Mock(wraps=_sketching.filled_sketch)
+    monkeypatch.setattr(_sketching, "SKETCH_FROM_ENTRIES", 0)
+    monkeypatch.setattr(_sketching, "filled_sketch", fill)
+    Perceptron(max_iter=6, tol=None).fit(X, y)
+    assert fill.call_count == n_sketches
 
 
 def test_sparsify_and_densify_keep_the_model():

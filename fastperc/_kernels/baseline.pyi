@@ -207,8 +207,12 @@ class RuleKind(IntEnum):
 
 # sketch.pxi
 
-def new_sketch(X: Matrix) -> ndarray: ...
-def fill_sketch(X: Matrix, sketch: ndarray, start: int, stop: int) -> None: ...
+WIDEST_SKETCH: int
+
+class Sketch:
+    n_rows_read: int
+    def __init__(self, X: Matrix) -> None: ...
+    def fill(self, start: int, stop: int) -> None: ...
 
 # adaptive.pxi
 
@@ -264,6 +268,6 @@ def train(
     order: ndarray | None,
     start: int,
     stop: int,
-    sketch: ndarray | None = ...,
+    sketch: Sketch | None = ...,
     divisor: float = ...,
 ) -> tuple[float, int] | None: ...
