@@ -94,23 +94,22 @@ class SampledShard(Shard):
             budget = n_rows
         # Each class takes its own rows from a common pool, which must be wider to hold them.
         pool = budget if n_outputs == 1 else 2 * n_outputs * budget
-        reach = (
-            self._row_reach(ridge / curvature) if budget < n_rows else np.ones(n_rows, np.float32)
-        )
-        if pool < n_rows:
+        reach = self._row_reach(ridge / curvature) if budget < n_rows else None
+        if reach is not None and pool < n_rows:
             floor = CURVATURE_FLOOR * curvature / n_rows
             rows, weights = kernels.sample_rows(row_curvature, reach, floor, pool)
+            ones = np.ones(len(rows))
         else:
             (rows,) = row_curvature.nonzero()
-            weights = np.ones(len(rows))
-        priorities = reach[rows].astype(float)
+            weights = ones = np.ones(len(rows))
         pairs: np.ndarray
         if n_outputs == 1:
-            weights *= row_curvature[rows]
-            factors, pairs, thresholds = np.ones((1, len(rows))), np.zeros(2, int), np.zeros(1)
+            weights, priorities = weights * row_curvature[rows], ones
+            factors, pairs, thresholds = ones[None], np.zeros((1, 2), int), np.zeros(1)
         else:
+            priorities = ones if reach is None else reach[rows].astype(float)
             if self.weights is not None:
-                weights *= self.weights[rows]
+                weights = weights * self.weights[rows]
             factors = self._probabilities(parameters, rows)
             masses = np.einsum(
                 "ki,ki,i->k", factors[:n_outputs], factors[n_outputs:], weights * priorities
@@ -118,7 +117,7 @@ class SampledShard(Shard):
             thresholds = masses / budget if budget < n_rows else 1e-6 * masses / n_rows
             classes = np.arange(n_outputs)
             if coupled:
-                pairs = np.argwhere(classes[:, None] < classes)
+                pairs = np.argwhere(classes[:, None] < classes).copy()
                 thresholds = thresholds[pairs].min(axis=1)
             else:
                 pairs = np.column_stack([classes, classes + n_outputs])
@@ -126,7 +125,6 @@ class SampledShard(Shard):
         row_cost = gram_row_cost(self.n_features, self.n_entries / n_rows, single)
         cost = n_outputs * min(budget, len(rows)) * row_cost
         cost += 2 * len(thresholds) * len(rows)
-        pairs = np.ascontiguousarray(pairs).reshape(-1, 2)
         return self._sum(centre, sample, pairs, thresholds, single, cost)
 
     def _probabilities(self, parameters: np.ndarray, rows: np.ndarray) -> np.ndarray:

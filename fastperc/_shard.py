@@ -140,7 +140,7 @@ class Shard:
             return histogram
 
         spans = [(0, self.n_rows)] if self.is_sparse else self.chunks
-        return sum((count(*span) for span in spans), np.zeros(size))
+        return sum(self.workers.map(count, spans), np.zeros(size))
 
     def _new_buffers(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         """Return room for one wave's sums, and each chunk's view of it as coef and intercept."""

@@ -15,6 +15,13 @@ cdef enum:
     SPARSE_AHEAD = 2048  # bytes by which a sparse X is fetched early
 
 
+# How much of the next block a product asks for. Memory must not idle during either product.
+cdef enum Fetching:
+    FETCH_NONE
+    FETCH_HALF  # another product follows, and asks for it all
+    FETCH_ALL
+
+
 cdef struct Block:
     Py_ssize_t start
     Py_ssize_t count
@@ -67,11 +74,12 @@ cdef Blocks new_blocks(Matrix X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssiz
     return blocks
 
 
-cdef inline Lines dense_lines(const Rows* X, const Block* block, bint fetch) noexcept nogil:
+cdef inline Lines dense_lines(const Rows* X, const Block* block, Fetching fetch) noexcept nogil:
     cdef Py_ssize_t ahead = block.count * item_size(X) if fetch else 0
     if X.layout == ROW_MAJOR:
-        return Lines(block.count, X.n_features, X.stride, ahead * X.stride)
-    return Lines(X.n_features, block.count, X.stride, ahead)
+        return Lines(block.count, X.n_features, X.stride, ahead * X.stride, fetch == FETCH_HALF)
+    # The many short runs of a Fortran-ordered block gain from being asked for twice.
+    return Lines(X.n_features, block.count, X.stride, ahead, False)
 
 
 cdef inline void nudge_memory(const Rows* X, Py_ssize_t row) noexcept nogil:
@@ -83,7 +91,8 @@ cdef inline void nudge_memory(const Rows* X, Py_ssize_t row) noexcept nogil:
 
 
 cdef void add_dense_scores(
-    const item* x, const Rows* X, const Block* block, Table coef, Py_ssize_t n_outputs, bint fetch
+    const item* x, const Rows* X, const Block* block, Table coef, Py_ssize_t n_outputs,
+    Fetching fetch,
 ) noexcept nogil:
     cdef Lines lines = dense_lines(X, block, fetch)
     if X.layout == ROW_MAJOR:
@@ -94,7 +103,8 @@ cdef void add_dense_scores(
 
 
 cdef void add_dense_sums(
-    const item* x, const Rows* X, const Block* block, Table sums, Py_ssize_t n_outputs, bint fetch
+    const item* x, const Rows* X, const Block* block, Table sums, Py_ssize_t n_outputs,
+    Fetching fetch,
 ) noexcept nogil:
     cdef Lines lines = dense_lines(X, block, fetch)
     if X.layout == ROW_MAJOR:
@@ -165,7 +175,7 @@ cdef inline void row_dots(
             out[k] = dot(row.values, coef.data + k * coef.stride, row.count)
     else:
         clear(out, whole_vectors(n_outputs))
-        add_dots(coef.data, Lines(n_outputs, row.count, coef.stride, 0),
+        add_dots(coef.data, Lines(n_outputs, row.count, coef.stride, 0, False),
                  Table(<double*>row.values, 0), 1, Table(out, 0))
 
 
@@ -259,13 +269,9 @@ cdef void sparse_product(
 
 
 cdef void compute_scores(
-    const Rows* X, const Model* model, const Block* block, bint fetch
+    const Rows* X, const Model* model, const Block* block, Fetching fetch
 ) noexcept nogil:
-    """block.scores = coef @ X[block].T + intercept, with finite padding.
-
-    The last product to read a block should fetch the next, so that memory is never idle.
-    The many short runs of a Fortran-ordered block gain from being asked for twice.
-    """
+    """block.scores = coef @ X[block].T + intercept, with finite padding."""
     cdef Py_ssize_t k, i
     for k in range(model.n_outputs):
         for i from 0 <= i < block.count by LANES:
@@ -294,6 +300,6 @@ cdef void accumulate(const Rows* X, const Block* block, const Model* sums) noexc
     if X.layout == CSR:
         sparse_product(X, sums, block, SUMS)
     elif X.single:
-        add_dense_sums(<float*>X.values, X, block, sums.coef, sums.n_outputs, True)
+        add_dense_sums(<float*>X.values, X, block, sums.coef, sums.n_outputs, FETCH_ALL)
     else:
-        add_dense_sums(<double*>X.values, X, block, sums.coef, sums.n_outputs, True)
+        add_dense_sums(<double*>X.values, X, block, sums.coef, sums.n_outputs, FETCH_ALL)

@@ -31,7 +31,7 @@ cdef inline void _eliminate(
     for k in range(n_sources):
         for i in range(n_targets):
             factors[k * n_targets + i] = -corner[k * U.stride + i]
-    add_combinations(corner, Lines(n_sources, size - target, U.stride, 0), factors,
+    add_combinations(corner, Lines(n_sources, size - target, U.stride, 0, False), factors,
                      Strides(1, n_targets), n_targets,
                      Table(U.data + target * (U.stride + 1), U.stride))
 

@@ -97,7 +97,7 @@ def fused_loss(
     with nogil:
         clear_model(&gradient, &X.rows)
         while blocks.advance():
-            compute_scores(&X.rows, &model, block, X.rows.layout == COLUMN_MAJOR)
+            compute_scores(&X.rows, &model, block, FETCH_HALF)
             block_loss = block_curvature = excess = splat(0)
             for i from 0 <= i < block.count by LANES:
                 row, count = block.start + i, lanes_for(block.count - i)

@@ -26,7 +26,7 @@ cdef inline void _pack(
 cdef void _add_panel(Panel panel, bint single, Py_ssize_t size, Table gram) noexcept nogil:
     """The upper triangle of gram += panel.T @ panel, one strip of columns at a time."""
     cdef Py_ssize_t width = TILE_VECTORS * LANES * (2 if single else 1), j = 0
-    cdef Lines strip = Lines(panel.count, 0, panel.stride, 0)
+    cdef Lines strip = Lines(panel.count, 0, panel.stride, 0, False)
     cdef Strides columns = Strides(1, panel.stride)
     cdef Table out
     while j < size:

@@ -32,7 +32,7 @@ cdef Rows _centred_tile(
     """The block's rows less `centre`, from `feature` on, as many features as fit in a tile."""
     cdef Rows tile = X[0]
     tile.n_features = min(X.n_features - feature, TILE_SIZE // whole_vectors(block.count) // 8 * 8)
-    cdef Lines lines = dense_lines(&tile, block, True)
+    cdef Lines lines = dense_lines(&tile, block, FETCH_ALL)
     cdef bint along = X.layout == ROW_MAJOR
     cdef Py_ssize_t first = (
         block.start * X.stride + feature if along else feature * X.stride + block.start
@@ -56,7 +56,7 @@ cdef void _add_dense_moment(
     while feature < X.n_features:
         tile = _centred_tile(X, &block, feature, centre, square, buffer)
         add_dense_sums(<double*>buffer, &tile, &in_tile,
-                       Table(sums.data + feature, sums.stride), n_outputs, False)
+                       Table(sums.data + feature, sums.stride), n_outputs, FETCH_NONE)
         feature += tile.n_features
 
 
@@ -101,7 +101,7 @@ def column_moments(
         clear_model(&sums, rows)
         clear_model(&squares, rows)
         while blocks.advance():
-            compute_scores(rows, &model, block, False)
+            compute_scores(rows, &model, block, FETCH_HALF)
             _to_curvatures(block, n_outputs, s)
             add_score_totals(block, &sums)
             if rows.layout == CSR:
@@ -116,7 +116,7 @@ def column_moments(
 cdef inline void _dense_reach(
     const item* x, const Rows* X, const Block* block, const double* centre, const double* precision
 ) noexcept nogil:
-    cdef Lines lines = dense_lines(X, block, True)
+    cdef Lines lines = dense_lines(X, block, FETCH_ALL)
     cdef vec[LANES] sums
     cdef vec values, middle, scale
     cdef const item* at

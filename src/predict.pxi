@@ -100,7 +100,7 @@ cpdef bint predict(
     cdef vec poison = splat(0), z
     with nogil:
         while blocks.advance():
-            compute_scores(&X.rows, &model, block, True)
+            compute_scores(&X.rows, &model, block, FETCH_ALL)
             for i from 0 <= i < block.count by LANES:
                 for k in range(model.n_outputs):
                     z = load(block.scores.data + k * block.scores.stride + i)

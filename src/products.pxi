@@ -12,6 +12,7 @@ cdef struct Lines:
     Py_ssize_t length
     Py_ssize_t stride
     Py_ssize_t ahead  # bytes from an element to its twin in the next block; 0 for no prefetch
+    bint halved  # dots then fetch only half of the lines
 
 
 cdef struct Table:
@@ -96,10 +97,14 @@ cdef inline void _dot_tile(
     while j + LANES <= lines.length:
         for v in range(n_vectors):
             factors[v] = load(vectors + v * vector_stride + j)
+        if fetch:
+            for line in range(LANES // 2):
+                prefetch(starts[line] + j, lines.ahead)
+        if fetch and not lines.halved:
+            for line in range(LANES // 2, LANES):
+                prefetch(starts[line] + j, lines.ahead)
         for line in range(LANES):
             values = load(starts[line] + j)
-            if fetch:
-                prefetch(starts[line] + j, lines.ahead)
             for v in range(n_vectors):
                 sums[v][line] = multiply_add(values, factors[v], sums[v][line])
         j += LANES

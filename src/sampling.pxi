@@ -92,7 +92,7 @@ def sampled_softmax(
                 count += 1
             block.count = numbers[first + count - 1] - block.start + 1
             if count >= LANES and count * thickness >= block.count:
-                compute_scores(&X.rows, &model, block, True)
+                compute_scores(&X.rows, &model, block, FETCH_ALL)
                 for k in range(n_classes):
                     for i in range(count):
                         table[k * n_sampled + first + i] = (

@@ -18,7 +18,7 @@ def dots(cnp.ndarray vectors not None, cnp.ndarray other not None, Py_ssize_t st
         if count == 1:
             out[0] = dot(x, y, stop - start)
         else:
-            add_dots(x, Lines(count, stop - start, size, 0), Table(y, 0), 1, Table(out, 0))
+            add_dots(x, Lines(count, stop - start, size, 0, False), Table(y, 0), 1, Table(out, 0))
     return result
 
 
@@ -33,7 +33,7 @@ def combine(
     cdef const double* origin = doubles(base, size)
     cdef double* weights = <double*>doubles(factors, count)
     cdef double* x = <double*>doubles(vectors, count * size)
-    cdef Lines lines = Lines(count, 0, size, 0)
+    cdef Lines lines = Lines(count, 0, size, 0, False)
     with nogil:
         for first from start <= first < stop by VECTOR_SPAN:
             lines.length = min(<Py_ssize_t>VECTOR_SPAN, stop - first)
