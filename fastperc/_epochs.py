@@ -75,7 +75,8 @@ def run_epoch(
     walk.shuffle(step)
     chores: list[tuple] = []
     is_worth_a_thread = walk.seed is not None and n_rows >= PREPARE_FROM_ROWS
-    if is_worth_a_thread and not is_last and workers.n_threads > len(learners):
+    if is_worth_a_thread and not is_last and workers.n_threads > 1:
+        # It falls to a spare thread, or to the first that finishes.
         chores.append((walk.prepare, step + n_batches))
 
     def train(learner: Learner, start: int, stop: int) -> np.ndarray:

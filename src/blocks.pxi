@@ -114,9 +114,18 @@ cdef void add_dense_sums(
         add_dots(x + block.start, lines, block.scores, n_outputs, sums)
 
 
+cdef inline Fetch columns_of(const Rows* X, Py_ssize_t i) noexcept nogil:
+    """A coming sparse row's columns, first to last, whose coefficients are to be fetched."""
+    cdef Py_ssize_t first = row_offset(X, i), last = row_offset(X, i + 1) - 1
+    cdef int size = 8 if X.wide else 4
+    if last < first:
+        return Fetch(NULL, NULL, 0)
+    return Fetch(<const char*>X.columns + first * size, <const char*>X.columns + last * size, size)
+
+
 cdef inline void _sparse_dots_tile(
     const item* values, const index* columns, Py_ssize_t count, Table coef,
-    Py_ssize_t n_outputs, double* out, int n_vectors,
+    Py_ssize_t n_outputs, double* out, int n_vectors, Fetch coming,
 ) noexcept nogil:
     cdef vec[4] sums
     cdef const double* weights
@@ -125,6 +134,11 @@ cdef inline void _sparse_dots_tile(
     for v in range(n_vectors):
         sums[v] = splat(0)
     for entry in range(count):
+        if coming.at != NULL:  # in this loop, since one of its own would be mispredicted
+            weights = coef.data + (<const int32_t*>coming.at)[0] * coef.stride
+            for v from 0 <= v < n_vectors * LANES * <int>sizeof(double) by CACHE_LINE:
+                prefetch_near(weights, v)
+            coming.at = min(coming.at + coming.pace, coming.end)
         weights = coef.data + columns[entry] * coef.stride
         for v in range(last):
             sums[v] = sums[v] + splat(values[entry]) * load(weights + v * LANES)
@@ -135,7 +149,7 @@ cdef inline void _sparse_dots_tile(
 
 cdef inline void sparse_dots(
     const item* values, const index* columns, Py_ssize_t count, Table coef,
-    Py_ssize_t n_outputs, double* out,
+    Py_ssize_t n_outputs, double* out, Fetch coming,
 ) noexcept nogil:
     """One sparse row times every output's coefficients, summed in stored order, unfused."""
     cdef Py_ssize_t entry
@@ -147,13 +161,13 @@ cdef inline void sparse_dots(
         return
     while n_outputs > 0:
         if n_outputs > 3 * LANES:
-            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 4)
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 4, coming)
         elif n_outputs > 2 * LANES:
-            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 3)
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 3, coming)
         elif n_outputs > LANES:
-            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 2)
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 2, coming)
         else:
-            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 1)
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 1, coming)
         n_outputs -= 4 * LANES
         coef.data += 4 * LANES
         out += 4 * LANES
@@ -162,10 +176,13 @@ cdef inline void sparse_dots(
 cdef inline void row_dots(
     Row row, Table coef, Py_ssize_t n_outputs, double* out, Fetch fetch
 ) noexcept nogil:
-    """One row times every output's coefficients. `out` is padded. Only a long row fetches."""
+    """One row times every output's coefficients. `out` is padded.
+
+    `fetch` is a run of bytes for a long dense row, and `columns_of` for a sparse one.
+    """
     cdef Py_ssize_t k
     if row.columns != NULL:
-        sparse_dots(row.values, row.columns, row.count, coef, n_outputs, out)
+        sparse_dots(row.values, row.columns, row.count, coef, n_outputs, out, fetch)
     elif row.count >= LONG_ROW:
         for k in range(n_outputs):
             out[k] = fetching_dot(row.values, coef.data + k * coef.stride, row.count, &fetch)
@@ -212,7 +229,7 @@ cdef inline void _sparse_scores(
         prefetch(values + offsets[i], SPARSE_AHEAD)
         prefetch(columns + offsets[i], SPARSE_AHEAD)
         sparse_dots(values + offsets[i], columns + offsets[i], offsets[i + 1] - offsets[i],
-                    coef, n_outputs, outputs)
+                    coef, n_outputs, outputs, Fetch(NULL, NULL, 0))
         for k in range(n_outputs):
             block.scores.data[k * block.scores.stride + i] += outputs[k]
 

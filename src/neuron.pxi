@@ -34,7 +34,7 @@ cdef inline bint _textbook_batch(
     cdef Fetch fetch
     for i in range(count):
         fetch = look_ahead(walk, learner, first + i)
-        prefetch_next_coef(walk, learner, first + i)
+        prefetch_next_statistics(walk, learner, first + i)
         read_sample(walk, first + i, &space.sample)
         score_sample(learner, &space.sample, fetch)
         space.moves.steps = space.batch_steps + i * width
@@ -69,7 +69,7 @@ cdef bint _automatic_batch(
     cdef Fetch fetch
     for i in range(count):
         fetch = look_ahead(walk, learner, first + i)
-        prefetch_next_coef(walk, learner, first + i)
+        prefetch_next_statistics(walk, learner, first + i)
         read_sample(walk, first + i, sample)
         if learner.sparse and rule.l2:
             shrink_sparse(learner, sample.row, rule.l2)

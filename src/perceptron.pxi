@@ -61,7 +61,6 @@ cdef bint _train_any(
     cdef Fetch fetch
     for place in range(walk.start, walk.stop):
         fetch = look_ahead(&walk, &learner, place)
-        prefetch_next_coef(&walk, &learner, place)
         read_sample(&walk, place, &sample)
         score_sample(&learner, &sample, fetch)
         if not _judge(rule.kind, rule, &learner, &sample, &moves):

@@ -29,7 +29,7 @@ cdef inline Py_ssize_t row_at(const Walk* walk, Py_ssize_t place) noexcept nogil
 cdef inline Fetch look_ahead(
     const Walk* walk, const Learner* learner, Py_ssize_t place
 ) noexcept nogil:
-    """Fetch a coming row. A long one is instead returned, for this row's dots to fetch."""
+    """Fetch a coming row. Return what is better fetched bit by bit, during this row's dots."""
     cdef const Rows* X = walk.X
     cdef Fetch fetch = Fetch(NULL, NULL, 0)
     cdef Py_ssize_t i = row_at(walk, place + walk.ahead)
@@ -43,24 +43,25 @@ cdef inline Fetch look_ahead(
         prefetch(walk.weights, i * sizeof(double))
     if X.layout == CSR:  # the row is found through its offset, which must come earlier still
         prefetch(X.offsets, row_at(walk, place + 2 * walk.ahead) * (8 if X.wide else 4))
+        if learner.n_outputs >= 4 and learner.statistics.data == NULL:
+            fetch = columns_of(X, row_at(walk, place + min(2, walk.ahead)))
     return fetch
 
 
-cdef inline void prefetch_next_coef(
+cdef inline void prefetch_next_statistics(
     const Walk* walk, const Learner* learner, Py_ssize_t place
 ) noexcept nogil:
-    """For a step so long that the CPU cannot see the next sparse row coming by itself."""
+    """The automatic rate's step is so long that the CPU cannot see the next sparse row coming."""
     cdef Py_ssize_t i, entry, column
-    if not learner.sparse or (learner.n_outputs < 4 and learner.statistics.data == NULL):
+    if not learner.sparse or learner.statistics.data == NULL:
         return
     i = row_at(walk, place + 1)
     for entry in range(row_offset(walk.X, i), row_offset(walk.X, i + 1)):
         column = column_at(walk.X, entry) * sizeof(double)
         prefetch_bytes(learner.coef.data, column * learner.coef.stride,
                        learner.n_outputs * sizeof(double))
-        if learner.statistics.data != NULL:
-            prefetch(learner.statistics.data, column * <Py_ssize_t>N_STATISTICS)
-            prefetch(learner.sums.data, column * learner.sums.stride)
+        prefetch(learner.statistics.data, column * <Py_ssize_t>N_STATISTICS)
+        prefetch(learner.sums.data, column * learner.sums.stride)
 
 
 cdef inline void read_sample(const Walk* walk, Py_ssize_t place, Sample* sample) noexcept nogil:
