@@ -123,6 +123,15 @@ cdef inline Fetch columns_of(const Rows* X, Py_ssize_t i) noexcept nogil:
     return Fetch(<const char*>X.columns + first * size, <const char*>X.columns + last * size, size)
 
 
+cdef inline void _fetch_coef(Fetch* coming, Table coef, int n_outputs) noexcept nogil:
+    """Fetch for one column. This rides in a dot's loop, as one of its own would be mispredicted."""
+    cdef int k
+    if coming.at != NULL:
+        for k from 0 <= k < n_outputs by <int>(CACHE_LINE // sizeof(double)):
+            prefetch_near(coef.data + (<const int32_t*>coming.at)[0] * coef.stride + k, 0)
+        coming.at = min(coming.at + coming.pace, coming.end)
+
+
 cdef inline void _sparse_dots_tile(
     const item* values, const index* columns, Py_ssize_t count, Table coef,
     Py_ssize_t n_outputs, double* out, int n_vectors, Fetch coming,
@@ -134,11 +143,7 @@ cdef inline void _sparse_dots_tile(
     for v in range(n_vectors):
         sums[v] = splat(0)
     for entry in range(count):
-        if coming.at != NULL:  # in this loop, since one of its own would be mispredicted
-            weights = coef.data + (<const int32_t*>coming.at)[0] * coef.stride
-            for v from 0 <= v < n_vectors * LANES * <int>sizeof(double) by CACHE_LINE:
-                prefetch_near(weights, v)
-            coming.at = min(coming.at + coming.pace, coming.end)
+        _fetch_coef(&coming, coef, n_vectors * LANES)
         weights = coef.data + columns[entry] * coef.stride
         for v in range(last):
             sums[v] = sums[v] + splat(values[entry]) * load(weights + v * LANES)
@@ -156,6 +161,7 @@ cdef inline void sparse_dots(
     cdef double dot = 0
     if n_outputs == 1:
         for entry in range(count):
+            _fetch_coef(&coming, Table(coef.data, 1), 1)
             dot += values[entry] * coef.data[columns[entry]]
         out[0] = dot
         return

@@ -271,9 +271,9 @@ cdef inline void prefetch_bytes(
     cdef int line
     while start < last:
         for line in range(4):
-            prefetch_near(base, min(start + line * CACHE_LINE, last))
+            prefetch_scattered(base, min(start + line * CACHE_LINE, last))
         start += 4 * CACHE_LINE
-    prefetch_near(base, last)
+    prefetch_scattered(base, last)
 
 
 cdef inline void prefetch_row(const Rows* X, Py_ssize_t i) noexcept nogil:

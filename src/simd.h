@@ -122,6 +122,15 @@ PRIMITIVE void prefetch(const void* base, ptrdiff_t bytes) {
 PRIMITIVE void prefetch_near(const void* base, ptrdiff_t bytes) {
     __builtin_prefetch((const void*)((uintptr_t)base + bytes), 0, 3);
 }
+#ifdef __x86_64__
+static const bool IS_AMD = (__builtin_cpu_init(), __builtin_cpu_is("amd"));
+#else
+constexpr bool IS_AMD = false;
+#endif
+// For rows in a random order. AMD cores keep more of those in flight toward L2 than toward L1.
+PRIMITIVE void prefetch_scattered(const void* base, ptrdiff_t bytes) {
+    IS_AMD ? prefetch(base, bytes) : prefetch_near(base, bytes);
+}
 
 // ---- Arithmetic
 
