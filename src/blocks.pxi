@@ -13,6 +13,8 @@ cpdef enum:
 cdef enum:
     BLOCK_BYTES = 32768  # about an L1 cache
     SPARSE_AHEAD = 2048  # bytes by which a sparse X is fetched early
+    COEF_AHEAD = 16  # ... and entries by which its coefficients are
+    CACHED_COEF = 65536  # so many stay in L2 while the rows stream past
 
 
 # How much of the next block a product asks for. Memory must not idle during either product.
@@ -114,18 +116,20 @@ cdef void add_dense_sums(
         add_dots(x + block.start, lines, block.scores, n_outputs, sums)
 
 
-cdef inline Fetch columns_of(const Rows* X, Py_ssize_t i) noexcept nogil:
-    """A coming sparse row's columns, first to last, whose coefficients are to be fetched."""
-    cdef Py_ssize_t first = row_offset(X, i), last = row_offset(X, i + 1) - 1
+cdef inline Fetch coef_fetch(
+    const Rows* X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """The columns, first to last, of some coming entries whose coefficients are worth fetching."""
     cdef int size = 8 if X.wide else 4
-    if last < first:
+    cdef const char* columns = <const char*>X.columns
+    if n_outputs * X.n_features <= CACHED_COEF or start >= stop:
         return Fetch(NULL, NULL, 0)
-    return Fetch(<const char*>X.columns + first * size, <const char*>X.columns + last * size, size)
+    return Fetch(columns + start * size, columns + (stop - 1) * size, size)
 
 
-cdef inline void _fetch_coef(Fetch* coming, Table coef, int n_outputs) noexcept nogil:
-    """Fetch for one column. This rides in a dot's loop, as one of its own would be mispredicted."""
-    cdef int k
+cdef inline void _fetch_coef(Fetch* coming, Table coef, Py_ssize_t n_outputs) noexcept nogil:
+    """Fetch for one column. It rides in another loop, as one of its own would be mispredicted."""
+    cdef Py_ssize_t k
     if coming.at != NULL:
         for k from 0 <= k < n_outputs by <int>(CACHE_LINE // sizeof(double)):
             prefetch_near(coef.data + (<const int32_t*>coming.at)[0] * coef.stride + k, 0)
@@ -184,7 +188,7 @@ cdef inline void row_dots(
 ) noexcept nogil:
     """One row times every output's coefficients. `out` is padded.
 
-    `fetch` is a run of bytes for a long dense row, and `columns_of` for a sparse one.
+    `fetch` is a run of bytes for a long dense row, and a `coef_fetch` for a sparse one.
     """
     cdef Py_ssize_t k
     if row.columns != NULL:
@@ -224,9 +228,15 @@ cdef inline bint _is_skipped(const Block* block, Py_ssize_t i) noexcept nogil:
     return block.weights != NULL and block.weights[block.start + i] == 0
 
 
+cdef inline Fetch _coef_ahead(const Rows* X, Py_ssize_t n_outputs, Py_ssize_t entry) noexcept nogil:
+    if n_outputs == 1:  # the loops are so short that the CPU runs ahead unaided
+        return Fetch(NULL, NULL, 0)
+    return coef_fetch(X, n_outputs, entry + COEF_AHEAD, row_offset(X, X.n_rows))
+
+
 cdef inline void _sparse_scores(
-    const item* values, const index* columns, const index* offsets, Block block, Table coef,
-    Py_ssize_t n_outputs, double* outputs,
+    const item* values, const index* columns, const index* offsets, Rows X, Block block,
+    Table coef, Py_ssize_t n_outputs, double* outputs,
 ) noexcept nogil:
     cdef Py_ssize_t i, k
     for i in range(block.count):
@@ -235,7 +245,7 @@ cdef inline void _sparse_scores(
         prefetch(values + offsets[i], SPARSE_AHEAD)
         prefetch(columns + offsets[i], SPARSE_AHEAD)
         sparse_dots(values + offsets[i], columns + offsets[i], offsets[i + 1] - offsets[i],
-                    coef, n_outputs, outputs, Fetch(NULL, NULL, 0))
+                    coef, n_outputs, outputs, _coef_ahead(&X, n_outputs, offsets[i]))
         for k in range(n_outputs):
             block.scores.data[k * block.scores.stride + i] += outputs[k]
 
@@ -250,10 +260,11 @@ cdef inline void _sparse_product(
     cdef double* scores = block.scores.data
     cdef double* outputs = block.spare
     cdef double value, residual
+    cdef Fetch coming
     if product == SCORES and n_outputs == 1:  # a constant, so that the loops over it vanish
-        _sparse_scores(values, columns, offsets, block[0], coef, 1, &value)
+        _sparse_scores(values, columns, offsets, X[0], block[0], coef, 1, &value)
     elif product == SCORES:
-        _sparse_scores(values, columns, offsets, block[0], coef, n_outputs, outputs)
+        _sparse_scores(values, columns, offsets, X[0], block[0], coef, n_outputs, outputs)
     elif n_outputs == 1 and product == SUMS:
         for i in range(block.count):
             if _is_skipped(block, i):
@@ -267,7 +278,9 @@ cdef inline void _sparse_product(
                 continue
             for k in range(n_outputs):
                 outputs[k] = scores[k * stride + i]
+            coming = _coef_ahead(X, n_outputs, offsets[i])
             for entry in range(offsets[i], offsets[i + 1]):
+                _fetch_coef(&coming, coef, n_outputs)
                 value = values[entry]
                 if product == SUMS_OF_SQUARES:
                     value *= value

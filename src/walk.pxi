@@ -3,7 +3,6 @@
 cdef enum:
     FETCH_BYTES = 8192
     MOST_ROWS_AHEAD = 16
-    CACHED_COEF = 65536  # so many stay in L2 while the rows stream past
 
 
 cdef struct Walk:
@@ -44,8 +43,9 @@ cdef inline Fetch look_ahead(
         prefetch(walk.weights, i * sizeof(double))
     if X.layout == CSR:  # the row is found through its offset, which must come earlier still
         prefetch(X.offsets, row_at(walk, place + 2 * walk.ahead) * (8 if X.wide else 4))
-        if learner.n_outputs * learner.n_features > CACHED_COEF and not learner.statistics.data:
-            fetch = columns_of(X, row_at(walk, place + min(2, walk.ahead)))
+        if learner.statistics.data == NULL:
+            i = row_at(walk, place + min(2, walk.ahead))
+            fetch = coef_fetch(X, learner.n_outputs, row_offset(X, i), row_offset(X, i + 1))
     return fetch
 
 
