@@ -277,7 +277,7 @@ cdef inline void prefetch_bytes(
 
 
 cdef inline void prefetch_row(const Rows* X, Py_ssize_t i) noexcept nogil:
-    cdef Py_ssize_t size = item_size(X), index_size = 8 if X.wide else 4, first, count, j
+    cdef Py_ssize_t size = item_size(X), index_size = 8 if X.wide else 4, first, count
     if X.layout == ROW_MAJOR:
         # A masked load waits for every line that its vector spans, in use or not.
         prefetch_bytes(X.values, i * X.stride * size, whole_vectors(X.n_features) * size)
@@ -286,9 +286,6 @@ cdef inline void prefetch_row(const Rows* X, Py_ssize_t i) noexcept nogil:
         count = row_offset(X, i + 1) - first
         prefetch_bytes(X.values, first * size, count * size)
         prefetch_bytes(X.columns, first * index_size, count * index_size)
-    else:
-        for j in range(X.n_features):
-            prefetch(X.values, (j * X.stride + i) * size)
 
 
 cdef double largest_of(const item* values, Py_ssize_t count) noexcept nogil:

@@ -113,36 +113,51 @@ def column_moments(
                                   buffer.data)
 
 
-cdef inline void _dense_reach(
-    const item* x, const Rows* X, const Block* block, const double* centre, const double* precision
+cdef inline void _reach_by_columns(
+    const item* x, Lines lines, const double* centre, const double* precision, double* out
 ) noexcept nogil:
-    cdef Lines lines = dense_lines(X, block, FETCH_ALL)
+    cdef vec values
+    cdef Py_ssize_t i, j
+    clear(out, whole_vectors(lines.length))
+    for j in range(lines.count):
+        for i from 0 <= i < lines.length by LANES:
+            prefetch(x + i, lines.ahead)
+            values = load_first(x + i, lanes_for(lines.length - i)) - splat(centre[j])
+            store(out + i, multiply_add(values * splat(precision[j]), values, load(out + i)))
+        x += lines.stride
+
+
+cdef inline void _reach_by_rows(
+    const item* x, Lines lines, const double* centre, const double* precision, double* out
+) noexcept nogil:
     cdef vec[LANES] sums
     cdef vec values, middle, scale
     cdef const item* at
     cdef Py_ssize_t i, j
     cdef int lane, count, n_rows
-    for i from 0 <= i < block.count by LANES:
-        n_rows = lanes_for(block.count - i)
+    for i from 0 <= i < lines.count by LANES:
+        n_rows = lanes_for(lines.count - i)
         for lane in range(LANES):
             sums[lane] = splat(0)
-        if X.layout == COLUMN_MAJOR:
-            for j in range(X.n_features):
-                at = x + j * X.stride + block.start + i
-                prefetch(at, lines.ahead)
-                values = load_first(at, n_rows) - splat(centre[j])
-                sums[0] = multiply_add(values * splat(precision[j]), values, sums[0])
-            store(block.scores.data + i, sums[0])
-            continue
-        for j from 0 <= j < X.n_features by LANES:
-            count = lanes_for(X.n_features - j)
+        for j from 0 <= j < lines.length by LANES:
+            count = lanes_for(lines.length - j)
             middle, scale = load_first(centre + j, count), load_first(precision + j, count)
             for lane in range(LANES):
-                at = x + (block.start + i + min(lane, n_rows - 1)) * X.stride + j
+                at = x + (i + min(lane, n_rows - 1)) * lines.stride + j
                 prefetch(at, lines.ahead)
                 values = load_first(at, count) - middle
                 sums[lane] = multiply_add(values * scale, values, sums[lane])
-        store(block.scores.data + i, totals(sums))
+        store(out + i, totals(sums))
+
+
+cdef inline void _dense_reach(
+    const item* x, const Rows* X, const Block* block, const double* centre, const double* precision
+) noexcept nogil:
+    cdef Lines lines = dense_lines(X, block, FETCH_ALL)
+    if X.layout == ROW_MAJOR:
+        _reach_by_rows(x + block.start * X.stride, lines, centre, precision, block.scores.data)
+    else:
+        _reach_by_columns(x + block.start, lines, centre, precision, block.scores.data)
 
 
 def row_reach(
