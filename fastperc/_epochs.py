@@ -1,8 +1,8 @@
 """Epochs, shuffling and stopping, shared by all per-sample rules."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from operator import call
 from typing import Any, NamedTuple
 
@@ -127,8 +127,8 @@ class Training:
         self.may_sketch = _sketching.can_sketch(rule, walk.matrix, walk.largest)
 
     def _reconsider_sketch(self) -> None:
-        """Make or drop the sketch, by what the last epoch had to read."""
-        if not (self.may_sketch and self.n_epochs):
+        """Make or drop the sketch, by what the last epoch, or a trial, had to read."""
+        if not self.may_sketch:
             return
         walk, (tol, patience, most_epochs) = self.walk, self.stopping
         n_visits = len(walk.order) * len(self.active)
@@ -138,9 +138,19 @@ class Training:
             walk.sketch = walk.sketch if self.may_sketch else None
             return
         n_left = min(most_epochs - self.n_epochs, most_epochs if tol is None else 2 * patience)
-        gain = n_left * _sketching.saving(walk.matrix, self.mistakes / n_visits)
-        if gain * len(walk.order) > _sketching.FILL_COST * walk.matrix.n_rows:
+        pays = partial(_sketching.pays, walk.matrix, n_left * len(walk.order))
+        if pays(0) and pays(self.mistakes / n_visits if self.n_epochs else self._trial()):
             walk.sketch = _sketching.filled_sketch(walk.matrix, self.workers)
+
+    def _trial(self) -> float:
+        """Return the mistakes per visit of copies of the learners, on a few of the rows."""
+        walk = replace(self.walk, order=self.walk.order[:: _sketching.TRIAL_STEP].copy())
+        copies = [learner.arranged(sparse=False) for _, learner in self.active]
+        try:
+            _, mistakes = run_epoch(self.rule, copies, walk, self.workers)
+        except DivergedError:  # the fit itself may not
+            return math.inf
+        return mistakes.sum() / (len(walk.order) * len(copies))
 
     def _count_groups(self) -> int:
         n_outputs, n_features = self.shape

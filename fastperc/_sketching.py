@@ -7,6 +7,7 @@ from ._parallel import Workers, split
 SKETCH_FROM_ENTRIES = 2**22  # less may well stay in cache
 LARGEST_SKETCHED = 1e150  # so that no score overflows unseen
 FILL_COST = 2.0  # in plain epochs, with the page faults
+TRIAL_STEP = 32  # a trial before the first epoch visits one row in so many
 MEMORY_DELAY = 3000  # the bytes that could have come while an unforeseen read waits
 
 
@@ -28,6 +29,11 @@ def saving(matrix: kernels.Matrix, share_read: float) -> float:
     # Such a row was not fetched ahead, and the coefficients that it moves are coded again.
     read_cost = 1.5 + MEMORY_DELAY / (item_size * matrix.n_features)
     return 0.9 - 1 / item_size - share_read * read_cost
+
+
+def pays(matrix: kernels.Matrix, n_visits: int, share_read: float) -> bool:
+    """Say whether so many visits to rows would repay the making of a sketch."""
+    return n_visits * saving(matrix, share_read) > FILL_COST * matrix.n_rows
 
 
 def filled_sketch(matrix: kernels.Matrix, workers: Workers) -> kernels.Sketch:

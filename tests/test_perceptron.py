@@ -13,7 +13,7 @@ from reference import LAYOUTS, csr, make_classes, weights_of
 from sklearn import datasets, linear_model
 from sklearn.exceptions import ConvergenceWarning
 
-from fastperc import Perceptron, _sketching
+from fastperc import Perceptron, _epochs, _sketching
 
 IN_ORDER = {"shuffle": False, "tol": None, "max_iter": 3}
 
@@ -148,7 +148,7 @@ def assert_sketch_changes_nothing(monkeypatch, X, y, **options):
         patch.setattr(_sketching, "SKETCH_FROM_ENTRIES", 0)
         patch.setattr(_sketching, "saving", lambda matrix, share: shares.append(share) or 1)
         sketched = Perceptron(**options).fit(X, y)
-    assert len(shares) == 5
+    assert len(shares) == 2 + 5  # twice before the first epoch, and once before each other
     assert_array_equal(weights_of(sketched), weights_of(plain))
     assert sketched.loss_curve_ == plain.loss_curve_
     assert sketched.mistake_curve_ == plain.mistake_curve_
@@ -197,6 +197,21 @@ def test_only_an_accurate_perceptron_is_given_a_sketch(monkeypatch, noise, n_ske
     monkeypatch.setattr(_sketching, "filled_sketch", fill)
     Perceptron(max_iter=6, tol=None).fit(X, y)
     assert fill.call_count == n_sketches
+
+
+def test_a_trial_gives_the_first_epoch_its_sketch(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(6400, 128))
+    X[:, 0] += 10 * np.sign(X[:, 0])
+    monkeypatch.setattr(_sketching, "SKETCH_FROM_ENTRIES", 0)
+    run_epoch, visits = _epochs.run_epoch, []
+
+    def spy(rule, learners, walk, *rest):
+        visits.append((len(walk.order), walk.sketch is not None))
+        return run_epoch(rule, learners, walk, *rest)
+
+    monkeypatch.setattr(_epochs, "run_epoch", spy)
+    Perceptron(max_iter=6, tol=None).fit(X, X[:, 0] > 0)
+    assert visits == [(200, False)] + [(6400, True)] * 6
 
 
 def test_sparsify_and_densify_keep_the_model():
