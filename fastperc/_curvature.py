@@ -18,10 +18,13 @@ from ._shard import Shard
 VARIANCE_ROWS = 256  # enough to tell a column's units
 FARTHEST = 1e3  # no row counts as more than this many ordinary ones
 CURVATURE_FLOOR = 0.03  # share of the mean curvature that every row is credited with
+CACHED_ENTRIES = 2**17  # so many stay in L2, where any order is quick to read
+SLABS = 24  # a copy of sampled rows holds at most one in so many of X's
 USUAL_CURVATURE = 0.1  # a guess at the mean of p (1 - p), before any pass
 
 # Row numbers, weights, priorities and factors, as `add_grams` takes them.
 Sample = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+Rows = tuple[kernels.Matrix, np.ndarray]  # a matrix, and the sample's row numbers in it
 
 
 def gram_row_cost(n_features: int, row_length: float, single: bool) -> float:
@@ -61,7 +64,7 @@ class SampledShard(Shard):
             rows, weights = drawn if len(drawn[0]) else (rows, weights)
         if self.weights is not None:
             weights *= self.weights[rows]
-        matrix = take_rows(self.matrix, rows)
+        matrix = take_rows(self.matrix, rows, self.workers)
         return self.replaced(matrix=matrix, labels=self.labels[rows], weights=weights)
 
     def spikes(self, parameters: np.ndarray, count: int) -> Any:
@@ -152,20 +155,31 @@ class SampledShard(Shard):
         n_copies = 1 if len(groups) >= 4 else min(n_copies, 4)
         grams = np.zeros((n_copies, len(pairs), *shape))
 
-        def add(copy: int, first: int, last: int, start: int, stop: int) -> None:
-            group = slice(first, last)
+        def add(source: Rows, copy: int, first: int, last: int, start: int, stop: int) -> None:
+            (matrix, rows), group = source, slice(first, last)
             kernels.add_grams(
-                self.matrix, centre, *sample, pairs[group], thresholds[group], single,
+                matrix, centre, rows, *sample[1:], pairs[group], thresholds[group], single,
                 grams[copy, group], start, stop,
             )  # fmt: skip
 
         n_rounds = 1 + int(cost / (n_copies * len(groups) * LONGEST_TASK))
+        # A Fortran-ordered row takes a cache line per value, so a round's rows are copied first.
+        by_slabs = self.matrix.is_fortran and self.n_entries > CACHED_ENTRIES and n_sampled > 0
+        if by_slabs:
+            slab_rows = max(self.n_rows // SLABS, CACHED_ENTRIES // self.n_features, 1)
+            n_rounds = max(n_rounds, 1 + n_sampled // slab_rows)
         spans = cut(n_sampled, n_copies * n_rounds)
         for first in range(0, len(spans), n_copies):
-            tasks = [
-                (copy, *group, *span)
-                for copy, span in enumerate(spans[first : first + n_copies])
-                for group in groups
-            ]
-            self.workers.map(add, tasks)
+            batch = spans[first : first + n_copies]
+            source = self.matrix, sample[0]
+            if by_slabs:
+                source = self._slab(sample[0], batch[0][0], batch[-1][1])
+            tasks = [(copy, *group, *span) for copy, span in enumerate(batch) for group in groups]
+            self.workers.map(partial(add, source), tasks)
         return grams[0] if n_copies == 1 else grams.sum(axis=0)
+
+    def _slab(self, rows: np.ndarray, start: int, stop: int) -> Rows:
+        """Copy rows[start:stop], and renumber them to match. The other numbers go unread."""
+        numbers = np.zeros_like(rows)
+        numbers[start:stop] = np.arange(stop - start)
+        return take_rows(self.matrix, rows[start:stop], self.workers), numbers

@@ -21,6 +21,7 @@ class HoldOut:
         classify: bool,
         fraction: float,
         random_state: Any,
+        workers: Workers,
     ) -> None:
         splitter = StratifiedShuffleSplit if classify else ShuffleSplit
         splits = splitter(1, test_size=fraction, random_state=random_state)
@@ -32,7 +33,7 @@ class HoldOut:
                 f"{len(walk.order)} rows. {error}"
             ) from None
         rows, walk.order = walk.order[np.sort(held)], walk.order[np.sort(kept)]
-        self.matrix, self.targets = take_rows(walk.matrix, rows), walk.targets[rows]
+        self.matrix, self.targets = take_rows(walk.matrix, rows, workers), walk.targets[rows]
         self.weights = None if weights is None else weights[rows]
         self.classify = classify
 

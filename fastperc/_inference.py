@@ -137,7 +137,8 @@ def _information(
     hessian, scatter = np.zeros((2, n_free, size, n_free, size))
     for rows, block in design.blocks():
         block = block @ basis
-        p = apply_model(take_rows(shard.matrix, rows), *model, PROBABILITY, shard.workers)
+        taken = take_rows(shard.matrix, rows, shard.workers)
+        p = apply_model(taken, *model, PROBABILITY, shard.workers)
         residuals = p - np.eye(n_free + 1)[shard.labels[rows]]
         weights = unit * (1 if shard.weights is None else shard.weights[rows])
         for a, b in np.ndindex(n_free, n_free):

@@ -92,10 +92,13 @@ def is_mapped(matrix: kernels.Matrix) -> bool:
     return isinstance(matrix.arrays, np.memmap)
 
 
-def take_rows(matrix: kernels.Matrix, rows: slice | np.ndarray) -> kernels.Matrix:
-    """Copy some rows."""
-    taken = as_array(matrix)[rows]
-    return as_matrix(taken if matrix.is_sparse else np.ascontiguousarray(taken))
+def take_rows(matrix: kernels.Matrix, rows: np.ndarray, workers: Workers) -> kernels.Matrix:
+    """Copy some rows, dense ones to C order."""
+    if not matrix.is_fortran:
+        return as_matrix(as_array(matrix)[rows])
+    taken = np.empty((len(rows), matrix.n_features), matrix.arrays.dtype)
+    workers.map(partial(kernels.take_rows, matrix, rows, taken), split(len(rows), 2 * taken.size))
+    return as_matrix(taken)
 
 
 def take_columns(matrix: kernels.Matrix, columns: np.ndarray) -> kernels.Matrix:
@@ -110,7 +113,7 @@ def take_columns(matrix: kernels.Matrix, columns: np.ndarray) -> kernels.Matrix:
     return kernels.sparse_matrix(values, kept, offsets, matrix.n_rows, len(columns))
 
 
-def by_rows(matrix: kernels.Matrix) -> kernels.Matrix:
+def by_rows(matrix: kernels.Matrix, workers: Workers) -> kernels.Matrix:
     """Return X, or a copy, in which each row is contiguous and names no column twice.
 
     A memory map is never copied.
@@ -121,12 +124,9 @@ def by_rows(matrix: kernels.Matrix) -> kernels.Matrix:
         X = as_array(matrix).copy()
         X.sum_duplicates()
         return as_matrix(X)
-    X = matrix.arrays
-    return (
-        matrix
-        if X.strides[1] == X.itemsize or is_mapped(matrix)
-        else as_matrix(np.ascontiguousarray(X))
-    )
+    if matrix.is_fortran and not is_mapped(matrix):
+        return take_rows(matrix, np.arange(matrix.n_rows), workers)
+    return matrix
 
 
 def largest_magnitude(matrix: kernels.Matrix, workers: Workers) -> float:

@@ -71,7 +71,9 @@ class OnlineModel(StreamingModel):
         hold_out = None
         if self.early_stopping:
             classify = "classes_" in targets.fitted
-            hold_out = HoldOut(walk, weights, classify, self.validation_fraction, self.random_state)
+            hold_out = HoldOut(
+                walk, weights, classify, self.validation_fraction, self.random_state, workers
+            )
         rule = self._rule(targets.n_outputs, matrix.is_sparse)
         start = self._prepared(
             self._start(matrix, targets, coef_init, intercept_init), rule, targets

@@ -103,7 +103,7 @@ class StreamingModel(LinearModel):
 
     def _walk(self, matrix: kernels.Matrix, targets: Targets, workers: Workers) -> Walk:
         """Check X's values, and leave out the rows that have no weight."""
-        matrix = by_rows(matrix)
+        matrix = by_rows(matrix, workers)
         largest = largest_magnitude(matrix, workers)
         weights = targets.weights
         order = np.arange(matrix.n_rows) if weights is None else np.flatnonzero(weights)

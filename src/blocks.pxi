@@ -12,6 +12,7 @@ cpdef enum:
 
 cdef enum:
     BLOCK_BYTES = 32768  # about an L1 cache
+    WIDEST_FETCHED = 16384  # bytes per row up to which two Fortran-ordered blocks fit in L2
     SPARSE_AHEAD = 2048  # bytes by which a sparse X is fetched early
     COEF_AHEAD = 16  # ... and entries by which its coefficients are
     CACHED_COEF = 65536  # so many stay in L2 while the rows stream past
@@ -32,8 +33,14 @@ cdef struct Block:
     const double* weights  # of all the rows, or NULL; sparse rows with none are skipped
 
 
+cdef inline bint _outgrows_cache(const Rows* X) noexcept nogil:
+    return X.layout == COLUMN_MAJOR and X.n_features * item_size(X) > WIDEST_FETCHED
+
+
 cdef Py_ssize_t block_rows(const Rows* X, Py_ssize_t n_outputs) noexcept nogil:
     cdef Py_ssize_t row_bytes = X.n_features * item_size(X), count
+    if _outgrows_cache(X):
+        return 512  # each product reads from memory anyway, so give it runs that the CPU streams
     if X.layout == CSR:
         count = 64
     elif X.layout == COLUMN_MAJOR:
@@ -77,7 +84,7 @@ cdef Blocks new_blocks(Matrix X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssiz
 
 
 cdef inline Lines dense_lines(const Rows* X, const Block* block, Fetching fetch) noexcept nogil:
-    cdef Py_ssize_t ahead = block.count * item_size(X) if fetch else 0
+    cdef Py_ssize_t ahead = block.count * item_size(X) if fetch and not _outgrows_cache(X) else 0
     if X.layout == ROW_MAJOR:
         return Lines(block.count, X.n_features, X.stride, ahead * X.stride, fetch == FETCH_HALF)
     # The many short runs of a Fortran-ordered block gain from being asked for twice.

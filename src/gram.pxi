@@ -11,13 +11,6 @@ cdef struct Panel:
     Py_ssize_t stride
 
 
-cdef struct Drawn:
-    # The rows for one panel.
-    int64_t[PANEL_ROWS] rows
-    double[PANEL_ROWS] weights
-    Py_ssize_t count
-
-
 cdef inline void _pack(
     item* out, Row row, const double* centre, Py_ssize_t n_features, double scale
 ) noexcept nogil:
@@ -28,23 +21,6 @@ cdef inline void _pack(
             load_first(row.values + j, lanes_for(n_features - j)) - load(centre + j)
         ))
     out[n_features] = <item>scale
-
-
-cdef void _pack_columns(
-    const item* x, const Rows* X, Drawn* drawn, const double* centre, factor* out,
-    Py_ssize_t stride,
-) noexcept nogil:
-    """`_pack` rows of a Fortran-ordered X. Within a column they lie close, and stream."""
-    cdef Py_ssize_t j, k
-    cdef double[PANEL_ROWS] scales
-    for k in range(drawn.count):
-        scales[k] = sqrt(drawn.weights[k])
-        out[k * stride + X.n_features] = <factor>scales[k]
-    for j in range(X.n_features):
-        for k in range(drawn.count):
-            prefetch(x + drawn.rows[k], X.stride * sizeof(item))
-            out[k * stride + j] = <factor>(scales[k] * (x[drawn.rows[k]] - centre[j]))
-        x += X.stride
 
 
 cdef void _add_panel(Panel panel, bint single, Py_ssize_t size, Table gram) noexcept nogil:
@@ -112,34 +88,6 @@ cdef void _scatter_row(
             gram.data[low * gram.stride + high] += scaled * values[b] * (2 if low == high else 1)
 
 
-cdef void _add_drawn(
-    const Rows* X, Drawn* drawn, Scatter scatter, factor* packed, Py_ssize_t stride,
-    double* buffer, Table gram,
-) noexcept nogil:
-    """Add some rows to one matrix, by way of a panel unless they are very sparse."""
-    cdef Py_ssize_t n_features = X.n_features, size = n_features + 1, k
-    cdef Panel panel = Panel(packed, drawn.count, stride)
-    cdef Row row
-    if X.layout == COLUMN_MAJOR and X.single:
-        _pack_columns(<float*>X.values, X, drawn, scatter.centre, packed, stride)
-    elif X.layout == COLUMN_MAJOR:
-        _pack_columns(<double*>X.values, X, drawn, scatter.centre, packed, stride)
-    else:
-        panel.count = 0
-        for k in range(drawn.count):
-            if k + 4 < drawn.count:
-                prefetch_row(X, drawn.rows[k + 4])
-            row = read_row(X, drawn.rows[k], buffer + padded(size))
-            if SCATTER_FROM * (row.count + scatter.n_shifted + 1) <= size:
-                _scatter_row(scatter, row, n_features, drawn.weights[k], gram)
-                continue
-            _pack(packed + panel.count * stride, densified(row, n_features, buffer),
-                  scatter.centre, n_features, sqrt(drawn.weights[k]))
-            panel.count += 1
-    if panel.count:
-        _add_panel(panel, factor is float, size, gram)
-
-
 def gram_shape(Py_ssize_t n_features):
     """The shape of one padded Gram matrix, the intercept's row and column included."""
     return n_features + 1, padded(n_features + 1)
@@ -173,21 +121,23 @@ def add_grams(
         require(0 <= pair[i] < factors.shape[0])
 
     # An odd number of cache lines per row spreads a strip over the cache's sets.
-    cdef Py_ssize_t stride = padded(size) | 16 if single else padded(size) + 8
-    cdef Scratch panel = new_scratch(PANEL_ROWS * stride)
+    cdef Panel panel = Panel(NULL, 0, padded(size) | 16 if single else padded(size) + 8)
+    cdef Scratch panel_memory = new_scratch(PANEL_ROWS * panel.stride)
     cdef Scratch buffer = new_scratch(2 * padded(size) + row_buffer_size(matrix))
     cdef Scratch scatter_memory = new_scratch(2 * size)
     cdef double* middle = buffer.data
     cdef double* dense = middle + padded(size)
-    clear(panel.data, PANEL_ROWS * stride // (2 if single else 1))
+    panel.data = panel_memory.data
+    clear(panel_memory.data, PANEL_ROWS * panel.stride // (2 if single else 1))
     clear(middle, padded(size))
     memcpy(middle, doubles(centre, n_features), n_features * sizeof(double))
     cdef Scatter scatter = _new_scatter(middle, size, scatter_memory.data)
     cdef int64_t[PANEL_ROWS] kept
-    cdef Drawn drawn
+    cdef double[PANEL_ROWS] kept_weight
     cdef const double* left
     cdef const double* right
     cdef double weight
+    cdef Row row
     with nogil:
         for g in range(n_grams):
             left, right = table + pair[2 * g] * n_sampled, table + pair[2 * g + 1] * n_sampled
@@ -196,20 +146,31 @@ def add_grams(
                 n_kept = 0
                 while i < stop and n_kept < PANEL_ROWS:
                     kept[n_kept] = i
-                    weight = drawn.weights[n_kept] = base[i] * left[i] * right[i]
+                    weight = kept_weight[n_kept] = base[i] * left[i] * right[i]
                     n_kept += (
                         ticket(i + 7919 * (pair[2 * g] + pair[2 * g + 1])) * threshold[g]
                         < weight * priority[i]
                     )
                     i += 1
-                drawn.count = n_kept
+                panel.count = 0
                 for k in range(n_kept):
-                    drawn.rows[k] = numbers[kept[k]]
-                    drawn.weights[k] = max(drawn.weights[k], threshold[g] / priority[kept[k]])
-                if single:
-                    _add_drawn(matrix, &drawn, scatter, <float*>panel.data, stride, dense, gram)
-                else:
-                    _add_drawn(matrix, &drawn, scatter, panel.data, stride, dense, gram)
+                    if k + 4 < n_kept:
+                        prefetch_row(matrix, numbers[kept[k + 4]])
+                    row = read_row(matrix, numbers[kept[k]], dense + padded(size))
+                    weight = max(kept_weight[k], threshold[g] / priority[kept[k]])
+                    if SCATTER_FROM * (row.count + scatter.n_shifted + 1) <= size:
+                        _scatter_row(scatter, row, n_features, weight, gram)
+                        continue
+                    row, weight = densified(row, n_features, dense), sqrt(weight)
+                    if single:
+                        _pack(<float*>panel.data + panel.count * panel.stride, row, middle,
+                              n_features, weight)
+                    else:
+                        _pack(<double*>panel.data + panel.count * panel.stride, row, middle,
+                              n_features, weight)
+                    panel.count += 1
+                if panel.count:
+                    _add_panel(panel, single, size, gram)
             gram.data += size * gram.stride
 
 

@@ -56,6 +56,10 @@ cdef class Matrix:
     def is_sparse(self):
         return self.rows.layout == CSR
 
+    @property
+    def is_fortran(self):
+        return self.rows.layout == COLUMN_MAJOR
+
 
 cdef inline bint _holds_floats(cnp.ndarray array) noexcept:
     cdef int dtype = cnp.PyArray_TYPE(array)

@@ -75,6 +75,20 @@ def test_cross_entropy(kernels, store, case, scale, data):
 
 
 @pytest.mark.parametrize("n_outputs", [1, 3])
+def test_cross_entropy_of_rows_that_outgrow_the_cache(kernels, store, n_outputs):
+    case = Case(530, 4100, n_outputs, seed=1)
+    matrix, X = store(case.values)
+    gradients = case.like_coef(matrix), np.full(n_outputs, np.nan)
+    model = case.coef, case.intercept
+    loss, _ = kernels.fused_loss(
+        matrix, case.labels, case.weights, *model, None, *gradients, 0, case.n_rows
+    )
+    expected = reference.loss_and_gradient(X, case.labels, *model, case.weights)
+    for got, want in zip((loss, *gradients), expected, strict=True):
+        assert_allclose(got, want, **CLOSE)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
 def test_gradient_is_the_derivative_of_the_loss(kernels, n_outputs):
     case = Case(30, 4, n_outputs, seed=1)
     matrix = as_matrix(case.values)
@@ -204,6 +218,17 @@ def test_taking_columns(kernels, store, case):
     columns = case.rng.permutation(X.shape[1])[: 1 + X.shape[1] // 3]
     taken = as_array(take_columns(matrix, columns))
     assert_array_equal(taken.toarray() if matrix.is_sparse else taken, X[:, columns])
+
+
+@given(case=cases, dtype=st.sampled_from([np.float32, np.float64]))
+def test_taking_fortran_rows(kernels, case, dtype):
+    # A window, so that columns are further apart than they are long.
+    X = np.asfortranarray(np.pad(case.values, 1), dtype)[1:]
+    rows = case.rng.integers(len(X), size=2 * len(X))
+    out = np.full((len(rows), X.shape[1]), np.nan, dtype)
+    kernels.take_rows(as_matrix(X), rows, out, 1, len(rows) - 1)
+    assert_array_equal(out[1:-1], X[rows[1:-1]])
+    assert np.isnan(out[[0, -1]]).all()
 
 
 def test_sampling_is_unbiased(kernels):

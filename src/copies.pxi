@@ -1,0 +1,80 @@
+# Copies of X against its grain, several times faster than NumPy's and SciPy's general indexing.
+
+cdef enum:
+    COPY_ROWS = 128  # a long run from each column, whose copy stays in L2
+
+
+cdef inline void _copy_rows(
+    const Rows* X, const item* x, const int64_t* numbers, Py_ssize_t count, item* out
+) noexcept nogil:
+    cdef Py_ssize_t n_features = X.n_features, stride = X.stride, first, i, j
+    cdef int width = CACHE_LINE // sizeof(item)
+    for first from 0 <= first < n_features by width:
+        for i in range(count):
+            prefetch(out + i * n_features + first, 2 * CACHE_LINE)
+            if i == 0 or numbers[i] // width != numbers[i - 1] // width:
+                for j in range(first + width, first + 2 * width):
+                    prefetch(x, (j * stride + numbers[i]) * sizeof(item))
+            for j in range(first, min(first + width, n_features)):
+                out[i * n_features + j] = x[j * stride + numbers[i]]
+
+
+def take_rows(
+    Matrix X not None, cnp.ndarray rows not None, cnp.ndarray out not None, Py_ssize_t start,
+    Py_ssize_t stop,
+):
+    """out[start:stop] = X[rows[start:stop]], from Fortran order to C order"""
+    require(X.rows.layout == COLUMN_MAJOR and 0 <= start <= stop <= cnp.PyArray_SIZE(rows))
+    cdef const Rows* source = &X.rows
+    cdef const int64_t* numbers = row_numbers(X, rows[start:stop])
+    cdef int dtype = cnp.NPY_FLOAT32 if source.single else cnp.NPY_FLOAT64
+    cdef void* data = elements(out, dtype, stop * source.n_features, True)
+    cdef Py_ssize_t i, count, first
+    with nogil:
+        for i from 0 <= i < stop - start by <int>COPY_ROWS:
+            count = min(stop - start - i, <Py_ssize_t>COPY_ROWS)
+            first = (start + i) * source.n_features
+            if source.single:
+                _copy_rows(source, <float*>source.values, numbers + i, count, <float*>data + first)
+            else:
+                _copy_rows(source, <double*>source.values, numbers + i, count,
+                           <double*>data + first)
+
+
+cdef inline void _copy_columns(
+    const Rows* X, const item* values, const int64_t* places, Py_ssize_t n_kept, item* out,
+    int32_t* columns, int64_t* offsets,
+) noexcept nogil:
+    cdef Py_ssize_t i, entry, place, count = 0
+    offsets[0] = 0
+    for i in range(X.n_rows):
+        for entry in range(row_offset(X, i), row_offset(X, i + 1)):
+            # Always write, and advance only to keep: a branch here is unpredictable.
+            place = places[column_at(X, entry)]
+            out[count], columns[count] = values[entry], <int32_t>place
+            count += (place >= 0) & (count < n_kept)
+        offsets[i + 1] = count
+
+
+def take_columns(Matrix X not None, cnp.ndarray places not None):
+    """Return values, columns and offsets in which column j is places[j], or gone if that is -1."""
+    require(X.rows.layout == CSR)
+    cdef const Rows* rows = &X.rows
+    cdef const int64_t* place = <int64_t*>elements(places, cnp.NPY_INT64, rows.n_features, False)
+    cdef Py_ssize_t entry, n_kept = 0
+    with nogil:
+        for entry in range(X.n_entries):
+            n_kept += place[column_at(rows, entry)] >= 0
+    cdef cnp.ndarray values = np.empty(n_kept + 1, np.float32 if rows.single else np.float64)
+    columns, offsets = np.empty(n_kept + 1, np.int32), np.empty(rows.n_rows + 1, np.int64)
+    cdef void* out = cnp.PyArray_DATA(values)
+    cdef int32_t* new_columns = <int32_t*>elements(columns, cnp.NPY_INT32, 0, True)
+    cdef int64_t* new_offsets = <int64_t*>elements(offsets, cnp.NPY_INT64, 0, True)
+    with nogil:
+        if rows.single:
+            _copy_columns(rows, <float*>rows.values, place, n_kept, <float*>out, new_columns,
+                          new_offsets)
+        else:
+            _copy_columns(rows, <double*>rows.values, place, n_kept, <double*>out, new_columns,
+                          new_offsets)
+    return values[:n_kept], columns[:n_kept], offsets
