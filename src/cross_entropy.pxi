@@ -63,6 +63,8 @@ cdef inline RowTerms multinomial_residuals(
 cdef inline vec row_weights(const double* weights, Py_ssize_t row, int count) noexcept nogil:
     """The weights of `count` rows, and zeros in the other lanes."""
     cdef double[8] ones = [1, 1, 1, 1, 1, 1, 1, 1]
+    if weights == NULL and count == LANES:
+        return splat(1)
     return load_first(<const double*>ones if weights == NULL else weights + row, count)
 
 

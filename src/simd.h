@@ -88,13 +88,17 @@ PRIMITIVE void store_first(double* to, vec value, int count) {
 }
 #else
 #if VECTOR_BYTES == 32
+// A masked load stalls on AMD's cores, so a full vector takes a plain one.
 PRIMITIVE vec load_first(const double* from, int count) {
+    if (count == LANES) return load(from);
     return _mm256_maskload_pd(from, (__m256i)(mask{0, 1, 2, 3} < count));
 }
 PRIMITIVE vec load_first(const float* from, int count) {
+    if (count == LANES) return load(from);
     return widen(_mm_maskload_ps(from, (__m128i)(half_ivec{0, 1, 2, 3} < count)));
 }
 PRIMITIVE vec load_first(const int32_t* from, int count) {
+    if (count == LANES) return _mm256_cvtepi32_pd(unaligned<__m128i>(from));
     return _mm256_cvtepi32_pd(_mm_maskload_epi32(from, (__m128i)(half_ivec{0, 1, 2, 3} < count)));
 }
 #else
