@@ -20,7 +20,7 @@ IDLE_SECONDS = 0.15  # OpenBLAS's threads spin for about 0.1 s after a call
 TURN_BUDGET = 4  # seconds after which a slow side takes no more turns
 SLOWEST_RATIO = 18  # a peer is abandoned at this many times our time,
 SLOWEST_PEER_RATIO = 1.5  # or an earlier peer's,
-TIME_CAPS = 3, 60  # but within these limits
+TIME_CAPS = 3, 150  # but within these limits
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

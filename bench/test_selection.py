@@ -55,7 +55,6 @@ def test_multinomial_l1(race):
     race(
         sides,
         partial(l1_gap, "glosses", X, y),
-        longest=130,
         section="l1",
         case="glosses",
         target=10,
