@@ -48,6 +48,9 @@ cdef Py_ssize_t block_rows(const Rows* X, Py_ssize_t n_outputs) noexcept nogil:
         count = max(BLOCK_BYTES // row_bytes, 64)
     elif n_outputs == 1:
         count = max(BLOCK_BYTES // row_bytes, 8)
+        if LANES < 8:
+            # Such CPUs have a smaller L1, which must keep short rows for the second product.
+            count = min(count, max(BLOCK_BYTES // 4 // row_bytes, 32))
     else:
         # Enough rows to pay for reading and writing the whole gradient once per block.
         count = max(BLOCK_BYTES // row_bytes, 32)
