@@ -7,6 +7,11 @@ cdef enum:
     TILE_SIZE = 2048  # elements centred at a time
 
 
+cdef inline Py_ssize_t _tile_features(Py_ssize_t n_rows) noexcept nogil:
+    """At least a cache line's worth, however long the block is."""
+    return max(8, TILE_SIZE // whole_vectors(n_rows) // 8 * 8)
+
+
 cdef inline void _centre_lines(
     const item* x, Lines lines, const double* centre, bint along, bint square, double* out
 ) noexcept nogil:
@@ -31,7 +36,7 @@ cdef Rows _centred_tile(
 ) noexcept nogil:
     """The block's rows less `centre`, from `feature` on, as many features as fit in a tile."""
     cdef Rows tile = X[0]
-    tile.n_features = min(X.n_features - feature, TILE_SIZE // whole_vectors(block.count) // 8 * 8)
+    tile.n_features = min(X.n_features - feature, _tile_features(block.count))
     cdef Lines lines = dense_lines(&tile, block, FETCH_ALL)
     cdef bint along = X.layout == ROW_MAJOR
     cdef Py_ssize_t first = (
@@ -95,7 +100,7 @@ def column_moments(
     cdef const double* middle = doubles(centre, rows.n_features)
     cdef Blocks blocks = new_blocks(X, n_outputs, start, stop)
     cdef Block* block = &blocks.block
-    cdef Scratch buffer = new_scratch(TILE_SIZE)
+    cdef Scratch buffer = new_scratch(max(<Py_ssize_t>TILE_SIZE, 8 * whole_vectors(blocks.size)))
     block.weights = s
     with nogil:
         clear_model(&sums, rows)

@@ -155,3 +155,9 @@ def test_wild_values_among_rare_words_under_a_weak_penalty(shape, entries):
     with warnings.catch_warnings(action="ignore"):  # any lower point is proof enough
         model.set_params(tol=1e-7, max_iter=250).fit(X, y)
     assert found < objective(weights_of(model), X, y, C=1e4) * (1 + 1e-7)
+
+
+def test_a_wide_fortran_ordered_x_is_fitted():
+    X, y = make_classes(600, 3000)
+    ours, expected = (LogisticRegression().fit(rows, y) for rows in (np.asfortranarray(X), X))
+    assert_allclose(weights_of(ours), weights_of(expected), atol=1e-3)
