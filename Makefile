@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 SLOW_CHECKS := sanitize clang packages arm stacks
 
-.PHONY: build demo test lint figures bench bench-quick upstream huge $(SLOW_CHECKS) clean
+.PHONY: build demo test lint figures bench bench-quick against upstream huge $(SLOW_CHECKS) clean
 
 $(VENV)/base.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -67,6 +67,11 @@ bench-quick: build $(VENV)/dev.stamp
 	mkdir -p $(RESULTS)
 	$(BENCH) --quick --benchmark-json $(RESULTS)/quick.json
 	$(BIN)/python bench/report.py $(RESULTS)/quick.json $(RESULTS)/quick.md
+
+COMMIT ?= HEAD
+
+against: build $(VENV)/dev.stamp
+	$(BIN)/python bench/against.py $(COMMIT) $(CASES)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info fastperc/_kernels/*.so

@@ -39,7 +39,7 @@ def serve() -> None:
         replies.flush()
 
     try:
-        sys.path += pickle.load(sys.stdin.buffer)
+        sys.path[:0] = pickle.load(sys.stdin.buffer)
         fit, X, y = pickle.load(sys.stdin.buffer)
         X = X.copy()  # memory that NumPy allocated, as a user's would be
         reply(None)
