@@ -16,7 +16,7 @@ $(VENV)/dev.stamp: $(VENV)/base.stamp
 	$(BIN)/python -m pip install --quiet --group dev
 	touch $@
 
-$(VENV)/build.stamp: setup.py $(wildcard src/*) | $(VENV)/base.stamp
+$(VENV)/build.stamp: setup.py $(shell find src) | $(VENV)/base.stamp
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
@@ -31,7 +31,7 @@ test: build $(VENV)/dev.stamp
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(BIN):$$PATH" cython-lint src/*.pyx src/*.pxi
+	PATH="$(BIN):$$PATH" cython-lint $$(find src -name '*.pyx' -o -name '*.px[di]')
 	$(BIN)/mypy
 
 figures: build

@@ -32,7 +32,7 @@ def extension(name: str, flags: list[str]) -> Extension:
     return Extension(
         f"fastperc._kernels.{name}",
         [f"src/{name}.pyx"],
-        depends=sorted(glob("src/*.pxi") + glob("src/*.h")),
+        depends=sorted(glob("src/*/*")),
         include_dirs=["src", np.get_include()],
         define_macros=MACROS,
         extra_compile_args=FLAGS + flags,
@@ -45,6 +45,7 @@ extensions = [extension(name, flags) for name, flags in INSTRUCTION_SETS.items()
 setup(
     ext_modules=cythonize(
         [*extensions, extension("cpu", [])],
+        include_path=["src"],
         build_dir="build/cython",
         compiler_directives={
             "language_level": 3,

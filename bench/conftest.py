@@ -11,10 +11,11 @@ from typing import Any
 import pytest
 from threadpoolctl import threadpool_info
 
-from fastperc import __version__, _dispatch
-from fastperc._parallel import count_threads
+from fastperc import __version__
 from fastperc._racing.sides import Side
 from fastperc._racing.worker import timed
+from fastperc._runtime import dispatch
+from fastperc._runtime.parallel import count_threads
 
 IDLE_SECONDS = 0.15  # OpenBLAS's threads spin for about 0.1 s after a call
 TURN_BUDGET = 4  # seconds after which a slow side takes no more turns
@@ -39,7 +40,7 @@ def pytest_benchmark_update_machine_info(machine_info: dict) -> None:
     blas = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
     machine_info.update(
         blas=sorted({f"{pool['internal_api']} {pool.get('architecture')}" for pool in blas}),
-        instruction_set=_dispatch.INSTRUCTION_SET,
+        instruction_set=dispatch.INSTRUCTION_SET,
         threads=count_threads(None),
         versions={each.name.lower().replace("_", "-"): each.version for each in distributions()},
         node="",

@@ -10,8 +10,9 @@ import pytest
 from dask_ml.linear_model import LogisticRegression as DaskMLRegression
 from workloads import OPTIMA, load
 
-from fastperc import LogisticRegression, _cluster
+from fastperc import LogisticRegression
 from fastperc._racing.sides import objective
+from fastperc._sums import cluster
 
 
 @pytest.fixture(scope="module")
@@ -48,14 +49,14 @@ def test_against_dask_ml(duel, benchmark, tall, solver, target):
 def test_traffic(benchmark, monkeypatch, name):
     X, y = load(name)
     X, y = X[np.argsort(y, kind="stable")], np.sort(y)
-    sizes, reduce = [], _cluster.Cluster._reduce
+    sizes, reduce = [], cluster.Cluster._reduce
 
     def counted(cluster, function, *arguments, **options):
         result = reduce(cluster, function, *arguments, **options)
         sizes.append((len(pickle.dumps(arguments)), len(pickle.dumps(result))))
         return result
 
-    monkeypatch.setattr(_cluster.Cluster, "_reduce", counted)
+    monkeypatch.setattr(cluster.Cluster, "_reduce", counted)
     model = benchmark.pedantic(LogisticRegression().fit, in_blocks(X, y, 40_000))
     gap = objective((model.coef_, model.intercept_), X, y) / OPTIMA[name] - 1
     assert gap < 1e-6

@@ -9,11 +9,12 @@ import peers
 import pytest
 from workloads import OPTIMA, load
 
-from fastperc import LogisticRegression, _dispatch
-from fastperc._matrix import as_matrix, largest_magnitude
-from fastperc._parallel import Workers
+from fastperc import LogisticRegression
+from fastperc._data.matrix import as_matrix, largest_magnitude
 from fastperc._racing.sides import Peer
-from fastperc._shard import Shard
+from fastperc._runtime import dispatch
+from fastperc._runtime.parallel import Workers
+from fastperc._sums.shard import Shard
 
 DENSE = ["flights", "fashion_shirt", "fashion"]
 
@@ -40,10 +41,10 @@ def test_fused_pass(duel, name):
 @pytest.mark.parametrize("name", ["flights", "fashion_shirt", "glosses_noun", "letter"])
 def test_instruction_sets(benchmark, n_rounds, monkeypatch, name):
     X, y = load(name)
-    sides = [Peer(build, peers.fastperc, X, y, tol=1e-4) for build in reversed(_dispatch.SUPPORTED)]
+    sides = [Peer(build, peers.fastperc, X, y, tol=1e-4) for build in reversed(dispatch.SUPPORTED)]
     try:
         for side in sides:
-            monkeypatch.setenv(_dispatch.VARIABLE, side.name)
+            monkeypatch.setenv(dispatch.VARIABLE, side.name)
             side.run(1, 60)  # its process starts now, and takes the variable
         benchmark.pedantic(lambda: [side.take_turn(300) for side in sides], rounds=n_rounds)
     finally:

@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 
 from . import functional
-from ._config import show_config
+from ._runtime.config import show_config
 from ._version import __version__
 from .line import Line
 from .logistic import LogisticRegression

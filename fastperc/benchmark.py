@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import linear_model
 
-from . import _parameters as rules
-from ._matrix import as_array, as_matrix
+from ._data.matrix import as_array, as_matrix
+from ._data.targets import as_column, encode_labels
+from ._estimator import parameters as rules
 from ._racing.sides import Peer, Side, objective
-from ._targets import as_column, encode_labels
 from .logistic import LogisticRegression
 
 __all__ = ["Comparison", "Timing", "compare"]

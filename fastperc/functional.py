@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from . import _parameters as rules
-from ._dispatch import kernels
-from ._learner import Learner
-from ._matrix import as_matrix, largest_magnitude, refuse_masked
-from ._parallel import Workers, split
-from ._shard import Shard
-from ._targets import as_column, check_weights, require_some_weight
+from ._data.matrix import as_matrix, largest_magnitude, refuse_masked
+from ._data.targets import as_column, check_weights, require_some_weight
+from ._estimator import parameters as rules
+from ._online.learner import Learner
+from ._runtime.dispatch import kernels
+from ._runtime.parallel import Workers, split
+from ._sums.shard import Shard
 
 __all__ = [
     "accuracy",

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from . import _parameters as rules
+from ._estimator import parameters as rules
 
 __all__ = ["Line"]
 

@@ -7,10 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import _parameters as rules
-from ._compat import with_callbacks
-from ._linear import describe_features, is_on_dask
-from ._logistic_base import (
+from ._estimator import parameters as rules
+from ._estimator.compat import with_callbacks
+from ._estimator.linear import describe_features, is_on_dask
+from ._estimator.monitor import Monitor
+from ._logistic.estimator import (
     LOGISTIC_RULES,
     LogisticModel,
     model_attributes,
@@ -18,10 +19,9 @@ from ._logistic_base import (
     warn_unless_converged,
     watch_with,
 )
-from ._logistic_problem import LogisticProblem, Model, weigh
-from ._monitor import Monitor
-from ._parallel import Workers
-from ._source import Source
+from ._logistic.problem import LogisticProblem, Model, weigh
+from ._runtime.parallel import Workers
+from ._sums.source import Source
 
 __all__ = ["LogisticRegression"]
 
@@ -174,7 +174,7 @@ class LogisticRegression(LogisticModel):
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, dict[str, Any]]:
         if not is_on_dask(X):
             return read_rows(X, y, sample_weight, Workers(self.n_jobs))
-        from ._cluster import read_cluster
+        from ._sums.cluster import read_cluster
 
         cluster, classes = read_cluster(X, y, sample_weight, Workers(self.n_jobs))
         return cluster, {**describe_features(X, cluster.n_features), "classes_": classes}

@@ -10,22 +10,22 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from . import _parameters as rules
-from ._compat import with_callbacks
-from ._folds import Fold, run_folds
-from ._logistic_base import (
+from ._estimator import parameters as rules
+from ._estimator.compat import with_callbacks
+from ._estimator.monitor import Monitor
+from ._logistic.estimator import (
     LOGISTIC_RULES,
     LogisticModel,
     model_attributes,
     read_rows,
     warn_unless_converged,
 )
-from ._logistic_problem import LogisticProblem, Model, Watcher, weigh
-from ._memory import require_memory
-from ._monitor import Monitor
-from ._parallel import Workers
+from ._logistic.folds import Fold, run_folds
+from ._logistic.path import GRID_RULE, expand_grid, follow_path
+from ._logistic.problem import LogisticProblem, Model, Watcher, weigh
+from ._runtime.memory import require_memory
+from ._runtime.parallel import Workers
 from ._solvers.progress import Solution
-from ._warm_path import GRID_RULE, expand_grid, follow_path
 from .logistic import LogisticRegression
 
 __all__ = ["LogisticRegressionCV"]

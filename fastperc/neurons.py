@@ -10,14 +10,14 @@ from sklearn.base import RegressorMixin
 from sklearn.linear_model import SGDRegressor
 from sklearn.utils import check_array
 
-from . import _export
-from . import _parameters as rules
-from ._compat import with_callbacks
-from ._dispatch import kernels
-from ._linear import SCORES, ProbabilisticClassifier
-from ._online import ONLINE_RULES, ClassTargets, OnlineModel
-from ._streaming import Targets
-from ._targets import as_column
+from ._data.targets import as_column
+from ._estimator import export
+from ._estimator import parameters as rules
+from ._estimator.compat import with_callbacks
+from ._estimator.linear import SCORES, ProbabilisticClassifier
+from ._online.estimator import ONLINE_RULES, ClassTargets, OnlineModel
+from ._online.stream import Targets
+from ._runtime.dispatch import kernels
 
 __all__ = ["LinearNeuron", "SigmoidNeuron"]
 
@@ -229,7 +229,7 @@ class SigmoidNeuron(ClassTargets, _Neuron, ProbabilisticClassifier):
         n_rows = (self.t_ - 1) / self.n_iter_
         C = 1 / (self.alpha * n_rows) if self.alpha else math.inf
         options = {"fit_intercept": self.fit_intercept, "class_weight": self.class_weight}
-        return _export.logistic(self, coef, intercept, C, 0, **options)
+        return export.logistic(self, coef, intercept, C, 0, **options)
 
 
 class LinearNeuron(RegressorMixin, _Neuron):
@@ -341,8 +341,8 @@ class LinearNeuron(RegressorMixin, _Neuron):
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         rate = "invscaling" if self.learning_rate == "auto" else self.learning_rate
-        twin = _export.same_options(SGDRegressor, self, learning_rate=rate, average=False)
-        return _export.fill(twin, self, coef[0], intercept, n_iter_=self.n_iter_)
+        twin = export.same_options(SGDRegressor, self, learning_rate=rate, average=False)
+        return export.fill(twin, self, coef[0], intercept, n_iter_=self.n_iter_)
 
     def _shaped(self, coef: np.ndarray) -> np.ndarray:
         return coef[0]

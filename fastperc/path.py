@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _parameters as rules
-from ._logistic_base import LOGISTIC_RULES, read_rows, warn_unless_converged
-from ._logistic_problem import LogisticProblem, Settings, weigh
-from ._parallel import Workers
-from ._warm_path import GRID_RULE, expand_grid, follow_path
+from ._estimator import parameters as rules
+from ._logistic.estimator import LOGISTIC_RULES, read_rows, warn_unless_converged
+from ._logistic.path import GRID_RULE, expand_grid, follow_path
+from ._logistic.problem import LogisticProblem, Settings, weigh
+from ._runtime.parallel import Workers
 
 __all__ = ["RegularisationPath", "logistic_path"]
 

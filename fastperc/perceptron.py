@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn import linear_model
 
-from . import _export
-from . import _parameters as rules
-from ._compat import with_callbacks
-from ._dispatch import kernels
-from ._linear import WINNER, WINNER_FROM_ZERO, LinearClassifier
-from ._online import ONLINE_RULES, ClassTargets, OnlineModel
+from ._estimator import export
+from ._estimator import parameters as rules
+from ._estimator.compat import with_callbacks
+from ._estimator.linear import WINNER, WINNER_FROM_ZERO, LinearClassifier
+from ._online.estimator import ONLINE_RULES, ClassTargets, OnlineModel
+from ._runtime.dispatch import kernels
 
 __all__ = ["Perceptron"]
 
@@ -241,8 +241,8 @@ class Perceptron(ClassTargets, OnlineModel, LinearClassifier):
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         if self.zero_is_positive and len(coef) == 1:  # the least nudge that makes a zero positive
             intercept = np.nextafter(intercept.astype(coef.dtype), np.inf)
-        twin = _export.same_options(linear_model.Perceptron, self)
-        return _export.fill(twin, self, coef, intercept, n_iter_=self.n_iter_)
+        twin = export.same_options(linear_model.Perceptron, self)
+        return export.fill(twin, self, coef, intercept, n_iter_=self.n_iter_)
 
     def _winner_link(self) -> int:
         return WINNER_FROM_ZERO if self.zero_is_positive else WINNER

@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from ._matrix import as_array, as_matrix, largest_magnitude
-from ._parallel import Workers
-from ._targets import as_column, encode_labels
+from ._data.matrix import as_array, as_matrix, largest_magnitude
+from ._data.targets import as_column, encode_labels
+from ._runtime.parallel import Workers
 from .line import Line
 from .path import RegularisationPath
 

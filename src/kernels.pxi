@@ -5,37 +5,46 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport INFINITY, copysign, fabs, isnan, pow, sqrt
 from libc.stdint cimport INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint64_t
-from libc.string cimport memcpy, memmove, memset
+from libc.string cimport memcpy, memmove
+
+from core.activation cimport *
+from core.fetch cimport *
+from core.lines cimport *
+from core.losses cimport *
+from core.simd cimport *
+from matrix.rows cimport *
 
 import numpy as np
 
 cnp.import_array()
 
-include "simd.pxi"
-include "arrays.pxi"
-include "products.pxi"
-include "matrix.pxi"
-include "copies.pxi"
-include "model.pxi"
-include "blocks.pxi"
-include "activation.pxi"
-include "functions.pxi"
-include "predict.pxi"
-include "cross_entropy.pxi"
-include "moments.pxi"
-include "sampling.pxi"
-include "gram.pxi"
-include "vectors.pxi"
-include "pairs.pxi"
-include "cholesky.pxi"
-include "coordinate.pxi"
-include "shuffle.pxi"
-include "learner.pxi"
-include "rules.pxi"
-include "sketch.pxi"
-include "adaptive.pxi"
-include "steps.pxi"
-include "walk.pxi"
-include "perceptron.pxi"
-include "neuron.pxi"
-include "online.pxi"
+include "core/arrays.pxi"
+include "core/products.pxi"
+include "matrix/view.pxi"
+include "matrix/copies.pxi"
+include "matrix/model.pxi"
+include "matrix/blocks.pxi"
+include "matrix/dense.pxi"
+include "matrix/csr.pxi"
+include "matrix/products.pxi"
+include "algebra/vectors.pxi"
+include "algebra/centring.pxi"
+include "algebra/lbfgs.pxi"
+include "algebra/cholesky.pxi"
+include "algebra/coordinate.pxi"
+include "batch/functions.pxi"
+include "batch/predict.pxi"
+include "batch/loss.pxi"
+include "batch/moments.pxi"
+include "batch/sampling.pxi"
+include "batch/gram.pxi"
+include "online/shuffle.pxi"
+include "online/learner.pxi"
+include "online/rules.pxi"
+include "online/sketch.pxi"
+include "online/adaptive.pxi"
+include "online/steps.pxi"
+include "online/walk.pxi"
+include "online/perceptron.pxi"
+include "online/neuron.pxi"
+include "online/train.pxi"

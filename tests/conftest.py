@@ -4,7 +4,7 @@ from importlib import import_module
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fastperc import _dispatch
+from fastperc._runtime import dispatch
 
 settings.register_profile(
     "seeded",
@@ -18,7 +18,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=_dispatch.SUPPORTED)
+@pytest.fixture(params=dispatch.SUPPORTED)
 def kernels(request, monkeypatch):
     """Each build that this CPU can run, swapped into the whole package."""
     build = import_module(f"fastperc._kernels.{request.param}")

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._dispatch import kernels
-from .._objective import Objective, OutOfRangeError, Point
-from .lasso import solve_lasso
+from .._algebra.lasso import solve_lasso
+from .._runtime.dispatch import kernels
+from .objective import Objective, OutOfRangeError, Point
 from .preconditioners import ClassBlocks, FullHessian
 
 NEAR = 0.7  # a zero coefficient whose slope is under this share of the penalty stays zero

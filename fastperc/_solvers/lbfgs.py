@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._objective import Objective, OutOfRangeError, Point
-from .._vectors import ELEMENT_COST, SHORT, dot
-from .history import History
+from .._algebra.lbfgs import History
+from .._algebra.vectors import ELEMENT_COST, SHORT, dot
 from .line_search import search
+from .objective import Objective, OutOfRangeError, Point
 from .preconditioners import CentredDiagonal, Preconditioner
 from .progress import STALLED_GAP, Observer, Progress, Solution, choose_goal
 from .schedule import Schedule

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._objective import Objective, Point
-from .._vectors import combine, dot
+from .._algebra.vectors import combine, dot
+from .objective import Objective, Point
 
 MOST_TRIALS = 40
 SUFFICIENT_DECREASE = 1e-4

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .._dispatch import kernels
-from .._objective import Objective, OutOfRangeError, Point
-from .._parallel import LONGEST_TASK, cut, split
+from .._runtime.dispatch import kernels
+from .._runtime.parallel import LONGEST_TASK, cut, split
+from .objective import Objective, OutOfRangeError, Point
 
 SOFTENED_RANGE = 1e3
 FACTOR_BYTES = 2**30  # the most that a preconditioner's matrices may take

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._objective import Objective, Point
+from .objective import Objective, Point
 from .wild_rows import OrdinaryFall
 
 ROUNDING_GAP = 1e-24  # the coefficients are then right to about twelve digits

@@ -6,8 +6,8 @@ saved have cost as much. Costs come from shapes and from progress, so a fit is r
 
 import math
 
-from .._objective import Objective, OutOfRangeError, Point
 from .line_search import Step
+from .objective import Objective, OutOfRangeError, Point
 from .preconditioners import CentredDiagonal, ClassBlocks, Factored, FullHessian, Preconditioner
 from .spiked import SpikedDiagonal, count_spikes
 

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from .._dispatch import kernels
-from .._objective import Objective, Point
+from .._runtime.dispatch import kernels
+from .objective import Objective, Point
 from .preconditioners import CentredDiagonal
 
 FLAT_CURVATURE = 0.03  # above this mean of p (1 - p), no row's can stand far out

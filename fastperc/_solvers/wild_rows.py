@@ -6,7 +6,7 @@ the coefficient has grown enough to flatten that row's loss.
 
 import numpy as np
 
-from .._objective import Objective, Point
+from .objective import Objective, Point
 
 DISCOUNT = 1000  # this estimate overstates the fall of correlated or heavy-tailed columns
 WILD_DISCOUNT = 10  # ... but a column that is known to be wild gets less benefit of the doubt

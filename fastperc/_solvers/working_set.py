@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from .._objective import Objective, OutOfRangeError, Point
 from .l1_steps import NEAR, OrthantLBFGS, Proposal, ProximalNewton
 from .line_search import MOST_TRIALS, SUFFICIENT_DECREASE, VALUE_NOISE
+from .objective import Objective, OutOfRangeError, Point
 from .progress import STALLED_GAP, Observer, Progress, Solution, choose_goal
 from .wild_rows import centred_slopes
 

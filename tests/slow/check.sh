@@ -5,8 +5,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 git clone --quiet "$(dirname "$0")/../.." "$work/source"
 cd "$work/source"
-core="tests/test_kernels.py tests/test_logistic.py tests/test_perceptron.py tests/test_neurons.py
-      tests/test_functional.py tests/test_stored_models.py"
+core="tests/kernels tests/logistic/test_logistic.py tests/online/test_perceptron.py tests/online/test_neurons.py
+      tests/test_functional.py tests/estimator/test_stored_models.py"
 
 build() { "$PYTHON" setup.py --quiet build_ext --inplace; }
 
@@ -17,7 +17,7 @@ sanitize)
     # measure memory cannot work beside the sanitiser's.
     LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
         ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
-        "$PYTHON" -m pytest -q --capture=sys --ignore tests/test_memory.py
+        "$PYTHON" -m pytest -q --capture=sys --ignore tests/runtime/test_memory.py
     ;;
 clang)
     CC=clang CXX=clang++ build
@@ -60,7 +60,7 @@ arm) # needs Debian, qemu-user and g++-aarch64-linux-gnu
     export PYTHONPATH="$root/site" CPPFLAGS="-I$root/usr/include/python3.11 -idirafter $root/usr/include"
     arm="qemu-aarch64 -L $root $root/usr/bin/python3.11"
     $arm setup.py --quiet build_ext --inplace
-    $arm -m pytest -q --confcutdir tests tests/test_kernels.py tests/test_perceptron.py \
-        tests/test_functional.py tests/test_stored_models.py
+    $arm -m pytest -q --confcutdir tests tests/kernels tests/online/test_perceptron.py \
+        tests/test_functional.py tests/estimator/test_stored_models.py
     ;;
 esac

@@ -1,0 +1,44 @@
+"""Algebra on model-sized vectors.
+
+NumPy's would go through BLAS, whose threads compete with ours and change the last bits.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from .._runtime.dispatch import kernels
+from .._runtime.parallel import Workers, split
+
+ELEMENT_COST = 0.7  # to read one element of a vector that is not in a near cache
+SHORT = 2**16  # elements for which it is not even worth asking about threads
+
+
+def dots(workers: Workers, vectors: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Return the dot product of each of `vectors` with `other`."""
+    if vectors.size < SHORT:
+        return kernels.dots(vectors, other, 0, other.size)
+    spans = split(other.size, ELEMENT_COST * (vectors.size + other.size))
+    return sum(workers.map(partial(kernels.dots, vectors, other), spans), np.zeros(1))
+
+
+def dot(workers: Workers, vector: np.ndarray, other: np.ndarray) -> float:
+    """Return the dot product of two arrays of one shape."""
+    return dots(workers, vector, other).item()
+
+
+def combine(
+    workers: Workers,
+    out: np.ndarray,
+    base: np.ndarray,
+    factors: np.ndarray | float,
+    vectors: np.ndarray,
+    scale: float = 1.0,
+) -> np.ndarray:
+    """Return out = scale * base + factors @ vectors. `out` may be `base`, but no other."""
+    if vectors.size + out.size < SHORT:
+        kernels.combine(out, scale, base, np.asarray(factors), vectors, 0, out.size)
+    else:
+        task = partial(kernels.combine, out, scale, base, np.asarray(factors), vectors)
+        workers.map(task, split(out.size, ELEMENT_COST * (vectors.size + 2 * out.size)))
+    return out

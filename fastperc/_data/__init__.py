@@ -1,0 +1,1 @@
+"""From users' data to what the kernels read."""

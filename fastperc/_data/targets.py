@@ -1,0 +1,147 @@
+"""Check and encode what comes with each row: its label or target, and its weight."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d
+
+from .matrix import refuse_masked
+
+NO_WEIGHT = "Sample weights must contain at least one non-zero number."
+TABLE_SPAN = 2**16  # integer labels within this span are encoded by a table, without a sort
+
+
+def as_column(y: Any, n_rows: int) -> np.ndarray:
+    """Return y as an array of shape (n_rows,)."""
+    if type(y) is not np.ndarray or y.ndim != 1:
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        if sparse.issparse(y):
+            raise ValueError("y must be dense, with one value per row; it is a sparse matrix.")
+        refuse_masked(y, "y")
+        y = column_or_1d(y, warn=True)
+    if len(y) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(y)}]"
+        )
+    return y
+
+
+def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, and each row's index into them as int32."""
+    if y.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    if y.dtype.kind == "f":
+        _check_whole(y)
+    if y.dtype.kind in "biuf":
+        lowest, highest = int(y.min()), int(y.max())
+        if highest - lowest < TABLE_SPAN and max(-lowest, highest) < 2**31:
+            return _encode_integers(y, lowest, highest)
+    if y.dtype.kind == "O":
+        return _encode_objects(y)
+    classes = np.unique(y)
+    if (classes != classes).any():
+        raise ValueError("Input y contains NaN or a missing value.")
+    return classes, np.searchsorted(classes, y).astype(np.int32)
+
+
+def _check_whole(values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(f"Input y contains {'NaN' if np.isnan(values).any() else 'infinity'}.")
+    if (values != np.floor(values)).any():
+        raise ValueError(
+            "Unknown label type: continuous. A classifier needs discrete classes, but y holds "
+            "fractions."
+        )
+
+
+def _encode_integers(y: np.ndarray, lowest: int, highest: int) -> tuple[np.ndarray, np.ndarray]:
+    labels = y.astype(np.int32)
+    if lowest:
+        labels -= lowest
+    present = np.ones(highest - lowest + 1, bool)
+    if len(present) > 2:
+        present = np.bincount(labels) > 0
+    if not present.all():
+        labels = (np.cumsum(present, dtype=np.int32) - 1)[labels]
+    return (np.flatnonzero(present) + lowest).astype(y.dtype), labels
+
+
+def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values = y.tolist()
+    try:
+        distinct = sorted(set(values))
+    except TypeError:
+        kinds = sorted({type(value).__name__ for value in values})
+        raise ValueError(
+            f"Unknown label type: y mixes {', '.join(kinds)}. Labels must be of one sortable "
+            "type, with none missing."
+        ) from None
+    if any(isinstance(value, float) for value in distinct):
+        _check_whole(np.array(distinct, float))
+    indices = {value: index for index, value in enumerate(distinct)}
+    labels = np.fromiter(map(indices.__getitem__, values), np.int32, len(values))
+    return np.fromiter(distinct, object, len(distinct)), labels
+
+
+def require_two_classes(classes: np.ndarray) -> None:
+    """Refuse a single class."""
+    if len(classes) < 2:
+        raise ValueError(
+            "Fitting needs samples of at least 2 classes in the data, but the data contains "
+            f"only one class: {classes.tolist()[0]!r}"
+        )
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Return None, or finite, non-negative float64 weights. They may be the caller's array."""
+    if sample_weight is None:
+        return None
+    refuse_masked(sample_weight, "sample_weight")
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}!")
+    if weights.min() < 0:
+        raise ValueError("Negative values in data passed to `sample_weight`.")
+    return np.require(weights, np.float64, ["C", "A"])
+
+
+def require_some_weight(weights: np.ndarray | None) -> None:
+    """Refuse weights that leave nothing to fit."""
+    if weights is not None and not weights.any():
+        raise ValueError(NO_WEIGHT)
+
+
+def class_weights(class_weight: Mapping | str, classes: np.ndarray, totals: Any) -> np.ndarray:
+    """Return one weight per class. Only "balanced" needs the classes' total weights."""
+    if isinstance(class_weight, str):
+        present = totals > 0
+        return present * (totals.sum() / present.sum()) / np.where(present, totals, 1)
+    names = classes.tolist()
+    missing = [name for name in names if name not in class_weight]
+    # A key that names no class, while some class has no key, is most likely a slip.
+    if missing and len(names) - len(missing) != len(class_weight):
+        raise ValueError(f"The classes, {missing}, are not in class_weight")
+    result = np.array([class_weight.get(name, 1.0) for name in names], float)
+    if not ((result >= 0) & np.isfinite(result)).all():
+        raise ValueError(f"class_weight must hold finite, non-negative numbers: {class_weight}.")
+    return result
+
+
+def row_weights(
+    per_class: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray:
+    """Multiply class weights into sample weights."""
+    if weights is None:
+        return per_class[labels]
+    with np.errstate(over="ignore"):
+        product = per_class[labels] * weights
+    if product.max() == np.inf:
+        raise ValueError("sample_weight times class_weight overflows. Scale the weights down.")
+    return product

@@ -1,0 +1,192 @@
+"""What the two logistic estimators and the regularisation path share."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._data.matrix import as_matrix
+from .._data.targets import as_column, check_weights, encode_labels, require_two_classes
+from .._estimator import export
+from .._estimator import parameters as rules
+from .._estimator.linear import ProbabilisticClassifier, describe_features
+from .._estimator.monitor import Monitor
+from .._runtime.dispatch import kernels
+from .._runtime.parallel import Workers
+from .._solvers.progress import Solution
+from .._sums.grams import SampledShard
+from ..summary import Summary
+from .inference import summarise
+from .problem import Model, Settings, Watcher
+
+SOLVERS = "auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
+LOGISTIC_RULES = {
+    **{name: rule for name, rule in rules.SHARED_RULES.items() if name != "warm_start"},
+    "penalty": rules.one_of("l2", "l1", "elasticnet", "none", "deprecated") | rules.NONE,
+    "dual": rules.BOOLEAN,
+    "tol": rules.NON_NEGATIVE,
+    "intercept_scaling": rules.POSITIVE,
+    "class_weight": rules.CLASS_WEIGHT,
+    "solver": rules.one_of(*SOLVERS),
+    "max_iter": rules.integer_from(0),
+    "multi_class": rules.one_of("auto", "multinomial", "ovr", "deprecated"),
+}
+_OVR_LINKS = int(kernels.Link.OVR_PROBABILITY), int(kernels.Link.OVR_LOG_PROBABILITY)
+
+
+def read_rows(
+    X: Any, y: Any, sample_weight: Any, workers: Workers
+) -> tuple[SampledShard, dict[str, Any]]:
+    """Check the data. Return its rows, and the fitted attributes that describe it."""
+    matrix = as_matrix(X)
+    features = describe_features(X, matrix.n_features)
+    classes, labels = encode_labels(as_column(y, matrix.n_rows))
+    require_two_classes(classes)
+    weights = check_weights(sample_weight, matrix.n_rows)
+    shard = SampledShard(matrix, labels, weights, 1 if len(classes) == 2 else len(classes), workers)
+    return shard, {**features, "classes_": classes}
+
+
+def model_attributes(model: Model, n_iter: Iterable[int], gap: float) -> dict[str, Any]:
+    """Return the fitted attributes of a solution."""
+    return {
+        "coef_": model.coef,
+        "intercept_": model.intercept,
+        "n_iter_": np.array(n_iter, np.int32),
+        "optimality_gap_": gap,
+    }
+
+
+def watch_with(monitor: Monitor, settings: Settings, fixed: dict[str, Any]) -> Watcher | None:
+    """Return a watcher that reports each iteration to the monitor."""
+
+    def watch(n_iter: int, loss: float, gap: float, model: Callable[[], Model]) -> bool:
+        # Convergence is roughly geometric, so the digits won are a fair measure of progress.
+        share = math.log(max(gap, 1e-300)) / math.log(min(max(settings.target_gap, 1e-24), 0.5))
+        text = f"iteration {n_iter}, loss {loss:.9g}, gap {gap:.1e}"
+        return monitor.step(share, text, lambda: fixed | model_attributes(model(), [n_iter], gap))
+
+    return watch if monitor.is_watched else None
+
+
+def warn_unless_converged(solutions: Iterable[Solution], max_iter: int, stacklevel: int) -> None:
+    """Warn about the worst failure, and say what to do."""
+    failures = [each for each in solutions if each.status in ("max_iter", "stalled")]
+    if not failures:
+        return
+    worst = max(failures, key=lambda solution: solution.gap)
+    advice = f"Raise max_iter (now {max_iter}), or lower C."
+    if worst.status == "stalled":
+        advice = (
+            "Rounding error stops further progress. Subtract the mean from columns whose "
+            "offset dwarfs their spread, drop nearly identical columns, or lower C."
+        )
+    warnings.warn(
+        f"Logistic regression failed to converge after {worst.n_iter} iterations: the objective "
+        f"is an estimated relative {worst.gap:.1e} above its optimum. {advice}",
+        ConvergenceWarning,
+        stacklevel=stacklevel + 1,
+    )
+
+
+class LogisticModel(ProbabilisticClassifier):
+    """A classifier that was fitted by minimising the penalised cross-entropy."""
+
+    class_weight: Any
+    fit_intercept: bool
+    max_iter: int
+    multi_class: str
+    n_iter_: np.ndarray
+    optimality_gap_: float
+    tol: float
+
+    def _settings(self, C: float, l1_ratio: float) -> Settings:
+        target_gap = min(float(self.tol), 1e3) ** 2
+        return Settings(
+            float(C), float(l1_ratio), bool(self.fit_intercept), target_gap, self.max_iter
+        )
+
+    def _penalty(self) -> tuple[float, float]:
+        """Return the C and the l1_ratio of the fitted model."""
+        raise NotImplementedError
+
+    def _probability_links(self) -> tuple[int, int]:
+        return _OVR_LINKS if self.multi_class == "ovr" else super()._probability_links()
+
+    def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
+        shared = "class_weight", "fit_intercept", "max_iter", "tol"
+        options = {name: getattr(self, name) for name in shared}
+        build = export.logistic
+        if self.multi_class == "ovr" and len(coef) > 1:
+            build = export.one_vs_rest
+        return build(self, coef, intercept, *self._penalty(), **options)
+
+    def summary(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        weights_as: str = "counts",
+        robust: bool = False,
+        confidence: float = 0.95,
+    ) -> Summary:
+        """Return the coefficients with standard errors, p-values and confidence intervals.
+
+        These hold only for an unpenalised fit, ``C=np.inf``. Whatever is not valid is NaN, and
+        the summary's notes say why.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows that the model was fitted on.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weights that it was fitted with.
+        weights_as : {"counts", "sampling"}, default="counts"
+            A count stands for that many observations. A sampling weight is the inverse of a row's
+            chance of being observed; its scale does not matter, and the errors are robust.
+        robust : bool, default=False
+            Use the sandwich estimator (HC0), which does not assume that the model is right.
+        confidence : float, default=0.95
+            The intervals' coverage.
+
+        Returns
+        -------
+        summary : fastperc.summary.Summary
+            Arrays with the intercept first. It prints as a table.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fastperc import LogisticRegression
+        >>> X, y, counts = [[0], [0], [1], [1]], [0, 1, 0, 1], [30, 10, 10, 30]
+        >>> model = LogisticRegression(C=np.inf).fit(X, y, counts)
+        >>> summary = model.summary(X, y, counts)
+        >>> summary.odds_ratio.round(3), summary.std_error.round(3)
+        (array([0.333, 9.   ]), array([0.365, 0.516]))
+        """
+        rules.check_value("summary", "weights_as", weights_as, rules.one_of("counts", "sampling"))
+        rules.check_value("summary", "robust", robust, rules.BOOLEAN)
+        rules.check_value("summary", "confidence", confidence, rules.INSIDE_0_1)
+        model = Model(*self._fitted_weights())
+        if self.multi_class == "ovr" and len(model.coef) > 1:
+            raise ValueError(
+                "A one-vs-rest model has no joint likelihood to summarise. Fit it with "
+                "multi_class='multinomial', or summarise one binary model per class."
+            )
+        shard, fixed = read_rows(X, y, sample_weight, Workers(self.n_jobs))
+        self._check_names(X)
+        self._check_width(shard.n_features)
+        found = fixed["classes_"]
+        if found.tolist() != np.asarray(self.classes_).tolist():
+            raise ValueError(f"y has the classes {found}, but the model has {self.classes_}.")
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(shard.n_features)])
+        return summarise(
+            shard, model, self._settings(*self._penalty()), found, names, self.class_weight,
+            weights_as == "sampling", bool(robust), confidence,
+        )  # fmt: skip

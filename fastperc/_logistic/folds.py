@@ -1,0 +1,124 @@
+"""The folds of a cross-validation. A fold's training rows are weights on X, not a copy."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from threading import Event, Lock
+from typing import Any
+
+import numpy as np
+
+from .._data.matrix import as_array
+from .._estimator.linear import WINNER, apply_model
+from .._runtime.parallel import SHORTEST_TASK, Workers
+from .._sums.grams import SampledShard
+from .problem import ABSENT_INTERCEPT, LogisticProblem, Model, Watcher
+
+FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row
+
+
+class Fold:
+    """The rows to train on and to score."""
+
+    def __init__(self, shard: SampledShard, split: tuple, workers: Workers) -> None:
+        (train, test), rows = split, np.arange(shard.n_rows)
+        self.shard, self.test = shard, rows[test]
+        if not len(self.test):
+            raise ValueError("A fold of cv has no rows to score.")
+        weights = np.bincount(rows[train], minlength=shard.n_rows).astype(float)
+        if shard.weights is not None:
+            weights *= shard.weights
+        self.training = shard.replaced(weights=weights, workers=workers)
+        self.has_class = self.training.class_totals > 0
+        if not self.has_class.any():
+            raise ValueError("A fold of cv has no weight to train on.")
+        self._X_test: Any = None
+
+    def problem(self, weight_unit: float, one_vs_rest: bool) -> LogisticProblem | None:
+        """Return what to solve, or None if the training rows are all of one class."""
+        if self.has_class.sum() < 2:
+            return None
+        return LogisticProblem(self.training, weight_unit, one_vs_rest)
+
+    def constant_model(self) -> Model:
+        """Return the model that is sure of the only class that it has seen."""
+        intercept = np.where(self.has_class, 0, ABSENT_INTERCEPT)
+        intercept = np.diff(intercept) if len(intercept) == 2 else intercept
+        return Model(np.zeros((len(intercept), self.shard.n_features)), intercept)
+
+    def accuracy(self, model: Model, weights: np.ndarray | None) -> float:
+        """Score a model without copying any rows."""
+        winners = apply_model(self.shard.matrix, *model, WINNER, self.shard.workers)
+        right = winners[self.test] == self.shard.labels[self.test]
+        return float(np.average(right, weights=None if weights is None else weights[self.test]))
+
+    def score(self, scorer: Callable, estimator: Any, metadata: dict[str, Any]) -> float:
+        """Score a fitted estimator on the test rows."""
+        X, labels, classes = as_array(self.shard.matrix), self.shard.labels, estimator.classes_
+
+        def on(rows: np.ndarray, X_rows: Any, **changes: Any) -> float:
+            sliced = {
+                name: np.asarray(value)[rows] if np.shape(value)[:1] == labels.shape else value
+                for name, value in metadata.items()
+            }
+            return scorer(estimator, X_rows, classes[labels[rows]], **sliced | changes)
+
+        if self._X_test is None:
+            self._X_test = X[self.test]
+        try:
+            return on(self.test, self._X_test)
+        except ValueError:
+            missing = np.setdiff1d(np.arange(len(classes)), labels[self.test])
+            if not len(missing):
+                raise
+        # Scorers of probabilities must see every class, so show them one weightless row of each.
+        rows = np.append(self.test, [np.argmax(labels == label) for label in missing])
+        weights = metadata.get("sample_weight")
+        weights = np.ones(len(rows)) if weights is None else weights[rows]
+        weights[len(self.test) :] = 0
+        return on(rows, X[rows], sample_weight=weights)
+
+
+def run_folds(
+    shard: SampledShard,
+    splits: list[tuple],
+    follow: Callable[[int, Fold, Watcher], Iterator[str]],
+    report: Callable[[str], Any],
+) -> Iterator[tuple[int, Fold]]:
+    """Run each fold's generator of fits to its end, then yield the fold and its number.
+
+    Folds run side by side, which wastes less than sharing out each pass.
+    """
+    n_threads = shard.workers.n_threads
+    n_abreast = min(n_threads, len(splits)) if shard.pass_cost > 4 * SHORTEST_TASK else 1
+    workers, n_in_hand = Workers(n_threads // n_abreast), FOLDS_PER_THREAD * n_abreast
+    waiting: deque[Iterator[str]] = deque()
+    abandoned, reporting = Event(), Lock()
+
+    def work() -> None:
+        try:
+            while not abandoned.is_set():
+                with suppress(StopIteration):
+                    with reporting:
+                        if not waiting:
+                            return
+                        fits = waiting.popleft()
+                    text = next(fits)
+                    with reporting:
+                        report(text)
+                    waiting.append(fits)
+        except BaseException:
+            abandoned.set()  # stop the other threads' fits at their next iteration
+            raise
+
+    for first in range(0, len(splits), n_in_hand):
+        numbers = range(first, min(first + n_in_hand, len(splits)))
+        folds = [(number, Fold(shard, splits[number], workers)) for number in numbers]
+        waiting.extend(follow(*each, lambda *_: abandoned.is_set()) for each in folds)
+        try:
+            Workers(n_abreast).map(work, [()] * n_abreast)
+        except BaseException:  # Ctrl-C may also arrive while this thread only waits
+            abandoned.set()
+            raise
+        while folds:
+            yield folds.pop(0)

@@ -1,0 +1,39 @@
+"""Fit one problem at many values of C, each from a guess that the earlier ones give."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._estimator import parameters as rules
+from .._solvers.progress import Solution
+from .problem import LogisticProblem, Model, Settings, Watcher
+
+GRID_RULE = rules.integer_from(1) | rules.list_of("numbers above 0", lambda values: values > 0)
+
+
+def expand_grid(Cs: Any) -> np.ndarray:
+    """Return the values of C that a count or a list stands for."""
+    return np.logspace(-4, 4, int(Cs)) if isinstance(Cs, Integral) else np.array(Cs, float)
+
+
+def follow_path(
+    problem: LogisticProblem, settings: Settings, Cs: np.ndarray, watcher: Watcher | None = None
+) -> Iterator[tuple[int, Model, list[Solution]]]:
+    """Fit each C, from the strongest penalty up, and yield its index and its results."""
+    models: list[Model] = []
+    for index in np.argsort(Cs, kind="stable"):
+        start = models[-1] if models else None
+        if len(models) == 3 and not settings.l1_ratio:
+            start = _extrapolate(*models)
+        model, solutions = problem.solve(settings._replace(C=float(Cs[index])), start, watcher)
+        models = [*models[-2:], model]
+        yield index, model, [each._replace(parameters=np.empty(0)) for each in solutions]
+
+
+def _extrapolate(first: Model, second: Model, third: Model) -> Model:
+    """Guess the next model: one more step like the last, shorter if the steps are shrinking."""
+    earlier, last = abs(second.coef - first.coef).sum(), abs(third.coef - second.coef).sum()
+    share = last / earlier if last < earlier else 1
+    return Model(*(new + share * (new - old) for old, new in zip(second, third, strict=True)))

@@ -1,0 +1,1 @@
+"""Per-sample rules: streams, and epochs over data that is at hand."""

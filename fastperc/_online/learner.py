@@ -1,0 +1,193 @@
+"""The arrays in which a per-sample rule keeps what it has learnt; see src/online/learner.pxi."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import issparse
+
+from .._runtime.dispatch import kernels
+
+Clock, Unit, Statistic = kernels.ClockField, kernels.UnitField, kernels.Statistic
+_TABLES = "coef", "sums", "l1_paid"  # the arrays of shape (n_outputs, n_features)
+
+
+def _aligned(values: np.ndarray, sparse: bool) -> np.ndarray:
+    """Copy a table into the order that suits X, with every long line on a cache line."""
+    lines = values.T if sparse else values
+    count, length = lines.shape
+    stride = length if length < 16 else -(-length // 8) * 8
+    memory = np.zeros(count * stride + 8)
+    start = -memory.ctypes.data % 64 // 8
+    copy = memory[start : start + count * stride].reshape(count, stride)[:, :length]
+    copy[...] = lines
+    return copy.T if sparse else copy
+
+
+@dataclass(slots=True)
+class Learner:
+    """One or more outputs that see the same rows."""
+
+    coef: np.ndarray
+    units: np.ndarray
+    clock: np.ndarray
+    sums: np.ndarray | None = None
+    l1_paid: np.ndarray | None = None
+    statistics: np.ndarray | None = None  # for the automatic rate; see src/online/adaptive.pxi
+    alpha: float = 0.0  # ... and the penalty of the shrinks that it has put off
+
+    @classmethod
+    def starting_at(cls, coef: np.ndarray, intercept: np.ndarray, n_steps: float = 0) -> Self:
+        """Return a learner with these weights. To train it, first measure and arrange it."""
+        n_outputs = len(coef)
+        learner = cls(
+            coef,
+            kernels.padded_table(Unit.N_UNIT_FIELDS, n_outputs),
+            np.zeros(Clock.N_CLOCK_FIELDS),
+        )
+        learner.clock[[Clock.STEPS, Clock.SCALE]] = n_steps, 1
+        learner.unit(Unit.INTERCEPT)[:] = intercept
+        learner.unit(Unit.POSITIVE_CLASS)[:] = np.arange(n_outputs) if n_outputs > 1 else 1
+        learner.unit(Unit.OWN_WEIGHT)[:] = 1
+        return learner
+
+    @classmethod
+    def from_user(
+        cls, coef: Any, intercept: Any, shape: tuple[int, int], n_steps: float = 0
+    ) -> Self:
+        """Check weights that the user gave, and start at them. None stands for zeros."""
+        if coef is None:
+            coef = np.broadcast_to(0.0, shape)
+        else:
+            coef = np.atleast_2d(coef.toarray() if issparse(coef) else np.asarray(coef, float))
+            if coef.shape != shape or not np.isfinite(coef).all():
+                raise ValueError(
+                    f"Provided coef does not match dataset: it must be finite, with shape {shape}; "
+                    f"its shape is {coef.shape}."
+                )
+        intercept = np.zeros(shape[0]) if intercept is None else np.asarray(intercept, float)
+        if intercept.size != shape[0] or not np.isfinite(intercept).all():
+            raise ValueError(
+                f"Provided intercept does not match dataset: it must be finite, with shape "
+                f"{shape[:1]}; its shape is {intercept.shape}."
+            )
+        return cls.starting_at(coef, intercept.ravel(), n_steps)
+
+    def measure(self) -> None:
+        """Compute the norms afresh."""
+        if self.coef.strides == (0, 0) and not self.coef[0, 0]:
+            return
+        coef = self.coef.astype(np.float64, copy=False)
+        self.unit(Unit.SQUARED_NORM)[:] = np.einsum("kj,kj->k", coef, coef)
+        self.unit(Unit.ABSOLUTE_NORM)[:] = self.unit(Unit.SIZE_BOUND)[:] = abs(coef).sum(axis=1)
+
+    def unit(self, name: int) -> np.ndarray:
+        """Return a view of one number per output."""
+        return self.units[name, : len(self.coef)]
+
+    def arranged(self, sparse: bool, outputs: Any = slice(None)) -> Self:
+        """Copy some outputs, or all, laid out for dense or for sparse rows."""
+        tables = {
+            name: _aligned(table[outputs], sparse)
+            for name in _TABLES
+            if (table := getattr(self, name)) is not None
+        }
+        n_outputs = len(tables["coef"])
+        units = kernels.padded_table(Unit.N_UNIT_FIELDS, n_outputs)
+        units[:, :n_outputs] = self.units[:, : len(self.coef)][:, outputs]
+        copy = type(self)(units=units, clock=self.clock.copy(), alpha=self.alpha, **tables)
+        if self.statistics is not None:
+            copy.statistics = _aligned(self.statistics, sparse)
+            if not sparse:  # dense rows expect no shrink to be pending
+                copy.coef[...], sums = self._shrunk(slice(None))
+                if copy.sums is not None:
+                    copy.sums[...] = sums
+                copy.statistics[Statistic.SHRUNK_AT_TIME] = self.clock[Clock.TIME]
+                copy.statistics[Statistic.SHRUNK_AT_WEIGHT] = self.clock[Clock.AVERAGE_WEIGHT]
+        return copy
+
+    def restarted(self) -> Self:
+        """Return a learner with the same weights, average and count of steps, and nothing else."""
+        learner = self.starting_at(*self.latest(), self.clock[Clock.STEPS])
+        if self.sums is not None:
+            learner.set_average(*self.model(), self.clock[Clock.AVERAGE_WEIGHT])
+        return learner
+
+    def equipped(self, rule: kernels.Rule) -> Self:
+        """Return a learner that shares this one's tables, and has those that the rule needs."""
+        average, automatic = rule.average_from < np.inf, rule.rate == 0
+        learner = replace(self, units=self.units.copy(), clock=self.clock.copy())
+        if automatic != (self.statistics is not None) or (automatic and rule.l2 != self.alpha):
+            # The two kinds of rate weigh the steps in an average differently, so it starts anew.
+            learner = self.starting_at(*self.latest(), self.clock[Clock.STEPS])
+            if automatic:
+                learner.statistics = kernels.padded_table(
+                    Statistic.N_STATISTICS, self.coef.shape[1]
+                )
+                learner.alpha = rule.l2
+        if average != (learner.sums is not None):
+            learner.sums = np.zeros(self.coef.shape) if average else None
+            learner.clock[[Clock.SCALE_SUM, Clock.AVERAGE_WEIGHT]] = 0
+            learner.unit(Unit.INTERCEPT_SUM)[:] = 0
+            if learner.statistics is not None:
+                learner.statistics = learner.statistics.copy()
+                learner.statistics[Statistic.SHRUNK_AT_WEIGHT] = 0
+        if (rule.l1 > 0) != (learner.l1_paid is not None):
+            learner.l1_paid = np.zeros(self.coef.shape) if rule.l1 else None
+            learner.clock[Clock.L1_OWED] = 0
+        if not rule.is_neuron:
+            learner.measure()
+        return learner
+
+    def _shrunk(self, columns: Any) -> tuple[np.ndarray, Any]:
+        """Return some columns of coef and sums, after the shrinks that they have missed."""
+        coef, sums = self.coef[:, columns], None if self.sums is None else self.sums[:, columns]
+        if self.statistics is None or not self.alpha:
+            return coef, sums
+        statistics = self.statistics[:, : self.coef.shape[1]][:, columns]
+        now, weight = self.clock[[Clock.TIME, Clock.AVERAGE_WEIGHT]]
+        missed = self.alpha * (statistics[Statistic.SHRUNK_AT_TIME] - now)
+        change = coef * (missed / (self.alpha * now + statistics[Statistic.STIFFNESS] + 1e-300))
+        if sums is not None:
+            sums = sums + change * ((statistics[Statistic.SHRUNK_AT_WEIGHT] + weight) / 2)
+        return coef + change, sums
+
+    def latest(self, columns: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Return the current coefficients of some columns, and the intercepts."""
+        return self.clock[Clock.SCALE] * self._shrunk(columns)[0], self.unit(Unit.INTERCEPT).copy()
+
+    def model(self, columns: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Return the same, averaged over past steps if the learner averages."""
+        weight = self.clock[Clock.AVERAGE_WEIGHT]
+        if self.sums is None or not weight:
+            return self.latest(columns)
+        coef, sums = self._shrunk(columns)
+        coef = self.clock[Clock.SCALE_SUM] * coef - sums
+        coef /= weight
+        return coef, self.unit(Unit.INTERCEPT) - self.unit(Unit.INTERCEPT_SUM) / weight
+
+    def add_step(self, coef: np.ndarray, intercept: np.ndarray, average_weight: float) -> None:
+        """Take a step that was worked out elsewhere. The scale must be 1."""
+        self.coef += coef
+        self.unit(Unit.INTERCEPT)[:] += intercept
+        if self.sums is not None:
+            self.sums += self.clock[Clock.SCALE_SUM] * coef
+            self.unit(Unit.INTERCEPT_SUM)[:] += self.clock[Clock.AVERAGE_WEIGHT] * intercept
+        self.clock[[Clock.SCALE_SUM, Clock.AVERAGE_WEIGHT]] += average_weight
+        self.clock[Clock.STEPS] += 1
+
+    def set_average(self, coef: np.ndarray, intercept: np.ndarray, weight: float) -> None:
+        """Make these the average so far, of steps with this total weight."""
+        self.clock[[Clock.SCALE_SUM, Clock.AVERAGE_WEIGHT]] = 0, weight
+        self.sums = -weight * coef
+        self.unit(Unit.INTERCEPT_SUM)[:] = weight * (self.unit(Unit.INTERCEPT) - intercept)
+
+    def save(self, columns: Any) -> list[tuple[np.ndarray, Any, np.ndarray]]:
+        """Return (array, index, values) for all that rows with only these columns can change."""
+        places: list[tuple[Any, Any]] = [(self.units, ...), (self.clock, ...)]
+        places += [(getattr(self, name), (..., columns)) for name in (*_TABLES, "statistics")]
+        return [(array, at, array[at].copy("K")) for array, at in places if array is not None]
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the plain arrays that a pickle holds."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -1,0 +1,1 @@
+"""Sums over rows, wherever they are. Only model-sized results come out."""

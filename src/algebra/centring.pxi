@@ -1,0 +1,94 @@
+# Gradients and steps in coordinates whose columns are centred through the intercept.
+
+cdef inline void _subtract_mean(double* values, Py_ssize_t count) noexcept nogil:
+    cdef vec mean = splat(0)
+    cdef Py_ssize_t k
+    for k from 0 <= k < count by LANES:
+        mean = mean + load_first(values + k, lanes_for(count - k))
+    mean = splat(-total(mean) / count)
+    for k from 0 <= k < count by LANES:
+        add_first(values + k, mean, lanes_for(count - k))
+
+
+def solve_centred_diagonal(
+    cnp.ndarray out not None, cnp.ndarray gradient not None, cnp.ndarray pull not None,
+    cnp.ndarray means not None, cnp.ndarray inverses not None, Py_ssize_t start, Py_ssize_t stop,
+):
+    """out = (gradient - means * pull) * inverses, on features start:stop.
+
+    `pull` has one value per output, and the others one row per feature. Return the sums of
+    means * out over those features. Several outputs are then centred on their mean.
+    """
+    cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(pull), period = LANES * n_outputs
+    cdef Py_ssize_t end = stop * n_outputs, first = start * n_outputs, j
+    require(0 <= start <= stop)
+    cdef double* step = writable_doubles(out, end)
+    cdef const double* g = doubles(gradient, end)
+    cdef const double* mean = doubles(means, end)
+    cdef const double* inverse = doubles(inverses, end)
+    cdef const double* per_output = doubles(pull, n_outputs)
+    result = np.zeros(n_outputs)
+    cdef double* coupling = writable_doubles(result, n_outputs)
+    # LANES features fill whole vectors, whatever the number of outputs.
+    cdef Scratch scratch = new_scratch(2 * period)
+    cdef double* pulls = scratch.data
+    cdef double* sums = pulls + period
+    cdef vec centre, value
+    cdef int count
+    with nogil:
+        for j in range(period):
+            pulls[j], sums[j] = per_output[j % n_outputs], 0
+        while first < end:
+            for j from 0 <= j < min(period, end - first) by LANES:
+                count = lanes_for(end - first - j)
+                centre = load_first(mean + first + j, count)
+                value = load_first(inverse + first + j, count) * (
+                    load_first(g + first + j, count) - centre * load(pulls + j)
+                )
+                store_first(step + first + j, value, count)
+                add_to(sums + j, centre * value)
+            j = first
+            first += period
+            while n_outputs > 1 and j < min(first, end):
+                _subtract_mean(step + j, n_outputs)
+                j += n_outputs
+        for j in range(period):
+            coupling[j % n_outputs] += sums[j]
+    return result
+
+
+def centre_gradient(cnp.ndarray gradient not None, cnp.ndarray centre not None, Py_ssize_t size):
+    """The gradient for columns less `centre`: its first `size` entries, one row per output."""
+    cdef Py_ssize_t n_features = cnp.PyArray_SIZE(centre), j, k
+    cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(gradient) // (n_features + 1)
+    require(n_features <= size <= n_features + 1)
+    cdef const double* g = doubles(gradient, 0)
+    cdef const double* middle = doubles(centre, 0)
+    centred = np.empty((n_outputs, size))
+    cdef double* out = writable_doubles(centred, 0)
+    cdef double pull
+    for k in range(n_outputs):
+        pull = g[n_features * n_outputs + k]
+        out[k * size + size - 1] = pull
+        for j in range(n_features):
+            out[k * size + j] = g[j * n_outputs + k] - middle[j] * pull
+    return centred
+
+
+def uncentre_step(cnp.ndarray centred not None, cnp.ndarray centre not None):
+    """The transpose of `centre_gradient`. Several outputs are then centred on their mean."""
+    cdef Py_ssize_t n_features = cnp.PyArray_SIZE(centre), j, k
+    require(centred.ndim == 2 and n_features <= centred.shape[1] <= n_features + 1)
+    cdef Py_ssize_t n_outputs = centred.shape[0], size = centred.shape[1]
+    cdef const double* x = doubles(centred, 0)
+    cdef const double* middle = doubles(centre, 0)
+    step = np.zeros((n_features + 1, n_outputs))
+    cdef double* out = writable_doubles(step, 0)
+    for k in range(n_outputs):
+        for j in range(size):
+            out[j * n_outputs + k] = x[k * size + j]
+        out[n_features * n_outputs + k] -= dot(middle, x + k * size, n_features)
+    if n_outputs > 1:
+        for j in range(size):
+            _subtract_mean(out + j * n_outputs, n_outputs)
+    return step

@@ -1,0 +1,66 @@
+# The fused cross-entropy and gradient: scores, loss, residuals and gradient of each block of
+# rows, while it is in cache.
+
+def fused_loss(
+    Matrix X not None, cnp.ndarray labels not None, cnp.ndarray weights, cnp.ndarray coef,
+    cnp.ndarray intercept, cnp.ndarray row_curvature, cnp.ndarray coef_gradient,
+    cnp.ndarray intercept_gradient, Py_ssize_t start, Py_ssize_t stop,
+):
+    """Return the weighted sums of the loss and of the curvature over a range of rows.
+
+    The gradient of that loss overwrites `coef_gradient` and `intercept_gradient`. Each row's
+    weighted curvature goes to `row_curvature`, unless that is None. With int32 labels the loss
+    is the cross-entropy; with float64 ones it is half the squared error.
+    """
+    coef = arranged(coef, &X.rows)
+    cdef Model model = view_model(coef, intercept, &X.rows, False)
+    cdef Model gradient = view_model(coef_gradient, intercept_gradient, &X.rows, True)
+    require(gradient.n_outputs == model.n_outputs)
+    cdef bint squared = cnp.PyArray_TYPE(labels) == cnp.NPY_FLOAT64
+    cdef void* y = elements(labels, cnp.NPY_FLOAT64 if squared else cnp.NPY_INT32, stop, False)
+    cdef const double* s = doubles(weights, stop)
+    cdef float* curvatures = <float*>elements(row_curvature, cnp.NPY_FLOAT32, stop, True)
+    cdef Blocks blocks = new_blocks(X, model.n_outputs, start, stop)
+    cdef Block* block = &blocks.block
+    block.weights = s
+    cdef double loss = 0, curvature = 0
+    cdef vec block_loss, block_curvature, excess, weight
+    cdef double* scores
+    cdef RowTerms terms
+    cdef Py_ssize_t i, row
+    cdef int count, lane
+    with nogil:
+        clear_model(&gradient, &X.rows)
+        while blocks.advance():
+            compute_scores(&X.rows, &model, block, FETCH_HALF)
+            block_loss = block_curvature = excess = splat(0)
+            for i from 0 <= i < block.count by LANES:
+                row, count = block.start + i, lanes_for(block.count - i)
+                nudge_memory(&X.rows, row + block.count)
+                scores, weight = block.scores.data + i, row_weights(s, row, count)
+                if model.n_outputs > 1:
+                    terms = multinomial_residuals(scores, block.scores.stride, model.n_outputs,
+                                                  load_first(<int32_t*>y + row, count), weight)
+                else:
+                    if squared:
+                        terms = squared_terms(load(scores), load_first(<double*>y + row, count))
+                    else:
+                        terms = binary_terms(load(scores), load_first(<int32_t*>y + row, count))
+                    store(scores, weight * terms.residual)
+                if s == NULL and model.n_outputs == 1:
+                    # A block needs one logarithm: that of the product of its rows' 1 + excess.
+                    excess = multiply_add(weight * terms.excess, splat(1) + excess, excess)
+                else:
+                    terms.loss = terms.loss + log1p_nonnegative(terms.excess)
+                block_loss = multiply_add(weight, terms.loss, block_loss)
+                weight = weight * terms.curvature
+                block_curvature = block_curvature + weight
+                if curvatures != NULL and count == LANES:
+                    store(curvatures + row, weight)
+                elif curvatures != NULL:
+                    for lane in range(count):
+                        curvatures[row + lane] = weight[lane]
+            loss += total(block_loss + log1p_nonnegative(excess))
+            curvature += total(block_curvature)
+            accumulate(&X.rows, block, &gradient)
+    return loss, curvature

@@ -1,0 +1,90 @@
+# Second-order statistics of the columns and rows, for preconditioners.
+#
+# Dense values are squared after subtracting a typical row, `centre`, so that a column with a
+# large offset keeps its variance. Sparse values are not, so that X stays sparse.
+
+cdef void _to_curvatures(
+    const Block* block, Py_ssize_t n_outputs, const double* weights
+) noexcept nogil:
+    cdef Py_ssize_t stride = block.scores.stride, i, k
+    cdef double* scores
+    cdef vec weight, p
+    for i from 0 <= i < block.count by LANES:
+        scores = block.scores.data + i
+        weight = row_weights(weights, block.start + i, lanes_for(block.count - i))
+        if n_outputs == 1:
+            store(scores, weight * sigmoid_derivative(load(scores)))
+        else:
+            softmax(scores, stride, n_outputs)
+            for k in range(n_outputs):
+                p = load(scores + k * stride)
+                store(scores + k * stride, weight * p * (splat(1) - p))
+
+
+def column_moments(
+    Matrix X not None, cnp.ndarray weights, cnp.ndarray coef, cnp.ndarray intercept,
+    cnp.ndarray centre not None, cnp.ndarray first, cnp.ndarray zeroth, cnp.ndarray second,
+    Py_ssize_t start, Py_ssize_t stop,
+):
+    """Per output, sum h, h x and h x^2 over a range of rows, where h = weight * p (1 - p)."""
+    cdef const Rows* rows = &X.rows
+    coef = arranged(coef, rows)
+    cdef Model model = view_model(coef, intercept, rows, False)
+    cdef Model sums = view_model(first, zeroth, rows, True)
+    cdef Model squares = view_model(second, zeroth, rows, True)
+    cdef Py_ssize_t n_outputs = model.n_outputs
+    require(sums.n_outputs == n_outputs)
+    cdef const double* s = doubles(weights, stop)
+    cdef const double* middle = doubles(centre, rows.n_features)
+    cdef Blocks blocks = new_blocks(X, n_outputs, start, stop)
+    cdef Block* block = &blocks.block
+    cdef Scratch buffer = new_scratch(max(<Py_ssize_t>TILE_SIZE, 8 * whole_vectors(blocks.size)))
+    block.weights = s
+    with nogil:
+        clear_model(&sums, rows)
+        clear_model(&squares, rows)
+        while blocks.advance():
+            compute_scores(rows, &model, block, FETCH_HALF)
+            _to_curvatures(block, n_outputs, s)
+            add_score_totals(block, &sums)
+            if rows.layout == CSR:
+                sparse_product(rows, &sums, block, SUMS)
+                sparse_product(rows, &squares, block, SUMS_OF_SQUARES)
+            else:
+                _add_dense_moment(rows, block[0], middle, False, sums.coef, n_outputs, buffer.data)
+                _add_dense_moment(rows, block[0], middle, True, squares.coef, n_outputs,
+                                  buffer.data)
+
+
+def row_reach(
+    Matrix X not None, cnp.ndarray centre not None, cnp.ndarray precision not None, double limit,
+    cnp.ndarray out not None, Py_ssize_t start, Py_ssize_t stop,
+):
+    """out[i] = 1 + the sum over j of precision[j] * x[i, j]^2, up to `limit`"""
+    cdef const Rows* rows = &X.rows
+    cdef const double* middle = doubles(centre, rows.n_features)
+    cdef double* scales = <double*>doubles(precision, rows.n_features)
+    cdef float* reaches = <float*>elements(out, cnp.NPY_FLOAT32, stop, True)
+    cdef Blocks blocks = new_blocks(X, 1, start, stop)
+    cdef Block* block = &blocks.block
+    cdef Scratch buffer = new_scratch(row_buffer_size(rows))
+    cdef Py_ssize_t i, entry
+    cdef Row row
+    with nogil:
+        while blocks.advance():
+            if rows.layout == CSR:
+                clear(block.scores.data, whole_vectors(block.count))
+                for i in range(block.count):
+                    row = read_row(rows, block.start + i, buffer.data)
+                    for entry in range(row.count):
+                        block.scores.data[i] += (
+                            scales[row.columns[entry]] * row.values[entry] * row.values[entry]
+                        )
+            elif rows.single:
+                _dense_reach(<float*>rows.values, rows, block, middle, scales)
+            else:
+                _dense_reach(<double*>rows.values, rows, block, middle, scales)
+            for i from 0 <= i < block.count by LANES:
+                store(block.scores.data + i,
+                      minimum(splat(1) + load(block.scores.data + i), splat(limit)))
+            write_rows(block, 1, reaches)

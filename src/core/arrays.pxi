@@ -1,0 +1,51 @@
+# Checked access to NumPy arrays, and scratch memory.
+#
+# Typed memoryviews would do the same checks, but acquiring one costs more than scoring a row.
+
+cdef void* elements(cnp.ndarray array, int dtype, Py_ssize_t size, bint write) except? NULL:
+    """Return the data of a contiguous array of at least `size` elements, or NULL for None."""
+    if array is None:
+        return NULL
+    if not (
+        cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), dtype)
+        and cnp.PyArray_ISCARRAY_RO(array)
+        and cnp.PyArray_SIZE(array) >= size
+        and (cnp.PyArray_ISWRITEABLE(array) or not write)
+    ):
+        raise ValueError("A kernel was given an array of the wrong type, size or layout.")
+    return cnp.PyArray_DATA(array)
+
+
+cdef inline const double* doubles(cnp.ndarray array, Py_ssize_t size) except? NULL:
+    return <const double*>elements(array, cnp.NPY_FLOAT64, size, False)
+
+
+cdef inline double* writable_doubles(cnp.ndarray array, Py_ssize_t size) except? NULL:
+    return <double*>elements(array, cnp.NPY_FLOAT64, size, True)
+
+
+cdef int require(bint condition) except -1:
+    if not condition:
+        raise ValueError("A kernel was given arguments that do not fit together.")
+    return 0
+
+
+@cython.final
+@cython.internal
+cdef class Scratch:
+    """Uninitialised doubles that start on a cache line and live as long as this object."""
+
+    cdef void* allocation
+    cdef double* data
+
+    def __dealloc__(self):
+        PyMem_Free(self.allocation)
+
+
+cdef Scratch new_scratch(Py_ssize_t size):
+    cdef Scratch scratch = Scratch.__new__(Scratch)
+    scratch.allocation = PyMem_Malloc(size * sizeof(double) + CACHE_LINE)
+    if scratch.allocation == NULL:
+        raise MemoryError(f"Could not allocate {size * sizeof(double)} bytes of scratch.")
+    scratch.data = <double*>((<size_t>scratch.allocation | (CACHE_LINE - 1)) + 1)
+    return scratch

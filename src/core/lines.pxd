@@ -1,0 +1,75 @@
+# Lines, which are runs of contiguous elements a fixed stride apart, and short loops along one.
+
+from libc.string cimport memset
+from core.simd cimport (
+    LANES, add_to, item, lanes_for, load, load_first, splat, store, store_first, vec,
+)
+
+
+cdef enum:
+    CACHE_LINE = 64
+    # Buffers that are read a whole vector at a time are padded to this many elements.
+    # It is the same on every instruction set, so that array shapes are too.
+    PADDING = 16
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
+    return (count + PADDING - 1) // PADDING * PADDING
+
+
+cdef inline Py_ssize_t whole_vectors(Py_ssize_t count) noexcept nogil:
+    return (count + LANES - 1) // LANES * LANES
+
+
+cdef inline void clear(double* values, Py_ssize_t count) noexcept nogil:
+    memset(values, 0, count * sizeof(double))
+
+
+cdef struct Lines:
+    Py_ssize_t count
+    Py_ssize_t length
+    Py_ssize_t stride
+    Py_ssize_t ahead  # bytes from an element to its twin in the next block; 0 for no prefetch
+    bint halved  # dots then fetch only half of the lines
+
+
+cdef struct Table:
+    # Row r starts at data + r * stride.
+    double* data
+    Py_ssize_t stride
+
+
+cdef struct Strides:
+    Py_ssize_t output
+    Py_ssize_t line
+
+
+cdef inline void add_first(double* out, vec values, int count) noexcept nogil:
+    if count == LANES:  # a masked load would wait for recent stores to finish
+        add_to(out, values)
+    else:
+        store_first(out, load_first(out, count) + values, count)
+
+
+cdef inline void add_scaled(
+    double* out, double scale, const double* values, Py_ssize_t count
+) noexcept nogil:
+    """out += scale * values, unfused"""
+    cdef Py_ssize_t j, whole = count - count % LANES
+    for j from 0 <= j < whole by LANES:
+        add_to(out + j, splat(scale) * load(values + j))
+    if whole < count:
+        add_first(out + whole, splat(scale) * load_first(values + whole, count - whole),
+                  count - whole)
+
+
+cdef inline void widen_line(
+    const item* values, Py_ssize_t count, Py_ssize_t step, double* out
+) noexcept nogil:
+    cdef Py_ssize_t j
+    if step == 1:
+        for j from 0 <= j < count by LANES:
+            store(out + j, load_first(values + j, lanes_for(count - j)))
+    else:
+        for j in range(count):
+            out[j] = values[j * step]

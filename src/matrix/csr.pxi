@@ -1,0 +1,153 @@
+# The products of a block of sparse rows.
+
+cdef inline Fetch coef_fetch(
+    const Rows* X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """The columns, first to last, of some coming entries whose coefficients are worth fetching."""
+    cdef int size = 8 if X.wide else 4
+    cdef const char* columns = <const char*>X.columns
+    if n_outputs * X.n_features <= CACHED_COEF or start >= stop:
+        return Fetch(NULL, NULL, 0)
+    return Fetch(columns + start * size, columns + (stop - 1) * size, size)
+
+
+cdef inline void _fetch_coef(Fetch* coming, Table coef, Py_ssize_t n_outputs) noexcept nogil:
+    """Fetch for one column. It rides in another loop, as one of its own would be mispredicted."""
+    cdef Py_ssize_t k
+    if coming.at != NULL:
+        for k from 0 <= k < n_outputs by <int>(CACHE_LINE // sizeof(double)):
+            prefetch_near(coef.data + (<const int32_t*>coming.at)[0] * coef.stride + k, 0)
+        coming.at = min(coming.at + coming.pace, coming.end)
+
+
+cdef inline void _sparse_dots_tile(
+    const item* values, const index* columns, Py_ssize_t count, Table coef,
+    Py_ssize_t n_outputs, double* out, int n_vectors, Fetch coming,
+) noexcept nogil:
+    cdef vec[4] sums
+    cdef const double* weights
+    cdef Py_ssize_t entry
+    cdef int v, last = n_vectors - 1, tail = lanes_for(n_outputs - last * LANES)
+    for v in range(n_vectors):
+        sums[v] = splat(0)
+    for entry in range(count):
+        _fetch_coef(&coming, coef, n_vectors * LANES)
+        weights = coef.data + columns[entry] * coef.stride
+        for v in range(last):
+            sums[v] = sums[v] + splat(values[entry]) * load(weights + v * LANES)
+        sums[last] = sums[last] + splat(values[entry]) * load_first(weights + last * LANES, tail)
+    for v in range(n_vectors):
+        store(out + v * LANES, sums[v])
+
+
+cdef inline void sparse_dots(
+    const item* values, const index* columns, Py_ssize_t count, Table coef,
+    Py_ssize_t n_outputs, double* out, Fetch coming,
+) noexcept nogil:
+    """One sparse row times every output's coefficients, summed in stored order, unfused."""
+    cdef Py_ssize_t entry
+    cdef double dot = 0
+    if n_outputs == 1:
+        for entry in range(count):
+            _fetch_coef(&coming, Table(coef.data, 1), 1)
+            dot += values[entry] * coef.data[columns[entry]]
+        out[0] = dot
+        return
+    while n_outputs > 0:
+        if n_outputs > 3 * LANES:
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 4, coming)
+        elif n_outputs > 2 * LANES:
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 3, coming)
+        elif n_outputs > LANES:
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 2, coming)
+        else:
+            _sparse_dots_tile(values, columns, count, coef, n_outputs, out, 1, coming)
+        n_outputs -= 4 * LANES
+        coef.data += 4 * LANES
+        out += 4 * LANES
+
+
+cdef enum Product:
+    SCORES
+    SUMS
+    SUMS_OF_SQUARES
+
+
+cdef inline bint _is_skipped(const Block* block, Py_ssize_t i) noexcept nogil:
+    return block.weights != NULL and block.weights[block.start + i] == 0
+
+
+cdef inline Fetch _coef_ahead(const Rows* X, Py_ssize_t n_outputs, Py_ssize_t entry) noexcept nogil:
+    if n_outputs == 1:  # the loops are so short that the CPU runs ahead unaided
+        return Fetch(NULL, NULL, 0)
+    return coef_fetch(X, n_outputs, entry + COEF_AHEAD, row_offset(X, X.n_rows))
+
+
+cdef inline void _sparse_scores(
+    const item* values, const index* columns, const index* offsets, Rows X, Block block,
+    Table coef, Py_ssize_t n_outputs, double* outputs,
+) noexcept nogil:
+    cdef Py_ssize_t i, k
+    for i in range(block.count):
+        if _is_skipped(&block, i):
+            continue
+        prefetch(values + offsets[i], SPARSE_AHEAD)
+        prefetch(columns + offsets[i], SPARSE_AHEAD)
+        sparse_dots(values + offsets[i], columns + offsets[i], offsets[i + 1] - offsets[i],
+                    coef, n_outputs, outputs, _coef_ahead(&X, n_outputs, offsets[i]))
+        for k in range(n_outputs):
+            block.scores.data[k * block.scores.stride + i] += outputs[k]
+
+
+cdef inline void _sparse_product(
+    const item* values, const index* columns, const Rows* X, const Model* model,
+    const Block* block, Product product,
+) noexcept nogil:
+    cdef const index* offsets = <index*>X.offsets + block.start
+    cdef Py_ssize_t n_outputs = model.n_outputs, stride = block.scores.stride, i, k, entry
+    cdef Table coef = model.coef
+    cdef double* scores = block.scores.data
+    cdef double* outputs = block.spare
+    cdef double value, residual
+    cdef Fetch coming
+    if product == SCORES and n_outputs == 1:  # a constant, so that the loops over it vanish
+        _sparse_scores(values, columns, offsets, X[0], block[0], coef, 1, &value)
+    elif product == SCORES:
+        _sparse_scores(values, columns, offsets, X[0], block[0], coef, n_outputs, outputs)
+    elif n_outputs == 1 and product == SUMS:
+        for i in range(block.count):
+            if _is_skipped(block, i):
+                continue
+            residual = scores[i]
+            for entry in range(offsets[i], offsets[i + 1]):
+                coef.data[columns[entry]] += values[entry] * residual
+    else:
+        for i in range(block.count):
+            if _is_skipped(block, i):
+                continue
+            for k in range(n_outputs):
+                outputs[k] = scores[k * stride + i]
+            coming = _coef_ahead(X, n_outputs, offsets[i])
+            for entry in range(offsets[i], offsets[i + 1]):
+                _fetch_coef(&coming, coef, n_outputs)
+                value = values[entry]
+                if product == SUMS_OF_SQUARES:
+                    value *= value
+                if n_outputs == 1:
+                    coef.data[columns[entry]] += value * outputs[0]
+                else:
+                    add_scaled(coef.data + columns[entry] * coef.stride, value, outputs,
+                               n_outputs)
+
+
+cdef void sparse_product(
+    const Rows* X, const Model* model, const Block* block, Product product
+) noexcept nogil:
+    if X.single and X.wide:
+        _sparse_product(<float*>X.values, <int64_t*>X.columns, X, model, block, product)
+    elif X.single:
+        _sparse_product(<float*>X.values, <int32_t*>X.columns, X, model, block, product)
+    elif X.wide:
+        _sparse_product(<double*>X.values, <int64_t*>X.columns, X, model, block, product)
+    else:
+        _sparse_product(<double*>X.values, <int32_t*>X.columns, X, model, block, product)

@@ -1,0 +1,149 @@
+# The products of a block of dense rows, in either order.
+
+cdef inline Lines dense_lines(const Rows* X, const Block* block, Fetching fetch) noexcept nogil:
+    cdef Py_ssize_t ahead = block.count * item_size(X) if fetch and not _outgrows_cache(X) else 0
+    if X.layout == ROW_MAJOR:
+        return Lines(block.count, X.n_features, X.stride, ahead * X.stride, fetch == FETCH_HALF)
+    # The many short runs of a Fortran-ordered block gain from being asked for twice.
+    return Lines(X.n_features, block.count, X.stride, ahead, False)
+
+
+cdef inline void nudge_memory(const Rows* X, Py_ssize_t row) noexcept nogil:
+    """Fetch the start of a row, so that the CPU streams on while no product is reading X."""
+    cdef int line
+    if X.layout == ROW_MAJOR:
+        for line in range(4):
+            prefetch(X.values, row * X.stride * item_size(X) + line * CACHE_LINE)
+
+
+cdef void add_dense_scores(
+    const item* x, const Rows* X, const Block* block, Table coef, Py_ssize_t n_outputs,
+    Fetching fetch,
+) noexcept nogil:
+    cdef Lines lines = dense_lines(X, block, fetch)
+    if X.layout == ROW_MAJOR:
+        add_dots(x + block.start * X.stride, lines, coef, n_outputs, block.scores)
+    else:
+        add_combinations(x + block.start, lines, coef.data, Strides(coef.stride, 1), n_outputs,
+                         block.scores)
+
+
+cdef void add_dense_sums(
+    const item* x, const Rows* X, const Block* block, Table sums, Py_ssize_t n_outputs,
+    Fetching fetch,
+) noexcept nogil:
+    cdef Lines lines = dense_lines(X, block, fetch)
+    if X.layout == ROW_MAJOR:
+        add_combinations(x + block.start * X.stride, lines, block.scores.data,
+                         Strides(block.scores.stride, 1), n_outputs, sums)
+    else:
+        add_dots(x + block.start, lines, block.scores, n_outputs, sums)
+
+
+cdef enum:
+    TILE_SIZE = 2048  # elements centred at a time
+
+
+cdef inline Py_ssize_t _tile_features(Py_ssize_t n_rows) noexcept nogil:
+    """At least a cache line's worth, however long the block is."""
+    return max(8, TILE_SIZE // whole_vectors(n_rows) // 8 * 8)
+
+
+cdef inline void _centre_lines(
+    const item* x, Lines lines, const double* centre, bint along, bint square, double* out
+) noexcept nogil:
+    cdef Py_ssize_t line, j
+    cdef vec values
+    cdef int count
+    for line in range(lines.count):
+        for j from 0 <= j < lines.length by LANES:
+            count = lanes_for(lines.length - j)
+            prefetch(x + j, lines.ahead)
+            values = load_first(x + j, count) - (
+                load_first(centre + j, count) if along else splat(centre[line])
+            )
+            store(out + j, values * values if square else values)
+        x += lines.stride
+        out += whole_vectors(lines.length)
+
+
+cdef Rows _centred_tile(
+    const Rows* X, const Block* block, Py_ssize_t feature, const double* centre, bint square,
+    double* out,
+) noexcept nogil:
+    """The block's rows less `centre`, from `feature` on, as many features as fit in a tile."""
+    cdef Rows tile = X[0]
+    tile.n_features = min(X.n_features - feature, _tile_features(block.count))
+    cdef Lines lines = dense_lines(&tile, block, FETCH_ALL)
+    cdef bint along = X.layout == ROW_MAJOR
+    cdef Py_ssize_t first = (
+        block.start * X.stride + feature if along else feature * X.stride + block.start
+    )
+    if X.single:
+        _centre_lines(<float*>X.values + first, lines, centre + feature, along, square, out)
+    else:
+        _centre_lines(<double*>X.values + first, lines, centre + feature, along, square, out)
+    tile.values, tile.stride, tile.single = out, whole_vectors(lines.length), False
+    return tile
+
+
+cdef void _add_dense_moment(
+    const Rows* X, Block block, const double* centre, bint square, Table sums,
+    Py_ssize_t n_outputs, double* buffer,
+) noexcept nogil:
+    cdef Block in_tile = block
+    cdef Py_ssize_t feature = 0
+    cdef Rows tile
+    in_tile.start = 0
+    while feature < X.n_features:
+        tile = _centred_tile(X, &block, feature, centre, square, buffer)
+        add_dense_sums(<double*>buffer, &tile, &in_tile,
+                       Table(sums.data + feature, sums.stride), n_outputs, FETCH_NONE)
+        feature += tile.n_features
+
+
+cdef inline void _reach_by_columns(
+    const item* x, Lines lines, const double* centre, const double* precision, double* out
+) noexcept nogil:
+    cdef vec values
+    cdef Py_ssize_t i, j
+    clear(out, whole_vectors(lines.length))
+    for j in range(lines.count):
+        for i from 0 <= i < lines.length by LANES:
+            prefetch(x + i, lines.ahead)
+            values = load_first(x + i, lanes_for(lines.length - i)) - splat(centre[j])
+            store(out + i, multiply_add(values * splat(precision[j]), values, load(out + i)))
+        x += lines.stride
+
+
+cdef inline void _reach_by_rows(
+    const item* x, Lines lines, const double* centre, const double* precision, double* out
+) noexcept nogil:
+    cdef vec[LANES] sums
+    cdef vec values, middle, scale
+    cdef const item* at
+    cdef Py_ssize_t i, j
+    cdef int lane, count, n_rows
+    for i from 0 <= i < lines.count by LANES:
+        n_rows = lanes_for(lines.count - i)
+        for lane in range(LANES):
+            sums[lane] = splat(0)
+        for j from 0 <= j < lines.length by LANES:
+            count = lanes_for(lines.length - j)
+            middle, scale = load_first(centre + j, count), load_first(precision + j, count)
+            for lane in range(LANES):
+                at = x + (i + min(lane, n_rows - 1)) * lines.stride + j
+                prefetch(at, lines.ahead)
+                values = load_first(at, count) - middle
+                sums[lane] = multiply_add(values * scale, values, sums[lane])
+        store(out + i, totals(sums))
+
+
+cdef inline void _dense_reach(
+    const item* x, const Rows* X, const Block* block, const double* centre, const double* precision
+) noexcept nogil:
+    cdef Lines lines = dense_lines(X, block, FETCH_ALL)
+    if X.layout == ROW_MAJOR:
+        _reach_by_rows(x + block.start * X.stride, lines, centre, precision, block.scores.data)
+    else:
+        _reach_by_columns(x + block.start, lines, centre, precision, block.scores.data)

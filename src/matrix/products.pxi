@@ -1,0 +1,60 @@
+# The products of a row or a block of any layout: the one switch on layout and storage.
+
+cdef inline void row_dots(
+    Row row, Table coef, Py_ssize_t n_outputs, double* out, Fetch fetch
+) noexcept nogil:
+    """One row times every output's coefficients. `out` is padded.
+
+    `fetch` is a run of bytes for a long dense row, and a `coef_fetch` for a sparse one.
+    """
+    cdef Py_ssize_t k
+    if row.columns != NULL:
+        sparse_dots(row.values, row.columns, row.count, coef, n_outputs, out, fetch)
+    elif row.count >= LONG_ROW:
+        for k in range(n_outputs):
+            out[k] = fetching_dot(row.values, coef.data + k * coef.stride, row.count, &fetch)
+        finish_fetch(&fetch)
+    elif n_outputs < 4:
+        for k in range(n_outputs):
+            out[k] = dot(row.values, coef.data + k * coef.stride, row.count)
+    else:
+        clear(out, whole_vectors(n_outputs))
+        add_dots(coef.data, Lines(n_outputs, row.count, coef.stride, 0, False),
+                 Table(<double*>row.values, 0), 1, Table(out, 0))
+
+
+cdef void compute_scores(
+    const Rows* X, const Model* model, const Block* block, Fetching fetch
+) noexcept nogil:
+    """block.scores = coef @ X[block].T + intercept, with finite padding."""
+    cdef Py_ssize_t k, i
+    for k in range(model.n_outputs):
+        for i from 0 <= i < block.count by LANES:
+            store(block.scores.data + k * block.scores.stride + i, splat(model.intercept[k]))
+    if X.layout == CSR:
+        sparse_product(X, model, block, SCORES)
+    elif X.single:
+        add_dense_scores(<float*>X.values, X, block, model.coef, model.n_outputs, fetch)
+    else:
+        add_dense_scores(<double*>X.values, X, block, model.coef, model.n_outputs, fetch)
+
+
+cdef void add_score_totals(const Block* block, const Model* sums) noexcept nogil:
+    cdef Py_ssize_t k, i
+    cdef vec running
+    for k in range(sums.n_outputs):
+        running = splat(0)
+        for i from 0 <= i < block.count by LANES:
+            running = running + load(block.scores.data + k * block.scores.stride + i)
+        sums.intercept[k] += total(running)
+
+
+cdef void accumulate(const Rows* X, const Block* block, const Model* sums) noexcept nogil:
+    """sums.coef += block.scores @ X[block], and the intercept likewise; padding must be zero."""
+    add_score_totals(block, sums)
+    if X.layout == CSR:
+        sparse_product(X, sums, block, SUMS)
+    elif X.single:
+        add_dense_sums(<float*>X.values, X, block, sums.coef, sums.n_outputs, FETCH_ALL)
+    else:
+        add_dense_sums(<double*>X.values, X, block, sums.coef, sums.n_outputs, FETCH_ALL)

@@ -1,0 +1,99 @@
+# The layouts and storage types of X, and one row of any of them in a single form.
+
+from libc.stdint cimport int32_t, int64_t
+from core.fetch cimport prefetch_bytes
+from core.lines cimport clear, padded, whole_vectors, widen_line
+
+
+cdef enum Layout:
+    ROW_MAJOR
+    COLUMN_MAJOR
+    CSR
+
+
+ctypedef fused index:
+    int32_t
+    int64_t
+
+
+cdef struct Rows:
+    Layout layout
+    Py_ssize_t n_rows
+    Py_ssize_t n_features
+    bint single  # the values are float32
+    const void* values
+    Py_ssize_t stride  # dense: elements from one line to the next
+    bint wide  # CSR: the indices are int64
+    const void* columns
+    const void* offsets
+    Py_ssize_t longest_row
+
+
+cdef struct Row:
+    # One row in a single form, whatever X holds. `columns` is NULL when it is dense.
+    const double* values
+    const int32_t* columns
+    Py_ssize_t count
+
+
+cdef inline Py_ssize_t row_offset(const Rows* X, Py_ssize_t i) noexcept nogil:
+    return (<const int64_t*>X.offsets)[i] if X.wide else (<const int32_t*>X.offsets)[i]
+
+
+cdef inline Py_ssize_t column_at(const Rows* X, Py_ssize_t entry) noexcept nogil:
+    return (<const int64_t*>X.columns)[entry] if X.wide else (<const int32_t*>X.columns)[entry]
+
+
+cdef inline Py_ssize_t item_size(const Rows* X) noexcept nogil:
+    return sizeof(float) if X.single else sizeof(double)
+
+
+cdef inline Py_ssize_t row_buffer_size(const Rows* X) noexcept nogil:
+    return 2 * padded(X.longest_row)
+
+
+cdef inline Row read_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
+    """Point into X where it already has a Row's form; otherwise convert into `buffer`."""
+    cdef Row row = Row(buffer, NULL, X.n_features)
+    cdef Py_ssize_t first = i * X.stride, step = 1, j
+    cdef int32_t* narrow = <int32_t*>(buffer + padded(X.longest_row))
+    if X.layout == COLUMN_MAJOR:
+        first, step = i, X.stride
+    elif X.layout == CSR:
+        first = row_offset(X, i)
+        row.count = row_offset(X, i + 1) - first
+        if X.wide:
+            for j in range(row.count):
+                narrow[j] = (<const int64_t*>X.columns)[first + j]
+            row.columns = narrow
+        else:
+            row.columns = <const int32_t*>X.columns + first
+    if X.single:
+        widen_line(<float*>X.values + first, row.count, step, buffer)
+    elif step != 1:
+        widen_line(<double*>X.values + first, row.count, step, buffer)
+    else:
+        row.values = <double*>X.values + first
+    return row
+
+
+cdef inline Row densified(Row row, Py_ssize_t n_features, double* out) noexcept nogil:
+    cdef Py_ssize_t entry
+    if row.columns == NULL:
+        return row
+    clear(out, n_features)
+    for entry in range(row.count):
+        out[row.columns[entry]] += row.values[entry]
+    return Row(out, NULL, n_features)
+
+
+cdef inline void prefetch_row(const Rows* X, Py_ssize_t i) noexcept nogil:
+    cdef Py_ssize_t size = item_size(X), index_size = 8 if X.wide else 4, first, count
+    if X.layout == ROW_MAJOR:
+        # A masked load waits for every line that its vector spans, in use or not.
+        prefetch_bytes(X.values, i * X.stride * size, whole_vectors(X.n_features) * size)
+    elif X.layout == CSR:
+        first = row_offset(X, i)
+        count = row_offset(X, i + 1) - first
+        prefetch_bytes(X.values, first * size, count * size)
+        prefetch_bytes(X.columns, first * index_size, count * index_size)

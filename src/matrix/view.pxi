@@ -1,0 +1,214 @@
+# X as the kernels see it: a checked view, never a copy.
+
+@cython.final
+cdef class Matrix:
+    """A float32 or float64 matrix in C order, Fortran order or CSR."""
+
+    cdef Rows rows
+    cdef readonly object arrays  # the ndarray, or the three arrays of a CSR matrix
+    cdef readonly Py_ssize_t n_entries
+    cdef bint is_canonical  # within each row, the columns strictly increase
+
+    @property
+    def n_rows(self):
+        return self.rows.n_rows
+
+    @property
+    def n_features(self):
+        return self.rows.n_features
+
+    @property
+    def is_single(self):
+        return self.rows.single
+
+    @property
+    def is_sparse(self):
+        return self.rows.layout == CSR
+
+    @property
+    def is_fortran(self):
+        return self.rows.layout == COLUMN_MAJOR
+
+
+cdef inline bint _holds_floats(cnp.ndarray array) noexcept:
+    cdef int dtype = cnp.PyArray_TYPE(array)
+    return (
+        (dtype == cnp.NPY_FLOAT64 or dtype == cnp.NPY_FLOAT32)
+        and cnp.PyArray_ISBEHAVED_RO(array)
+    )
+
+
+cpdef Matrix dense_matrix(cnp.ndarray X):
+    """View X, or return None if it is empty or the kernels cannot read it in place."""
+    if X is None or X.ndim != 2 or not _holds_floats(X) or cnp.PyArray_SIZE(X) == 0:
+        return None
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(X)
+    cdef Matrix matrix = Matrix.__new__(Matrix)
+    if X.strides[1] == size or X.shape[1] == 1:
+        matrix.rows.layout = ROW_MAJOR
+        matrix.rows.stride = X.strides[0] // size
+    elif X.strides[0] == size or X.shape[0] == 1:
+        matrix.rows.layout = COLUMN_MAJOR
+        matrix.rows.stride = X.strides[1] // size
+    else:
+        return None
+    matrix.rows.n_rows = X.shape[0]
+    matrix.rows.n_features = matrix.rows.longest_row = X.shape[1]
+    matrix.rows.single = size == sizeof(float)
+    matrix.rows.values = cnp.PyArray_DATA(X)
+    matrix.arrays = X
+    matrix.n_entries = cnp.PyArray_SIZE(X)
+    matrix.is_canonical = True
+    return matrix
+
+
+cdef int _check_structure(
+    Matrix matrix, const index* columns, const index* offsets, Py_ssize_t capacity
+) except -1:
+    cdef Py_ssize_t n_rows = matrix.rows.n_rows, i, longest = 0, descents = 0
+    cdef Py_ssize_t n_entries = offsets[n_rows]
+    cdef bint broken = offsets[0] != 0 or n_entries > capacity
+    cdef index lowest = 0, highest = 0
+    for i in range(n_rows):
+        broken |= offsets[i + 1] < offsets[i]
+    if broken:
+        raise ValueError(
+            "The sparse matrix X is corrupt: indptr must rise from 0 to the number of entries."
+        )
+    with nogil:
+        if n_entries:
+            lowest = highest = columns[0]
+        for i in range(1, n_entries):
+            lowest = min(lowest, columns[i])
+            highest = max(highest, columns[i])
+            descents += columns[i] <= columns[i - 1]
+        # In a canonical matrix, the columns descend only where a row starts.
+        for i in range(n_rows):
+            longest = max(longest, offsets[i + 1] - offsets[i])
+            if 0 < offsets[i] < offsets[i + 1]:
+                descents -= columns[offsets[i]] <= columns[offsets[i] - 1]
+    if lowest < 0 or highest >= matrix.rows.n_features:
+        raise ValueError(
+            f"The sparse matrix X has the column index {lowest if lowest < 0 else highest}, "
+            f"which is out of range for {matrix.rows.n_features} features."
+        )
+    matrix.n_entries = n_entries
+    matrix.rows.longest_row = longest
+    matrix.is_canonical = descents == 0
+    return 0
+
+
+def sparse_matrix(
+    cnp.ndarray values not None, cnp.ndarray columns not None, cnp.ndarray offsets not None,
+    Py_ssize_t n_rows, Py_ssize_t n_features,
+):
+    """View the three arrays of a CSR matrix, after checking every index in them."""
+    if n_features > INT32_MAX:
+        raise ValueError(f"X has {n_features} features; the limit is {INT32_MAX}.")
+    if cnp.PyArray_SIZE(offsets) != n_rows + 1:
+        raise ValueError("The sparse matrix X is corrupt: indptr does not match its shape.")
+    cdef Matrix matrix = Matrix.__new__(Matrix)
+    cdef Rows* rows = &matrix.rows
+    rows.layout = CSR
+    rows.n_rows = n_rows
+    rows.n_features = n_features
+    rows.single = cnp.PyArray_TYPE(values) == cnp.NPY_FLOAT32
+    rows.wide = cnp.PyArray_ITEMSIZE(columns) == sizeof(int64_t)
+    cdef int index_type = cnp.NPY_INT64 if rows.wide else cnp.NPY_INT32
+    rows.values = elements(values, cnp.NPY_FLOAT32 if rows.single else cnp.NPY_FLOAT64, 0, False)
+    rows.columns = elements(columns, index_type, 0, False)
+    rows.offsets = elements(offsets, index_type, 0, False)
+    matrix.arrays = values, columns, offsets
+    cdef Py_ssize_t capacity = min(cnp.PyArray_SIZE(values), cnp.PyArray_SIZE(columns))
+    if rows.wide:
+        _check_structure(matrix, <int64_t*>rows.columns, <int64_t*>rows.offsets, capacity)
+    else:
+        _check_structure(matrix, <int32_t*>rows.columns, <int32_t*>rows.offsets, capacity)
+    return matrix
+
+
+cdef int require_range(Matrix X, Py_ssize_t start, Py_ssize_t stop) except -1:
+    return require(X is not None and 0 <= start <= stop <= X.rows.n_rows)
+
+
+cdef const int64_t* row_numbers(Matrix X, cnp.ndarray numbers) except? NULL:
+    """Return the data of an array of row numbers, after checking that X has those rows."""
+    cdef Py_ssize_t count = cnp.PyArray_SIZE(numbers), i
+    cdef const int64_t* data = <const int64_t*>elements(numbers, cnp.NPY_INT64, 0, False)
+    cdef bint outside = False
+    for i in range(count):
+        outside |= <uint64_t>data[i] >= <uint64_t>X.rows.n_rows
+    require(not outside)
+    return data
+
+
+def has_duplicates(Matrix X not None):
+    """Whether some row stores a column twice."""
+    if X.is_canonical:
+        return False
+    last_seen = np.zeros(X.rows.n_features, np.int64)
+    cdef int64_t* seen = <int64_t*>elements(last_seen, cnp.NPY_INT64, 0, True)
+    cdef Py_ssize_t i, entry
+    cdef bint found = False
+    with nogil:
+        for i in range(1, X.rows.n_rows + 1):
+            for entry in range(row_offset(&X.rows, i - 1), row_offset(&X.rows, i)):
+                found |= seen[column_at(&X.rows, entry)] == i
+                seen[column_at(&X.rows, entry)] = i
+    return found
+
+
+def dense_rows(Matrix X not None, cnp.ndarray rows not None):
+    """Copy the given rows into a float64 array."""
+    cdef const int64_t* numbers = row_numbers(X, rows)
+    cdef Py_ssize_t n_features = X.rows.n_features, i
+    taken = np.empty((rows.size, n_features))
+    cdef double* out = writable_doubles(taken, 0)
+    cdef Scratch buffer = new_scratch(row_buffer_size(&X.rows))
+    cdef Row row
+    for i in range(cnp.PyArray_SIZE(rows)):
+        row = densified(read_row(&X.rows, numbers[i], buffer.data), n_features, out)
+        memmove(out, row.values, n_features * sizeof(double))
+        out += n_features
+    return taken
+
+
+cdef double largest_of(const item* values, Py_ssize_t count) noexcept nogil:
+    cdef vec largest = splat(0), poison = splat(0), sizes
+    cdef Py_ssize_t j
+    cdef int lane
+    for j from 0 <= j < count by LANES:
+        prefetch(values + j, 4096)
+        sizes = magnitude(load_first(values + j, lanes_for(count - j)))
+        largest = maximum(largest, sizes)
+        poison = poison + (sizes - sizes)  # stays zero unless a value is NaN or infinite
+    cdef double result = total(poison)
+    for lane in range(LANES):
+        if largest[lane] > result:
+            result = largest[lane]
+    return result
+
+
+def largest_magnitude(Matrix X, Py_ssize_t start, Py_ssize_t stop):
+    """The largest |value| in a range of rows, or NaN if any value is not finite."""
+    require_range(X, start, stop)
+    cdef const Rows* rows = &X.rows
+    cdef Py_ssize_t first = start * rows.stride, n_lines = stop - start, line
+    cdef Py_ssize_t length = rows.n_features
+    cdef double largest = 0, found
+    if rows.layout == CSR:
+        first = row_offset(rows, start)
+        n_lines, length = 1, row_offset(rows, stop) - first
+    elif rows.layout == COLUMN_MAJOR:
+        first, n_lines, length = start, length, n_lines
+    elif rows.stride == length:
+        n_lines, length = 1, n_lines * length
+    with nogil:
+        for line in range(n_lines):
+            if rows.single:
+                found = largest_of(<float*>rows.values + first + line * rows.stride, length)
+            else:
+                found = largest_of(<double*>rows.values + first + line * rows.stride, length)
+            if found > largest or isnan(found):
+                largest = found
+    return largest

@@ -1,0 +1,44 @@
+"""The choice of instruction set, and the threads."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from joblib import cpu_count
+
+from fastperc._runtime import dispatch
+from fastperc._runtime.parallel import Workers, count_threads
+
+
+def show_config(instruction_set):
+    return subprocess.run(
+        [sys.executable, "-c", "import fastperc; fastperc.show_config()"],
+        env={**os.environ, dispatch.VARIABLE: instruction_set},
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_the_best_instruction_set_is_the_default_and_can_be_lowered():
+    assert f"instruction set: {dispatch.SUPPORTED[-1]} " in show_config("").stdout
+    assert "instruction set: baseline " in show_config("baseline").stdout
+
+
+def test_an_unknown_instruction_set_is_refused():
+    assert "FASTPERC_INSTRUCTION_SET is 'avx9'" in show_config("avx9").stderr
+
+
+def test_thread_counts(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert count_threads(None) == count_threads(-1) == cpu_count()
+    assert count_threads(-2) == max(1, cpu_count() - 1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert (count_threads(None), count_threads(3)) == (1, 3)
+
+
+def test_results_keep_their_order_and_errors_come_back():
+    tasks = [(1, divisor) for divisor in range(1, 200)]
+    assert Workers(3).map(divmod, tasks) == [divmod(*task) for task in tasks]
+    with pytest.raises(ZeroDivisionError):
+        Workers(3).map(divmod, [*tasks, (1, 0), *tasks])
