@@ -10,10 +10,11 @@ import pytest
 from workloads import OPTIMA, load
 
 from fastperc import LogisticRegression
-from fastperc._data.matrix import as_matrix, largest_magnitude
+from fastperc._data.conversion import as_matrix
 from fastperc._racing.sides import Peer
 from fastperc._runtime import dispatch
 from fastperc._runtime.parallel import Workers
+from fastperc._sums.response import CROSS_ENTROPY, Response
 from fastperc._sums.shard import Shard
 
 DENSE = ["flights", "fashion_shirt", "fashion"]
@@ -28,11 +29,11 @@ def fitting(X, y, **options):
 )
 def test_fused_pass(duel, name):
     X, y = load(name)
-    shard = Shard(as_matrix(X), y.astype(np.int32), None, 1, Workers(None))
+    shard = Shard(as_matrix(X), Response(CROSS_ENTROPY, y.astype(np.int32), None, 1), Workers(None))
     parameters = np.full((X.shape[1] + 1, 1), 0.01)
     calls = {
         "fused pass": partial(shard.fused_loss, parameters),
-        "largest value of X": partial(largest_magnitude, shard.matrix, shard.workers),
+        "largest value of X": shard.largest_value,
         "BLAS X @ v": partial(X.dot, parameters[:-1, 0]),
     }
     duel(calls, section="pass", case=name, limit=1.5)

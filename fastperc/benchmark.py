@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import linear_model
 
-from ._data.matrix import as_array, as_matrix
+from ._data.conversion import as_matrix
 from ._data.targets import as_column, encode_labels
 from ._estimator import parameters as rules
 from ._racing.sides import Peer, Side, objective
@@ -109,7 +109,7 @@ def compare(
     """
     rules.check_value("compare", "time_cap", time_cap, rules.POSITIVE)
     rules.check_value("compare", "n_rounds", n_rounds, rules.integer_from(1))
-    X = as_array(as_matrix(X))
+    X = as_matrix(X).array()
     y = encode_labels(as_column(y, X.shape[0]))[1]
     sides = [Side("fastperc", partial(_fit, LogisticRegression, C=C), X, y)]
     tight = sides[0].fit(X, y, 1e-7)

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ._data.matrix import as_matrix, largest_magnitude, refuse_masked
+from ._data.conversion import as_matrix, refuse_masked
 from ._data.targets import as_column, check_weights, require_some_weight
 from ._estimator import parameters as rules
 from ._online.learner import Learner
 from ._runtime.dispatch import kernels
 from ._runtime.parallel import Workers, split
+from ._sums.response import CROSS_ENTROPY, Response
 from ._sums.shard import Shard
 
 __all__ = [
@@ -382,11 +383,11 @@ def loss_and_gradient(
     require_some_weight(weights)
     if weights is not None:
         weights = weights / weights.max()
-    shard = Shard(matrix, labels, weights, len(vectors), workers)
+    shard = Shard(matrix, Response(CROSS_ENTROPY, labels, weights, len(vectors)), workers)
     parameters = np.ascontiguousarray(np.vstack([vectors.T, intercept.ravel()]), np.float64)
     loss, _, gradient = shard.fused_loss(parameters)
     if not np.isfinite(gradient).all():
-        largest_magnitude(matrix, workers)  # if X is the cause, this says so
+        matrix.largest_magnitude(workers)  # if X is the cause, this says so
     total = matrix.n_rows if weights is None else float(weights.sum())
     gradient = (gradient / total).astype(coef.dtype, copy=False)
     return (
@@ -411,12 +412,12 @@ def _one_step(
     elif not np.isfinite(target).all():
         raise ValueError("y contains NaN or infinity.")
     matrix = as_matrix(x.reshape(1, -1))
-    largest = largest_magnitude(matrix, Workers(1))
+    largest = matrix.largest_magnitude(Workers(1))
     learner = Learner.from_user(coef, intercept, (1, x.size)).arranged(sparse=False)
     learner.measure()
     learner.clock[kernels.ClockField.LARGEST_TARGET] = np.inf  # one step is not a runaway
     rule = kernels.Rule(kind, rate=rate, **options)
-    if kernels.train(rule, learner, matrix, target.ravel(), None, largest, None, 0, 1) is None:
+    if kernels.train(rule, learner, matrix.view, target.ravel(), None, largest, None, 0, 1) is None:
         raise ValueError("The step overflows. Lower learning_rate, or scale x down.")
     new_coef, new_intercept = learner.latest()
     return new_coef.reshape(coef.shape).astype(coef.dtype), new_intercept.item()

@@ -9,19 +9,16 @@ import numpy as np
 
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
-from ._estimator.linear import describe_features, is_on_dask
 from ._estimator.monitor import Monitor
 from ._logistic.estimator import (
     LOGISTIC_RULES,
     LogisticModel,
     model_attributes,
-    read_rows,
     warn_unless_converged,
     watch_with,
 )
-from ._logistic.problem import LogisticProblem, Model, weigh
-from ._runtime.parallel import Workers
-from ._sums.source import Source
+from ._logistic.problem import LogisticProblem, Model
+from ._logistic.reading import read, weigh
 
 __all__ = ["LogisticRegression"]
 
@@ -158,10 +155,13 @@ class LogisticRegression(LogisticModel):
         if self.C not in (C, 1):
             warnings.warn("Setting penalty=None will ignore the C parameter.", stacklevel=3)
         settings = self._settings(C, l1_ratio)
-        source, fixed = self._read(X, y, sample_weight)
-        weighed = weigh(source, fixed["classes_"], self.class_weight)
-        problem = LogisticProblem(*weighed, one_vs_rest=self.multi_class == "ovr")
-        start = self._warm_model(source.n_outputs, source.n_features)
+        source, outline = read(X, y, sample_weight, self.n_jobs)
+        weighed = weigh(source, outline.classes, self.class_weight)
+        problem = LogisticProblem(*weighed, outline, one_vs_rest=self.multi_class == "ovr")
+        start, fixed = (
+            self._warm_model(source.costs.n_outputs, source.costs.n_features),
+            outline.attributes,
+        )
         most_steps = None if problem.one_vs_rest else self.max_iter
         with Monitor(self, X, y, sample_weight, most_steps) as monitor:
             model, solutions = problem.solve(settings, start, watch_with(monitor, settings, fixed))
@@ -170,14 +170,6 @@ class LogisticRegression(LogisticModel):
             gap = max(solution.gap for solution in solutions)
             self._publish(fixed | model_attributes(model, n_iter, gap))
         return self
-
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, dict[str, Any]]:
-        if not is_on_dask(X):
-            return read_rows(X, y, sample_weight, Workers(self.n_jobs))
-        from ._sums.cluster import read_cluster
-
-        cluster, classes = read_cluster(X, y, sample_weight, Workers(self.n_jobs))
-        return cluster, {**describe_features(X, cluster.n_features), "classes_": classes}
 
     def _penalty(self) -> tuple[float, float]:
         if self.penalty in (None, "none"):

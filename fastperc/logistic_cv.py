@@ -17,15 +17,14 @@ from ._logistic.estimator import (
     LOGISTIC_RULES,
     LogisticModel,
     model_attributes,
-    read_rows,
     warn_unless_converged,
 )
 from ._logistic.folds import Fold, run_folds
 from ._logistic.path import GRID_RULE, expand_grid, follow_path
-from ._logistic.problem import LogisticProblem, Model, Watcher, weigh
+from ._logistic.problem import LogisticProblem, Model, Watcher
+from ._logistic.reading import read_rows, weigh
 from ._runtime.memory import require_memory
-from ._runtime.parallel import Workers
-from ._solvers.progress import Solution
+from ._solvers.minimise import Solution
 from .logistic import LogisticRegression
 
 __all__ = ["LogisticRegressionCV"]
@@ -164,20 +163,23 @@ class LogisticRegressionCV(LogisticModel):
         """
         rules.check_parameters(self, _RULES)
         Cs, (l1_ratios, has_ratio_axis) = expand_grid(self.Cs), self._l1_grid()
-        shard, fixed = read_rows(X, y, sample_weight, Workers(self.n_jobs))
-        to_splitter, to_scorer = self._route("fit", shard.weights, params)
-        rows, unit = weigh(shard, fixed["classes_"], self.class_weight)
-        whole = LogisticProblem(rows, unit, self.multi_class == "ovr")
-        labels = fixed["classes_"][shard.labels] if hasattr(self.cv, "split") else shard.labels
+        source, outline = read_rows(X, y, sample_weight, self.n_jobs)
+        fixed, response, costs = outline.attributes, source.shard.response, source.costs
+        to_splitter, to_scorer = self._route("fit", response.weights, params)
+        rows, unit = weigh(source, fixed["classes_"], self.class_weight)
+        whole = LogisticProblem(rows, unit, outline, self.multi_class == "ovr")
+        labels = (
+            fixed["classes_"][response.targets] if hasattr(self.cv, "split") else response.targets
+        )
         # Five folds need five rows of some class.
-        cv = int(np.bincount(shard.labels).max().clip(2, 5)) if self.cv is None else self.cv
-        splitter = check_cv(cv, shard.labels, classifier=True)
+        cv = int(np.bincount(response.targets).max().clip(2, 5)) if self.cv is None else self.cv
+        splitter = check_cv(cv, response.targets, classifier=True)
         splits = list(splitter.split(X, labels, **to_splitter))
         if not splits:
             raise ValueError("cv has no folds. Is it a generator that was already used?")
         grid = len(splits), len(l1_ratios), len(Cs)
-        require_memory(int(np.prod(grid)), shard.n_outputs, shard.n_features)
-        paths = np.empty((*grid, shard.n_outputs, shard.n_features + 1))
+        require_memory(int(np.prod(grid)), costs.n_outputs, costs.n_features)
+        paths = np.empty((*grid, costs.n_outputs, costs.n_features + 1))
         scores, n_iter = np.empty(grid), np.zeros(grid, np.int32)
         solutions: list[Solution] = []
 
@@ -185,7 +187,7 @@ class LogisticRegressionCV(LogisticModel):
             return Model(paths[place][:, :-1], paths[place][:, -1])
 
         def follow(number: int, fold: Fold, watcher: Watcher) -> Iterator[str]:
-            problem = fold.problem(unit, whole.one_vs_rest)
+            problem = fold.problem(whole)
             for ratio, l1_ratio in enumerate(l1_ratios):
                 results: Any = ((index, fold.constant_model(), []) for index in range(len(Cs)))
                 if problem:
@@ -201,7 +203,7 @@ class LogisticRegressionCV(LogisticModel):
         with Monitor(self, X, y, sample_weight, scores.size) as monitor:
             n_done = count(1)
             for number, fold in run_folds(
-                rows,
+                rows.shard,
                 splits,
                 follow,
                 lambda text: monitor.step(next(n_done) / scores.size, text, None),
@@ -214,9 +216,7 @@ class LogisticRegressionCV(LogisticModel):
             best = self._best_places(scores)
             model = _mean_model([model_at(*place) for place in best], has_class)
             C, l1_ratio = Cs[best[:, 2]].mean(), l1_ratios[best[:, 1]].mean()
-            model = Model(
-                *(part.astype(np.float32 if shard.is_single else float) for part in model)
-            )
+            model = Model(*(part.astype(outline.dtype) for part in model))
             final = solutions
             if self.refit:
                 C, l1_ratio = Cs[best[0, 2]], l1_ratios[best[0, 1]]

@@ -8,15 +8,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.linear_model import SGDRegressor
-from sklearn.utils import check_array
 
-from ._data.targets import as_column
 from ._estimator import export
 from ._estimator import parameters as rules
-from ._estimator.compat import with_callbacks
-from ._estimator.linear import SCORES, ProbabilisticClassifier
-from ._online.estimator import ONLINE_RULES, ClassTargets, OnlineModel
-from ._online.stream import Targets
+from ._estimator.linear import ProbabilisticClassifier
+from ._estimator.predict import SCORES
+from ._online.estimator import ONLINE_RULES, OnlineModel
 from ._runtime.dispatch import kernels
 
 __all__ = ["LinearNeuron", "SigmoidNeuron"]
@@ -30,64 +27,22 @@ _NEURON_RULES = {
 }
 
 
-class _Neuron(OnlineModel):
-    alpha: float
-    batch_size: int | None
-    eta0: float
-    learning_rate: str
-    power_t: float
-
-    def _kind(self, n_outputs: int) -> kernels.RuleKind:
-        raise NotImplementedError
-
-    def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
-        automatic, average = self.learning_rate == "auto", self.average
-        if isinstance(average, str):
-            average = automatic and self.batch_size is not None
-        return kernels.Rule(
-            self._kind(n_outputs),
-            rate=0 if automatic else self.eta0,
-            power=self.power_t if self.learning_rate == "invscaling" else 0,
-            l2=self.alpha,
-            intercept_rate=bool(self.fit_intercept),
-            average_from=float(average) or math.inf,
-            batch_size=min(self.batch_size or 0, 2**62),
-        )
-
-    def _divergence(self, largest: float) -> ValueError:
-        if self.learning_rate == "auto":
-            return ValueError(
-                f"Training overflowed: X holds values as large as {largest:.3g}. Scale X or y "
-                "down, so that their squares are finite."
-            )
-        return ValueError(
-            f"Training diverged at eta0={self.eta0}. Use learning_rate='auto', or lower eta0, or "
-            "scale X, for example with sklearn.preprocessing.StandardScaler."
-        )
-
-    @with_callbacks
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Run epochs until the stopping rule is met.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-        y : array-like of shape (n_samples,)
-            Their labels or targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Non-negative weights for the mean loss. A row with weight 0 is left out.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator.
-        """
-        self._fit(X, y, sample_weight)
-        return self
+def _neuron_rule(neuron: Any, kind: kernels.RuleKind) -> kernels.Rule:
+    automatic, average = neuron.learning_rate == "auto", neuron.average
+    if isinstance(average, str):
+        average = automatic and neuron.batch_size is not None
+    return kernels.Rule(
+        kind,
+        rate=0 if automatic else neuron.eta0,
+        power=neuron.power_t if neuron.learning_rate == "invscaling" else 0,
+        l2=neuron.alpha,
+        intercept_rate=bool(neuron.fit_intercept),
+        average_from=float(average) or math.inf,
+        batch_size=min(neuron.batch_size or 0, 2**62),
+    )
 
 
-class SigmoidNeuron(ClassTargets, _Neuron, ProbabilisticClassifier):
+class SigmoidNeuron(OnlineModel, ProbabilisticClassifier):
     """Logistic regression by the per-sample rule, with a softmax for more than two classes.
 
     Each row adds ``rate * ((y - p) * x - alpha * coef)`` to the coefficients. That minimises the
@@ -199,30 +154,9 @@ class SigmoidNeuron(ClassTargets, _Neuron, ProbabilisticClassifier):
     ) -> None:
         self._store_parameters(locals())
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Run one epoch over some rows, going on from the current weights and rates.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-        y : array-like of shape (n_samples,)
-            Their labels.
-        classes : array-like of shape (n_classes,), default=None
-            Every label in the stream. The first call needs it.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Non-negative weights for the mean loss. A row with weight 0 is left out.
-
-        Returns
-        -------
-        self : SigmoidNeuron
-            The updated estimator.
-        """
-        self._partial_fit(X, y, classes, sample_weight)
-        return self
-
-    def _kind(self, n_outputs: int) -> kernels.RuleKind:
-        return kernels.RuleKind.SIGMOID if n_outputs == 1 else kernels.RuleKind.SOFTMAX
+    def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
+        kinds = kernels.RuleKind
+        return _neuron_rule(self, kinds.SIGMOID if n_outputs == 1 else kinds.SOFTMAX)
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         # SGDClassifier has no softmax.
@@ -232,7 +166,7 @@ class SigmoidNeuron(ClassTargets, _Neuron, ProbabilisticClassifier):
         return export.logistic(self, coef, intercept, C, 0, **options)
 
 
-class LinearNeuron(RegressorMixin, _Neuron):
+class LinearNeuron(RegressorMixin, OnlineModel):
     """Linear regression by the delta rule.
 
     Each row adds ``rate * ((y - prediction) * x - alpha * coef)`` to the coefficients. That
@@ -274,6 +208,8 @@ class LinearNeuron(RegressorMixin, _Neuron):
     array([190.])
     """
 
+    learning_rate: str
+
     _RULES: ClassVar = _NEURON_RULES
     _get_parameters = itemgetter(*_RULES)
 
@@ -301,7 +237,7 @@ class LinearNeuron(RegressorMixin, _Neuron):
     ) -> None:
         self._store_parameters(locals())
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Run one epoch over some rows, going on from the current weights and rates.
 
         Parameters
@@ -318,8 +254,7 @@ class LinearNeuron(RegressorMixin, _Neuron):
         self : LinearNeuron
             The updated estimator.
         """
-        self._partial_fit(X, y, None, sample_weight)
-        return self
+        return super().partial_fit(X, y, None, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return ``X @ coef_ + intercept_``.
@@ -336,30 +271,10 @@ class LinearNeuron(RegressorMixin, _Neuron):
         """
         return self._output(X, SCORES)
 
-    def _kind(self, n_outputs: int) -> kernels.RuleKind:
-        return kernels.RuleKind.LINEAR
+    def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
+        return _neuron_rule(self, kernels.RuleKind.LINEAR)
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         rate = "invscaling" if self.learning_rate == "auto" else self.learning_rate
         twin = export.same_options(SGDRegressor, self, learning_rate=rate, average=False)
         return export.fill(twin, self, coef[0], intercept, n_iter_=self.n_iter_)
-
-    def _shaped(self, coef: np.ndarray) -> np.ndarray:
-        return coef[0]
-
-    def _targets(
-        self, y: Any, n_rows: int, weights: np.ndarray | None, stream: bool, classes: Any
-    ) -> Targets:
-        y = check_array(as_column(y, n_rows), ensure_2d=False, dtype=np.float64, input_name="y")
-        return Targets(np.require(y, np.float64, ["C", "A"]), weights)
-
-    def _row_targets(self, targets: Targets) -> Callable:
-        return _one_number
-
-
-def _one_number(y: Any, classes: None) -> tuple | None:
-    if type(y) is np.ndarray:
-        y = y.tolist()
-    if type(y) is list and len(y) == 1 and isinstance(y[0], float | int) and abs(y[0]) < 1e300:
-        return np.array(y, float), None
-    return None

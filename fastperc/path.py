@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._estimator import parameters as rules
-from ._logistic.estimator import LOGISTIC_RULES, read_rows, warn_unless_converged
+from ._logistic.estimator import LOGISTIC_RULES, warn_unless_converged
 from ._logistic.path import GRID_RULE, expand_grid, follow_path
-from ._logistic.problem import LogisticProblem, Settings, weigh
-from ._runtime.parallel import Workers
+from ._logistic.problem import LogisticProblem, Settings
+from ._logistic.reading import read_rows, weigh
 
 __all__ = ["RegularisationPath", "logistic_path"]
 
@@ -86,14 +86,16 @@ def logistic_path(
     for name, value in list(locals().items()):
         if name in checks:
             rules.check_value("logistic_path", name, value, checks[name])
-    shard, fixed = read_rows(X, y, sample_weight, Workers(n_jobs))
-    problem = LogisticProblem(*weigh(shard, fixed["classes_"], class_weight), one_vs_rest=False)
+    source, outline = read_rows(X, y, sample_weight, n_jobs)
+    problem = LogisticProblem(*weigh(source, outline.classes, class_weight), outline)
     Cs, settings = (
         expand_grid(Cs),
         Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter),
     )
     _, models, solutions = zip(*sorted(follow_path(problem, settings, Cs)), strict=True)
     warn_unless_converged((each for (each,) in solutions), max_iter, stacklevel=2)
-    names = fixed.get("feature_names_in_", [f"x{j}" for j in range(shard.n_features)])
+    names = outline.attributes.get(
+        "feature_names_in_", [f"x{j}" for j in range(source.costs.n_features)]
+    )
     coefs, intercepts = map(np.stack, zip(*models, strict=True))
-    return RegularisationPath(Cs, coefs, intercepts, fixed["classes_"], list(names))
+    return RegularisationPath(Cs, coefs, intercepts, outline.classes, list(names))

@@ -10,8 +10,9 @@ from sklearn import linear_model
 from ._estimator import export
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
-from ._estimator.linear import WINNER, WINNER_FROM_ZERO, LinearClassifier
-from ._online.estimator import ONLINE_RULES, ClassTargets, OnlineModel
+from ._estimator.linear import LinearClassifier
+from ._estimator.predict import WINNER, WINNER_FROM_ZERO
+from ._online.estimator import ONLINE_RULES, OnlineModel
 from ._runtime.dispatch import kernels
 
 __all__ = ["Perceptron"]
@@ -19,7 +20,7 @@ __all__ = ["Perceptron"]
 _SPARSE_INTERCEPT_DECAY = 0.01
 
 
-class Perceptron(ClassTargets, OnlineModel, LinearClassifier):
+class Perceptron(OnlineModel, LinearClassifier):
     """Rosenblatt's perceptron: on a mistake, move the weights toward the row's class.
 
     With ``y = ±1``, a row with ``y * score <= 0`` adds ``eta0 * y * weight * x`` to the
@@ -109,8 +110,6 @@ class Perceptron(ClassTargets, OnlineModel, LinearClassifier):
     (array([0, 0, 0, 1]), 0)
     """
 
-    alpha: float
-    eta0: float
     intercept_decay: float | None
     l1_ratio: float
     multi_class: str
@@ -187,33 +186,8 @@ class Perceptron(ClassTargets, OnlineModel, LinearClassifier):
         self._fit(X, y, sample_weight, coef_init, intercept_init)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Run one epoch over a batch, going on from the current weights.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-        y : array-like of shape (n_samples,)
-            Their labels.
-        classes : array-like of shape (n_classes,), default=None
-            Every label in the stream. The first call needs it.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Non-negative weights, which multiply the steps. A row with weight 0 is left out.
-
-        Returns
-        -------
-        self : Perceptron
-            The updated estimator.
-        """
-        self._partial_fit(X, y, classes, sample_weight)
-        return self
-
-    def _is_one_vs_rest(self) -> bool:
-        return self.multi_class == "ovr"
-
     def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
-        joint = n_outputs > 1 and not self._is_one_vs_rest()
+        joint = n_outputs > 1 and self.multi_class != "ovr"
         alpha = self.alpha if self.penalty else 0
         l1_ratio = {"l1": 1, "elasticnet": self.l1_ratio}.get(str(self.penalty), 0)
         decay = self.intercept_decay
@@ -227,15 +201,6 @@ class Perceptron(ClassTargets, OnlineModel, LinearClassifier):
             intercept_rate=decay if self.fit_intercept else 0,
             average_from=float(self.average) or np.inf,
             zero_is_positive=bool(self.zero_is_positive),
-        )
-
-    def _curves(self, losses: list[float], mistakes: list[int]) -> dict[str, Any]:
-        return {"loss_curve_": losses, "mistake_curve_": mistakes}
-
-    def _divergence(self, largest: float) -> ValueError:
-        return ValueError(
-            f"The weights overflow: X holds values as large as {largest:.3g}, and eta0 is "
-            f"{self.eta0}. Scale X down, for example with sklearn.preprocessing.StandardScaler."
         )
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from ._data.matrix import as_array, as_matrix, largest_magnitude
+from ._data.conversion import as_matrix
 from ._data.targets import as_column, encode_labels
 from ._runtime.parallel import Workers
 from .line import Line
@@ -42,8 +42,8 @@ def _points(X: Any, n_columns: int) -> np.ndarray:
     matrix = as_matrix(X)
     if matrix.n_features != n_columns:
         raise ValueError(f"This plot needs {n_columns} feature(s), but X has {matrix.n_features}.")
-    largest_magnitude(matrix, Workers(1))
-    return as_array(matrix).toarray() if matrix.is_sparse else as_array(matrix)
+    matrix.largest_magnitude(Workers(1))
+    return matrix.array().toarray() if matrix.is_sparse else matrix.array()
 
 
 def _legend(ax: Axes, handles: Sequence, names: Iterable) -> None:

@@ -62,6 +62,17 @@ def loss_and_gradient(X, y, coef, intercept, weights=None):
     return -weights @ log_softmax(scores, axis=1)[own], residuals.T @ X, residuals.sum(axis=0)
 
 
+def hessian_product(X, model, direction, weights=None, clipped=False):
+    """By the coefficients and by the intercepts, and the weighted sum of change**2 / p."""
+    weights = np.ones(len(X)) if weights is None else weights
+    p, moves = softmax(class_scores(X, *model), axis=1), class_scores(X, *direction)
+    q = p * (1 + moves - (p * moves).sum(axis=1, keepdims=True))
+    if clipped:
+        q = q.clip(0) / q.clip(0).sum(axis=1, keepdims=True)
+    changes = (weights[:, None] * (q - p))[:, -len(model[0]) :]
+    return changes.T @ X, changes.sum(axis=0), weights @ ((q - p) ** 2 / p).sum(axis=1)
+
+
 def objective(model_weights, X, y, C=1.0, weights=None, l1_ratio=0.0):
     coef, intercept = model_weights[:, :-1], model_weights[:, -1]
     penalty = (1 - l1_ratio) * np.sum(coef**2) / 2 + l1_ratio * np.abs(coef).sum()

@@ -6,14 +6,15 @@ Coordinate descent finds which signs to try, and Newton's method settles the val
 import numpy as np
 
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import LONGEST_TASK, cut
-from .._solvers.preconditioners import cholesky_cost
+from .cholesky import Cholesky
+from .vectors import Algebra
 
 MOST_ROUNDS = 30
 SWEEPS = 4
 
 
 def solve_lasso(
+    algebra: Algebra,
     hessian: np.ndarray,
     gradient: np.ndarray,
     start: np.ndarray,
@@ -26,7 +27,7 @@ def solve_lasso(
     """
 
     def slopes_at(point: np.ndarray) -> np.ndarray:
-        return gradient + kernels.dots(hessian, point - start, 0, len(start))
+        return gradient + algebra.dots(hessian, point - start)
 
     def fall(point: np.ndarray) -> float:
         smooth = (point - start) * (gradient + slopes_at(point)) / 2
@@ -40,7 +41,8 @@ def solve_lasso(
         if len(support):
             slopes += penalties * np.sign(point)
             settled[support] = _descend(
-                hessian[np.ix_(support, support)],
+                algebra,
+                Cholesky(algebra, hessian[np.ix_(support, support)][None]),
                 slopes[support],
                 point[support],
                 penalties[support] > 0,
@@ -53,29 +55,25 @@ def solve_lasso(
 
 
 def _descend(
-    factor: np.ndarray, slopes: np.ndarray, point: np.ndarray, signed: np.ndarray
+    algebra: Algebra, factor: Cholesky, slopes: np.ndarray, point: np.ndarray, signed: np.ndarray
 ) -> np.ndarray:
-    """Head for the quadratic's minimum, pinning each signed coordinate that reaches zero.
+    """Head for the quadratic's minimum, pinning each signed coordinate that lengths zero.
 
     A pin changes that minimum by a multiple of one solve, so one factorisation serves them all.
     """
     size = len(point)
-    for rows in cut(size, 1 + int(cholesky_cost(size) / LONGEST_TASK)):
-        kernels.cholesky(factor, *rows)
-    kernels.cholesky_solve(factor, slopes)
-    target, free = point - slopes, np.ones(size, bool)
+    target, free = point - factor.solve(slopes), np.ones(size, bool)
     pins = np.empty((size, size))  # their outer products are what the inverse has lost
     for count in range(size):
         crossing = np.flatnonzero((target * point < 0) & signed)
         if not len(crossing):
             return target
-        reaches = point[crossing] / (point[crossing] - target[crossing])
-        pinned = crossing[reaches.argmin()]
-        point = point + reaches.min() * (target - point)
+        lengths = point[crossing] / (point[crossing] - target[crossing])
+        pinned = crossing[lengths.argmin()]
+        point = point + lengths.min() * (target - point)
         response = np.zeros(size)
         response[pinned], point[pinned], free[pinned] = 1, 0, False
-        kernels.cholesky_solve(factor, response)
-        kernels.combine(response, 1, response, -pins[:count, pinned], pins[:count], 0, size)
+        algebra.combine(factor.solve(response), -pins[:count, pinned], pins[:count], response)
         if not response[pinned] > 0:
             break
         pins[count] = response / np.sqrt(response[pinned])

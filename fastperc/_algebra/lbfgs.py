@@ -4,25 +4,21 @@ This is the compact form of Byrd, Nocedal and Schnabel (1994). Where the two-loo
 four sweeps per pair, one after another, it makes four in all, and they share out among threads.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import Workers
-from .._solvers.preconditioners import Preconditioner
-from .vectors import combine, dot, dots
+from .vectors import Algebra
 
 
 class History:
     """The latest steps s and the changes y that they made in the gradient."""
 
-    def __init__(self, workers: Workers, shape: tuple[int, ...], capacity: int) -> None:
-        self.workers = workers
+    def __init__(self, algebra: Algebra, shape: tuple[int, ...], capacity: int) -> None:
+        self.algebra = algebra
         self.steps, self.changes = np.empty((capacity, *shape)), np.empty((capacity, *shape))
         self.pairs = kernels.Pairs(capacity)
-
-    def clear(self) -> None:
-        """Forget every pair."""
-        self.pairs.clear()
 
     def add(
         self, direction: np.ndarray, length: float, slope: float, old: np.ndarray, new: np.ndarray
@@ -30,20 +26,19 @@ class History:
         """Record that a step along `direction` changed the gradient from `old` to `new`."""
         slot = self.pairs.advance()
         np.multiply(direction, length, out=self.steps[slot])
-        combine(self.workers, self.changes[slot], new, -1.0, old)
-        self.pairs.record(dots(self.workers, self.steps[: self.pairs.count], new), length * slope)
+        self.algebra.combine(new, -1.0, old, self.changes[slot])
+        self.pairs.record(self.algebra.dots(self.steps[: self.pairs.count], new), length * slope)
 
-    def direction(self, gradient: np.ndarray, preconditioner: Preconditioner) -> np.ndarray:
-        """Return the quasi-Newton step from the latest gradient."""
-        workers, pairs = self.workers, self.pairs
+    def direction(self, gradient: np.ndarray, solve: Callable, scale: float) -> np.ndarray:
+        """Return the step from the latest gradient. `scale` holds until a pair knows better."""
+        algebra, pairs = self.algebra, self.pairs
         if not pairs.count:
-            step = preconditioner.solve(gradient)
-            step *= -preconditioner.scale
+            step = solve(gradient)
+            step *= -scale
             return step
         changes, newest = self.changes[: pairs.count], self.changes[pairs.newest]
-        stretch = dot(workers, newest, preconditioner.solve(newest))
-        scale = pairs.newest_curvature / stretch if stretch > 0 else preconditioner.scale
-        rest = combine(workers, np.empty_like(gradient), gradient, pairs.change_factors(), changes)
-        step = preconditioner.solve(rest)
-        factors = pairs.step_factors(dots(workers, changes, step), scale)
-        return combine(workers, step, step, factors, self.steps[: pairs.count], scale=-scale)
+        stretch = algebra.dot(newest, solve(newest))
+        scale = pairs.newest_curvature / stretch if stretch > 0 else scale
+        step = solve(algebra.combine(gradient, pairs.change_factors(), changes))
+        factors = pairs.step_factors(algebra.dots(changes, step), scale)
+        return algebra.combine(step, factors, self.steps[: pairs.count], step, -scale)

@@ -1,9 +1,10 @@
-"""Algebra on model-sized vectors.
+"""Dots and combinations of model-sized vectors.
 
 NumPy's would go through BLAS, whose threads compete with ours and change the last bits.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,31 +15,35 @@ ELEMENT_COST = 0.7  # to read one element of a vector that is not in a near cach
 SHORT = 2**16  # elements for which it is not even worth asking about threads
 
 
-def dots(workers: Workers, vectors: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Return the dot product of each of `vectors` with `other`."""
-    if vectors.size < SHORT:
-        return kernels.dots(vectors, other, 0, other.size)
-    spans = split(other.size, ELEMENT_COST * (vectors.size + other.size))
-    return sum(workers.map(partial(kernels.dots, vectors, other), spans), np.zeros(1))
+class Algebra(NamedTuple):
+    """Vector operations on some threads, which is all that a solver knows of those."""
 
+    workers: Workers
 
-def dot(workers: Workers, vector: np.ndarray, other: np.ndarray) -> float:
-    """Return the dot product of two arrays of one shape."""
-    return dots(workers, vector, other).item()
+    def dots(self, vectors: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Return the dot product of each of `vectors` with `other`."""
+        if vectors.size < SHORT:
+            return kernels.dots(vectors, other, 0, other.size)
+        spans = split(other.size, ELEMENT_COST * (vectors.size + other.size))
+        return sum(self.workers.map(partial(kernels.dots, vectors, other), spans), np.zeros(1))
 
+    def dot(self, vector: np.ndarray, other: np.ndarray) -> float:
+        """Return the dot product of two arrays of one shape."""
+        return self.dots(vector, other).item()
 
-def combine(
-    workers: Workers,
-    out: np.ndarray,
-    base: np.ndarray,
-    factors: np.ndarray | float,
-    vectors: np.ndarray,
-    scale: float = 1.0,
-) -> np.ndarray:
-    """Return out = scale * base + factors @ vectors. `out` may be `base`, but no other."""
-    if vectors.size + out.size < SHORT:
-        kernels.combine(out, scale, base, np.asarray(factors), vectors, 0, out.size)
-    else:
-        task = partial(kernels.combine, out, scale, base, np.asarray(factors), vectors)
-        workers.map(task, split(out.size, ELEMENT_COST * (vectors.size + 2 * out.size)))
-    return out
+    def combine(
+        self,
+        base: np.ndarray,
+        factors: np.ndarray | float,
+        vectors: np.ndarray,
+        out: np.ndarray | None = None,
+        scale: float = 1.0,
+    ) -> np.ndarray:
+        """Return scale * base + factors @ vectors. `out` may be `base`, but no other."""
+        out = np.empty_like(base) if out is None else out
+        if vectors.size + out.size < SHORT:
+            kernels.combine(out, scale, base, np.asarray(factors), vectors, 0, out.size)
+        else:
+            task = partial(kernels.combine, out, scale, base, np.asarray(factors), vectors)
+            self.workers.map(task, split(out.size, ELEMENT_COST * (vectors.size + 2 * out.size)))
+        return out

@@ -1,152 +1,144 @@
-"""Turn X, as users hold it, into a view that the kernels can read."""
+"""X in each layout that the kernels read. No other Python knows how X is stored."""
 
+from abc import ABC, abstractmethod
 from functools import partial
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers, split
 
 
-def as_matrix(X: Any) -> kernels.Matrix:
-    """View X, copying only what the kernels cannot read. Its values are not yet checked."""
-    if type(X) in (np.ndarray, np.memmap) and (matrix := kernels.dense_matrix(X)):
-        return matrix
-    if sparse.issparse(X):
-        return _sparse_matrix(X)
-    refuse_masked(X, "X")
-    if hasattr(X, "sparse"):
-        X = _convertible(X)
-    X = check_array(
-        np.asarray(X) if isinstance(X, np.matrix) else X,
-        dtype=[np.float64, np.float32],
-        accept_sparse=True,
-        ensure_all_finite=False,
-        input_name="X",
-    )
-    if sparse.issparse(X):  # a data frame of sparse columns
-        return _sparse_matrix(X)
-    return kernels.dense_matrix(X) or _copied(X)
+class Matrix(ABC):
+    """A view of X, which may be the caller's: never write to it."""
+
+    is_sparse: bool  # zeros cost nothing, so rows must not be centred
+    coef_order: Literal["C", "F"]  # in which the kernels want (n_outputs, n_features) tables
+    entry_costs: tuple[float, float]  # in a pass: of reading an entry, and of each output
+
+    def __init__(self, view: kernels.Matrix) -> None:
+        self.view, self.has_scattered_rows = view, view.is_fortran
+        self.n_rows, self.n_features, self.n_entries = view.n_rows, view.n_features, view.n_entries
+        self.dtype = np.dtype(np.float32 if view.is_single else np.float64)
+        self.is_mapped = isinstance(view.arrays, np.memmap)  # so it may be larger than memory
+
+    @abstractmethod
+    def array(self) -> Any:
+        """Return the ndarray or CSR array."""
+
+    @abstractmethod
+    def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
+        """Copy some rows, each to a contiguous run."""
+
+    @abstractmethod
+    def take_columns(self, columns: np.ndarray) -> Self:
+        """Copy some distinct columns."""
+
+    @abstractmethod
+    def by_rows(self, workers: Workers) -> Self:
+        """Return X, or a copy, whose rows are quick to read and name no column twice."""
+
+    def few_columns(self) -> np.ndarray | None:
+        """Return each entry's column, if that is far less to touch than all the columns."""
+        return None
+
+    def dense_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Copy some rows to a float64 array."""
+        return kernels.dense_rows(self.view, rows)
+
+    def largest_magnitude(self, workers: Workers) -> float:
+        """Return the largest |value|, after refusing NaN and infinity."""
+        spans = split(self.n_rows, 0.5 * self.n_entries)
+        found = workers.map(partial(kernels.largest_magnitude, self.view), spans)
+        for (start, stop), largest in zip(spans, found, strict=True):
+            if largest != largest:
+                rows = self.array()[start:stop]
+                if np.isnan(rows.data if self.is_sparse else rows).any():
+                    raise ValueError(
+                        "Input X contains NaN. Drop those rows, or fill them in, for example with "
+                        "sklearn.impute.SimpleImputer."
+                    )
+                raise ValueError("Input X contains infinity.")
+        return max(found)
+
+    def pass_cost(self, n_outputs: int) -> float:
+        """Estimate the cost of scoring every row and summing a gradient."""
+        per_entry = self.entry_costs[0] + self.entry_costs[1] * n_outputs
+        return self.n_entries * per_entry + self.n_rows * (2 + 2 * n_outputs)
 
 
-def _convertible(frame: Any) -> Any:
-    """Return a frame of sparse columns in a form that `check_array` reads rightly."""
-    if frame.ndim == 1 or any(dtype.fill_value != 0 for dtype in frame.dtypes):
-        return frame.sparse.to_dense()  # only zeros may be left out of a sparse matrix
-    # Beside numbers, booleans would turn into objects.
-    floats = {
-        name: type(dtype)(float, 0) for name, dtype in frame.dtypes.items() if dtype.kind == "b"
-    }
-    return frame.astype(floats) if floats else frame
+class DenseMatrix(Matrix):
+    """An array in C or Fortran order."""
+
+    is_sparse, coef_order, entry_costs = False, "C", (0.45, 0.1)
+
+    @classmethod
+    def of(cls, X: np.ndarray) -> Self:
+        """View an array that is known to be readable."""
+        view = kernels.dense_matrix(X)
+        assert view is not None
+        return cls(view)
+
+    def array(self) -> np.ndarray:
+        return self.view.arrays
+
+    def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
+        if not self.has_scattered_rows:
+            return self.of(self.array()[rows])
+        taken = np.empty((len(rows), self.n_features), self.dtype)
+        task = partial(kernels.take_rows, self.view, rows, taken)
+        workers.map(task, split(len(rows), 2 * taken.size))
+        return self.of(taken)
+
+    def take_columns(self, columns: np.ndarray) -> Self:
+        return self.of(self.array()[:, columns])
+
+    def by_rows(self, workers: Workers) -> Self:
+        if self.has_scattered_rows and not self.is_mapped:
+            return self.take_rows(np.arange(self.n_rows), workers)
+        return self
 
 
-def refuse_masked(values: Any, name: str) -> None:
-    """Refuse masked values, which a plain array would expose as if they were real."""
-    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked values. Fill them in, or drop their rows.")
+class SparseMatrix(Matrix):
+    """A CSR array."""
 
+    is_sparse, coef_order, entry_costs = True, "F", (2, 0.5)
 
-def _copied(X: np.ndarray) -> kernels.Matrix:
-    matrix = kernels.dense_matrix(np.array(X, _float_type(X), order="C"))
-    assert matrix is not None
-    return matrix
+    @classmethod
+    def of(cls, values: np.ndarray, columns: np.ndarray, offsets: np.ndarray, *shape: int) -> Self:
+        """View the three arrays, after checking every index in them."""
+        return cls(kernels.sparse_matrix(values, columns, offsets, *shape))
 
+    def array(self) -> Any:
+        return sparse.csr_array(self.view.arrays, shape=(self.n_rows, self.n_features))
 
-def _float_type(values: np.ndarray) -> type:
-    return np.float32 if values.dtype.type is np.float32 else np.float64
+    def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
+        X = self.array()[rows]
+        return self.of(X.data, X.indices, X.indptr, *X.shape)
 
+    def take_columns(self, columns: np.ndarray) -> Self:
+        places = np.full(self.n_features, -1, np.int64)
+        places[columns] = np.arange(len(columns))
+        values, *indices = kernels.take_columns(self.view, places)
+        index_type = np.int32 if len(values) < 2**31 else np.int64
+        kept, offsets = (each.astype(index_type, copy=False) for each in indices)
+        return self.of(values, kept, offsets, self.n_rows, len(columns))
 
-def _sparse_matrix(X: Any) -> kernels.Matrix:
-    if X.ndim != 2 or 0 in X.shape:
-        raise ValueError(f"X must be 2-D, with at least one row and column; got shape {X.shape}.")
-    if X.dtype.kind == "c":
-        raise ValueError("Complex data not supported.")
-    # SciPy trusts the indices as it converts, so check them first, on a shallow copy.
-    if X.format in ("csc", "bsr"):
-        X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
-        X.check_format(full_check=True)
-    elif X.format == "coo":
-        X = sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
-    X = X.tocsr()
-    index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
-    return kernels.sparse_matrix(
-        np.require(X.data, _float_type(X.data), ["C", "A"]),
-        np.require(X.indices, index_type, ["C", "A"]),
-        np.require(X.indptr, index_type, ["C", "A"]),
-        *X.shape,
-    )
-
-
-def as_array(matrix: kernels.Matrix) -> Any:
-    """Return the ndarray or CSR array behind a view. It may be the caller's: do not write."""
-    if matrix.is_sparse:
-        return sparse.csr_array(matrix.arrays, shape=(matrix.n_rows, matrix.n_features))
-    return matrix.arrays
-
-
-def is_mapped(matrix: kernels.Matrix) -> bool:
-    """Say whether X is a file, which may well be larger than memory."""
-    return isinstance(matrix.arrays, np.memmap)
-
-
-def take_rows(matrix: kernels.Matrix, rows: np.ndarray, workers: Workers) -> kernels.Matrix:
-    """Copy some rows, dense ones to C order."""
-    if not matrix.is_fortran:
-        return as_matrix(as_array(matrix)[rows])
-    taken = np.empty((len(rows), matrix.n_features), matrix.arrays.dtype)
-    workers.map(partial(kernels.take_rows, matrix, rows, taken), split(len(rows), 2 * taken.size))
-    return as_matrix(taken)
-
-
-def take_columns(matrix: kernels.Matrix, columns: np.ndarray) -> kernels.Matrix:
-    """Copy some distinct columns."""
-    if not matrix.is_sparse:
-        return as_matrix(matrix.arrays[:, columns])
-    places = np.full(matrix.n_features, -1, np.int64)
-    places[columns] = np.arange(len(columns))
-    values, *indices = kernels.take_columns(matrix, places)
-    index_type = np.int32 if len(values) < 2**31 else np.int64
-    kept, offsets = (each.astype(index_type, copy=False) for each in indices)
-    return kernels.sparse_matrix(values, kept, offsets, matrix.n_rows, len(columns))
-
-
-def by_rows(matrix: kernels.Matrix, workers: Workers) -> kernels.Matrix:
-    """Return X, or a copy, in which each row is contiguous and names no column twice.
-
-    A memory map is never copied.
-    """
-    if matrix.is_sparse:
-        if not kernels.has_duplicates(matrix):
-            return matrix
-        X = as_array(matrix).copy()
+    def by_rows(self, workers: Workers) -> Self:
+        if not kernels.has_duplicates(self.view):
+            return self
+        X = self.array().copy()
         X.sum_duplicates()
-        return as_matrix(X)
-    if matrix.is_fortran and not is_mapped(matrix):
-        return take_rows(matrix, np.arange(matrix.n_rows), workers)
-    return matrix
+        return self.of(X.data, X.indices, X.indptr, *X.shape)
 
+    def few_columns(self) -> np.ndarray | None:
+        is_few = 8 * self.n_entries <= self.n_features
+        return self.view.arrays[1][: self.n_entries] if is_few else None
 
-def largest_magnitude(matrix: kernels.Matrix, workers: Workers) -> float:
-    """Return the largest |value| in X, after refusing NaN and infinity."""
-    spans = split(matrix.n_rows, 0.5 * matrix.n_entries)
-    found = workers.map(partial(kernels.largest_magnitude, matrix), spans)
-    for (start, stop), largest in zip(spans, found, strict=True):
-        if largest != largest:
-            rows = as_array(matrix)[start:stop]
-            values = rows.data if matrix.is_sparse else rows
-            if np.isnan(values).any():
-                raise ValueError(
-                    "Input X contains NaN. Drop those rows, or fill them in, for example with "
-                    "sklearn.impute.SimpleImputer."
-                )
-            raise ValueError("Input X contains infinity.")
-    return max(found)
-
-
-def pass_cost(matrix: kernels.Matrix, n_outputs: int) -> float:
-    """Estimate the cost of scoring every row and summing a gradient."""
-    per_entry = 2 + 0.5 * n_outputs if matrix.is_sparse else 0.45 + 0.1 * n_outputs
-    return matrix.n_entries * per_entry + matrix.n_rows * (2 + 2 * n_outputs)
+    def by_entries(self) -> Self:
+        """View the same values with a column for each, to go with `few_columns`."""
+        values, _, offsets = self.view.arrays
+        places = np.arange(self.n_entries, dtype=offsets.dtype)
+        return self.of(values, places, offsets, self.n_rows, self.n_entries)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
-from .matrix import refuse_masked
+from .conversion import refuse_masked
 
 NO_WEIGHT = "Sample weights must contain at least one non-zero number."
 TABLE_SPAN = 2**16  # integer labels within this span are encoded by a table, without a sort
@@ -93,6 +93,11 @@ def require_two_classes(classes: np.ndarray) -> None:
             "Fitting needs samples of at least 2 classes in the data, but the data contains "
             f"only one class: {classes.tolist()[0]!r}"
         )
+
+
+def count_outputs(n_classes: int) -> int:
+    """Two classes need one score, and more need one each."""
+    return 1 if n_classes == 2 else n_classes
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:

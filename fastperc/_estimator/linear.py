@@ -8,60 +8,22 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._data.matrix import as_matrix, largest_magnitude, pass_cost
+from .._data.conversion import as_matrix
+from .._data.frames import header, is_on_dask
+from .._data.matrix import Matrix, SparseMatrix
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import Workers, split
-from .compat import CallbackSupportMixin, with_readable_names
-
-FORMAT_VERSION = 1
-# Plain integers, since looking up an enum's member is a tenth of a one-row prediction.
-SCORES, WINNER, WINNER_FROM_ZERO = map(
-    int, (kernels.Link.IDENTITY, kernels.Link.WINNER, kernels.Link.WINNER_FROM_ZERO)
+from .._runtime.parallel import Workers
+from . import migrations
+from .compat import CallbackSupportMixin
+from .predict import (
+    LOG_PROBABILITY,
+    PROBABILITY,
+    SCORES,
+    WINNER,
+    WINNER_FROM_ZERO,
+    apply_model,
+    predict_block,
 )
-PROBABILITY, LOG_PROBABILITY = int(kernels.Link.PROBABILITY), int(kernels.Link.LOG_PROBABILITY)
-
-
-def is_on_dask(X: Any) -> bool:
-    """Say whether X is a Dask collection, without importing Dask."""
-    return hasattr(type(X), "__dask_graph__")
-
-
-def _header(X: Any) -> Any:
-    """Return X, or something in memory with the same column names."""
-    if not is_on_dask(X):
-        return with_readable_names(X)
-    return X.columns.to_frame().T if hasattr(X, "columns") else np.empty((1, 1))
-
-
-def describe_features(X: Any, n_features: int) -> dict[str, Any]:
-    """Return the fitted attributes that describe X's columns."""
-    if type(X) is np.ndarray:
-        return {"n_features_in_": n_features}
-    scratch = BaseEstimator()
-    validate_data(scratch, _header(X), skip_check_array=True)
-    return {**vars(scratch), "n_features_in_": n_features}
-
-
-def _predict_rows(
-    coef: np.ndarray, intercept: np.ndarray, link: int, classes: np.ndarray | None, X: Any
-) -> np.ndarray:
-    out = apply_model(as_matrix(X), coef, intercept, link, Workers(1))
-    return out if classes is None else classes.take(out)
-
-
-def apply_model(
-    matrix: kernels.Matrix, coef: np.ndarray, intercept: np.ndarray, link: int, workers: Workers
-) -> np.ndarray:
-    """Return the linked scores of every row, or say why they are not finite."""
-    out = kernels.new_predictions(matrix, coef, link)
-    coef = np.require(coef, np.float64, ["A", "F" if matrix.is_sparse else "C"])
-    task = partial(kernels.predict, matrix, coef, intercept, link, out)
-    if not all(workers.map(task, split(matrix.n_rows, pass_cost(matrix, len(coef)) / 2))):
-        largest = largest_magnitude(matrix, workers)
-        if np.isfinite(coef).all() and np.isfinite(intercept).all():
-            raise ValueError(f"The scores overflow: X holds values as large as {largest:.3g}.")
-        raise ValueError("coef_ or intercept_ contains NaN or infinity.")
-    return out
 
 
 class LinearModel(CallbackSupportMixin, BaseEstimator):
@@ -81,7 +43,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         kept = {name: value for name, value in vars(self).items() if not _is_fitted_name(name)}
         self.__dict__ = kept | fitted
 
-    def _check_features(self, X: Any) -> kernels.Matrix:
+    def _check_features(self, X: Any) -> Matrix:
         """View X, after checking that its columns are those of the fit."""
         self._check_names(X)
         matrix = as_matrix(X)
@@ -90,7 +52,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def _check_names(self, X: Any) -> None:
         if type(X) is not np.ndarray or "feature_names_in_" in vars(self):
-            validate_data(self, _header(X), reset=False, skip_check_array=True, ensure_2d=False)
+            validate_data(self, header(X), reset=False, skip_check_array=True, ensure_2d=False)
 
     def _check_width(self, n_features: int) -> None:
         expected = vars(self).get("n_features_in_", n_features)
@@ -132,24 +94,21 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         if is_on_dask(X):
             return self._output_lazily(X, link)
         matrix = self._check_features(X)
-        n_features, columns = matrix.n_features, None
-        if matrix.is_sparse and 0 < 8 * matrix.n_entries < n_features:
-            # A few sparse rows should cost their entries, not a copy of a wide model.
-            values, columns, offsets = matrix.arrays
-            count = matrix.n_entries
-            columns, places = columns[:count], np.arange(count, dtype=offsets.dtype)
-            matrix = kernels.sparse_matrix(values, places, offsets, matrix.n_rows, count)
+        n_features, columns = matrix.n_features, matrix.few_columns() if matrix.n_entries else None
+        if columns is not None and isinstance(matrix, SparseMatrix):
+            # a few sparse rows should not cost a copy of a wide model
+            matrix = matrix.by_entries()
         return apply_model(matrix, *self._model(columns, n_features), link, Workers(self.n_jobs))
 
     def _output_lazily(self, X: Any, link: int) -> Any:
-        from .._sums.cluster import predict_lazily
+        from .._data.dask_blocks import predict_lazily
 
         self._check_names(X)
         coef, intercept = self._fitted_weights()
         if X.ndim == 2:
             self._check_width(X.shape[1])
         classes = np.array(vars(self)["classes_"]) if link in (WINNER, WINNER_FROM_ZERO) else None
-        predict = partial(_predict_rows, coef.copy("K"), intercept, link, classes)
+        predict = partial(predict_block, coef.copy("K"), intercept, link, classes)
         return predict_lazily(X, predict, coef.shape[1])
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
@@ -207,17 +166,10 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+        return migrations.stamp(super().__getstate__())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        version = state.pop("_format_version")
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"This {type(self).__name__} was stored in format {version}, but this release of "
-                f"fastperc reads formats up to {FORMAT_VERSION}. Upgrade fastperc."
-            )
-        super().__setstate__(state)
+        super().__setstate__(migrations.migrate(type(self), state))
 
 
 def _is_fitted_name(name: str) -> bool:

@@ -3,7 +3,7 @@ from typing import Any
 
 from numpy import ndarray
 
-# matrix.pxi
+_Model = tuple[ndarray, ndarray]  # coef and intercept
 
 class Matrix:
     arrays: Any
@@ -24,11 +24,9 @@ def take_rows(X: Matrix, rows: ndarray, out: ndarray, start: int, stop: int) -> 
 def dense_rows(X: Matrix, rows: ndarray) -> ndarray: ...
 def largest_magnitude(X: Matrix, start: int, stop: int) -> float: ...
 
-# blocks.pxi
-
 LONG_ROW: int
 
-# functions.pxi
+def block_rows(matrix: Matrix, n_outputs: int) -> int: ...
 
 class Function(IntEnum):
     SIGMOID_OF = ...
@@ -40,8 +38,6 @@ class Function(IntEnum):
 
 def map_elements(function: int, z: ndarray, out: ndarray, start: int, stop: int) -> None: ...
 def map_lines(function: int, z: ndarray, out: ndarray, start: int, stop: int) -> bool: ...
-
-# predict.pxi
 
 class Link(IntEnum):
     IDENTITY = ...
@@ -58,80 +54,57 @@ def predict(
 ) -> bool: ...
 def predict_small(X: object, coef: object, intercept: object, link: int) -> ndarray | None: ...
 
-# cross_entropy.pxi
+class Loss(IntEnum):
+    CROSS_ENTROPY = ...
+    SQUARED_ERROR = ...
 
 def fused_loss(
     X: Matrix,
-    labels: ndarray,
+    kind: int,
+    targets: ndarray,
     weights: ndarray | None,
-    coef: ndarray,
-    intercept: ndarray,
+    at: _Model,
     row_curvature: ndarray | None,
-    coef_gradient: ndarray,
-    intercept_gradient: ndarray,
+    out: _Model,
     start: int,
     stop: int,
 ) -> tuple[float, float]: ...
-
-# moments.pxi
-
+def hessian_product(
+    X: Matrix,
+    weights: ndarray | None,
+    at: _Model,
+    along: _Model,
+    clipped: bool,
+    out: _Model,
+    start: int,
+    stop: int,
+) -> float: ...
 def column_moments(
     X: Matrix,
     weights: ndarray | None,
-    coef: ndarray,
-    intercept: ndarray,
+    at: _Model,
     centre: ndarray,
-    first: ndarray,
-    zeroth: ndarray,
-    second: ndarray,
+    first: _Model,
+    second: _Model,
     start: int,
     stop: int,
 ) -> None: ...
-def row_reach(
-    X: Matrix,
-    centre: ndarray,
-    precision: ndarray,
-    limit: float,
-    out: ndarray,
-    start: int,
-    stop: int,
+def row_leverage(
+    X: Matrix, centre: ndarray, scales: ndarray, limit: float, out: ndarray, start: int, stop: int
 ) -> None: ...
-
-# gram.pxi
-
 def sample_rows(
-    curvature: ndarray, reaches: ndarray, floor: float, size: float
+    curvature: ndarray, leverages: ndarray, floor: float, size: float
 ) -> tuple[ndarray, ndarray]: ...
 def sampled_softmax(
-    X: Matrix,
-    rows: ndarray,
-    coef: ndarray,
-    intercept: ndarray,
-    out: ndarray,
-    start: int,
-    stop: int,
+    X: Matrix, rows: ndarray, at: _Model, out: ndarray, start: int, stop: int
 ) -> None: ...
 def gram_shape(n_features: int) -> tuple[int, int]: ...
 def add_grams(
-    X: Matrix,
-    centre: ndarray,
-    rows: ndarray,
-    weights: ndarray,
-    priorities: ndarray,
-    factors: ndarray,
-    pairs: ndarray,
-    thresholds: ndarray,
-    single: bool,
-    grams: ndarray,
-    start: int,
-    stop: int,
+    X: Matrix, centre: ndarray, sample: tuple, single: bool, grams: ndarray, start: int, stop: int
 ) -> None: ...
 def multinomial_hessian(
-    grams: ndarray, n_classes: int, size: int, n_features: int, ridge: float
+    grams: ndarray, places: ndarray, ridge: float, coupling: float
 ) -> ndarray: ...
-
-# vectors.pxi
-
 def dots(vectors: ndarray, other: ndarray, start: int, stop: int) -> ndarray: ...
 def combine(
     out: ndarray,
@@ -145,7 +118,7 @@ def combine(
 def solve_centred_diagonal(
     out: ndarray,
     gradient: ndarray,
-    pull: ndarray,
+    residual: ndarray,
     means: ndarray,
     inverses: ndarray,
     start: int,
@@ -153,8 +126,6 @@ def solve_centred_diagonal(
 ) -> ndarray: ...
 def centre_gradient(gradient: ndarray, centre: ndarray, size: int) -> ndarray: ...
 def uncentre_step(centred: ndarray, centre: ndarray) -> ndarray: ...
-
-# pairs.pxi
 
 class Pairs:
     count: int
@@ -167,22 +138,12 @@ class Pairs:
     def change_factors(self) -> ndarray: ...
     def step_factors(self, overlaps: ndarray, scale: float) -> ndarray: ...
 
-# cholesky.pxi
-
 def cholesky(matrix: ndarray, start: int, stop: int) -> float: ...
 def cholesky_solve(factor: ndarray, vector: ndarray) -> None: ...
-
-# coordinate.pxi
-
 def sweep_coordinates(
     hessian: ndarray, penalties: ndarray, point: ndarray, slopes: ndarray, n_sweeps: int
 ) -> None: ...
-
-# shuffle.pxi
-
 def shuffle(order: ndarray, seed: int, position: int) -> None: ...
-
-# learner.pxi
 
 class ClockField(IntEnum):
     STEPS = ...
@@ -211,8 +172,6 @@ class UnitField(IntEnum):
 
 def smallest_scale(averaging: bool) -> float: ...
 
-# rules.pxi
-
 class RuleKind(IntEnum):
     PERCEPTRON = ...
     ARGMAX_PERCEPTRON = ...
@@ -220,16 +179,12 @@ class RuleKind(IntEnum):
     SOFTMAX = ...
     LINEAR = ...
 
-# sketch.pxi
-
 WIDEST_SKETCH: int
 
 class Sketch:
     n_rows_read: int
     def __init__(self, X: Matrix) -> None: ...
     def fill(self, start: int, stop: int) -> None: ...
-
-# adaptive.pxi
 
 class Statistic(IntEnum):
     MEAN = ...
@@ -241,8 +196,6 @@ class Statistic(IntEnum):
     SHRUNK_AT_TIME = ...
     SHRUNK_AT_WEIGHT = ...
     N_STATISTICS = ...
-
-# steps.pxi
 
 class Rule:
     kind: RuleKind
@@ -269,8 +222,6 @@ class Rule:
     ) -> None: ...
     def rate_at(self, step: float) -> float: ...
     def average_weight_at(self, step: float) -> float: ...
-
-# online.pxi
 
 def padded_table(n_lines: int, length: int) -> ndarray: ...
 def train(

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.optimize import linprog
 
-from .._runtime.dispatch import kernels
 from .._runtime.parallel import cut
-from .._sums.shard import Shard
+from .._sums.source import InMemory
 
 BLOCK_ENTRIES = 2**20
 COLLINEAR = 1e-12  # an eigenvalue of the columns' correlations that is only rounding error
@@ -18,14 +17,12 @@ MOST_CUTS = 2000  # constraints added to it at a time
 class Design:
     """The rows that have weight, in coordinates that are blind to the columns' units."""
 
-    def __init__(self, shard: Shard, fit_intercept: bool) -> None:
-        self.shard, self.fit_intercept = shard, fit_intercept
-        self.rows = (
-            np.arange(shard.n_rows) if shard.weights is None else np.flatnonzero(shard.weights)
-        )
-        median, spread = shard.typical_row
+    def __init__(self, source: InMemory, fit_intercept: bool) -> None:
+        self.shard = shard = source.shard
+        self.fit_intercept = fit_intercept
+        self.rows, (median, spread) = shard.response.weighted_rows(), source.typical_row
         self.centre = median * fit_intercept
-        self.scales = np.ones(shard.n_features + fit_intercept)
+        self.scales = np.ones(shard.costs.n_features + fit_intercept)
         largest = np.max([abs(block).max(axis=0) for _, block in self.blocks()], axis=0)
         # One wild value must not make its column's other values look like zeros.
         typical = np.append([1.0] * fit_intercept, np.hypot(median - self.centre, spread))
@@ -36,7 +33,7 @@ class Design:
         count = len(self.rows)
         for start, stop in cut(count, 1 + count * len(self.scales) // BLOCK_ENTRIES):
             rows = self.rows[start:stop]
-            values = kernels.dense_rows(self.shard.matrix, rows) - self.centre
+            values = self.shard.matrix.dense_rows(rows) - self.centre
             if self.fit_intercept:
                 values = np.column_stack([np.ones(len(rows)), values])
             yield rows, values / self.scales
@@ -45,7 +42,7 @@ class Design:
         """Yield labels, and rows cut down to one size: rank and separation are blind to that."""
         for rows, block in self.blocks():
             sizes = abs(block).max(axis=1, keepdims=True)
-            yield self.shard.labels[rows], block / np.where(sizes > 0, sizes, 1)
+            yield self.shard.response.targets[rows], block / np.where(sizes > 0, sizes, 1)
 
     def to_terms(self) -> np.ndarray:
         """Return the matrix that turns coefficients in these coordinates into the user's."""
@@ -72,7 +69,7 @@ class Design:
 
         That is a linear program (Konis, 2007). Its constraints join as they are broken.
         """
-        n_classes = max(2, self.shard.n_outputs)
+        n_classes = max(2, self.shard.costs.n_outputs)
         blocks = self._levelled_blocks
         identity = np.eye(n_classes)[:, 1:]
         gain = np.sum([(n_classes * identity[y] - 1).T @ block for y, block in blocks()], axis=0)

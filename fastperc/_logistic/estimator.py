@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._data.matrix import as_matrix
-from .._data.targets import as_column, check_weights, encode_labels, require_two_classes
 from .._estimator import export
 from .._estimator import parameters as rules
-from .._estimator.linear import ProbabilisticClassifier, describe_features
+from .._estimator.linear import ProbabilisticClassifier
 from .._estimator.monitor import Monitor
-from .._runtime.dispatch import kernels
-from .._runtime.parallel import Workers
-from .._solvers.progress import Solution
-from .._sums.grams import SampledShard
+from .._estimator.predict import OVR_LINKS
+from .._solvers.minimise import Solution
 from ..summary import Summary
 from .inference import summarise
 from .problem import Model, Settings, Watcher
+from .reading import read_rows
 
 SOLVERS = "auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
 LOGISTIC_RULES = {
@@ -34,20 +31,6 @@ LOGISTIC_RULES = {
     "max_iter": rules.integer_from(0),
     "multi_class": rules.one_of("auto", "multinomial", "ovr", "deprecated"),
 }
-_OVR_LINKS = int(kernels.Link.OVR_PROBABILITY), int(kernels.Link.OVR_LOG_PROBABILITY)
-
-
-def read_rows(
-    X: Any, y: Any, sample_weight: Any, workers: Workers
-) -> tuple[SampledShard, dict[str, Any]]:
-    """Check the data. Return its rows, and the fitted attributes that describe it."""
-    matrix = as_matrix(X)
-    features = describe_features(X, matrix.n_features)
-    classes, labels = encode_labels(as_column(y, matrix.n_rows))
-    require_two_classes(classes)
-    weights = check_weights(sample_weight, matrix.n_rows)
-    shard = SampledShard(matrix, labels, weights, 1 if len(classes) == 2 else len(classes), workers)
-    return shard, {**features, "classes_": classes}
 
 
 def model_attributes(model: Model, n_iter: Iterable[int], gap: float) -> dict[str, Any]:
@@ -114,7 +97,7 @@ class LogisticModel(ProbabilisticClassifier):
         raise NotImplementedError
 
     def _probability_links(self) -> tuple[int, int]:
-        return _OVR_LINKS if self.multi_class == "ovr" else super()._probability_links()
+        return OVR_LINKS if self.multi_class == "ovr" else super()._probability_links()
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         shared = "class_weight", "fit_intercept", "max_iter", "tol"
@@ -179,14 +162,14 @@ class LogisticModel(ProbabilisticClassifier):
                 "A one-vs-rest model has no joint likelihood to summarise. Fit it with "
                 "multi_class='multinomial', or summarise one binary model per class."
             )
-        shard, fixed = read_rows(X, y, sample_weight, Workers(self.n_jobs))
+        source, outline = read_rows(X, y, sample_weight, self.n_jobs)
         self._check_names(X)
-        self._check_width(shard.n_features)
-        found = fixed["classes_"]
+        self._check_width(source.costs.n_features)
+        found = outline.classes
         if found.tolist() != np.asarray(self.classes_).tolist():
             raise ValueError(f"y has the classes {found}, but the model has {self.classes_}.")
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(shard.n_features)])
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(model.coef.shape[1])])
         return summarise(
-            shard, model, self._settings(*self._penalty()), found, names, self.class_weight,
+            source, outline, model, self._settings(*self._penalty()), names, self.class_weight,
             weights_as == "sampling", bool(robust), confidence,
         )  # fmt: skip

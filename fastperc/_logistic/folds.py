@@ -3,15 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from threading import Event, Lock
 from typing import Any
 
 import numpy as np
 
-from .._data.matrix import as_array
-from .._estimator.linear import WINNER, apply_model
+from .._estimator.predict import WINNER, apply_model
 from .._runtime.parallel import SHORTEST_TASK, Workers
-from .._sums.grams import SampledShard
+from .._sums.shard import Shard
+from .._sums.source import InMemory
 from .problem import ABSENT_INTERCEPT, LogisticProblem, Model, Watcher
 
 FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row
@@ -20,41 +21,47 @@ FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row
 class Fold:
     """The rows to train on and to score."""
 
-    def __init__(self, shard: SampledShard, split: tuple, workers: Workers) -> None:
-        (train, test), rows = split, np.arange(shard.n_rows)
+    def __init__(self, shard: Shard, split: tuple, workers: Workers) -> None:
+        (train, test), rows = split, np.arange(shard.costs.n_rows)
         self.shard, self.test = shard, rows[test]
         if not len(self.test):
             raise ValueError("A fold of cv has no rows to score.")
-        weights = np.bincount(rows[train], minlength=shard.n_rows).astype(float)
-        if shard.weights is not None:
-            weights *= shard.weights
-        self.training = shard.replaced(weights=weights, workers=workers)
-        self.has_class = self.training.class_totals > 0
+        weights = np.bincount(rows[train], minlength=shard.costs.n_rows).astype(float)
+        weights *= shard.response.weights_of(slice(None))
+        self.training = InMemory(
+            Shard(shard.matrix, replace(shard.response, weights=weights), workers)
+        )
+        self.has_class = self.training.weighing.totals > 0
         if not self.has_class.any():
             raise ValueError("A fold of cv has no weight to train on.")
         self._X_test: Any = None
 
-    def problem(self, weight_unit: float, one_vs_rest: bool) -> LogisticProblem | None:
+    def problem(self, whole: LogisticProblem) -> LogisticProblem | None:
         """Return what to solve, or None if the training rows are all of one class."""
         if self.has_class.sum() < 2:
             return None
-        return LogisticProblem(self.training, weight_unit, one_vs_rest)
+        outline = whole.outline._replace(workers=self.training.shard.workers)
+        return LogisticProblem(self.training, whole.weight_unit, outline, whole.one_vs_rest)
 
     def constant_model(self) -> Model:
         """Return the model that is sure of the only class that it has seen."""
         intercept = np.where(self.has_class, 0, ABSENT_INTERCEPT)
         intercept = np.diff(intercept) if len(intercept) == 2 else intercept
-        return Model(np.zeros((len(intercept), self.shard.n_features)), intercept)
+        return Model(np.zeros((len(intercept), self.shard.costs.n_features)), intercept)
 
     def accuracy(self, model: Model, weights: np.ndarray | None) -> float:
         """Score a model without copying any rows."""
         winners = apply_model(self.shard.matrix, *model, WINNER, self.shard.workers)
-        right = winners[self.test] == self.shard.labels[self.test]
+        right = winners[self.test] == self.shard.response.targets[self.test]
         return float(np.average(right, weights=None if weights is None else weights[self.test]))
 
     def score(self, scorer: Callable, estimator: Any, metadata: dict[str, Any]) -> float:
         """Score a fitted estimator on the test rows."""
-        X, labels, classes = as_array(self.shard.matrix), self.shard.labels, estimator.classes_
+        X, labels, classes = (
+            self.shard.matrix.array(),
+            self.shard.response.targets,
+            estimator.classes_,
+        )
 
         def on(rows: np.ndarray, X_rows: Any, **changes: Any) -> float:
             sliced = {
@@ -80,7 +87,7 @@ class Fold:
 
 
 def run_folds(
-    shard: SampledShard,
+    shard: Shard,
     splits: list[tuple],
     follow: Callable[[int, Fold, Watcher], Iterator[str]],
     report: Callable[[str], Any],
@@ -90,7 +97,7 @@ def run_folds(
     Folds run side by side, which wastes less than sharing out each pass.
     """
     n_threads = shard.workers.n_threads
-    n_abreast = min(n_threads, len(splits)) if shard.pass_cost > 4 * SHORTEST_TASK else 1
+    n_abreast = min(n_threads, len(splits)) if shard.costs.one_pass > 4 * SHORTEST_TASK else 1
     workers, n_in_hand = Workers(n_threads // n_abreast), FOLDS_PER_THREAD * n_abreast
     waiting: deque[Iterator[str]] = deque()
     abandoned, reporting = Event(), Lock()

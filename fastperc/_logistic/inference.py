@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .._data.matrix import take_rows
-from .._estimator.linear import PROBABILITY, apply_model
-from .._sums.shard import Shard
+from .._data.matrix import DenseMatrix
+from .._estimator.predict import PROBABILITY, apply_model
+from .._sums.grams import assemble, exact_grams
+from .._sums.source import InMemory
 from ..summary import Summary
 from .design import Design
-from .problem import LogisticProblem, Model, Settings, weigh
+from .problem import LogisticProblem, Model, Settings
+from .reading import Outline, weigh
 
 MOST_COEFFICIENTS = 5000  # their covariance is a dense matrix
 OTHER_DATA = 1e-4  # a relative gap that no converged fit of these rows would leave
@@ -30,33 +32,33 @@ SEPARATED = (
 
 
 def summarise(
-    shard: Any,
+    source: InMemory,
+    outline: Outline,
     model: Model,
     settings: Settings,
-    classes: np.ndarray,
     feature_names: Iterable,
     class_weight: Any,
     sampling: bool,
     robust: bool,
     confidence: float,
 ) -> Summary:
-    """Summarise a model that was fitted on a shard."""
+    """Summarise a model that was fitted on these rows."""
+    classes, _ = outline.classes, source.largest_value
     notes = [f"Coefficients are log-odds against class {classes.tolist()[0]!r}."]
-    shard.largest_value()
-    shard, unit = weigh(shard, classes, class_weight)
-    problem = LogisticProblem(shard, unit, one_vs_rest=False)
+    source, unit = weigh(source, classes, class_weight)
+    problem = LogisticProblem(source, unit, outline)
     if len(problem.present) < len(classes):
         raise ValueError("A class has no weight, so it has no coefficients. Fit without its rows.")
-    n_rows, total = int(shard.class_counts().sum()), float(shard.class_totals.sum())
-    sampling = shard.is_weighted and (sampling or class_weight is not None)
+    shard, total = source.shard, float(source.weighing.totals.sum())
+    sampling = source.weighing.is_weighted and (sampling or class_weight is not None)
     if sampling:
-        unit = n_rows / total
+        unit = len(shard.response.weighted_rows()) / total
         kind = "Sample weights times class weights" if class_weight else "Weights"
         notes.append(
             f"{kind} are taken as sampling weights, so errors are robust, the log-likelihood is a "
             "pseudo-likelihood, and AIC and BIC are not valid."
         )
-    elif shard.is_weighted:
+    elif source.weighing.is_weighted:
         notes.append(
             "Weights are taken as counts; for sampling weights, use weights_as='sampling'."
         )
@@ -88,7 +90,7 @@ def summarise(
             "The model is not at the optimum of this data. Pass the X, y and sample_weight that "
             "it was fitted on, and let the fit converge."
         )
-    design = Design(shard, settings.fit_intercept)
+    design = Design(source, settings.fit_intercept)
     basis, determined = design.independent_directions()
     hessian, scatter = _information(design, basis, model, unit, sampling, robust or sampling)
     curved = not hessian.size or np.linalg.eigvalsh(hessian)[0] > CLEARLY_CURVED * unit * total
@@ -132,21 +134,19 @@ def _information(
     design: Design, basis: np.ndarray, model: Model, unit: float, sampling: bool, robust: bool
 ) -> tuple[np.ndarray, Any]:
     """Return the loss's Hessian in the basis and, if `robust`, the scatter of its gradients."""
-    shard: Shard = design.shard
-    n_free, size = max(1, shard.n_outputs - 1), basis.shape[1]
-    hessian, scatter = np.zeros((2, n_free, size, n_free, size))
+    shard, size = design.shard, basis.shape[1]
+    if not size:
+        return np.empty((0, 0)), None
+    n_classes, grams, scatter = max(2, shard.costs.n_outputs), np.zeros(1), 0
     for rows, block in design.blocks():
-        block = block @ basis
-        taken = take_rows(shard.matrix, rows, shard.workers)
+        block, weights = block @ basis, np.ones(len(rows)) * unit * shard.response.weights_of(rows)
+        taken = shard.matrix.take_rows(rows, shard.workers)
         p = apply_model(taken, *model, PROBABILITY, shard.workers)
-        residuals = p - np.eye(n_free + 1)[shard.labels[rows]]
-        weights = unit * (1 if shard.weights is None else shard.weights[rows])
-        for a, b in np.ndindex(n_free, n_free):
-            # 1 - p is summed from the other classes, so that it survives where p rounds to 1.
-            share = np.delete(p, a + 1, axis=1).sum(axis=1) if a == b else -p[:, b + 1]
-            hessian[a, :, b] += block.T * (weights * p[:, a + 1] * share) @ block
-            if robust:
-                products = weights ** (1 + sampling) * residuals[:, a + 1] * residuals[:, b + 1]
-                scatter[a, :, b] += block.T * products @ block
-    shape = n_free * size, n_free * size
-    return hessian.reshape(shape), scatter.reshape(shape) if robust else None
+        grams = grams + exact_grams(DenseMatrix.of(block), weights, p)
+        if robust:
+            residuals = (p - np.eye(n_classes)[shard.response.targets[rows]])[:, 1:]
+            left = residuals * weights[:, None] ** (1 + sampling)
+            scatter += np.block([[block.T * (a * b) @ block for b in residuals.T] for a in left.T])
+    chosen = np.outer(np.arange(n_classes) > 0, np.arange(size + 1) < size)
+    upper = assemble(grams, chosen, 0, 0)
+    return upper + np.triu(upper, 1).T, scatter if robust else None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._estimator import parameters as rules
-from .._solvers.progress import Solution
+from .._solvers.minimise import Solution
 from .problem import LogisticProblem, Model, Settings, Watcher
 
 GRID_RULE = rules.integer_from(1) | rules.list_of("numbers above 0", lambda values: values > 0)

@@ -1,36 +1,35 @@
-"""`fit` for the per-sample estimators, and the encoding of their classes."""
+"""What the per-sample estimators share: `fit`, `partial_fit` and the stream between calls."""
 
 import copy
-import warnings
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from functools import cached_property
+from operator import itemgetter
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 
-from .._data.matrix import as_matrix
-from .._data.targets import (
-    as_column,
-    check_weights,
-    class_weights,
-    encode_labels,
-    require_some_weight,
-    require_two_classes,
-    row_weights,
-)
+from .._data.conversion import as_matrix
+from .._data.frames import describe_features
+from .._data.matrix import Matrix
+from .._data.targets import check_weights, require_some_weight
 from .._estimator import parameters as rules
-from .._estimator.linear import describe_features
+from .._estimator.compat import with_callbacks
+from .._estimator.linear import LinearClassifier, LinearModel
 from .._estimator.monitor import Monitor
 from .._runtime.dispatch import kernels
 from .._runtime.memory import require_memory
 from .._runtime.parallel import Workers
-from .epochs import DivergedError, Stopping, Training
-from .full_batch import Descent
+from .epochs import DivergedError, Walk, divergence
+from .fitting import run_epochs
+from .full_batch import FullBatch
 from .hold_out import HoldOut
-from .learner import Learner
-from .stream import MODEL_COPIES, StreamingModel, Targets
+from .learner import Clock, Learner
+from .stream import Setup, Stream
+from .targets import Targets, class_targets, number_targets, row_encoder, stream_classes
+from .training import Stopping, Training
 
+MODEL_COPIES = 6
 ONLINE_RULES = {
     **rules.SHARED_RULES,
     "alpha": rules.NON_NEGATIVE,
@@ -46,55 +45,136 @@ ONLINE_RULES = {
 }
 
 
-class OnlineModel(StreamingModel):
-    """A streaming model that can also run epochs until it stops improving."""
+class OnlineModel(LinearModel):
+    """A linear model trained by a per-sample rule.
 
-    callback: Callable[[Any], Any] | None
+    `coef_` and `intercept_` are computed from its stream when they are read, so that a call costs
+    its rows and not the model's width. If the user has changed them by the next call, the stream
+    restarts from them.
+    """
+
+    _RULES: ClassVar[Mapping[str, rules.Rule]]
+    _get_parameters: ClassVar[itemgetter]  # of the names in _RULES
+    _stream: Stream | None = None
+    alpha: float
+    average: Any
+    class_weight: Any
+    early_stopping: bool
+    eta0: float
+    fit_intercept: bool
     max_iter: int
+    n_iter_: int
     n_iter_no_change: int
+    random_state: Any
+    shuffle: bool
+    t_: float
     tol: float | None
     validation_fraction: float
     warm_start: bool
 
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, coef_init: Any = None, intercept_init: Any = None
-    ) -> None:
+    def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
+        raise NotImplementedError
+
+    def _shaped(self, coef: np.ndarray) -> np.ndarray:
+        return coef if isinstance(self, LinearClassifier) else coef[0]
+
+    @cached_property
+    def coef_(self) -> np.ndarray:
+        return self._shaped(self._fitted_stream("coef_").model()[0])
+
+    @cached_property
+    def intercept_(self) -> np.ndarray:
+        return self._fitted_stream("intercept_").model(slice(0))[1]
+
+    def _fitted_stream(self, name: str) -> Stream:
+        if self._stream is None:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self._stream
+
+    def _model(self, columns: np.ndarray | None, n_features: int) -> tuple[np.ndarray, np.ndarray]:
+        if self._stream is None or "coef_" in vars(self):
+            return super()._model(columns, n_features)
+        coef, intercept = self._stream.model(slice(None) if columns is None else columns)
+        intercept = np.broadcast_to(vars(self).get("intercept_", intercept), len(coef))
+        return coef, intercept.astype(coef.dtype)
+
+    def _resume(self, shape: tuple[int, int]) -> Learner:
+        """Return the stream's learner, or a new one at the weights that the user has assigned."""
+        fitted, stream = vars(self), self._stream
+        if stream:
+            coef, intercept = stream.model(slice(None if "coef_" in fitted else 0))
+            known = {"coef_": self._shaped(coef), "intercept_": intercept}
+            if all(np.array_equal(fitted[name], known[name]) for name in known.keys() & fitted):
+                return stream.learner
+        weights = getattr(self, "coef_", None), getattr(self, "intercept_", None)
+        return Learner.from_user(
+            *weights, shape, stream.learner.clock[Clock.STEPS] if stream else 0
+        )
+
+    def _read(self, matrix: Matrix, y: Any, weights: Any, classes: Any) -> tuple[Targets, Walk]:
+        """Check y and X's values, and leave out the rows that have no weight."""
+        if isinstance(self, LinearClassifier):
+            options = self.class_weight, getattr(self, "multi_class", None) == "ovr"
+            targets = class_targets(y, matrix.n_rows, weights, classes, *options)
+        else:
+            targets = number_targets(y, matrix.n_rows, weights)
+        require_memory(MODEL_COPIES, targets.n_outputs, matrix.n_features)
+        workers, weights = Workers(self.n_jobs), targets.weights
+        matrix = matrix.by_rows(workers)
+        largest = matrix.largest_magnitude(workers)
+        order = np.arange(matrix.n_rows) if weights is None else np.flatnonzero(weights)
+        seed = self.random_state if self.shuffle else None
+        if self.shuffle and not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        return targets, Walk(matrix, targets.values, weights, largest, order, seed)
+
+    @with_callbacks
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Run epochs until the stopping rule is met.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their labels or targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights for the mean loss. A row with weight 0 is left out.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        self._fit(X, y, sample_weight)
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, *initial: Any) -> None:
         rules.check_parameters(self, self._RULES)
-        matrix = as_matrix(X)
+        matrix, workers = as_matrix(X), Workers(self.n_jobs)
         weights = check_weights(sample_weight, matrix.n_rows)
         require_some_weight(weights)
-        targets = self._targets(y, matrix.n_rows, weights, False, None)
+        targets, walk = self._read(matrix, y, weights, None)
         require_some_weight(targets.weights)
-        require_memory(MODEL_COPIES, targets.n_outputs, matrix.n_features)
-        workers = Workers(self.n_jobs)
-        walk = self._walk(matrix, targets, workers)
         hold_out = None
         if self.early_stopping:
-            classify = "classes_" in targets.fitted
-            hold_out = HoldOut(
-                walk, weights, classify, self.validation_fraction, self.random_state, workers
-            )
+            options = bool(targets.fitted), self.validation_fraction, self.random_state
+            hold_out = HoldOut(walk, weights, *options, workers)
         rule = self._rule(targets.n_outputs, matrix.is_sparse)
-        start = self._prepared(
-            self._start(matrix, targets, coef_init, intercept_init), rule, targets
-        )
+        start = self._start(matrix, targets, *initial).equipped(rule, targets.own_weights)
         stopping = Stopping(self.tol, self.n_iter_no_change, self.max_iter)
-        training = (Training if rule.batch_size else Descent)(rule, start, walk, stopping, workers)
-        fixed = {
-            **describe_features(X, matrix.n_features),
-            **targets.fitted,
-            "_coef_type": "float32" if matrix.is_single else "float64",
-            "_settings": None,
-        }
+        training = (Training if rule.batch_size else FullBatch)(
+            rule, start, walk, stopping, workers
+        )
+        fixed = {**describe_features(X, matrix.n_features), **targets.fitted}
         with Monitor(self, X, y, weights, self.max_iter) as monitor:
             try:
-                fitted = self._run_epochs(training, hold_out, monitor, fixed)
+                self._publish(run_epochs(self, training, hold_out, monitor, fixed))
             except DivergedError:
-                raise self._divergence(walk.largest) from None
-            self._publish(fitted)
+                raise divergence(rule, walk) from None
 
     def _start(
-        self, matrix: kernels.Matrix, targets: Targets, coef_init: Any, intercept_init: Any
+        self, matrix: Matrix, targets: Targets, coef_init: Any = None, intercept_init: Any = None
     ) -> Learner:
         shape = targets.n_outputs, matrix.n_features
         if self.warm_start and self.__sklearn_is_fitted__():
@@ -105,140 +185,112 @@ class OnlineModel(StreamingModel):
             if width != shape[1]:
                 raise ValueError(f"warm_start needs {width} features, but X has {shape[1]}.")
             if coef_init is None and intercept_init is None:
-                learner = copy.copy(self._resume(*shape))
+                learner = copy.copy(self._resume(shape))
                 learner.l1_paid = None  # like scikit-learn, each fit opens a new account
                 return learner
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
         return Learner.from_user(coef_init, intercept_init, shape)
 
-    def _run_epochs(
-        self, training: Training, hold_out: HoldOut | None, monitor: Monitor, fixed: dict[str, Any]
-    ) -> dict[str, Any]:
-        """Train until every output has stopped, and return the fitted attributes."""
-        losses: list[float] = []
-        mistakes: list[int] = []
-        scores: list[float] = []
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Run one epoch over some rows, going on from the current weights and rates.
 
-        def fitted(learner: Learner | None = None) -> dict[str, Any]:
-            coef, intercept = learner.model() if learner else training.model()
-            return {
-                **fixed,
-                **self._curves(losses.copy(), mistakes.copy()),
-                "validation_curve_": scores.copy() if hold_out else None,
-                "coef_": self._shaped(coef.astype(fixed["_coef_type"], copy=False)),
-                "intercept_": intercept.astype(fixed["_coef_type"]),
-                "n_iter_": len(losses),
-                "t_": 1.0 + len(losses) * training.walk.matrix.n_rows,
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        classes : array-like of shape (n_classes,), default=None
+            Every label in the stream. The first call needs it.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights, as in `fit`. A row with weight 0 is left out.
+
+        Returns
+        -------
+        self : object
+            The updated estimator.
+        """
+        fitted, stream = self.__dict__, self._stream
+        setup = stream.setup if stream else None
+        if not (stream and setup and setup.parameters == self._get_parameters(fitted)):
+            self._fit_batch(X, y, classes, sample_weight, None)
+        elif (
+            sample_weight is not None
+            or "coef_" in fitted
+            or "intercept_" in fitted
+            or "feature_names_in_" in fitted
+            or not (tallies := stream.learn_row(setup, X, y, classes))
+        ):
+            self._fit_batch(X, y, classes, sample_weight, setup)
+        else:
+            fitted["loss_curve_"] = [tallies[0]]
+            if "mistake_curve_" in fitted:
+                fitted["mistake_curve_"] = [tallies[1]]
+            fitted["t_"] += 1
+        return self
+
+    def _fit_batch(self, X: Any, y: Any, classes: Any, weights: Any, setup: Setup | None) -> None:
+        if setup is None:
+            rules.check_parameters(self, self._RULES)
+            if self.early_stopping:
+                raise ValueError("early_stopping should be False with partial_fit")
+        fitted, old, class_weight = vars(self), self._stream, getattr(self, "class_weight", None)
+        matrix = self._check_features(X) if "n_features_in_" in fitted else as_matrix(X)
+        names = fitted.keys() & {"n_features_in_", "feature_names_in_"}
+        features = {name: fitted[name] for name in sorted(names)}
+        features = features or describe_features(X, matrix.n_features)
+        if isinstance(self, LinearClassifier):
+            classes = stream_classes(classes, fitted.get("classes_"), class_weight)
+        targets, walk = self._read(matrix, y, check_weights(weights, matrix.n_rows), classes)
+        learner = self._resume((targets.n_outputs, matrix.n_features))
+        if not (old and setup and setup.is_sparse == matrix.is_sparse and learner is old.learner):
+            rule = self._rule(targets.n_outputs, matrix.is_sparse)
+            learner = learner.equipped(rule, targets.own_weights).arranged(matrix.is_sparse)
+            values = self._get_parameters(fitted)
+            parameters = tuple(dict(each) if isinstance(each, Mapping) else each for each in values)
+            setup = Setup(parameters, matrix.is_sparse, rule, row_encoder(targets, class_weight))
+        # A sparsified model has no stream, but was fitted.
+        before = old.coef_type if old else getattr("t_" in fitted and self.coef_, "dtype", "f")
+        stream = Stream(learner, np.result_type(before, matrix.dtype).name, setup)
+        is_in_use = old is not None and learner is old.learner
+        loss, mistakes = stream.learn_batch(setup.rule, walk, Workers(self.n_jobs), is_in_use)
+        self._publish(
+            {
+                **features,
+                **targets.fitted,
+                "loss_curve_": [loss],
+                **({} if setup.rule.is_neuron else {"mistake_curve_": [mistakes]}),
+                "validation_curve_": None,
+                "n_iter_": 1,
+                "t_": fitted.get("t_", 1.0) + matrix.n_rows,
+                "_stream": stream,
             }
+        )
 
-        stopped = False
-        while training.active and not stopped and len(losses) < self.max_iter:
-            training.run_epoch()
-            losses.append(float(training.losses.sum()))
-            mistakes.append(training.mistakes)
-            if hold_out:
-                zero_is_positive = getattr(self, "zero_is_positive", False)
-                score, own_scores = hold_out.score(
-                    *training.model(), zero_is_positive, training.workers
-                )
-                scores.append(score)
-                training.judge(-own_scores if training.independent else np.array([-score]))
-            else:
-                training.judge(training.losses, training.loss_unit())
-            if monitor.is_watched:
-                share = len(losses) / self.max_iter if training.active else 1
-                stopped = monitor.step(share, f"epoch {len(losses)}, loss {losses[-1]:.6g}", fitted)
-            if self.callback is not None:
-                stopped |= bool(self.callback(self._snapshot(fitted())))
-        if (len(losses) == 1 or losses[-1] > min(losses)) and training.has_run_away():
-            raise DivergedError
-        if self.tol is not None and training.active and not stopped:
-            warnings.warn(
-                f"{type(self).__name__} reached max_iter={self.max_iter} before convergence. "
-                "Raise max_iter or tol, or set tol=None to run exactly max_iter epochs.",
-                ConvergenceWarning,
-                stacklevel=5,
-            )
-        learner = training.learner()
-        return {**fitted(learner), "_learner": learner}
+    def sparsify(self) -> Any:
+        """Store ``coef_`` as a CSR matrix, which saves memory when most of it is zero.
 
-    def _snapshot(self, fitted: dict[str, Any]) -> "OnlineModel":
-        snapshot = type(self).__new__(type(self))
-        snapshot.__dict__.update(self.get_params(deep=False), **fitted)
-        return snapshot
+        A later `partial_fit` goes on from those weights alone, and starts a new average.
 
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
+        super().sparsify()
+        self.intercept_ = self.intercept_  # compute it while there is a stream
+        self.__dict__.pop("_stream", None)
+        return self
 
-class ClassTargets:
-    """The classifiers' side of `StreamingModel`."""
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if stream := state.pop("_stream", None):
+            state.update(_learner=stream.learner.as_dict(), _coef_type=stream.coef_type)
+        return state
 
-    class_weight: Mapping | str | None
-    classes_: np.ndarray
-
-    def _is_one_vs_rest(self) -> bool:
-        return False
-
-    def _targets(
-        self, y: Any, n_rows: int, weights: np.ndarray | None, stream: bool, classes: Any
-    ) -> Targets:
-        present, labels = encode_labels(as_column(y, n_rows))
-        classes = self._stream_classes(classes) if stream else present
-        require_two_classes(classes)
-        if stream:
-            indices = {name: index for index, name in enumerate(classes.tolist())}
-            if unknown := [name for name in present.tolist() if name not in indices]:
-                raise ValueError(f"y has labels {unknown} that are not in classes, {classes}.")
-            labels = np.array([indices[name] for name in present.tolist()])[labels]
-        n_outputs = 1 if len(classes) == 2 else len(classes)
-        own_weights: np.ndarray | float = 1.0
-        if self.class_weight is not None:
-            shares = None if weights is None else weights / (weights.max() or 1)
-            per_class = class_weights(self.class_weight, classes, np.bincount(labels, shares))
-            if n_outputs > 1 and self._is_one_vs_rest():
-                own_weights = per_class
-            else:
-                weights = row_weights(per_class, labels, weights)
-        return Targets(labels.astype(float), weights, n_outputs, own_weights, {"classes_": classes})
-
-    def _stream_classes(self, classes: Any) -> np.ndarray:
-        if isinstance(self.class_weight, str):
-            raise ValueError(
-                "class_weight 'balanced' is not supported for partial_fit, which never sees all "
-                "the labels. Pass a dict, for example from sklearn.utils.compute_class_weight."
-            )
-        known = getattr(self, "classes_", None)
-        if classes is None:
-            if known is None:
-                raise ValueError("classes must be passed on the first call to partial_fit.")
-            return np.asarray(known)
-        listed = np.asarray(list(classes) if isinstance(classes, set | frozenset) else classes)
-        if listed.ndim != 1 or not listed.size:
-            raise ValueError(f"classes must list the labels; got {classes!r}.")
-        listed = encode_labels(listed)[0]
-        if known is not None and listed.tolist() != np.asarray(known).tolist():
-            raise ValueError(f"classes={listed} is not the same as on the last call: {known}.")
-        return listed if known is None else np.asarray(known)
-
-    def _row_targets(self, targets: Targets) -> Callable:
-        classes = targets.fitted["classes_"]
-        weights = None
-        if self.class_weight is not None and not np.ndim(targets.own_weights):
-            weights = class_weights(self.class_weight, classes, None)
-        table = {
-            name: (np.array([index], float), None if weights is None else weights[[index]])
-            for index, name in enumerate(classes.tolist())
-            if weights is None or weights[index]
-        }
-        return partial(_look_up_label, table, classes.tolist())
-
-
-def _look_up_label(table: dict, known: list, y: Any, classes: Any) -> tuple | None:
-    if type(classes) is np.ndarray:
-        classes = classes.tolist()
-    if classes is not None and (type(classes) is not list or classes != known):
-        return None
-    if type(y) is np.ndarray:
-        y = y.tolist()
-    if type(y) is not list or len(y) != 1 or not isinstance(y[0], int | str | float | np.generic):
-        return None
-    return table.get(y[0])
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        arrays, coef_type = (self.__dict__.pop(name, None) for name in ("_learner", "_coef_type"))
+        if arrays:
+            self._stream = Stream(Learner(**arrays), coef_type)

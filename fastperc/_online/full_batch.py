@@ -4,17 +4,22 @@ import math
 
 import numpy as np
 
-from .._algebra.vectors import dot
+from .._algebra.vectors import Algebra
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
-from .._solvers.objective import Objective, OutOfRangeError, Point
-from .._solvers.preconditioners import CentredDiagonal
-from .._sums.grams import SampledShard
-from .epochs import DivergedError, Stopping, Training, Walk
+from .._solvers.objective import Objective, Point
+from .._solvers.penalty import Penalty
+from .._solvers.preconditioners.diagonal import CentredDiagonal
+from .._sums.curvature import OutOfRangeError
+from .._sums.response import CROSS_ENTROPY, SQUARED_ERROR, Response
+from .._sums.shard import Shard
+from .._sums.source import InMemory
+from .epochs import DivergedError, Walk
 from .learner import Clock, Learner
+from .training import Stopping, Training
 
 
-class Descent(Training):
+class FullBatch(Training):
     """A fit with batch_size=None."""
 
     def __init__(
@@ -25,9 +30,12 @@ class Descent(Training):
         weights = np.zeros(walk.matrix.n_rows)
         weights[walk.order] = 1 if walk.weights is None else walk.weights[walk.order]
         weights /= weights.sum()
-        labels = walk.targets if rule.kind == kernels.RuleKind.LINEAR else walk.targets.astype("i4")
-        shard = SampledShard(walk.matrix, labels, weights, self.shape[0], workers)
-        self.objective = Objective(shard, rule.l2, bool(rule.intercept_rate))
+        if rule.kind == kernels.RuleKind.LINEAR:
+            response = Response(SQUARED_ERROR, walk.targets, weights, 1)
+        else:
+            response = Response(CROSS_ENTROPY, walk.targets.astype("i4"), weights, self.shape[0])
+        source, fit_intercept = InMemory(Shard(walk.matrix, response, workers)), rule.intercept_rate
+        self.objective = Objective(source, Penalty(rule.l2), bool(fit_intercept), Algebra(workers))
         self.previous: tuple[Point, np.ndarray] | None = None
         self.rate, self.growth = 0.0, 1.0
 
@@ -54,17 +62,21 @@ class Descent(Training):
         That rate follows the curvature along the last step, and converges with no line search.
         """
         if self.previous is None:
-            origin = point._replace(parameters=np.zeros_like(point.parameters))
+            origin = (
+                self.objective.evaluate(np.zeros_like(point.parameters))
+                if point.parameters.any()
+                else point
+            )
             try:
-                self.diagonal = CentredDiagonal(self.objective, origin)
+                self.diagonal = CentredDiagonal(origin)
             except OutOfRangeError:
                 raise DivergedError from None
             self.rate = 0.25 / len(point.gradient)  # safe even if all the columns are alike
         direction = self.diagonal.solve(point.gradient)
         if self.previous is not None:
-            last, last_direction = self.previous
-            moved = self.rate**2 * dot(self.workers, last.gradient, last_direction)
-            turned = dot(self.workers, point.gradient - last.gradient, direction - last_direction)
+            (last, last_direction), dot = self.previous, self.objective.algebra.dot
+            moved = self.rate**2 * dot(last.gradient, last_direction)
+            turned = dot(point.gradient - last.gradient, direction - last_direction)
             if moved > 0 and turned > 0:
                 self.growth = min(
                     math.sqrt(1 + self.growth), math.sqrt(moved / turned) / 2 / self.rate

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import ShuffleSplit, StratifiedShuffleSplit
 
-from .._data.matrix import take_rows
-from .._estimator.linear import SCORES, apply_model
+from .._estimator.predict import SCORES, apply_model
 from .._runtime.parallel import Workers
 from .epochs import Walk
 
@@ -33,7 +32,7 @@ class HoldOut:
                 f"{len(walk.order)} rows. {error}"
             ) from None
         rows, walk.order = walk.order[np.sort(held)], walk.order[np.sort(kept)]
-        self.matrix, self.targets = take_rows(walk.matrix, rows, workers), walk.targets[rows]
+        self.matrix, self.targets = walk.matrix.take_rows(rows, workers), walk.targets[rows]
         self.weights = None if weights is None else weights[rows]
         self.classify = classify
 

@@ -26,7 +26,7 @@ def _aligned(values: np.ndarray, sparse: bool) -> np.ndarray:
 
 @dataclass(slots=True)
 class Learner:
-    """One or more outputs that see the same rows."""
+    """One or more outputs that see the same rows. Pickles freeze the names of these fields."""
 
     coef: np.ndarray
     units: np.ndarray
@@ -113,7 +113,7 @@ class Learner:
             learner.set_average(*self.model(), self.clock[Clock.AVERAGE_WEIGHT])
         return learner
 
-    def equipped(self, rule: kernels.Rule) -> Self:
+    def equipped(self, rule: kernels.Rule, own_weights: np.ndarray | float) -> Self:
         """Return a learner that shares this one's tables, and has those that the rule needs."""
         average, automatic = rule.average_from < np.inf, rule.rate == 0
         learner = replace(self, units=self.units.copy(), clock=self.clock.copy())
@@ -135,6 +135,7 @@ class Learner:
         if (rule.l1 > 0) != (learner.l1_paid is not None):
             learner.l1_paid = np.zeros(self.coef.shape) if rule.l1 else None
             learner.clock[Clock.L1_OWED] = 0
+        learner.unit(Unit.OWN_WEIGHT)[:] = own_weights
         if not rule.is_neuron:
             learner.measure()
         return learner

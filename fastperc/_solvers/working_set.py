@@ -1,194 +1,103 @@
-"""Minimise an objective plus an L1 term, on the few columns that matter.
+"""Steps under an L1 term, on the few columns that matter.
 
 Each round looks at every column, keeps those that are in use or nearly so, and takes steps on
-them alone. The fit ends only when no other column wants to enter.
+them alone. A round ends before the fit can, so no column is left wanting to enter.
 """
 
 import math
 
 import numpy as np
 
-from .l1_steps import NEAR, OrthantLBFGS, Proposal, ProximalNewton
-from .line_search import MOST_TRIALS, SUFFICIENT_DECREASE, VALUE_NOISE
-from .objective import Objective, OutOfRangeError, Point
-from .progress import STALLED_GAP, Observer, Progress, Solution, choose_goal
-from .wild_rows import centred_slopes
+from .._sums.curvature import Moments
+from .objective import Objective, Point
+from .orthant_lbfgs import OrthantLBFGS
+from .proximal_newton import NEAR, ProximalNewton
+from .stepper import Proposal, Step
+from .stopping import Stopping
 
 NEWTON_PRICE = 12  # passes that a Newton step may cost from the start
 NEWTON_AFTER = 2  # ... or else, times its price that the cheaper steps have used up
 NEWTON_AT_LATEST = 600  # passes, or the iterations would run out first
 ITERATION_COST = 300e3
-DIAGONAL_MARGIN = 30  # a diagonal understates the fall that correlated columns promise
 ROUND_GAIN = 100  # a round ends when the gap has fallen by this factor,
-FIRST_ROUND_STEPS = 5  # or after this many steps, which grow from round to round
+ROUND_STEPS = 5, 40  # or after so many steps, which double from round to round
 
 
-class _Fit:
-    """The state of one minimisation."""
+class WorkingSet:
+    """A `Stepper` that escalates by starting afresh, and then by Newton's method if it fits."""
 
-    def __init__(self, objective: Objective, l1: float, point: Point) -> None:
-        self.whole = self.part = objective
-        self.l1, self.point = l1, point  # the point is the part's
-        self.columns = np.arange(objective.n_features)
-        self.stepper: ProximalNewton | OrthantLBFGS | None = None
-        self.progress = Progress(objective, penalised=True)
-        self.n_passes, self.must_use_newton = 0, False
+    def __init__(self, objective: Objective, stopping: Stopping) -> None:
+        self.whole, self.stopping = objective, stopping
+        self.columns = np.arange(objective.costs.n_features)
+        self.method: ProximalNewton | OrthantLBFGS | None = None
+        self.n_passes = self.n_failures = self.steps_left = self.n_rounds = 0
+        self.round_goal = 0.0
 
-    def value(self, point: Point) -> float:
-        return point.value + self.l1 * float(abs(point.parameters[:-1]).sum())
+    def propose(self, point: Point) -> Proposal:
+        if self.method and self.steps_left:
+            proposal = self.method.propose(point)
+            if point.objective is self.whole and isinstance(self.method, ProximalNewton):
+                return proposal
+            if self.stopping.estimate(proposal) > self.round_goal:
+                return proposal._replace(is_whole=point.objective is self.whole)
+        if self.method:  # the round ended well
+            self.n_failures = 0
+        point, self.method = self._begin_round(point)
+        proposal = self.method.propose(point)
+        self.round_goal = max(self.stopping.goal, self.stopping.estimate(proposal) / ROUND_GAIN)
+        self.steps_left = min(ROUND_STEPS[0] << self.n_rounds, ROUND_STEPS[1])
+        self.n_rounds += 1
+        return proposal
 
-    def parameters(self) -> np.ndarray:
-        """Return the parameters of every column."""
-        if self.part is self.whole:
-            return self.point.parameters
-        parameters = np.zeros((self.whole.n_features + 1, self.whole.n_outputs))
-        parameters[np.append(self.columns, -1)] = self.point.parameters
-        return parameters
+    def accepted(self, step: Step) -> None:
+        assert self.method is not None
+        self.method.accepted(step)
+        self.n_passes, self.steps_left = self.n_passes + step.n_passes, self.steps_left - 1
 
-    def newton_price(self) -> float:
-        return ProximalNewton.cost(self.part) / (self.part.pass_cost + ITERATION_COST)
+    def escalate(self) -> bool:
+        self.method, self.n_failures = None, self.n_failures + 1
+        if self.n_failures > 1:
+            self.n_passes += NEWTON_AT_LATEST
+        return self.n_failures <= 3
 
-    def begin_round(self) -> float:
-        """Choose columns and a stepper. Return the fall that columns left out so far promise."""
-        whole, promise = self.whole, 0.0
-        if self.part is whole and self.newton_price() <= NEWTON_PRICE:
-            if not isinstance(self.stepper, ProximalNewton):
-                self.stepper = ProximalNewton(whole, self.l1)
-            return promise
-        point = self.point if self.part is whole else whole.evaluate(self.parameters())
-        totals, means, diagonal = whole.column_statistics(point)
-        if not math.isfinite(diagonal.max()):
-            raise OutOfRangeError
+    def _begin_round(self, point: Point) -> tuple[Point, ProximalNewton | OrthantLBFGS]:
+        """Choose the columns and the method. Return the point on those columns."""
+        part, method = point.objective, self.method
+        if part is not self.whole or _newton_price(part) > NEWTON_PRICE:
+            point, moments = self._choose_columns(point)
+            method, price = (
+                method if point.objective is part else None,
+                _newton_price(point.objective),
+            )
+            is_due = self.n_passes >= min(NEWTON_AFTER * price, NEWTON_AT_LATEST)
+            if price == math.inf or not (price <= NEWTON_PRICE or is_due):
+                method = method if isinstance(method, OrthantLBFGS) else OrthantLBFGS()
+                method.precondition(moments)
+                return point, method
+        if not isinstance(method, ProximalNewton):
+            method = ProximalNewton(point.objective, is_exact=self.n_failures > 0)
+        return point, method
+
+    def _choose_columns(self, point: Point) -> tuple[Point, Moments]:
+        whole, (l2, l1), costs = self.whole, self.whole.penalty, self.whole.costs
+        part, full = point.objective, point
+        if part is not whole:
+            full = whole.evaluate(part.expand(point.parameters))
+        totals, means, scatters = full.moments()
         if not whole.fit_intercept:
-            diagonal, means = diagonal + totals * means**2, 0 * means
-        diagonal += whole.ridge + 1e-300
-        pulls = abs(point.gradient[:-1] - means * point.gradient[-1])
-        outside = np.ones(whole.n_features, bool)
-        outside[self.columns] = False
-        entering = np.nonzero((pulls > self.l1) & outside[:, None])
-        promise = float(np.sum((pulls[entering] - self.l1) ** 2 / diagonal[entering])) / 2
-        wanted = np.flatnonzero(
-            ((point.parameters[:-1] != 0) | (pulls > NEAR * self.l1)).any(axis=1)
-        )
-        if len(entering[0]) or 0 < len(wanted) < len(self.columns) / 2:
-            self._keep(wanted, point)
-        price = self.newton_price()
-        if price < math.inf and (
-            self.must_use_newton
-            or price <= NEWTON_PRICE
-            or self.n_passes >= min(NEWTON_AFTER * price, NEWTON_AT_LATEST)
-        ):
-            if not isinstance(self.stepper, ProximalNewton):
-                self.stepper = ProximalNewton(self.part, self.l1)
-        else:
-            if not isinstance(self.stepper, OrthantLBFGS):
-                self.stepper = OrthantLBFGS(self.part, self.l1)
-            self.stepper.precondition(totals, means[self.columns], diagonal[self.columns])
-        return promise
-
-    def _keep(self, columns: np.ndarray, point: Point) -> None:
-        part = self.whole.restricted(columns)
-        if part is None and self.part is self.whole:
-            return
-        self.stepper, self.part = None, part or self.whole
-        self.columns = columns if part else np.arange(self.whole.n_features)
-        rows = np.append(self.columns, -1)
-        self.point = point._replace(
-            parameters=point.parameters[rows], gradient=point.gradient[rows]
-        )
-
-    def ordinary_gap(self, proposal: Proposal, goal: float) -> float:
-        """See `Progress.ordinary_gap`."""
-        point, coef = self.point, self.point.parameters[:-1]
-        pulls = centred_slopes(point, self.progress.ordinary_fall.centre[self.columns])
-        slopes, step = np.zeros((2, self.whole.n_features, self.whole.n_outputs))
-        slopes[self.columns] = pulls + np.where(
-            coef == 0, -pulls.clip(-self.l1, self.l1), self.l1 * np.sign(coef)
-        )
-        step[self.columns] = proposal.at(1)[:-1] - coef
-        return self.progress.ordinary_gap(point, self.value(point), slopes, step, goal)
-
-    def step(self, proposal: Proposal) -> bool:
-        """Backtrack along the proposal, and say whether the objective fell."""
-        assert self.stepper is not None
-        start, length = self.point, 1.0
-        value = self.value(start)
-        for _ in range(MOST_TRIALS):
-            point = self.part.evaluate(proposal.at(length))
-            self.n_passes += 1
-            decrease = value - self.value(point)
-            if abs(decrease) <= VALUE_NOISE * value:  # the slopes know better
-                mean_slopes = (start.gradient + point.gradient) / 2
-                growth = abs(point.parameters[:-1]) - abs(start.parameters[:-1])
-                decrease = float(np.sum(mean_slopes * (start.parameters - point.parameters)))
-                decrease -= self.l1 * float(growth.sum())
-            if decrease >= SUFFICIENT_DECREASE * length * proposal.decrement:
-                self.stepper.accepted(length)
-                self.point = point
-                self.progress.record(decrease, value - decrease, proposal.decrement)
-                return True
-            length *= 0.3 if length > 0.01 else 0.03
-            if length * proposal.decrement < 1e-30 * value:
-                break
-        return False
+            scatters, means = scatters + totals * means**2, 0 * means
+        slopes = abs(full.gradient[:-1] - means * full.gradient[-1]).max(axis=1)
+        wanted = np.flatnonzero(full.parameters[:-1].any(axis=1) | (slopes > NEAR * l1))
+        slopes[self.columns] = 0
+        if slopes.max() > l1 or 0 < len(wanted) < len(self.columns) / 2:
+            # A copy of more columns would take too much memory.
+            if len(wanted) > costs.n_features / (1.5 if costs.is_sparse else 4):
+                point, self.columns = full, np.arange(costs.n_features)
+            else:
+                parameters, self.columns = full.parameters[np.append(wanted, -1)], wanted
+                point = whole.restricted(wanted).evaluate(parameters)
+        return point, Moments(totals, means[self.columns], scatters[self.columns] + (l2 + 1e-300))
 
 
-def minimise_with_l1(
-    objective: Objective,
-    l1: float,
-    start: np.ndarray | None,
-    target_gap: float,
-    max_iter: int,
-    observer: Observer | None = None,
-) -> Solution:
-    """Minimise `objective` plus l1 times the sum of |coef|, from `start` or from nothing."""
-    fit = _Fit(objective, l1, objective.first_point(start))
-    goal, n_iter, most_steps = choose_goal(objective, target_gap), 0, FIRST_ROUND_STEPS
-    gap, stuck, n_stuck = math.inf, False, 0
-
-    def finish(status: str) -> Solution:
-        parameters = fit.parameters().copy()
-        if objective.n_outputs > 1:
-            parameters[-1] -= parameters[-1].mean()
-        return Solution(parameters, n_iter, gap, status)
-
-    while True:
-        entering = fit.begin_round() / fit.value(fit.point)
-        settled = gap <= goal or (stuck and gap <= max(target_gap, STALLED_GAP))
-        gap += entering
-        if settled and DIAGONAL_MARGIN * entering <= goal:
-            return finish("converged")
-        if n_iter == max_iter and n_iter:
-            return finish("converged" if gap <= target_gap else "max_iter")
-        n_stuck = n_stuck + 1 if stuck else 0
-        if n_stuck > 3:
-            return finish("stalled")
-        assert fit.stepper is not None
-        round_goal = None
-        for n_steps in range(most_steps + 1):
-            proposal = fit.stepper.propose(fit.point)
-            value = fit.value(fit.point)
-            gap = fit.progress.gap(value, abs(proposal.decrement), proposal.is_exact)
-            if isinstance(fit.stepper, OrthantLBFGS):
-                gap = min(1.0, DIAGONAL_MARGIN * gap)
-            if gap <= max(goal, STALLED_GAP):
-                gap = max(gap, fit.ordinary_gap(proposal, goal))
-            round_goal = round_goal or max(goal, gap / ROUND_GAIN)
-            if n_steps and observer and observer(n_iter, fit.parameters(), value, gap):
-                return finish("stopped")
-            if not max_iter:
-                return finish("converged" if gap <= target_gap else "max_iter")
-            is_whole_newton = fit.part is objective and isinstance(fit.stepper, ProximalNewton)
-            if gap <= goal and is_whole_newton:
-                return finish("converged")
-            if n_iter == max_iter or n_steps == most_steps or (gap <= round_goal and n_steps):
-                stuck = False
-                break
-            stuck = fit.progress.has_stalled() or proposal.decrement <= 0 or not fit.step(proposal)
-            if stuck:
-                # Before blaming rounding, start afresh, and with Newton's method if it fits.
-                fit.stepper, fit.must_use_newton = None, n_stuck > 0
-                fit.progress.forgive()
-                break
-            n_iter += 1
-        most_steps = min(2 * most_steps, 40)
+def _newton_price(objective: Objective) -> float:
+    return ProximalNewton.cost(objective.costs) / (objective.costs.one_pass + ITERATION_COST)

@@ -1,233 +1,196 @@
-"""Labelled rows, and the sums over them that logistic regression needs.
+"""Rows in one process, and the passes over them.
 
-Everything that grows with the number of rows stays here; only model-sized arrays come out.
 Parameters are one array of shape (n_features + 1, n_outputs), with the intercepts last.
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 
-from .._algebra.vectors import combine
-from .._data.matrix import as_array, as_matrix, largest_magnitude, pass_cost, take_columns
+from .._algebra.vectors import Algebra
+from .._data.conversion import as_matrix
+from .._data.matrix import Matrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import MOST_TASKS, Workers, split
+from .costs import Costs
+from .response import Response
 
-TYPICAL_ROWS = 15  # a few wild values cannot move their medians
+TYPICAL_ROWS = 15  # a few outliers cannot move their medians
+VARIANCE_ROWS = 256  # enough to tell a column's units
+MOST_LEVERAGE = 1e3  # no row counts as more than this many ordinary ones
 LOWEST_EXPONENT = -500  # of two, in a histogram that reaches as far above zero
 
 
-def _rebuild(kind: type, X: Any, labels: np.ndarray, weights: Any, *rest: Any) -> "Shard":
+def _rebuild(
+    X: Any, loss: int, targets: Any, weights: Any, n_outputs: int, workers: Any
+) -> "Shard":
     # Copies are aligned, which arrays from the network need not be.
-    return kind(as_matrix(X), labels.copy(), weights if weights is None else weights.copy(), *rest)
+    response = Response(loss, targets.copy(), copy(weights), n_outputs)
+    return Shard(as_matrix(X), response, workers)
 
 
 class Shard:
-    """Rows of X with int32 class indices or float64 targets, and weights or None."""
+    """A matrix and its response. Its sums are added in order, so threads change no bit."""
 
-    round_cost = 60e3
-
-    def __init__(
-        self,
-        matrix: kernels.Matrix,
-        labels: np.ndarray,
-        weights: np.ndarray | None,
-        n_outputs: int,
-        workers: Workers,
-    ) -> None:
-        self.matrix, self.labels, self.weights, self.workers = matrix, labels, weights, workers
-        self.n_outputs, self.n_classes = n_outputs, max(2, n_outputs)
-        self.n_rows, self.n_features = matrix.n_rows, matrix.n_features
-        self.n_entries, self.is_weighted = matrix.n_entries, weights is not None
-        self.is_single, self.is_sparse = matrix.is_single, matrix.is_sparse
-        self.pass_cost = pass_cost(matrix, self.n_outputs)
+    def __init__(self, matrix: Matrix, response: Response, workers: Workers) -> None:
+        self.matrix, self.response, self.workers = matrix, response, workers
+        n_outputs = response.n_outputs
+        shape = matrix.n_rows, matrix.n_features, n_outputs, matrix.n_entries
+        self.costs = Costs(*shape, matrix.is_sparse, matrix.pass_cost(n_outputs))
         # Each chunk clears and adds up its own gradient, which must stay small beside its rows.
-        affordable = matrix.n_entries / self.n_features / (6 if matrix.is_sparse else 16)
-        if not matrix.is_sparse:
-            affordable /= self.n_outputs
-        most = int(min(MOST_TASKS, max(2, affordable)))
-        self.chunks = split(self.n_rows, self.pass_cost, most)
+        least_rows = 6 if matrix.is_sparse else 16 * n_outputs
+        most = int(min(MOST_TASKS, max(2, matrix.n_entries / matrix.n_features / least_rows)))
+        self._chunks = split(matrix.n_rows, self.costs.one_pass, most)
         # Long passes are cut finer than that for Ctrl-C's sake, and then run in waves.
-        self._wave = min(len(self.chunks), most)
-        self._row_curvature: np.ndarray | None = None
-        self._curvature_at: np.ndarray | None = None
+        self._wave, self._leverage = min(len(self._chunks), most), (-1.0, np.empty(0, "f"))
 
     def __reduce__(self) -> tuple:
         # Dask moves shards between workers. The view of X and the caches are made anew.
-        rest = self.labels, self.weights, self.n_outputs, self.workers
-        return _rebuild, (type(self), as_array(self.matrix), *rest)
+        response = attrgetter("loss", "targets", "weights", "n_outputs")(self.response)
+        return _rebuild, (self.matrix.array(), *response, self.workers)
 
     def __sizeof__(self) -> int:
-        return self.n_entries * (8 - 4 * self.is_single + 4 * self.is_sparse) + 20 * self.n_rows
+        entry_size = self.matrix.dtype.itemsize + 4 * self.costs.is_sparse
+        return self.costs.n_entries * entry_size + 20 * self.costs.n_rows
 
-    def replaced(self, **changes: Any) -> Self:
-        """Return a shard that differs in some of the constructor's arguments."""
-        names = "matrix", "labels", "weights", "n_outputs", "workers"
-        return type(self)(**{name: getattr(self, name) for name in names} | changes)
-
-    def reweighted(self, divisors: np.ndarray) -> Self:
-        """Divide each row's weight by its class's divisor."""
-        weights = 1.0 if self.weights is None else self.weights
-        return self.replaced(weights=weights / divisors[self.labels])
-
-    def relabelled(self, new_labels: np.ndarray, n_outputs: int) -> Self:
-        """Give each class a new index."""
-        return self.replaced(labels=new_labels.astype(np.int32)[self.labels], n_outputs=n_outputs)
+    def with_response(self, change: Callable[[Response], Response]) -> Self:
+        """Share X, under other labels or weights."""
+        return type(self)(self.matrix, change(self.response), self.workers)
 
     def restricted(self, columns: np.ndarray) -> Self:
         """Copy some columns."""
-        return self.replaced(matrix=take_columns(self.matrix, columns))
-
-    def class_counts(self) -> np.ndarray:
-        """Return each class's number of rows with weight."""
-        counted = self.labels if self.weights is None else self.labels[self.weights > 0]
-        return np.bincount(counted, minlength=self.n_classes)
-
-    def largest_weight(self) -> float:
-        """Return the largest weight."""
-        return 1.0 if self.weights is None else float(self.weights.max())
+        return type(self)(self.matrix.take_columns(columns), self.response, self.workers)
 
     def largest_value(self) -> float:
         """Return the largest |value| in X, after refusing NaN and infinity."""
-        return largest_magnitude(self.matrix, self.workers)
-
-    @cached_property
-    def class_totals(self) -> np.ndarray:
-        """Each class's total weight."""
-        if self.labels.dtype.kind == "f":  # targets have no classes
-            return np.array([self.n_rows if self.weights is None else self.weights.sum()], float)
-        if self.n_classes == 2 and self.weights is None:  # far quicker than bincount
-            positives = np.count_nonzero(self.labels)
-            return np.array([self.n_rows - positives, positives], float)
-        return np.bincount(self.labels, self.weights, self.n_classes).astype(float)
+        return self.matrix.largest_magnitude(self.workers)
 
     def spaced_rows(self, count: int) -> np.ndarray:
         """Return at most `count` evenly spaced rows that have weight, as a dense array."""
-        present = None if self.weights is None else np.flatnonzero(self.weights)
-        n_present = self.n_rows if present is None else len(present)
+        present = None if self.response.weights is None else self.response.weighted_rows()
+        n_present = self.costs.n_rows if present is None else len(present)
         count = min(count, n_present)
         rows = (2 * np.arange(count) + 1) * n_present // (2 * count)
-        return kernels.dense_rows(self.matrix, rows if present is None else present[rows])
+        return self.matrix.dense_rows(rows if present is None else present[rows])
 
-    @cached_property
-    def typical_row(self) -> np.ndarray:
-        """The columns' medians, above their median non-zero deviations, which may be infinite."""
+    def typical_row(self) -> np.ndarray | None:
+        """Return the columns' medians, above their median non-zero deviations or infinity."""
+        if not self.response.weighing.largest:
+            return None
         rows = self.spaced_rows(TYPICAL_ROWS)
         rows.sort(axis=0)
         centre = rows[len(rows) // 2]
         deviations = np.sort(abs(rows - centre), axis=0)
         n_zeros = np.count_nonzero(deviations == 0, axis=0)
-        spread = deviations[(n_zeros + len(rows) - 1) // 2, np.arange(self.n_features)]
+        spread = deviations[(n_zeros + len(rows) - 1) // 2, np.arange(len(centre))]
         return np.array([centre, np.where(spread > 0, spread, np.inf)])
+
+    def leverage(self, least_variance: float) -> np.ndarray:
+        """Return a stand-in: 1 + each row's mean squared distance, in the columns' spreads."""
+        if self._leverage[0] != least_variance:
+            rows = self.spaced_rows(VARIANCE_ROWS)
+            centre = np.zeros(rows.shape[1]) if self.costs.is_sparse else rows.mean(axis=0)
+            rows -= centre
+            variances = np.einsum("ij,ij->j", rows, rows) / len(rows) + (least_variance + 1e-300)
+            arguments = self.matrix.view, centre, 1 / variances / len(centre), MOST_LEVERAGE
+            out = np.empty(self.costs.n_rows, np.float32)
+            self.workers.map(partial(kernels.row_leverage, *arguments, out), self._chunks)
+            self._leverage = least_variance, out
+        return self._leverage[1]
 
     def deviation_histogram(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Return, for each of some columns, the weight of its non-zero deviations by exponent."""
-        X, size = as_array(self.matrix), 1 - 2 * LOWEST_EXPONENT
-        if self.is_sparse:
-            X = as_array(take_columns(self.matrix, columns)).tocsc()
+        X, size = self.matrix.array(), 1 - 2 * LOWEST_EXPONENT
+        if self.costs.is_sparse:
+            X = self.matrix.take_columns(columns).array().tocsc()
             columns = np.arange(len(columns))
 
         def count(start: int, stop: int) -> np.ndarray:
             histogram = np.zeros((len(columns), size))
             for place, (column, middle) in enumerate(zip(columns, centre, strict=True)):
-                values = X[:, [column]].toarray()[:, 0] if self.is_sparse else X[start:stop, column]
+                values = (
+                    X[:, [column]].toarray()[:, 0]
+                    if self.costs.is_sparse
+                    else X[start:stop, column]
+                )
                 (rows,) = (values != middle).nonzero()
                 bins = (np.frexp(values[rows] - middle)[1] - LOWEST_EXPONENT).clip(0, size - 1)
-                weights = None if self.weights is None else self.weights[start + rows]
+                weights = (
+                    None if self.response.weights is None else self.response.weights[start + rows]
+                )
                 histogram[place] = np.bincount(bins, weights, size)
             return histogram
 
-        spans = [(0, self.n_rows)] if self.is_sparse else self.chunks
+        spans = [(0, X.shape[0])] if self.costs.is_sparse else self._chunks
         return sum(self.workers.map(count, spans), np.zeros(size))
-
-    def _new_buffers(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-        """Return room for one wave's sums, and each chunk's view of it as coef and intercept."""
-        sums = np.zeros((self._wave, (self.n_features + 1) * self.n_outputs))
-        order: Any = "F" if self.is_sparse else "C"
-        parts = [(flat[: -self.n_outputs], flat[-self.n_outputs :]) for flat in sums]
-        return sums, [(coef.reshape(self.n_outputs, -1, order=order), rest) for coef, rest in parts]
-
-    @cached_property
-    def _buffers(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-        return self._new_buffers()
 
     def model(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return coef and intercept, laid out as the kernels like them for this X."""
-        coef = parameters[:-1].T
-        return coef if self.matrix.is_sparse else np.ascontiguousarray(coef), parameters[-1]
+        return np.asarray(parameters[:-1].T, order=self.matrix.coef_order), parameters[-1]
 
-    def _sum_waves(
-        self, kernel: Callable, outputs: list[tuple], buffers: list[np.ndarray]
-    ) -> tuple[list, list[np.ndarray]]:
-        results, totals = [], [np.empty(sums.shape[1]) for sums in buffers]
-        for first in range(0, len(self.chunks), self._wave):
-            tasks = [out + chunk for out, chunk in zip(outputs, self.chunks[first:], strict=False)]
-            results += self.workers.map(kernel, tasks)
-            for total, sums in zip(totals, buffers, strict=True):
-                base, rest = (total, sums[: len(tasks)]) if first else (sums[0], sums[1:])
-                combine(self.workers, total, base, np.ones(len(rest)), rest)
-        return results, totals
+    def _new_buffers(self) -> tuple[np.ndarray, list[tuple]]:
+        """Return room for one wave's sums, and each chunk's view of it as coef and intercept."""
+        count, order = self.costs.n_outputs, self.matrix.coef_order
+        sums = np.zeros((self._wave, (self.costs.n_features + 1) * count))
+        pairs = [(row[:-count].reshape(count, -1, order=order), row[-count:]) for row in sums]
+        return sums, list(zip(pairs))
+
+    _buffers = cached_property(_new_buffers)
 
     def _sum_chunks(
-        self, kernel: Callable, outputs: list[tuple], buffers: list[np.ndarray]
+        self, kernel: Callable, outputs: list[tuple], *buffers: np.ndarray
     ) -> tuple[list, list[np.ndarray]]:
         """Call kernel(*outputs, *chunk) on every chunk.
 
         Return the results, and each buffer's total, added in order and shaped like the parameters.
         """
-        if len(self.chunks) == 1:  # on a small table, the waves would take as long as the pass
-            results = [kernel(*outputs[0], *self.chunks[0])]
+        if len(self._chunks) == 1:  # on a small table, the waves would take as long as the pass
+            results = [kernel(*outputs[0], *self._chunks[0])]
             totals = [sums[0].copy() for sums in buffers]
         else:
-            results, totals = self._sum_waves(kernel, outputs, buffers)
-        n_outputs = self.n_outputs
-        if n_outputs > 1 and not self.is_sparse:
+            results, totals = [], [np.empty(sums.shape[1]) for sums in buffers]
+            for first in range(0, len(self._chunks), self._wave):
+                tasks = [a + b for a, b in zip(outputs, self._chunks[first:], strict=False)]
+                results += self.workers.map(kernel, tasks)
+                for total, sums in zip(totals, buffers, strict=True):
+                    base, rest = (total, sums[: len(tasks)]) if first else (sums[0], sums[1:])
+                    Algebra(self.workers).combine(base, np.ones(len(rest)), rest, total)
+        n_outputs = self.costs.n_outputs
+        if n_outputs > 1 and self.matrix.coef_order == "C":
             for total in totals:
                 total[:-n_outputs] = total[:-n_outputs].reshape(n_outputs, -1).T.flatten()
         return results, [total.reshape(-1, n_outputs) for total in totals]
 
-    def fused_loss(self, parameters: np.ndarray) -> tuple[float, float, np.ndarray]:
+    def fused_loss(
+        self, parameters: np.ndarray, row_curvature: np.ndarray | None = None
+    ) -> tuple[float, float, np.ndarray]:
         """Return the weighted sums of the loss, of the curvature and of the gradient."""
-        task = partial(
-            kernels.fused_loss,
-            self.matrix,
-            self.labels,
-            self.weights,
-            *self.model(parameters),
-            self._row_curvature,
-        )
-        sums, outputs = self._buffers
-        results, (gradient,) = self._sum_chunks(task, outputs, [sums])
+        response, (sums, outputs) = self.response, self._buffers
+        rows = self.matrix.view, response.loss, response.targets, response.weights
+        task = partial(kernels.fused_loss, *rows, self.model(parameters), row_curvature)
+        results, (gradient,) = self._sum_chunks(task, outputs, sums)
         losses, curvatures = zip(*results, strict=True)
-        self._curvature_at = None if self._row_curvature is None else parameters
         return sum(losses), sum(curvatures), gradient
 
-    def keep_row_curvature(self) -> None:
-        """Have each pass record the rows' curvature, so that asking for it needs no other."""
-        if self._row_curvature is None:
-            self._row_curvature = np.empty(self.n_rows, np.float32)
+    def hessian_product(
+        self, parameters: np.ndarray, direction: np.ndarray, clipped: bool
+    ) -> tuple[np.ndarray, float]:
+        """See `Curvature.product`."""
+        rows, (sums, outputs) = (self.matrix.view, self.response.weights), self._buffers
+        models = self.model(parameters), self.model(direction)
+        task = partial(kernels.hessian_product, *rows, *models, clipped)
+        results, (product,) = self._sum_chunks(task, outputs, sums)
+        return product, sum(results)
 
-    def row_curvature(self, parameters: np.ndarray) -> np.ndarray:
-        """Return each row's weighted curvature."""
-        self.keep_row_curvature()
-        known = self._curvature_at
-        if known is None or (known is not parameters and not np.array_equal(known, parameters)):
-            self.fused_loss(parameters)
-        assert self._row_curvature is not None
-        return self._row_curvature
-
-    def column_moments(
-        self, parameters: np.ndarray, centre: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the sums of h, h x and h x², where h is each output's weighted curvature.
-
-        Dense rows are taken less `centre`.
-        """
+    def column_moments(self, parameters: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
         (sums, outputs), (squares, more) = self._buffers, self._new_buffers()
-        model = self.model(parameters)
-        task = partial(kernels.column_moments, self.matrix, self.weights, *model, centre)
-        views = [(*output, coef) for output, (coef, _) in zip(outputs, more, strict=True)]
-        _, (first, second) = self._sum_chunks(task, views, [sums, squares])
+        rows = self.matrix.view, self.response.weights
+        task = partial(kernels.column_moments, *rows, self.model(parameters), centre)
+        views = [a + b for a, b in zip(outputs, more, strict=True)]
+        _, (first, second) = self._sum_chunks(task, views, sums, squares)
         return first[-1], first[:-1], second[:-1]

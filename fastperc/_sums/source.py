@@ -1,53 +1,87 @@
 """What an objective needs of its rows, wherever they are."""
 
-from typing import Any, Protocol, Self
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from .._runtime.parallel import Workers
+from .costs import Costs
+from .curvature import Curvature
+from .response import Response, Weighing
+from .sampling import thin
+from .shard import Shard
 
 
-class Source(Protocol):
-    """Labelled rows that give out only model-sized sums.
+class Source(ABC):
+    """Labelled rows in one or more shards, which give out only model-sized sums."""
 
-    `Shard` and `SampledShard` document each member.
-    """
+    costs: Costs
+    weighing: Weighing
 
-    n_rows: int
-    n_features: int
-    n_entries: int
-    n_outputs: int
-    is_single: bool
-    is_sparse: bool
-    is_weighted: bool
-    pass_cost: float
-    round_cost: float  # of asking for any sum, however few its rows
-    workers: Workers
+    @abstractmethod
+    def _reduce(self, function: Callable, *arguments: Any, merge: Callable | None = None) -> Any:
+        """Call function(shard, *arguments) on every shard, and add up or merge the results."""
 
-    @property
-    def class_totals(self) -> np.ndarray: ...
-    @property
-    def typical_row(self) -> np.ndarray: ...
-    def class_counts(self) -> np.ndarray: ...
-    def largest_weight(self) -> float: ...
-    def largest_value(self) -> float: ...
-    def deviation_histogram(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray: ...
-    def reweighted(self, divisors: np.ndarray) -> Self: ...
-    def relabelled(self, new_labels: np.ndarray, n_outputs: int) -> Self: ...
-    def thinned(self, step: int, ridge: float) -> Self: ...
-    def restricted(self, columns: np.ndarray) -> Self: ...
-    def keep_row_curvature(self) -> None: ...
-    def fused_loss(self, parameters: np.ndarray) -> tuple[float, float, np.ndarray]: ...
-    def column_moments(
-        self, parameters: np.ndarray, centre: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
-    def spikes(self, parameters: np.ndarray, count: int) -> Any: ...
-    def grams(
-        self,
-        parameters: np.ndarray,
-        centre: np.ndarray,
-        ridge: float,
-        budget: int,
-        coupled: bool,
-        single: bool,
-    ) -> np.ndarray: ...
+    @abstractmethod
+    def _derive(self, function: Callable, *arguments: Any) -> Self:
+        """Return the source whose shards are function(shard, *arguments)."""
+
+    def _room_for_rows(self) -> np.ndarray | None:
+        return None
+
+    def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
+        """Make one pass. The caller must not change `parameters` afterwards."""
+        by_row = self._room_for_rows()
+        loss, total, gradient = self._reduce(Shard.fused_loss, parameters, by_row)
+        return loss, gradient, Curvature(self._reduce, parameters, by_row, max(total, 1e-300))
+
+    @cached_property
+    def typical_row(self) -> np.ndarray:
+        """The columns' medians, above their median non-zero deviations, which may be infinite."""
+        return self._reduce(Shard.typical_row, merge=_middle)
+
+    @cached_property
+    def largest_value(self) -> float:
+        """The largest |value| in X. It refuses NaN and infinity."""
+        return self._reduce(Shard.largest_value, merge=lambda *parts: max(parts))
+
+    def deviation_histogram(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """Return, for each of some columns, the weight of its non-zero deviations by exponent."""
+        return self._reduce(Shard.deviation_histogram, columns, centre)
+
+    def with_response(self, change: Callable[[Response], Response]) -> Self:
+        """Share X, under other labels or weights."""
+        return self._derive(Shard.with_response, change)
+
+    def restricted(self, columns: np.ndarray) -> Self:
+        """Copy some columns."""
+        return self._derive(Shard.restricted, columns)
+
+    def thinned(self, step: int, least_variance: float) -> Self:
+        """Copy about one row in `step`, with weights that make them stand for all."""
+        thinned = self._derive(thin, step, least_variance)
+        thinned.typical_row = self.typical_row
+        return thinned
+
+
+def _middle(*rows: np.ndarray | None) -> np.ndarray | None:
+    known = [row for row in rows if row is not None]
+    return np.sort(known, axis=0)[len(known) // 2] if known else None
+
+
+class InMemory(Source):
+    """One shard, in this process."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard, self.costs, self.weighing = shard, shard.costs, shard.response.weighing
+
+    def _reduce(self, function: Callable, *arguments: Any, merge: Callable | None = None) -> Any:
+        return function(self.shard, *arguments)
+
+    def _derive(self, function: Callable, *arguments: Any) -> Self:
+        return type(self)(function(self.shard, *arguments))
+
+    def _room_for_rows(self) -> np.ndarray:
+        return np.empty(self.costs.n_rows, np.float32)

@@ -11,39 +11,39 @@ cdef inline void _subtract_mean(double* values, Py_ssize_t count) noexcept nogil
 
 
 def solve_centred_diagonal(
-    cnp.ndarray out not None, cnp.ndarray gradient not None, cnp.ndarray pull not None,
+    cnp.ndarray out not None, cnp.ndarray gradient not None, cnp.ndarray residual not None,
     cnp.ndarray means not None, cnp.ndarray inverses not None, Py_ssize_t start, Py_ssize_t stop,
 ):
-    """out = (gradient - means * pull) * inverses, on features start:stop.
+    """out = (gradient - means * residual) * inverses, on features start:stop.
 
-    `pull` has one value per output, and the others one row per feature. Return the sums of
-    means * out over those features. Several outputs are then centred on their mean.
+    `residual` has one value per output, and the others one row per feature. Return the sums
+    of means * out over those features. Several outputs are then centred on their mean.
     """
-    cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(pull), period = LANES * n_outputs
+    cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(residual), period = LANES * n_outputs
     cdef Py_ssize_t end = stop * n_outputs, first = start * n_outputs, j
     require(0 <= start <= stop)
     cdef double* step = writable_doubles(out, end)
     cdef const double* g = doubles(gradient, end)
     cdef const double* mean = doubles(means, end)
     cdef const double* inverse = doubles(inverses, end)
-    cdef const double* per_output = doubles(pull, n_outputs)
+    cdef const double* per_output = doubles(residual, n_outputs)
     result = np.zeros(n_outputs)
     cdef double* coupling = writable_doubles(result, n_outputs)
     # LANES features fill whole vectors, whatever the number of outputs.
     cdef Scratch scratch = new_scratch(2 * period)
-    cdef double* pulls = scratch.data
-    cdef double* sums = pulls + period
+    cdef double* slopes = scratch.data
+    cdef double* sums = slopes + period
     cdef vec centre, value
     cdef int count
     with nogil:
         for j in range(period):
-            pulls[j], sums[j] = per_output[j % n_outputs], 0
+            slopes[j], sums[j] = per_output[j % n_outputs], 0
         while first < end:
             for j from 0 <= j < min(period, end - first) by LANES:
                 count = lanes_for(end - first - j)
                 centre = load_first(mean + first + j, count)
                 value = load_first(inverse + first + j, count) * (
-                    load_first(g + first + j, count) - centre * load(pulls + j)
+                    load_first(g + first + j, count) - centre * load(slopes + j)
                 )
                 store_first(step + first + j, value, count)
                 add_to(sums + j, centre * value)
@@ -66,12 +66,12 @@ def centre_gradient(cnp.ndarray gradient not None, cnp.ndarray centre not None, 
     cdef const double* middle = doubles(centre, 0)
     centred = np.empty((n_outputs, size))
     cdef double* out = writable_doubles(centred, 0)
-    cdef double pull
+    cdef double residual
     for k in range(n_outputs):
-        pull = g[n_features * n_outputs + k]
-        out[k * size + size - 1] = pull
+        residual = g[n_features * n_outputs + k]
+        out[k * size + size - 1] = residual
         for j in range(n_features):
-            out[k * size + j] = g[j * n_outputs + k] - middle[j] * pull
+            out[k * size + j] = g[j * n_outputs + k] - middle[j] * residual
     return centred
 
 

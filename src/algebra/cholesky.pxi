@@ -4,7 +4,7 @@
 # whose idle threads spin against ours. It also gives up on a singular matrix, which collinear
 # columns make routine.
 
-cdef enum:
+cpdef enum:
     CHOLESKY_PANEL = 24  # rows finished at a time
     CHOLESKY_DEPTH = 96  # earlier rows applied at a time
 

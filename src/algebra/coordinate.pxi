@@ -13,16 +13,16 @@ def sweep_coordinates(
     cdef const double* penalty = doubles(penalties, size)
     cdef double* x = writable_doubles(point, size)
     cdef double* slope = writable_doubles(slopes, size)
-    cdef double curvature, pull, new
+    cdef double curvature, target, new
     cdef int _sweep
     with nogil:
         for _sweep in range(n_sweeps):
             for j in range(size):
                 curvature = H[j * size + j]
-                pull = curvature * x[j] - slope[j]
+                target = curvature * x[j] - slope[j]
                 new = 0
-                if fabs(pull) > penalty[j]:
-                    new = (pull - penalty[j] if pull > 0 else pull + penalty[j]) / curvature
+                if fabs(target) > penalty[j]:
+                    new = (target - copysign(penalty[j], target)) / curvature
                 if new != x[j]:
                     add_scaled(slope, new - x[j], H + j * size, size)
                     x[j] = new

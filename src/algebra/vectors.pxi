@@ -1,6 +1,6 @@
 # The solver's algebra on model-sized vectors, over a range of their elements.
 
-cdef enum:
+cpdef enum:
     VECTOR_SPAN = 512  # elements at a time, so that the result stays in L1 between steps
 
 

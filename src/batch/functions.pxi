@@ -47,7 +47,7 @@ def map_elements(
             _map(function, <double*>source + start, <double*>results + start, stop - start)
 
 
-cdef enum:
+cpdef enum:
     LONG_LINE = 64  # from this length on, vectors run along a line instead of across lines
 
 

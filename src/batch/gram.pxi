@@ -1,6 +1,6 @@
 # Weighted Gram matrices of sampled rows: the Hessian, or its blocks.
 
-cdef enum:
+cpdef enum:
     PANEL_ROWS = 96  # one strip of a panel, a tile wide, takes half of L1
     SCATTER_FROM = 10  # columns per non-zero at which single products beat the dense kernel
 
@@ -94,10 +94,8 @@ def gram_shape(Py_ssize_t n_features):
 
 
 def add_grams(
-    Matrix X not None, cnp.ndarray centre not None, cnp.ndarray rows not None,
-    cnp.ndarray weights not None, cnp.ndarray priorities not None, cnp.ndarray factors not None,
-    cnp.ndarray pairs not None, cnp.ndarray thresholds not None, bint single,
-    cnp.ndarray grams not None, Py_ssize_t start, Py_ssize_t stop,
+    Matrix X not None, cnp.ndarray centre not None, sample, bint single, cnp.ndarray grams not None,
+    Py_ssize_t start, Py_ssize_t stop,
 ):
     """Add rows[start:stop], as [x - centre, 1], to the upper triangle of each of `grams`.
 
@@ -105,6 +103,9 @@ def add_grams(
     factors[b, i]. If that weight times priorities[i] is under the matrix's threshold, the row
     is kept only by chance, and weighs more to make up.
     """
+    require(not any([part is None for part in sample]))
+    cdef cnp.ndarray rows, weights, priorities, factors, pairs, thresholds
+    rows, weights, priorities, factors, pairs, thresholds = sample
     cdef const Rows* matrix = &X.rows
     cdef Py_ssize_t n_features = matrix.n_features, size = n_features + 1
     cdef Py_ssize_t n_sampled = cnp.PyArray_SIZE(rows), n_grams = cnp.PyArray_SIZE(thresholds)
@@ -172,41 +173,3 @@ def add_grams(
                 if panel.count:
                     _add_panel(panel, single, size, gram)
             gram.data += size * gram.stride
-
-
-def multinomial_hessian(
-    cnp.ndarray grams not None, Py_ssize_t n_classes, Py_ssize_t size, Py_ssize_t n_features,
-    double ridge,
-):
-    """Assemble the upper triangle of the Hessian in all classes but the last.
-
-    `grams` has one matrix for each pair a < b, weighted by p[a] p[b]. The loss's Hessian is the
-    sum of each along e[a] - e[b]. The ridge acts on the classes less their mean.
-    """
-    cdef Py_ssize_t stride = padded(n_features + 1), area = (n_features + 1) * stride
-    cdef Py_ssize_t n_free = n_classes - 1, order = n_free * size, a, b, i, j
-    require(n_features <= size <= n_features + 1)
-    cdef const double* gram = doubles(grams, n_classes * n_free // 2 * area)
-    hessian = np.zeros((order, padded(order) + 8))
-    cdef Table H = Table(writable_doubles(hessian, 0), padded(order) + 8)
-    cdef Py_ssize_t diagonal_step = size * (H.stride + 1)
-    cdef double* block
-    with nogil:
-        for a in range(n_free):
-            for b in range(a + 1, n_classes):
-                for i in range(size):
-                    add_scaled(H.data + a * diagonal_step + i * H.stride + i, 1,
-                               gram + i * stride + i, size - i)
-                    if b == n_free:
-                        continue
-                    add_scaled(H.data + b * diagonal_step + i * H.stride + i, 1,
-                               gram + i * stride + i, size - i)
-                    block = H.data + (a * size + i) * H.stride + b * size
-                    for j in range(size):
-                        block[j] = -gram[min(i, j) * stride + max(i, j)]
-                    if i < n_features:
-                        block[i] -= ridge / n_classes
-                gram += area
-            for i in range(n_features):
-                H.data[a * diagonal_step + i * (H.stride + 1)] += ridge * n_free / n_classes
-    return hessian[:, :order]

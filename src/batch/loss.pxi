@@ -1,23 +1,23 @@
 # The fused cross-entropy and gradient: scores, loss, residuals and gradient of each block of
 # rows, while it is in cache.
 
+cpdef enum Loss:
+    CROSS_ENTROPY  # of int32 class indices: a sigmoid of one output, or a softmax of several
+    SQUARED_ERROR  # half of it, of float64 targets and one output
+
+
 def fused_loss(
-    Matrix X not None, cnp.ndarray labels not None, cnp.ndarray weights, cnp.ndarray coef,
-    cnp.ndarray intercept, cnp.ndarray row_curvature, cnp.ndarray coef_gradient,
-    cnp.ndarray intercept_gradient, Py_ssize_t start, Py_ssize_t stop,
+    Matrix X not None, Loss kind, cnp.ndarray targets not None, cnp.ndarray weights, tuple at,
+    cnp.ndarray row_curvature, tuple out, Py_ssize_t start, Py_ssize_t stop,
 ):
     """Return the weighted sums of the loss and of the curvature over a range of rows.
 
-    The gradient of that loss overwrites `coef_gradient` and `intercept_gradient`. Each row's
-    weighted curvature goes to `row_curvature`, unless that is None. With int32 labels the loss
-    is the cross-entropy; with float64 ones it is half the squared error.
+    The gradient overwrites `out`. Each row's curvature goes to `row_curvature`, unless it is None.
     """
-    coef = arranged(coef, &X.rows)
-    cdef Model model = view_model(coef, intercept, &X.rows, False)
-    cdef Model gradient = view_model(coef_gradient, intercept_gradient, &X.rows, True)
-    require(gradient.n_outputs == model.n_outputs)
-    cdef bint squared = cnp.PyArray_TYPE(labels) == cnp.NPY_FLOAT64
-    cdef void* y = elements(labels, cnp.NPY_FLOAT64 if squared else cnp.NPY_INT32, stop, False)
+    cdef Model model = view_model(at, &X.rows, False), gradient = view_model(out, &X.rows, True)
+    cdef bint squared = kind == SQUARED_ERROR
+    require(gradient.n_outputs == model.n_outputs and (model.n_outputs == 1 or not squared))
+    cdef void* y = elements(targets, cnp.NPY_FLOAT64 if squared else cnp.NPY_INT32, stop, False)
     cdef const double* s = doubles(weights, stop)
     cdef float* curvatures = <float*>elements(row_curvature, cnp.NPY_FLOAT32, stop, True)
     cdef Blocks blocks = new_blocks(X, model.n_outputs, start, stop)

@@ -22,18 +22,15 @@ cdef void _to_curvatures(
 
 
 def column_moments(
-    Matrix X not None, cnp.ndarray weights, cnp.ndarray coef, cnp.ndarray intercept,
-    cnp.ndarray centre not None, cnp.ndarray first, cnp.ndarray zeroth, cnp.ndarray second,
-    Py_ssize_t start, Py_ssize_t stop,
+    Matrix X not None, cnp.ndarray weights, tuple at, cnp.ndarray centre not None, tuple first,
+    tuple second, Py_ssize_t start, Py_ssize_t stop,
 ):
-    """Per output, sum h, h x and h x^2 over a range of rows, where h = weight * p (1 - p)."""
+    """Per output, sum h [x, 1] and h x^2 over a range of rows, where h = weight * p (1 - p)."""
     cdef const Rows* rows = &X.rows
-    coef = arranged(coef, rows)
-    cdef Model model = view_model(coef, intercept, rows, False)
-    cdef Model sums = view_model(first, zeroth, rows, True)
-    cdef Model squares = view_model(second, zeroth, rows, True)
+    cdef Model model = view_model(at, rows, False)
+    cdef Model sums = view_model(first, rows, True), squares = view_model(second, rows, True)
     cdef Py_ssize_t n_outputs = model.n_outputs
-    require(sums.n_outputs == n_outputs)
+    require(sums.n_outputs == squares.n_outputs == n_outputs)
     cdef const double* s = doubles(weights, stop)
     cdef const double* middle = doubles(centre, rows.n_features)
     cdef Blocks blocks = new_blocks(X, n_outputs, start, stop)
@@ -46,45 +43,26 @@ def column_moments(
         while blocks.advance():
             compute_scores(rows, &model, block, FETCH_HALF)
             _to_curvatures(block, n_outputs, s)
-            add_score_totals(block, &sums)
-            if rows.layout == CSR:
-                sparse_product(rows, &sums, block, SUMS)
-                sparse_product(rows, &squares, block, SUMS_OF_SQUARES)
-            else:
-                _add_dense_moment(rows, block[0], middle, False, sums.coef, n_outputs, buffer.data)
-                _add_dense_moment(rows, block[0], middle, True, squares.coef, n_outputs,
-                                  buffer.data)
+            accumulate_moments(rows, block, middle, &sums, &squares, buffer.data)
 
 
-def row_reach(
-    Matrix X not None, cnp.ndarray centre not None, cnp.ndarray precision not None, double limit,
+def row_leverage(
+    Matrix X not None, cnp.ndarray centre not None, cnp.ndarray scales not None, double limit,
     cnp.ndarray out not None, Py_ssize_t start, Py_ssize_t stop,
 ):
-    """out[i] = 1 + the sum over j of precision[j] * x[i, j]^2, up to `limit`"""
+    """out[i] = 1 + the sum over j of scales[j] * x[i, j]^2, up to `limit`"""
     cdef const Rows* rows = &X.rows
     cdef const double* middle = doubles(centre, rows.n_features)
-    cdef double* scales = <double*>doubles(precision, rows.n_features)
-    cdef float* reaches = <float*>elements(out, cnp.NPY_FLOAT32, stop, True)
+    cdef const double* precision = doubles(scales, rows.n_features)
+    cdef float* leverages = <float*>elements(out, cnp.NPY_FLOAT32, stop, True)
     cdef Blocks blocks = new_blocks(X, 1, start, stop)
     cdef Block* block = &blocks.block
     cdef Scratch buffer = new_scratch(row_buffer_size(rows))
-    cdef Py_ssize_t i, entry
-    cdef Row row
+    cdef Py_ssize_t i
     with nogil:
         while blocks.advance():
-            if rows.layout == CSR:
-                clear(block.scores.data, whole_vectors(block.count))
-                for i in range(block.count):
-                    row = read_row(rows, block.start + i, buffer.data)
-                    for entry in range(row.count):
-                        block.scores.data[i] += (
-                            scales[row.columns[entry]] * row.values[entry] * row.values[entry]
-                        )
-            elif rows.single:
-                _dense_reach(<float*>rows.values, rows, block, middle, scales)
-            else:
-                _dense_reach(<double*>rows.values, rows, block, middle, scales)
+            compute_distances(rows, block, middle, precision, buffer.data)
             for i from 0 <= i < block.count by LANES:
                 store(block.scores.data + i,
                       minimum(splat(1) + load(block.scores.data + i), splat(limit)))
-            write_rows(block, 1, reaches)
+            write_rows(block, 1, leverages)

@@ -72,7 +72,7 @@ cpdef cnp.ndarray new_predictions(Matrix X, cnp.ndarray coef, Link link):
     cdef int dtype = cnp.NPY_FLOAT64
     if link >= WINNER:
         dtype = cnp.NPY_INT64
-    elif X.rows.single and cnp.PyArray_TYPE(coef) == cnp.NPY_FLOAT32:
+    elif item_size(&X.rows) == sizeof(float) and cnp.PyArray_TYPE(coef) == cnp.NPY_FLOAT32:
         dtype = cnp.NPY_FLOAT32
     return cnp.PyArray_EMPTY(1 if shape[1] == 1 else 2, shape, dtype, False)
 
@@ -86,10 +86,11 @@ cpdef bint predict(
     NaN or infinity in a row reaches its score, even through a zero coefficient, so that
     answer doubles as the check of X.
     """
-    require(X is not None and out is not None)
-    coef = arranged(coef, &X.rows)
+    require(X is not None and out is not None and coef is not None and coef.ndim == 2)
+    if not suits(coef, &X.rows):
+        coef = np.array(coef, np.float64, order="F" if is_sparse(&X.rows) else "C")
     intercept = cnp.PyArray_FROMANY(intercept, cnp.NPY_FLOAT64, 1, 1, cnp.NPY_ARRAY_CARRAY_RO)
-    cdef Model model = view_model(coef, intercept, &X.rows, False)
+    cdef Model model = view_model((coef, intercept), &X.rows, False)
     cdef Py_ssize_t width = _output_width(link, model.n_outputs), i, k
     cdef int dtype = cnp.PyArray_TYPE(out)
     if dtype != cnp.NPY_FLOAT32 and dtype != cnp.NPY_FLOAT64:
@@ -116,7 +117,7 @@ cpdef bint predict(
     return total(poison) == 0
 
 
-cdef enum:
+cpdef enum:
     SMALL_PRODUCT = 200_000  # multiply-adds that take less time than waking a thread
 
 

@@ -6,15 +6,15 @@ cdef inline double ticket(uint64_t position) noexcept nogil:
 
 
 def sample_rows(
-    cnp.ndarray curvature not None, cnp.ndarray reaches not None, double floor, double size
+    cnp.ndarray curvature not None, cnp.ndarray leverages not None, double floor, double size
 ):
-    """Draw at most about `size` rows, each in proportion to (curvature + floor) * reach.
+    """Draw at most about `size` rows, each in proportion to (curvature + floor) * leverage.
 
     Return their numbers, and the inverse of each one's chance.
     """
     cdef Py_ssize_t n_rows = cnp.PyArray_SIZE(curvature), i, n_kept = 0
     cdef const float* h = <const float*>elements(curvature, cnp.NPY_FLOAT32, n_rows, False)
-    cdef const float* reach = <const float*>elements(reaches, cnp.NPY_FLOAT32, n_rows, False)
+    cdef const float* leverage = <const float*>elements(leverages, cnp.NPY_FLOAT32, n_rows, False)
     cdef Py_ssize_t capacity = <Py_ssize_t>min(n_rows, 2 * size + 64)
     rows, boosts = np.empty(capacity, np.int64), np.empty(capacity)
     cdef int64_t* kept = <int64_t*>elements(rows, cnp.NPY_INT64, 0, True)
@@ -28,7 +28,7 @@ def sample_rows(
         for i from 0 <= i < n_rows by LANES:
             count = lanes_for(n_rows - i)
             importance = multiply_add(load_first(h + i, count) + splat(floor),
-                                      load_first(reach + i, count), importance)
+                                      load_first(leverage + i, count), importance)
         rate = size / total(importance)
         for i in range(LANES):
             chances[i] = ticket(i)
@@ -36,7 +36,7 @@ def sample_rows(
         for i from 0 <= i < n_rows by LANES:
             count = lanes_for(n_rows - i)
             curvatures = load_first(h + i, count)
-            importance = (curvatures + splat(floor)) * load_first(reach + i, count) * splat(rate)
+            importance = (curvatures + splat(floor)) * load_first(leverage + i, count) * splat(rate)
             drawn = lane_bits(tickets < importance) & lane_bits(splat(0) < curvatures)
             store(chances, importance)
             while drawn and n_kept < capacity:
@@ -66,12 +66,11 @@ cdef inline void _to_probabilities(
 
 
 def sampled_softmax(
-    Matrix X not None, cnp.ndarray rows not None, cnp.ndarray coef, cnp.ndarray intercept,
-    cnp.ndarray out not None, Py_ssize_t start, Py_ssize_t stop,
+    Matrix X not None, cnp.ndarray rows not None, tuple at, cnp.ndarray out not None,
+    Py_ssize_t start, Py_ssize_t stop,
 ):
     """For rows[start:stop], write each class's p, and under those its 1 - p, to `out`."""
-    coef = arranged(coef, &X.rows)
-    cdef Model model = view_model(coef, intercept, &X.rows, False)
+    cdef Model model = view_model(at, &X.rows, False)
     cdef Py_ssize_t n_sampled = cnp.PyArray_SIZE(rows), n_classes = model.n_outputs, i, k
     require(0 <= start <= stop <= n_sampled)
     cdef const int64_t* numbers = row_numbers(X, rows[start:stop])
@@ -80,8 +79,6 @@ def sampled_softmax(
     cdef Block* block = &blocks.block
     cdef Table scores = block.scores
     cdef Scratch buffer = new_scratch(row_buffer_size(&X.rows))
-    # Where the sample is this thick, it is quicker to score every row of a block than to pick.
-    cdef Py_ssize_t thickness = 16 if X.rows.layout == COLUMN_MAJOR else 2
     cdef Py_ssize_t first = 0, count, n_rows = stop - start
     with nogil:
         while first < n_rows:
@@ -91,7 +88,7 @@ def sampled_softmax(
             ):
                 count += 1
             block.count = numbers[first + count - 1] - block.start + 1
-            if count >= LANES and count * thickness >= block.count:
+            if count >= LANES and count * picking_cost(&X.rows) >= block.count:
                 compute_scores(&X.rows, &model, block, FETCH_ALL)
                 for k in range(n_classes):
                     for i in range(count):

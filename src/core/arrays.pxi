@@ -49,3 +49,7 @@ cdef Scratch new_scratch(Py_ssize_t size):
         raise MemoryError(f"Could not allocate {size * sizeof(double)} bytes of scratch.")
     scratch.data = <double*>((<size_t>scratch.allocation | (CACHE_LINE - 1)) + 1)
     return scratch
+
+
+# For the tests, which try both sides of these and of every size in a `cpdef enum`.
+VECTOR_SIZES = LANES, TILE_VECTORS * LANES, PADDING, CACHE_LINE, SHORT_BLOCK_BYTES

@@ -9,7 +9,7 @@ from core.simd cimport (
 cdef enum:
     CACHE_LINE = 64
     # Buffers that are read a whole vector at a time are padded to this many elements.
-    # It is the same on every instruction set, so that array shapes are too.
+    # It is the same on every instruction set, since pickles hold such tables.
     PADDING = 16
 
 

@@ -7,7 +7,7 @@
 # A tile's sizes are constants at each call, so that its loops unroll and its sums stay in
 # registers.
 
-cdef enum:
+cpdef enum:
     # Elements per line and sweep, so that a tile's lines and the vectors stay in L1 together.
     DOT_SPAN = 256
 

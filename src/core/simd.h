@@ -37,6 +37,8 @@ typedef decltype(vec{} < vec{}) mask;
 constexpr int LANES = VECTOR_BYTES / sizeof(double);
 // A tile of six outputs by this many vectors fills three quarters of the registers.
 constexpr int TILE_VECTORS = VECTOR_BYTES == 64 ? 4 : 2;
+// What L1 keeps of short rows between two products. CPUs with narrower vectors have a smaller one.
+constexpr int SHORT_BLOCK_BYTES = VECTOR_BYTES == 64 ? 32768 : 8192;
 
 // ---- Memory. Nothing needs alignment, and narrow types widen to double as they load.
 

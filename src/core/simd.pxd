@@ -12,6 +12,7 @@ cdef extern from "core/simd.h" namespace "simd" nogil:
     enum:
         LANES
         TILE_VECTORS
+        SHORT_BLOCK_BYTES
 
     cdef cppclass mask:
         pass

@@ -1,4 +1,4 @@
-# Scores of a block of rows, and the transposed product that turns residuals into a gradient.
+# The blocks of rows into which a pass is cut.
 #
 # A block is small enough to stay in cache between the two, so a pass reads X from memory once.
 # Its scores are stored one output per line: activations then run along the rows, with every
@@ -8,9 +8,6 @@ cpdef enum:
     # From this length on, a dense row's dot with one output is rounded alike whatever the
     # other outputs are, so those may be shared out among threads.
     LONG_ROW = 128
-
-
-cdef enum:
     BLOCK_BYTES = 32768  # about an L1 cache
     WIDEST_FETCHED = 16384  # bytes per row up to which two Fortran-ordered blocks fit in L2
     SPARSE_AHEAD = 2048  # bytes by which a sparse X is fetched early
@@ -37,7 +34,10 @@ cdef inline bint _outgrows_cache(const Rows* X) noexcept nogil:
     return X.layout == COLUMN_MAJOR and X.n_features * item_size(X) > WIDEST_FETCHED
 
 
-cdef Py_ssize_t block_rows(const Rows* X, Py_ssize_t n_outputs) noexcept nogil:
+cpdef Py_ssize_t block_rows(Matrix matrix, Py_ssize_t n_outputs) except -1:
+    """The number of rows in a whole block."""
+    require(matrix is not None)
+    cdef const Rows* X = &matrix.rows
     cdef Py_ssize_t row_bytes = X.n_features * item_size(X), count
     if _outgrows_cache(X):
         return 512  # each product reads from memory anyway, so give it runs that the CPU streams
@@ -47,10 +47,7 @@ cdef Py_ssize_t block_rows(const Rows* X, Py_ssize_t n_outputs) noexcept nogil:
         # Each column is a separate stream from memory, which needs a long run to pay off.
         count = max(BLOCK_BYTES // row_bytes, 64)
     elif n_outputs == 1:
-        count = max(BLOCK_BYTES // row_bytes, 8)
-        if LANES < 8:
-            # Such CPUs have a smaller L1, which must keep short rows for the second product.
-            count = min(count, max(BLOCK_BYTES // 4 // row_bytes, 32))
+        count = min(max(BLOCK_BYTES // row_bytes, 8), max(SHORT_BLOCK_BYTES // row_bytes, 32))
     else:
         # Enough rows to pay for reading and writing the whole gradient once per block.
         count = max(BLOCK_BYTES // row_bytes, 32)
@@ -76,7 +73,7 @@ cdef class Blocks:
 cdef Blocks new_blocks(Matrix X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssize_t stop):
     require_range(X, start, stop)
     cdef Blocks blocks = Blocks.__new__(Blocks)
-    blocks.size = min(block_rows(&X.rows, n_outputs), stop - start)
+    blocks.size = min(block_rows(X, n_outputs), stop - start)
     blocks.stop = stop
     # An odd number of cache lines per output spreads the outputs over the cache's sets.
     cdef Py_ssize_t stride = (blocks.size + 7) // 8 * 8 | 8

@@ -1,6 +1,6 @@
 # Copies of X against its grain, several times faster than NumPy's and SciPy's general indexing.
 
-cdef enum:
+cpdef enum:
     COPY_ROWS = 128  # a long run from each column, whose copy stays in L2
 
 

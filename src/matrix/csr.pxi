@@ -151,3 +151,17 @@ cdef void sparse_product(
         _sparse_product(<double*>X.values, <int64_t*>X.columns, X, model, block, product)
     else:
         _sparse_product(<double*>X.values, <int32_t*>X.columns, X, model, block, product)
+
+
+cdef inline void sparse_distances(
+    const Rows* X, const Block* block, const double* precision, double* buffer
+) noexcept nogil:
+    cdef Py_ssize_t i, entry
+    cdef Row row
+    clear(block.scores.data, whole_vectors(block.count))
+    for i in range(block.count):
+        row = read_row(X, block.start + i, buffer)
+        for entry in range(row.count):
+            block.scores.data[i] += precision[row.columns[entry]] * (
+                row.values[entry] * row.values[entry]
+            )

@@ -40,7 +40,7 @@ cdef void add_dense_sums(
         add_dots(x + block.start, lines, block.scores, n_outputs, sums)
 
 
-cdef enum:
+cpdef enum:
     TILE_SIZE = 2048  # elements centred at a time
 
 
@@ -87,7 +87,7 @@ cdef Rows _centred_tile(
     return tile
 
 
-cdef void _add_dense_moment(
+cdef void add_dense_moment(
     const Rows* X, Block block, const double* centre, bint square, Table sums,
     Py_ssize_t n_outputs, double* buffer,
 ) noexcept nogil:
@@ -102,7 +102,7 @@ cdef void _add_dense_moment(
         feature += tile.n_features
 
 
-cdef inline void _reach_by_columns(
+cdef inline void _distances_by_columns(
     const item* x, Lines lines, const double* centre, const double* precision, double* out
 ) noexcept nogil:
     cdef vec values
@@ -116,7 +116,7 @@ cdef inline void _reach_by_columns(
         x += lines.stride
 
 
-cdef inline void _reach_by_rows(
+cdef inline void _distances_by_rows(
     const item* x, Lines lines, const double* centre, const double* precision, double* out
 ) noexcept nogil:
     cdef vec[LANES] sums
@@ -139,11 +139,11 @@ cdef inline void _reach_by_rows(
         store(out + i, totals(sums))
 
 
-cdef inline void _dense_reach(
+cdef inline void dense_distances(
     const item* x, const Rows* X, const Block* block, const double* centre, const double* precision
 ) noexcept nogil:
     cdef Lines lines = dense_lines(X, block, FETCH_ALL)
     if X.layout == ROW_MAJOR:
-        _reach_by_rows(x + block.start * X.stride, lines, centre, precision, block.scores.data)
+        _distances_by_rows(x + block.start * X.stride, lines, centre, precision, block.scores.data)
     else:
-        _reach_by_columns(x + block.start, lines, centre, precision, block.scores.data)
+        _distances_by_columns(x + block.start, lines, centre, precision, block.scores.data)

@@ -18,14 +18,6 @@ cdef inline bint suits(cnp.ndarray coef, const Rows* X) noexcept:
     )
 
 
-cdef cnp.ndarray arranged(cnp.ndarray coef, const Rows* X):
-    """Return coef, of shape (n_outputs, n_features), or a copy that suits X."""
-    require(coef is not None and coef.ndim == 2)
-    if suits(coef, X):
-        return coef
-    return np.array(coef, np.float64, order="F" if X.layout == CSR else "C")
-
-
 cdef Table coef_table(cnp.ndarray coef, const Rows* X, Py_ssize_t n_outputs, bint write) except *:
     if coef is None:
         return Table(NULL, 0)
@@ -37,7 +29,9 @@ cdef Table coef_table(cnp.ndarray coef, const Rows* X, Py_ssize_t n_outputs, bin
     return Table(<double*>cnp.PyArray_DATA(coef), stride // <Py_ssize_t>sizeof(double))
 
 
-cdef Model view_model(cnp.ndarray coef, cnp.ndarray intercept, const Rows* X, bint write) except *:
+cdef Model view_model(tuple pair, const Rows* X, bint write) except *:
+    """View (coef, intercept). coef has shape (n_outputs, n_features), in the order that suits X."""
+    cdef cnp.ndarray coef = pair[0], intercept = pair[1]
     require(coef is not None and intercept is not None and coef.ndim == 2 and coef.shape[0] > 0)
     cdef Py_ssize_t n_outputs = coef.shape[0]
     return Model(

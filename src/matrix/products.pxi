@@ -58,3 +58,47 @@ cdef void accumulate(const Rows* X, const Block* block, const Model* sums) noexc
         add_dense_sums(<float*>X.values, X, block, sums.coef, sums.n_outputs, FETCH_ALL)
     else:
         add_dense_sums(<double*>X.values, X, block, sums.coef, sums.n_outputs, FETCH_ALL)
+
+
+cdef void accumulate_moments(
+    const Rows* X, const Block* block, const double* centre, const Model* sums,
+    const Model* squares, double* tile,
+) noexcept nogil:
+    """The same, for X and for its squares. Dense rows are taken less `centre`, in `tile`."""
+    add_score_totals(block, sums)
+    if X.layout == CSR:
+        sparse_product(X, sums, block, SUMS)
+        sparse_product(X, squares, block, SUMS_OF_SQUARES)
+    else:
+        add_dense_moment(X, block[0], centre, False, sums.coef, sums.n_outputs, tile)
+        add_dense_moment(X, block[0], centre, True, squares.coef, sums.n_outputs, tile)
+
+
+cdef void compute_distances(
+    const Rows* X, const Block* block, const double* centre, const double* precision, double* buffer
+) noexcept nogil:
+    """block.scores = X[block]**2 @ precision. Dense rows are taken less `centre`."""
+    if X.layout == CSR:
+        sparse_distances(X, block, precision, buffer)
+    elif X.single:
+        dense_distances(<float*>X.values, X, block, centre, precision)
+    else:
+        dense_distances(<double*>X.values, X, block, centre, precision)
+
+
+cdef inline Py_ssize_t picking_cost(const Rows* X) noexcept nogil:
+    """How many rows of a block could be scored in the time that one row takes alone."""
+    return 16 if X.layout == COLUMN_MAJOR else 2
+
+
+cdef inline Fetch fetch_row(
+    const Rows* X, Py_ssize_t i, Py_ssize_t later, Py_ssize_t n_outputs
+) noexcept nogil:
+    """Fetch row i, or return it if it is better fetched bit by bit, during another's dots."""
+    if X.layout == ROW_MAJOR and X.n_features >= LONG_ROW:
+        return new_fetch(<const char*>X.values + i * X.stride * item_size(X),
+                         X.n_features * item_size(X), X.n_features * n_outputs)
+    prefetch_row(X, i)
+    if X.layout == CSR:  # a row is found through its offset, which must come earlier still
+        prefetch(X.offsets, later * (8 if X.wide else 4))
+    return Fetch(NULL, NULL, 0)

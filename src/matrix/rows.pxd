@@ -36,6 +36,10 @@ cdef struct Row:
     Py_ssize_t count
 
 
+cdef inline bint is_sparse(const Rows* X) noexcept nogil:
+    return X.layout == CSR
+
+
 cdef inline Py_ssize_t row_offset(const Rows* X, Py_ssize_t i) noexcept nogil:
     return (<const int64_t*>X.offsets)[i] if X.wide else (<const int32_t*>X.offsets)[i]
 

@@ -5,7 +5,7 @@
 # times the root of the curvature seen along it, as in Ross, Mineiro and Langford (2013).
 # At that rate the L2 shrinks of the rows that skip a feature telescope into one factor.
 
-cpdef enum Statistic:  # a table with one padded column per feature
+cpdef enum Statistic:  # a table with one padded column per feature; pickles freeze its order
     MEAN  # stays unused on sparse rows, and without an intercept
     LAST_VALUE
     SPREAD  # the typical squared deviation, among the values that are news
@@ -106,7 +106,7 @@ cdef void observe(
 cdef struct Direction:
     Row row
     double intercept_rate
-    double reach  # how far a unit step moves the row's own score
+    double leverage  # how far a unit step moves the row's own score
 
 
 cdef Direction precondition(
@@ -114,7 +114,7 @@ cdef Direction precondition(
 ) noexcept nogil:
     """The row's deviations, each times its feature's rate."""
     cdef bint centred = intercept and row.columns == NULL
-    cdef vec zero = splat(0), reach = zero, shift = zero, mean = zero, deviation, stiffness, step
+    cdef vec zero = splat(0), leverage = zero, shift = zero, mean = zero, deviation, stiffness, step
     cdef Py_ssize_t j
     for j from 0 <= j < row.count by LANES:
         if centred:
@@ -124,13 +124,13 @@ cdef Direction precondition(
         step = where(zero < stiffness,
                      deviation / (stiffness + splat(alpha * learner.clock[<int>TIME])), zero)
         store(out + j, step)
-        reach, shift = multiply_add(step, deviation, reach), multiply_add(step, mean, shift)
+        leverage, shift = multiply_add(step, deviation, leverage), multiply_add(step, mean, shift)
     # Beside few features, the intercept's noise would bias them; beside many, it must keep up.
     cdef double share = (learner.n_features + 1.0) / (learner.n_features + 12.0)
     cdef double rate = intercept * share * _gain(learner) / sqrt(
         learner.clock[<int>TOTAL_CURVATURE] + PRIOR_CURVATURE
     )
-    return Direction(Row(out, row.columns, row.count), rate - total(shift), rate + total(reach))
+    return Direction(Row(out, row.columns, row.count), rate - total(shift), rate + total(leverage))
 
 
 cdef void shrink_sparse(const Learner* learner, Row row, double alpha) noexcept nogil:

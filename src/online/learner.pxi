@@ -3,6 +3,7 @@
 # The coefficients are scale * coef, so an L2 shrink touches one number. Their weighted sum over
 # past steps is scale_sum * coef - sums, so averaging too costs only the row's stored entries.
 
+# Pickles freeze the order of these two enums: a change needs a migration.
 cpdef enum ClockField:
     STEPS
     SCALE

@@ -88,7 +88,7 @@ cdef bint _automatic_batch(
         observe(learner, sample.row, statistics, sample.curvature / learner.n_outputs, centred)
         direction = precondition(learner, sample.row, statistics, rule.l2, intercept,
                                  space.direction)
-        response += direction.reach * sample.curvature
+        response += direction.leverage * sample.curvature
     for i in range(count):
         if count > 1:
             read_sample(walk, first + i, sample)
@@ -98,7 +98,8 @@ cdef bint _automatic_batch(
         space.moves.steps = space.batch_steps + i * width
         factor = 1 / (1 + response)
         if rule.kind != LINEAR:  # far from zero, a score's curvature understates the risk
-            factor = min(factor, LARGEST_LOGIT_MOVE / (direction.reach * largest_step(space.moves)))
+            factor = min(factor,
+                         LARGEST_LOGIT_MOVE / (direction.leverage * largest_step(space.moves)))
         scale_moves(space.moves, factor)
         move_along(learner, direction.row, space.moves, direction.intercept_rate)
     elapsed /= 1 + response

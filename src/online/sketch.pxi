@@ -8,9 +8,6 @@
 
 cpdef enum:
     WIDEST_SKETCH = 1 << 17  # so that no integer dot overflows
-
-
-cdef enum:
     SKETCH_ROWS_AHEAD = 8
 
 cdef double QUANTA_IN_NORM = 32000
@@ -46,7 +43,7 @@ cdef class Sketch:
     cdef public Py_ssize_t n_rows_read
 
     def __cinit__(self, Matrix X not None):
-        require(X.rows.layout != CSR and X.rows.n_features <= WIDEST_SKETCH)
+        require(not is_sparse(&X.rows) and X.rows.n_features <= WIDEST_SKETCH)
         self.row_size = sizeof(RowCode) + padded(X.rows.n_features)
         self.coef_size = sizeof(CoefCode) + padded(X.rows.n_features) * sizeof(int16_t)
         self.X, self.memory = X, np.empty(X.rows.n_rows * self.row_size, np.int8)

@@ -4,7 +4,7 @@ cdef Learner _view_learner(object state, const Rows* X) except *:
     cdef cnp.ndarray coef = state.coef, statistics = state.statistics
     require(coef is not None and coef.ndim == 2 and coef.shape[0] > 0)
     cdef Py_ssize_t n_outputs = coef.shape[0], width = padded(n_outputs)
-    if statistics is not None and X.layout == CSR:
+    if statistics is not None and is_sparse(X):
         statistics = statistics.T
     return Learner(
         coef_table(coef, X, n_outputs, True),
@@ -16,7 +16,7 @@ cdef Learner _view_learner(object state, const Rows* X) except *:
         writable_doubles(<cnp.ndarray?>state.clock, N_CLOCK_FIELDS),
         n_outputs,
         X.n_features,
-        X.layout == CSR,
+        is_sparse(X),
     )
 
 

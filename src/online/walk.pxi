@@ -1,6 +1,6 @@
 # Rows in the order in which a learner visits them, fetched ahead of their turn.
 
-cdef enum:
+cpdef enum:
     FETCH_BYTES = 8192
     MOST_ROWS_AHEAD = 16
 
@@ -31,21 +31,14 @@ cdef inline Fetch look_ahead(
 ) noexcept nogil:
     """Fetch a coming row. Return what is better fetched bit by bit, during this row's dots."""
     cdef const Rows* X = walk.X
-    cdef Fetch fetch = Fetch(NULL, NULL, 0)
     cdef Py_ssize_t i = row_at(walk, place + walk.ahead)
-    if X.layout == ROW_MAJOR and X.n_features >= LONG_ROW:
-        fetch = new_fetch(<const char*>X.values + i * X.stride * item_size(X),
-                          X.n_features * item_size(X), X.n_features * learner.n_outputs)
-    else:
-        prefetch_row(X, i)
+    cdef Fetch fetch = fetch_row(X, i, row_at(walk, place + 2 * walk.ahead), learner.n_outputs)
     prefetch(walk.targets, i * sizeof(double))
     if walk.weights != NULL:
         prefetch(walk.weights, i * sizeof(double))
-    if X.layout == CSR:  # the row is found through its offset, which must come earlier still
-        prefetch(X.offsets, row_at(walk, place + 2 * walk.ahead) * (8 if X.wide else 4))
-        if learner.statistics.data == NULL:
-            i = row_at(walk, place + min(2, walk.ahead))
-            fetch = coef_fetch(X, learner.n_outputs, row_offset(X, i), row_offset(X, i + 1))
+    if is_sparse(X) and learner.statistics.data == NULL:
+        i = row_at(walk, place + min(2, walk.ahead))
+        fetch = coef_fetch(X, learner.n_outputs, row_offset(X, i), row_offset(X, i + 1))
     return fetch
 
 

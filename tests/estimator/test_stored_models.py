@@ -1,5 +1,6 @@
 """Models pickled by earlier releases. Never rewrite a file in tests/stored: add a new one."""
 
+import inspect
 import pickle
 import pickletools
 from pathlib import Path
@@ -8,14 +9,14 @@ import pytest
 from numpy.testing import assert_allclose
 from reference import weights_of
 
-from fastperc import Perceptron
-from fastperc._estimator import linear
+from fastperc import LogisticRegression, Perceptron
+from fastperc._estimator import migrations
 
 FILES = sorted((Path(__file__).parents[1] / "stored").glob("*.pickle"))
 
 
 def test_the_current_format_has_stored_models():
-    assert any(path.name.startswith(f"v{linear.FORMAT_VERSION}-") for path in FILES)
+    assert any(path.name.startswith(f"v{migrations.FORMAT_VERSION}-") for path in FILES)
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
@@ -39,7 +40,46 @@ def test_a_pickle_names_nothing_private(path):
 
 def test_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(linear, "FORMAT_VERSION", linear.FORMAT_VERSION + 1)
+        future.setattr(migrations, "FORMAT_VERSION", migrations.FORMAT_VERSION + 1)
         stored = pickle.dumps(Perceptron())
     with pytest.raises(ValueError, match="Upgrade fastperc"):
         pickle.loads(stored)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_a_parameter_that_a_pickle_lacks_gets_its_default(monkeypatch, path):
+    kind = type(pickle.loads(path.read_bytes())["model"])
+    before = pickle.loads(path.read_bytes())["model"].get_params()
+    released = inspect.signature(kind.__init__)
+    added = inspect.Parameter("newer", inspect.Parameter.KEYWORD_ONLY, default=7)
+    later = released.replace(parameters=[*released.parameters.values(), added])
+    monkeypatch.setattr(kind.__init__, "__signature__", later, raising=False)
+    assert pickle.loads(path.read_bytes())["model"].get_params() == {**before, "newer": 7}
+
+
+class Strong(LogisticRegression):
+    def __init__(self):
+        super().__init__(C=0.01)
+
+
+def test_a_subclass_gets_the_defaults_that_it_inherits():
+    model = Strong()
+    del model.tol
+    loaded = pickle.loads(pickle.dumps(model))
+    assert (loaded.C, loaded.tol) == (0.01, 1e-4)
+
+
+def test_migrations_run_in_order_from_the_stored_format(monkeypatch):
+    stored, current = pickle.dumps(Perceptron(eta0=3)), migrations.FORMAT_VERSION
+    steps = {
+        current - 1: lambda kind, state: pytest.fail("this format is older than the pickle"),
+        current: lambda kind, state: state.update(eta0=state["eta0"] + 1),
+        current + 1: lambda kind, state: state.update(eta0=(kind, state["eta0"] * 2)),
+    }
+    monkeypatch.setattr(migrations, "MIGRATIONS", steps)
+    monkeypatch.setattr(migrations, "FORMAT_VERSION", current + 2)
+    assert pickle.loads(stored).eta0 == (Perceptron, 8)
+
+
+def test_every_older_format_has_a_migration():
+    assert sorted(migrations.MIGRATIONS) == list(range(1, migrations.FORMAT_VERSION))

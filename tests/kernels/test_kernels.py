@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit, log_expit, log_softmax, softmax
 
-from fastperc._data.matrix import as_array, as_matrix, take_columns
+from fastperc._data.conversion import as_matrix
+from fastperc._sums.response import CROSS_ENTROPY
 
 CLOSE = {"rtol": 1e-11, "atol": 1e-11}
 seeds = st.integers(0, 2**16)
@@ -31,6 +32,11 @@ class Case:
         self.coef = rng.normal(size=(n_outputs, n_features)) / np.sqrt(n_features)
         self.intercept = rng.normal(size=n_outputs)
 
+    def held_by(self, store):
+        matrix, X = store(self.values)
+        self.coef = np.asarray(self.coef, order="F" if matrix.is_sparse else "C")
+        return matrix, X
+
     def like_coef(self, matrix):
         return np.full(self.coef.shape, np.nan, order="F" if matrix.is_sparse else "C")
 
@@ -47,22 +53,29 @@ def store(request, kernels):
 
     def convert(values):
         values = values.astype(dtype)
-        return as_matrix(reference.LAYOUTS[layout](values)), values.astype(float)
+        return as_matrix(reference.LAYOUTS[layout](values)).view, values.astype(float)
 
     return convert
 
 
 @given(case=cases, scale=st.sampled_from([1, 1, 1e3, 1e200]), data=st.data())
 def test_cross_entropy(kernels, store, case, scale, data):
-    matrix, X = store(case.values)
+    matrix, X = case.held_by(store)
     start = data.draw(st.integers(0, case.n_rows - 1))
     coef = scale * case.coef
     gradients = case.like_coef(matrix), np.full(len(coef), np.nan)
     curvatures = np.zeros(case.n_rows, np.float32)
     loss, curvature = kernels.fused_loss(
-        matrix, case.labels, case.weights, coef, case.intercept, curvatures, *gradients,
-        start, case.n_rows,
-    )  # fmt: skip
+        matrix,
+        CROSS_ENTROPY,
+        case.labels,
+        case.weights,
+        (coef, case.intercept),
+        curvatures,
+        gradients,
+        start,
+        case.n_rows,
+    )
     weights = np.ones(case.n_rows) if case.weights is None else case.weights.copy()
     weights[:start] = 0
     expected = reference.loss_and_gradient(X, case.labels, coef, case.intercept, weights)
@@ -77,11 +90,11 @@ def test_cross_entropy(kernels, store, case, scale, data):
 @pytest.mark.parametrize("n_outputs", [1, 3])
 def test_cross_entropy_of_rows_that_outgrow_the_cache(kernels, store, n_outputs):
     case = Case(530, 4100, n_outputs, seed=1)
-    matrix, X = store(case.values)
+    matrix, X = case.held_by(store)
     gradients = case.like_coef(matrix), np.full(n_outputs, np.nan)
     model = case.coef, case.intercept
     loss, _ = kernels.fused_loss(
-        matrix, case.labels, case.weights, *model, None, *gradients, 0, case.n_rows
+        matrix, CROSS_ENTROPY, case.labels, case.weights, model, None, gradients, 0, case.n_rows
     )
     expected = reference.loss_and_gradient(X, case.labels, *model, case.weights)
     for got, want in zip((loss, *gradients), expected, strict=True):
@@ -91,11 +104,19 @@ def test_cross_entropy_of_rows_that_outgrow_the_cache(kernels, store, n_outputs)
 @pytest.mark.parametrize("n_outputs", [1, 3])
 def test_gradient_is_the_derivative_of_the_loss(kernels, n_outputs):
     case = Case(30, 4, n_outputs, seed=1)
-    matrix = as_matrix(case.values)
+    matrix = as_matrix(case.values).view
 
     def evaluate(coef):
         gradient, rest = case.like_coef(matrix), np.empty(n_outputs)
-        arguments = matrix, case.labels, case.weights, coef, case.intercept, None, gradient, rest
+        arguments = (
+            matrix,
+            CROSS_ENTROPY,
+            case.labels,
+            case.weights,
+            (coef, case.intercept),
+            None,
+            (gradient, rest),
+        )
         return kernels.fused_loss(*arguments, 0, 30)[0], gradient
 
     direction = case.rng.normal(size=case.coef.shape)
@@ -108,23 +129,48 @@ def test_a_confident_row_keeps_its_tiny_loss(kernels, n_outputs):
     coef = np.array([[-50.0]] if n_outputs == 1 else [[50.0], [0], [-900]])
     gradient, zeros = np.empty_like(coef), np.zeros(n_outputs)
     loss, _ = kernels.fused_loss(
-        as_matrix([[1.0]]),
+        as_matrix([[1.0]]).view,
+        CROSS_ENTROPY,
         np.zeros(1, np.int32),
         None,
-        coef,
-        zeros,
+        (coef, zeros),
         None,
-        gradient,
-        zeros.copy(),
+        (gradient, zeros.copy()),
         0,
         1,
     )
     assert_allclose([loss, abs(gradient[0, 0])], np.exp(-50), rtol=1e-14)
 
 
+@given(case=cases, clipped=st.booleans())
+def test_hessian_product(kernels, store, case, clipped):
+    matrix, X = case.held_by(store)
+    model = case.coef, case.intercept
+    direction = [np.empty_like(part) for part in model]
+    for part in direction:
+        part[...] = case.rng.normal(size=part.shape)
+    products = case.like_coef(matrix), np.full(len(case.coef), np.nan)
+    squares = kernels.hessian_product(
+        matrix, case.weights, model, tuple(direction), clipped, products, 0, len(X)
+    )
+    expected = reference.hessian_product(X, model, direction, case.weights, clipped)
+    for got, want in zip((*products, squares), expected, strict=True):
+        assert_allclose(got, want, **CLOSE)
+
+
+def test_a_confident_row_keeps_its_tiny_curvature(kernels):
+    coef, zeros, product = np.array([[50.0], [0], [-900]]), np.zeros(3), np.empty((3, 1))
+    direction = np.array([[8.0], [7], [0]]), zeros
+    matrix = as_matrix([[1.0]]).view
+    kernels.hessian_product(
+        matrix, None, (coef, zeros), direction, False, (product, 0 * zeros), 0, 1
+    )
+    assert_allclose(product[:, 0], np.exp(-50) * np.array([1, -1, 0]), rtol=1e-14)
+
+
 @given(case=cases, scale=st.sampled_from([1, 2000]))
 def test_predict(kernels, store, case, scale):
-    matrix, X = store(case.values)
+    matrix, X = case.held_by(store)
     coef = scale * case.coef
     scores = reference.class_scores(X, coef, case.intercept)
     one_vs_rest = log_expit(scores) if len(coef) > 1 else scores
@@ -145,7 +191,7 @@ def test_predict(kernels, store, case, scale):
 
 @given(case=cases, bad=st.sampled_from([np.nan, np.inf, -np.inf]))
 def test_values_that_are_not_finite_are_noticed(kernels, store, case, bad):
-    matrix, X = store(case.values)
+    matrix, X = case.held_by(store)
     assert kernels.largest_magnitude(matrix, 0, case.n_rows) == abs(X).max()
     case.values.flat[case.rng.integers(case.values.size)] = bad
     matrix, _ = store(case.values)
@@ -155,30 +201,37 @@ def test_values_that_are_not_finite_are_noticed(kernels, store, case, bad):
 
 
 @given(case=cases)
-def test_column_moments_and_row_reach(kernels, store, case):
-    matrix, X = store(case.values)
+def test_column_moments_and_row_leverage(kernels, store, case):
+    matrix, X = case.held_by(store)
     centre, precision = case.rng.random((2, X.shape[1]))
     centred = X if matrix.is_sparse else X - centre
     sums = case.like_coef(matrix), np.empty(len(case.coef)), case.like_coef(matrix)
     kernels.column_moments(
-        matrix, case.weights, case.coef, case.intercept, centre, *sums, 0, len(X)
+        matrix,
+        case.weights,
+        (case.coef, case.intercept),
+        centre,
+        sums[:2],
+        (sums[2], sums[1].copy()),
+        0,
+        len(X),
     )
     p = softmax(reference.class_scores(X, case.coef, case.intercept), axis=1)[:, -len(case.coef) :]
     h = (p * (1 - p)).T * (1 if case.weights is None else case.weights)
     for got, want in zip(sums, (h @ centred, h.sum(axis=1), h @ centred**2), strict=True):
         assert_allclose(got, want, **CLOSE)
-    reach = np.empty(len(X), np.float32)
-    kernels.row_reach(matrix, centre, precision, 9.0, reach, 0, len(X))
-    assert_allclose(reach, np.minimum(1 + centred**2 @ precision, 9), rtol=1e-6)
+    leverage = np.empty(len(X), np.float32)
+    kernels.row_leverage(matrix, centre, precision, 9.0, leverage, 0, len(X))
+    assert_allclose(leverage, np.minimum(1 + centred**2 @ precision, 9), rtol=1e-6)
 
 
 @given(case=cases, single=st.booleans(), share=st.sampled_from([0.2, 0.8]))
 def test_sampled_rows_and_their_grams(kernels, store, case, single, share):
-    matrix, X = store(case.values)
+    matrix, X = case.held_by(store)
     rows = np.flatnonzero(np.append(1, case.rng.random(len(X) - 1) < share))
     assert_array_equal(kernels.dense_rows(matrix, rows), X[rows])
     factors = np.empty((2 * len(case.coef), len(rows)))
-    kernels.sampled_softmax(matrix, rows, case.coef, case.intercept, factors, 0, len(rows))
+    kernels.sampled_softmax(matrix, rows, (case.coef, case.intercept), factors, 0, len(rows))
     p = softmax(X[rows] @ case.coef.T + case.intercept, axis=1).T
     assert_allclose(factors, np.vstack([p, 1 - p]), **CLOSE)
 
@@ -186,7 +239,7 @@ def test_sampled_rows_and_their_grams(kernels, store, case, single, share):
     pairs = np.array([[0, 0], [0, len(factors) - 1]])
     grams = np.zeros((2, *kernels.gram_shape(X.shape[1])))
     sample = rows, weights, np.ones(len(rows)), factors
-    kernels.add_grams(matrix, centre, *sample, pairs, np.zeros(2), single, grams, 0, len(rows))
+    kernels.add_grams(matrix, centre, (*sample, pairs, np.zeros(2)), single, grams, 0, len(rows))
     design = np.column_stack([X[rows] - centre, np.ones(len(rows))])
     for gram, (a, b) in zip(grams, pairs, strict=True):
         want = design.T * (weights * factors[a] * factors[b]) @ design
@@ -205,7 +258,7 @@ def test_grams_of_short_and_long_sparse_rows(kernels, single):
     gram, ones = np.zeros(kernels.gram_shape(200)), np.ones((1, 308))
     sample = np.arange(308), weights, ones[0], ones
     kernels.add_grams(
-        as_matrix(X), centre, *sample, np.zeros(2, int), np.zeros(1), single, gram, 0, 308
+        as_matrix(X).view, centre, (*sample, np.zeros(2, int), np.zeros(1)), single, gram, 0, 308
     )
     design = np.column_stack([X.toarray() - centre, ones[0]])
     want = design.T * weights @ design
@@ -214,9 +267,10 @@ def test_grams_of_short_and_long_sparse_rows(kernels, single):
 
 @given(case=cases)
 def test_taking_columns(kernels, store, case):
-    matrix, X = store(case.values)
+    matrix, X = case.held_by(store)
     columns = case.rng.permutation(X.shape[1])[: 1 + X.shape[1] // 3]
-    taken = as_array(take_columns(matrix, columns))
+    stored = sparse.csr_array(matrix.arrays, shape=X.shape) if matrix.is_sparse else matrix.arrays
+    taken = as_matrix(stored).take_columns(columns).array()
     assert_array_equal(taken.toarray() if matrix.is_sparse else taken, X[:, columns])
 
 
@@ -226,23 +280,29 @@ def test_taking_fortran_rows(kernels, case, dtype):
     X = np.asfortranarray(np.pad(case.values, 1), dtype)[1:]
     rows = case.rng.integers(len(X), size=2 * len(X))
     out = np.full((len(rows), X.shape[1]), np.nan, dtype)
-    kernels.take_rows(as_matrix(X), rows, out, 1, len(rows) - 1)
+    kernels.take_rows(as_matrix(X).view, rows, out, 1, len(rows) - 1)
     assert_array_equal(out[1:-1], X[rows[1:-1]])
     assert np.isnan(out[[0, -1]]).all()
 
 
 def test_sampling_is_unbiased(kernels):
     rng = np.random.default_rng(0)
-    curvature, reach = (rng.random((2, 50_001)) ** 4 + [[0], [1]]).astype(np.float32)
-    rows, boosts = kernels.sample_rows(curvature, reach, 0.01, 3000)
+    curvature, leverage = (rng.random((2, 50_001)) ** 4 + [[0], [1]]).astype(np.float32)
+    rows, boosts = kernels.sample_rows(curvature, leverage, 0.01, 3000)
     assert len(rows) == pytest.approx(3000, rel=0.05)
     assert boosts @ curvature[rows] == pytest.approx(curvature.sum(), rel=0.05)
 
-    matrix, ones = as_matrix(np.ones((len(reach), 1))), np.ones((1, len(reach)))
+    matrix, ones = as_matrix(np.ones((len(leverage), 1))).view, np.ones((1, len(leverage)))
     gram = np.zeros(kernels.gram_shape(1))
-    sample = np.arange(len(reach)), curvature.astype(float), reach.astype(float), ones
+    sample = np.arange(len(leverage)), curvature.astype(float), leverage.astype(float), ones
     kernels.add_grams(
-        matrix, np.zeros(1), *sample, np.zeros(2, int), np.array([3.0]), False, gram, 0, len(reach)
+        matrix,
+        np.zeros(1),
+        (*sample, np.zeros(2, int), np.array([3.0])),
+        False,
+        gram,
+        0,
+        len(leverage),
     )
     assert gram[0, 0] == pytest.approx(curvature.sum(), rel=0.05)
 
@@ -257,7 +317,9 @@ def test_multinomial_hessian(kernels, size):
         along = np.eye(4)[a] - np.eye(4)[b]
         expected += np.kron(np.outer(along, along), block[:size, :size])
     expected += 0.7 * np.kron(np.eye(4) - 1 / 4, np.diag([1, 1, 1, 0][:size]))
-    got = kernels.multinomial_hessian(grams, 4, size, 3, 0.7)
+    places = np.full((4, 4), -1)
+    places[:3, :size] = np.arange(3 * size).reshape(3, size)
+    got = kernels.multinomial_hessian(grams, places, 0.7, 0.7 / 4)
     assert_allclose(np.triu(got), np.triu(expected[:-size, :-size]), **CLOSE)
 
 
@@ -352,7 +414,7 @@ def test_sigmoid_is_accurate_over_the_whole_range(kernels):
 
 
 def test_kernels_refuse_arguments_that_do_not_fit(kernels):
-    matrix, coef, intercept = as_matrix(np.ones((4, 3))), np.ones((1, 3)), np.ones(1)
+    matrix, coef, intercept = as_matrix(np.ones((4, 3))).view, np.ones((1, 3)), np.ones(1)
     for arguments in [
         (coef[:, :2], intercept, 0, np.empty(4), 0, 4),
         (coef, intercept, 0, np.empty(3), 0, 4),

@@ -12,7 +12,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from fastperc import LogisticRegression
 from fastperc._runtime import parallel
-from fastperc._solvers import preconditioners
+from fastperc._solvers.preconditioners import factored
 
 
 def test_two_points_worked_by_hand():
@@ -57,7 +57,7 @@ def test_any_units_and_weights(kernels, shape, n_classes, layout, fit_intercept,
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_the_diagonal_alone_reaches_the_optimum(monkeypatch, layout, n_classes, fit_intercept):
-    monkeypatch.setattr(preconditioners, "FACTOR_BYTES", 0)
+    monkeypatch.setattr(factored, "FACTOR_BYTES", 0)
     X, y = make_classes(2000, 30, n_classes, density=0.3)
     X[:, :2] += 5
     X *= np.logspace(-2, 4, 30)
@@ -181,7 +181,7 @@ def test_threads_do_not_change_a_bit(layout, n_classes):
 @pytest.mark.parametrize("layout", ["C", "csr32"])
 def test_chunks_in_waves_reach_the_optimum(monkeypatch, layout):
     monkeypatch.setattr(parallel, "LONGEST_TASK", 1e4)  # so there are more chunks than buffers
-    monkeypatch.setattr(preconditioners, "FACTOR_BYTES", 0)
+    monkeypatch.setattr(factored, "FACTOR_BYTES", 0)
     X, y = make_classes(20_000, 60, 3, density=0.5)
     assert relative_gap(LogisticRegression().fit(LAYOUTS[layout](X), y), X, y) < 1e-7
 

@@ -14,7 +14,7 @@ from sklearn import datasets, linear_model
 from sklearn.exceptions import ConvergenceWarning
 
 from fastperc import Perceptron
-from fastperc._online import epochs, sketching
+from fastperc._online import epochs, sketching, training
 
 IN_ORDER = {"shuffle": False, "tol": None, "max_iter": 3}
 
@@ -210,7 +210,7 @@ def test_a_trial_gives_the_first_epoch_its_sketch(monkeypatch):
         visits.append((len(walk.order), walk.sketch is not None))
         return run_epoch(rule, learners, walk, *rest)
 
-    monkeypatch.setattr(epochs, "run_epoch", spy)
+    monkeypatch.setattr(training, "run_epoch", spy)
     Perceptron(max_iter=6, tol=None).fit(X, X[:, 0] > 0)
     assert visits == [(200, False)] + [(6400, True)] * 6
 

@@ -56,7 +56,7 @@ arm) # needs Debian, qemu-user and g++-aarch64-linux-gnu
     for package in "$root"/archives/*.deb; do dpkg --extract "$package" "$root"; done
     "$PYTHON" -m pip install --quiet --target "$root/site" --only-binary :all: --python-version 3.11 \
         --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-        scikit-learn cython setuptools pytest hypothesis
+        scikit-learn cython setuptools pytest pytest-timeout hypothesis
     export PYTHONPATH="$root/site" CPPFLAGS="-I$root/usr/include/python3.11 -idirafter $root/usr/include"
     arm="qemu-aarch64 -L $root $root/usr/bin/python3.11"
     $arm setup.py --quiet build_ext --inplace

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from internals import make_objective
 from numpy.testing import assert_allclose
 from reference import (
     LAYOUTS,
@@ -19,22 +20,18 @@ from scipy import sparse
 from scipy.special import expit
 
 from fastperc import LogisticRegression
-from fastperc._logistic.estimator import read_rows
-from fastperc._runtime.parallel import Workers
-from fastperc._solvers import spiked
-from fastperc._solvers.objective import Objective
-from fastperc._solvers.preconditioners import CentredDiagonal
+from fastperc._solvers.outliers import RobustEstimate
+from fastperc._solvers.preconditioners import woodbury
+from fastperc._solvers.preconditioners.diagonal import CentredDiagonal
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_the_spiked_diagonal_inverts_the_matrix_that_it_stands_for(fit_intercept):
+def test_the_diagonal_plus_low_rank_inverts_the_matrix_that_it_stands_for(fit_intercept):
     X, y = make_classes(200, 30, density=0.2)
     rng = np.random.default_rng(0)
     weights, parameters = rng.random(200), rng.normal(size=(31, 1))
-    target = Objective(
-        read_rows(LAYOUTS["csr32"](X), y, weights, Workers(1))[0], 0.1, fit_intercept
-    )
-    preconditioner = spiked.SpikedDiagonal(target, target.evaluate(parameters), 10)
+    target = make_objective(LAYOUTS["csr32"](X), y, weights, 0.1, 0, fit_intercept)
+    preconditioner = woodbury.DiagonalPlusLowRank(target.evaluate(parameters), 10)
 
     design = np.column_stack([X, np.ones(200)])
     p = expit(design @ parameters[:, 0])
@@ -57,7 +54,7 @@ def test_contradictory_rows_under_a_weak_penalty(monkeypatch, fit_intercept):
     # The ridge makes the objective strongly convex, so the gradient bounds the gap.
     assert 1e4 * np.sum((gradient + model.coef_ / 1e4) ** 2) / 2 < 1e-6 * loss
     assert abs(pull[0]) < 1e-3 or not fit_intercept
-    monkeypatch.setattr(spiked, "FLAT_CURVATURE", 0)
+    monkeypatch.setattr(woodbury, "FLAT_CURVATURE", 0)
     plain = LogisticRegression(C=1e4, fit_intercept=fit_intercept).fit(X, y)
     assert model.n_iter_[0] < plain.n_iter_[0] / 2
 
@@ -80,8 +77,8 @@ def test_usual_variances_ignore_wild_and_weightless_values(layout):
     X, weights = np.zeros((100, 3)), np.append(np.ones(90), np.zeros(10))
     X[:9, 0], X[0, 0], X[90:, 0] = 3, 1e12, 1e-9
     X[:, 2], X[:45, 2] = 7, 7.4
-    shard = read_rows(LAYOUTS[layout](X), np.arange(100) % 2, weights, Workers(1))[0]
-    found, is_wild = Objective(shard, 1, True).usual_variances(np.array([0, 2]), np.array([0.0, 7]))
+    estimate = RobustEstimate(make_objective(LAYOUTS[layout](X), np.arange(100) % 2, weights))
+    found, is_wild = estimate.usual_variances(np.array([0, 2]), np.array([0.0, 7]))
     assert_allclose(found, [0.1 * 4**2, 0.5 * 0.5**2])  # medians round up to a power of two
     assert is_wild.tolist() == [True, False]
 
@@ -92,11 +89,11 @@ def test_a_thinned_sample_keeps_rare_columns_and_the_total_weight(layout, weight
     X, y = make_classes(50_000, 6)
     X[:, 0] = 100.0 * (np.arange(50_000) % 5000 == 7)
     weights = 1.0 + y if weighted else None
-    shard = read_rows(LAYOUTS[layout](X), y, weights, Workers(1))[0]
-    thinned = shard.thinned(20, 1.0)
-    assert thinned.n_rows == pytest.approx(2500, rel=0.1)
-    assert np.count_nonzero(thinned.spaced_rows(thinned.n_rows)[:, 0]) >= 7
-    assert_allclose(thinned.class_totals, shard.class_totals, rtol=0.1)
+    source = make_objective(LAYOUTS[layout](X), y, weights).source
+    thinned = source.thinned(20, 2e-4)
+    assert thinned.costs.n_rows == pytest.approx(2500, rel=0.1)
+    assert np.count_nonzero(thinned.shard.spaced_rows(thinned.costs.n_rows)[:, 0]) >= 7
+    assert_allclose(thinned.weighing.totals, source.weighing.totals, rtol=0.1)
 
 
 def test_tall_data_with_rare_standardised_columns_needs_few_passes():

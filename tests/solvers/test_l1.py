@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import RFE, SelectFromModel
 
 from fastperc import LogisticRegression, LogisticRegressionCV, logistic_path
-from fastperc._solvers import preconditioners
+from fastperc._solvers.preconditioners import factored
 
 
 def violation(model, X, y, weights=None):
@@ -54,7 +54,7 @@ def test_tol_means_the_same_on_unscaled_tables(name, C):
 @pytest.mark.parametrize("n_classes", [2, 5])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_wide_sparse_data_without_a_hessian(monkeypatch, n_classes, fit_intercept):
-    monkeypatch.setattr(preconditioners, "FACTOR_BYTES", 0)
+    monkeypatch.setattr(factored, "FACTOR_BYTES", 0)
     rng = np.random.default_rng(0)
     rows, columns = np.repeat(np.arange(3000), 12), rng.zipf(1.2, 36_000) % 20_000
     X = sparse.csr_array((rng.random(36_000), (rows, columns)), shape=(3000, 20_000))

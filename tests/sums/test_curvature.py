@@ -1,24 +1,22 @@
-"""A shard's Gram matrices, on data large enough to be summed in several rounds."""
+"""Each form of the Hessian, on data large enough to be summed in several rounds."""
 
 import numpy as np
 import pytest
 import reference
+from internals import make_objective
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 
-from fastperc._data.matrix import as_matrix
-from fastperc._runtime.parallel import Workers
-from fastperc._sums.grams import CACHED_ENTRIES, SampledShard
+from fastperc._sums.grams import CACHED_ENTRIES
 
 N_FEATURES = 40
 N_ROWS = 5 * CACHED_ENTRIES // N_FEATURES
 
 
 def grams(X, parameters, budget):
-    n_outputs = parameters.shape[1]
-    shard = SampledShard(as_matrix(X), np.zeros(N_ROWS, np.int32), None, n_outputs, Workers(2))
-    padded = shard.grams(parameters, np.zeros(N_FEATURES), 1.0, budget, False, False)
-    return np.triu(padded[:, :, : N_FEATURES + 1])
+    labels = np.arange(N_ROWS) % max(2, parameters.shape[1])
+    objective = make_objective(X, labels, fit_intercept=False, n_jobs=2)
+    return np.triu(objective.evaluate(parameters).curvature.class_blocks(objective.plan(budget), 0))
 
 
 @pytest.mark.parametrize("n_outputs", [1, 3])
@@ -35,3 +33,26 @@ def test_fortran_order_gives_the_same_grams(n_outputs):
 
     budget = N_ROWS // 2
     assert_allclose(grams(fortran, parameters, budget), grams(X, parameters, budget), atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", reference.LAYOUTS)
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_all_forms_agree_with_numerical_derivatives_whatever_came_since(layout, n_classes):
+    X, y = reference.make_classes(N_ROWS, 7, n_classes, density=0.6)
+    rng, n_outputs = np.random.default_rng(0), 1 if n_classes == 2 else n_classes
+    objective = make_objective(reference.LAYOUTS[layout](X), y, rng.random(N_ROWS), l2=0, n_jobs=2)
+    parameters, direction = rng.normal(size=(2, 8, n_outputs))
+    curvature = objective.evaluate(parameters).curvature
+    ahead, behind = (objective.evaluate(parameters + e * direction) for e in (1e-5, -1e-5))
+    expected = (ahead.gradient - behind.gradient) / 2e-5
+
+    product, squares = curvature.product(direction)
+    assert_allclose(product, expected, rtol=1e-6)
+    assert squares == pytest.approx(np.vdot(direction, expected))
+    plan = objective.plan(N_ROWS)._replace(centre=np.zeros(7))
+    upper = curvature.hessian(plan, np.ones((n_outputs, 8), bool), 0)
+    hessian = upper + np.triu(upper, 1).T
+    assert_allclose(hessian @ direction.T.ravel(), expected.T.ravel(), rtol=1e-5)
+    totals, means, scatters = curvature.moments(None)
+    diagonal = np.vstack([scatters + totals * means**2, totals])
+    assert_allclose(diagonal.T.ravel(), hessian.diagonal(), rtol=1e-6)

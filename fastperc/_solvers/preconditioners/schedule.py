@@ -6,11 +6,15 @@ saved have cost as much. Costs come from shapes and from progress, so a fit is r
 
 import math
 
-from .line_search import Step
-from .objective import Objective, OutOfRangeError, Point
-from .preconditioners import CentredDiagonal, ClassBlocks, Factored, FullHessian, Preconditioner
-from .spiked import SpikedDiagonal, count_spikes
+from ..._sums.curvature import OutOfRangeError
+from ..objective import Objective, Point
+from ..stepper import Step
+from .base import Preconditioner
+from .diagonal import CentredDiagonal
+from .factored import Factored
+from .woodbury import DiagonalPlusLowRank, choose_rank
 
+DIAGONAL, CLASS_BLOCKS, FULL_HESSIAN = range(3)  # the rungs
 BUILD_COST = 90e3  # a preconditioner's overhead
 # Open on the highest rung whose price, in passes, is within these. Blocks save many more passes
 # over the diagonal than the full Hessian saves over blocks.
@@ -33,47 +37,37 @@ class Schedule:
     """Watches the solver's steps, and hands it preconditioners."""
 
     def __init__(self, objective: Objective) -> None:
-        self.objective = objective
-        self.pass_cost = objective.pass_cost + objective.round_cost
-        self.pass_cost += 8 * objective.n_features * objective.n_outputs
-        self.single = objective.n_features >= SINGLE_FROM_FEATURES
-        self.budget = int(ROWS_PER_FEATURE * (objective.n_features + 1))
-        row_cost = objective.gram_row_cost(self.single)
-        self.rungs: list[type[Factored] | None] = [None, ClassBlocks]
-        if objective.n_outputs > 1:
-            self.rungs.append(FullHessian)
+        self.costs = costs = objective.costs
+        self.pass_cost = costs.one_pass + costs.one_round + 8 * costs.n_features * costs.n_outputs
+        self.single = costs.n_features >= SINGLE_FROM_FEATURES
+        self.budget = ROWS_PER_FEATURE * (costs.n_features + 1)
         # Take more rows if they cost no more than a pass.
-        self._grow_budget(self.pass_cost / row_cost / self.budget)
-        self.level = max(
-            level for level in range(len(self.rungs)) if self.prices[level] <= OPENING_PRICES[level]
-        )
-        if self.level:
-            objective.expect_grams()
+        self._grow_budget(self.pass_cost / costs.gram_row(self.single) / self.budget)
+        prices = enumerate(self.prices[:-1])
+        self.level = max(level for level, price in prices if price <= OPENING_PRICES[level])
         self.spent = 0.0  # passes made on this rung
         self.regret = math.inf  # passes that a fresh preconditioner might have saved
-        self.fall = 0.0  # in the objective, since the last build
+        self.decrease = 0.0  # in the objective, since the last build
         self.patience = 1.0
         self.n_steps, self.is_urgent = 0, False
         self.last_decrease = math.inf
 
     def _grow_budget(self, factor: float) -> None:
-        n_rows = self.objective.n_rows
+        n_rows = self.costs.n_rows
         self.budget = int(self.budget * max(1, factor))
         if 2 * self.budget > n_rows:  # sampling would save little
             self.budget = n_rows
-        costs = [
-            rung.cost(self.objective, self.budget, self.single)
-            if rung
-            else CentredDiagonal.cost(self.objective)
-            for rung in self.rungs
+        costs = [self.costs.moments()] + [
+            Factored.cost(self.costs, coupled, self.budget, self.single)
+            for coupled in (False, True)[: self.costs.n_outputs]
         ]
         # What a build on each rung costs, in passes. The rung above the top is out of reach.
-        overhead = BUILD_COST + self.objective.round_cost
+        overhead = BUILD_COST + self.costs.one_round
         self.prices = [(cost + overhead) / self.pass_cost for cost in costs] + [math.inf]
 
     def _drift(self, point: Point) -> float:
         """Estimate how far the scores have moved, and so the curvature as a share of itself."""
-        return math.sqrt(2 * self.fall / point.curvature)
+        return math.sqrt(2 * self.decrease / point.curvature.total)
 
     def observe(self, step: Step) -> None:
         """Take note of one step."""
@@ -81,7 +75,7 @@ class Schedule:
         self.n_steps += 1
         is_far = step.decrease > 1e-6 * step.point.value
         self.is_urgent |= self.n_steps > URGENT_AFTER * (1 if is_far else 2.5)
-        self.fall += step.decrease
+        self.decrease += step.decrease
         slowness = min(1.0, step.decrease / self.last_decrease)
         self.last_decrease = max(step.decrease, 1e-300)
         waste = DRIFT_WASTE * self._drift(step.point) + SLOWNESS_WASTE * slowness / self.patience
@@ -114,22 +108,20 @@ class Schedule:
             # Little has moved, so the last one was poor rather than stale.
             self.patience *= 2
             self._grow_budget(2)
-        self.regret = self.fall = 0.0
-        rung = self.rungs[self.level]
-        if rung is None:
-            if n_spikes := count_spikes(self.objective, point, self.spent):
-                return SpikedDiagonal(self.objective, point, n_spikes)
-            return CentredDiagonal(self.objective, point)
+        self.regret = self.decrease = 0.0
+        if self.level == DIAGONAL:
+            rank = choose_rank(point, self.spent)
+            return DiagonalPlusLowRank(point, rank) if rank else CentredDiagonal(point)
         while True:
-            preconditioner = rung(self.objective, point, self.budget, self.single)
-            pivot = preconditioner.smallest_pivot
+            preconditioner = Factored(point, self.level == FULL_HESSIAN, self.budget, self.single)
+            pivot = preconditioner.factors.smallest_pivot
             if self.single and not pivot > SINGLE_PIVOT:
                 self.single = False
             elif math.isnan(pivot):
                 raise OutOfRangeError
-            elif pivot < SINGULAR_PIVOT and self.budget < self.objective.n_rows:
+            elif pivot < SINGULAR_PIVOT and self.budget < self.costs.n_rows:
                 # Only all the rows can tell a redundant column from one that was missed.
-                self.budget = self.objective.n_rows
+                self.budget = self.costs.n_rows
             else:
                 return preconditioner
             del preconditioner

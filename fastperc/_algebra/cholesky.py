@@ -1,0 +1,45 @@
+"""Cholesky factors, made in slices that let Ctrl-C through."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from .._runtime.dispatch import kernels
+from .._runtime.parallel import LONGEST_TASK, cut, split
+from .vectors import Algebra
+
+
+def cholesky_cost(order: int) -> float:
+    """Estimate the cost of one factorisation."""
+    return order**2 * (2 + order / 110)
+
+
+class Cholesky:
+    """The factors of a stack of upper triangles, which they overwrite."""
+
+    def __init__(self, algebra: Algebra, matrices: np.ndarray) -> None:
+        count, order, _ = matrices.shape
+        self._workers, self._factors = algebra.workers, matrices
+        self._tasks, cost = split(count, 0.5 * count * order**2), cholesky_cost(order)
+        pivots = []
+        for rows in cut(order, 1 + int(2 * cost / LONGEST_TASK)):
+            for found in self._workers.map(partial(self._factor, rows), split(count, count * cost)):
+                pivots += found
+        # As a share of its diagonal entry; NaN if a matrix is not finite.
+        self.smallest_pivot = math.nan if math.isnan(sum(pivots)) else min(pivots)
+
+    def _factor(self, rows: tuple[int, int], first: int, last: int) -> list[float]:
+        return [kernels.cholesky(matrix, *rows) for matrix in self._factors[first:last]]
+
+    def _solve(self, vectors: np.ndarray, first: int, last: int) -> None:
+        for index in range(first, last):
+            kernels.cholesky_solve(self._factors[index], vectors[index])
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        """Overwrite a contiguous vector per matrix with the inverse times it, and return them."""
+        if len(self._factors) == 1:
+            kernels.cholesky_solve(self._factors[0], vectors)
+        else:
+            self._workers.map(partial(self._solve, vectors), self._tasks)
+        return vectors

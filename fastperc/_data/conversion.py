@@ -1,0 +1,73 @@
+"""Turn X, as users hold it, into a `Matrix`."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from .._runtime.dispatch import kernels
+from .matrix import DenseMatrix, Matrix, SparseMatrix
+
+
+def as_matrix(X: Any) -> Matrix:
+    """View X, copying only what the kernels cannot read. Its values are not yet checked."""
+    if type(X) in (np.ndarray, np.memmap) and (view := kernels.dense_matrix(X)):
+        return DenseMatrix(view)
+    if sparse.issparse(X):
+        return _sparse_matrix(X)
+    refuse_masked(X, "X")
+    if hasattr(X, "sparse"):
+        X = _convertible(X)
+    X = check_array(
+        np.asarray(X) if isinstance(X, np.matrix) else X,
+        dtype=[np.float64, np.float32],
+        accept_sparse=True,
+        ensure_all_finite=False,
+        input_name="X",
+    )
+    if sparse.issparse(X):  # a data frame of sparse columns
+        return _sparse_matrix(X)
+    return DenseMatrix.of(X if kernels.dense_matrix(X) else np.array(X, _float_type(X), order="C"))
+
+
+def _convertible(frame: Any) -> Any:
+    """Return a frame of sparse columns in a form that `check_array` reads rightly."""
+    if frame.ndim == 1 or any(dtype.fill_value != 0 for dtype in frame.dtypes):
+        return frame.sparse.to_dense()  # only zeros may be left out of a sparse matrix
+    # Beside numbers, booleans would turn into objects.
+    floats = {
+        name: type(dtype)(float, 0) for name, dtype in frame.dtypes.items() if dtype.kind == "b"
+    }
+    return frame.astype(floats) if floats else frame
+
+
+def refuse_masked(values: Any, name: str) -> None:
+    """Refuse masked values, which a plain array would expose as if they were real."""
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values. Fill them in, or drop their rows.")
+
+
+def _float_type(values: np.ndarray) -> type:
+    return np.float32 if values.dtype.type is np.float32 else np.float64
+
+
+def _sparse_matrix(X: Any) -> Matrix:
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(f"X must be 2-D, with at least one row and column; got shape {X.shape}.")
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    # SciPy trusts the indices as it converts, so check them first, on a shallow copy.
+    if X.format in ("csc", "bsr"):
+        X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+        X.check_format(full_check=True)
+    elif X.format == "coo":
+        X = sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
+    X = X.tocsr()
+    index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
+    return SparseMatrix.of(
+        np.require(X.data, _float_type(X.data), ["C", "A"]),
+        np.require(X.indices, index_type, ["C", "A"]),
+        np.require(X.indptr, index_type, ["C", "A"]),
+        *X.shape,
+    )

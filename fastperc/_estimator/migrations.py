@@ -1,0 +1,34 @@
+"""Bring the state of a pickled estimator up to this release."""
+
+from collections.abc import Callable
+from inspect import Parameter, signature
+from typing import Any
+
+FORMAT_VERSION = 1
+# MIGRATIONS[n] rewrites the state of an estimator of some class, from format n to the next.
+MIGRATIONS: dict[int, Callable[[type, dict[str, Any]], None]] = {}
+
+
+def stamp(state: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of the state that names its format."""
+    return {**state, "_format_version": FORMAT_VERSION}
+
+
+def migrate(kind: type, stamped: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy in the current format, in which each newer parameter has its default."""
+    state = dict(stamped)
+    stored = state.pop("_format_version")
+    if stored > FORMAT_VERSION:
+        raise ValueError(
+            f"This {kind.__name__} was stored in format {stored}, but this release of "
+            f"fastperc reads formats up to {FORMAT_VERSION}. Upgrade fastperc."
+        )
+    for version in range(stored, FORMAT_VERSION):
+        MIGRATIONS[version](kind, state)
+    # A user's subclass may not name the parameters that it inherits.
+    for base in kind.__mro__:
+        if base.__module__.startswith("fastperc.") and "__init__" in vars(base):
+            for name, parameter in signature(vars(base)["__init__"]).parameters.items():
+                if parameter.default is not Parameter.empty:
+                    state.setdefault(name, parameter.default)
+    return state

@@ -1,0 +1,41 @@
+"""Apply coefficients to rows."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._data.conversion import as_matrix
+from .._data.matrix import Matrix
+from .._runtime.dispatch import kernels
+from .._runtime.parallel import Workers, split
+
+# Plain integers, since looking up an enum's member is a tenth of a one-row prediction.
+SCORES, WINNER, WINNER_FROM_ZERO = map(
+    int, (kernels.Link.IDENTITY, kernels.Link.WINNER, kernels.Link.WINNER_FROM_ZERO)
+)
+PROBABILITY, LOG_PROBABILITY = int(kernels.Link.PROBABILITY), int(kernels.Link.LOG_PROBABILITY)
+OVR_LINKS = int(kernels.Link.OVR_PROBABILITY), int(kernels.Link.OVR_LOG_PROBABILITY)
+
+
+def predict_block(
+    coef: np.ndarray, intercept: np.ndarray, link: int, classes: np.ndarray | None, X: Any
+) -> np.ndarray:
+    """Predict for one block of a Dask collection."""
+    out = apply_model(as_matrix(X), coef, intercept, link, Workers(1))
+    return out if classes is None else classes.take(out)
+
+
+def apply_model(
+    matrix: Matrix, coef: np.ndarray, intercept: np.ndarray, link: int, workers: Workers
+) -> np.ndarray:
+    """Return the linked scores of every row, or say why they are not finite."""
+    out = kernels.new_predictions(matrix.view, coef, link)
+    coef = np.require(coef, np.float64, ["A", matrix.coef_order])
+    task = partial(kernels.predict, matrix.view, coef, intercept, link, out)
+    if not all(workers.map(task, split(matrix.n_rows, matrix.pass_cost(len(coef)) / 2))):
+        largest = matrix.largest_magnitude(workers)
+        if np.isfinite(coef).all() and np.isfinite(intercept).all():
+            raise ValueError(f"The scores overflow: X holds values as large as {largest:.3g}.")
+        raise ValueError("coef_ or intercept_ contains NaN or infinity.")
+    return out

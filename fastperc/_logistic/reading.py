@@ -1,0 +1,91 @@
+"""Check the data, and pick the source that holds it."""
+
+from collections.abc import Mapping
+from functools import partial
+from operator import methodcaller
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._data.conversion import as_matrix
+from .._data.frames import describe_features, is_on_dask
+from .._data.targets import (
+    NO_WEIGHT,
+    as_column,
+    check_weights,
+    class_weights,
+    count_outputs,
+    encode_labels,
+    require_two_classes,
+)
+from .._runtime.parallel import Workers
+from .._sums.response import CROSS_ENTROPY, Response
+from .._sums.shard import Shard
+from .._sums.source import InMemory, Source
+
+AnySource = TypeVar("AnySource", bound=Source)
+
+
+class Outline(NamedTuple):
+    """What a fit needs to know of its data, beside the sums."""
+
+    attributes: dict[str, Any]  # the fitted ones that describe X and y
+    dtype: np.dtype  # of coef_
+    workers: Workers
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self.attributes["classes_"]
+
+
+def _shard(X: Any, y: Any, weights: Any, workers: Workers, known: Any = None) -> tuple[Shard, Any]:
+    matrix = as_matrix(X)
+    classes, labels = encode_labels(as_column(y, matrix.n_rows))
+    if known is not None:
+        classes, labels = known, np.searchsorted(known, classes).astype(np.int32)[labels]
+    require_two_classes(classes)
+    weights, n_outputs = check_weights(weights, matrix.n_rows), count_outputs(len(classes))
+    return Shard(matrix, Response(CROSS_ENTROPY, labels, weights, n_outputs), workers), classes
+
+
+def _block_shard(classes: np.ndarray, X: Any, y: Any, weights: Any) -> Shard:
+    return _shard(X, y, weights, Workers(1), classes)[0]
+
+
+def read_rows(X: Any, y: Any, sample_weight: Any, n_jobs: int | None) -> tuple[InMemory, Outline]:
+    """Bring the data into this process."""
+    shard, classes = _shard(X, y, sample_weight, Workers(n_jobs))
+    attributes = {**describe_features(X, shard.costs.n_features), "classes_": classes}
+    return InMemory(shard), Outline(attributes, shard.matrix.dtype, shard.workers)
+
+
+def read(X: Any, y: Any, sample_weight: Any, n_jobs: int | None) -> tuple[Source, Outline]:
+    """Leave the data where it is."""
+    if not is_on_dask(X):
+        return read_rows(X, y, sample_weight, n_jobs)
+    from .._data.dask_blocks import labelled_blocks
+    from .._sums.cluster import Cluster
+
+    blocks, classes = labelled_blocks(X, y, sample_weight)
+    cluster = Cluster.of(partial(_block_shard, classes), blocks)
+    attributes = {**describe_features(X, cluster.costs.n_features), "classes_": classes}
+    return cluster, Outline(attributes, cluster.dtype, Workers(n_jobs))
+
+
+def weigh(
+    source: AnySource, classes: np.ndarray, class_weight: Mapping | str | None
+) -> tuple[AnySource, float]:
+    """Multiply in the class weights. Return rows whose weights are at most 1, and their unit."""
+    unit = source.weighing.largest
+    if not unit:
+        raise ValueError(NO_WEIGHT)
+    if unit != 1:
+        source = source.with_response(methodcaller("reweighted", np.full(len(classes), unit)))
+    if class_weight is not None:
+        per_class = class_weights(class_weight, classes, source.weighing.totals)
+        if not per_class.any():
+            raise ValueError(NO_WEIGHT)
+        with np.errstate(divide="ignore"):
+            source = source.with_response(methodcaller("reweighted", per_class.max() / per_class))
+        unit *= float(per_class.max())
+    return source, unit

@@ -1,0 +1,70 @@
+"""Run the epochs of a `fit`, and report on each to whoever is watching."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._estimator.monitor import Monitor
+from .epochs import DivergedError
+from .hold_out import HoldOut
+from .learner import Learner
+from .stream import Stream
+from .training import Training
+
+
+def run_epochs(
+    estimator: Any, training: Training, hold_out: HoldOut | None, monitor: Monitor, fixed: dict
+) -> dict[str, Any]:
+    """Train until every output has stopped, and return the fitted attributes."""
+    (tol, _, max_iter), dtype = training.stopping, training.walk.matrix.dtype
+    losses: list[float] = []
+    mistakes: list[int] = []
+    scores: list[float] = []
+
+    def fitted(learner: Learner | None = None) -> dict[str, Any]:
+        coef, intercept = learner.model() if learner else training.model()
+        return {
+            **fixed,
+            "loss_curve_": losses.copy(),
+            **({} if training.rule.is_neuron else {"mistake_curve_": mistakes.copy()}),
+            "validation_curve_": scores.copy() if hold_out else None,
+            "coef_": estimator._shaped(coef.astype(dtype, copy=False)),
+            "intercept_": intercept.astype(dtype),
+            "n_iter_": len(losses),
+            "t_": 1.0 + len(losses) * training.walk.matrix.n_rows,
+        }
+
+    stopped = False
+    while training.active and not stopped and len(losses) < max_iter:
+        training.run_epoch()
+        losses.append(float(training.losses.sum()))
+        mistakes.append(training.mistakes)
+        if hold_out:
+            zero_is_positive = getattr(estimator, "zero_is_positive", False)
+            score, own_scores = hold_out.score(
+                *training.model(), zero_is_positive, training.workers
+            )
+            scores.append(score)
+            training.judge(-own_scores if training.independent else np.array([-score]))
+        else:
+            training.judge(training.losses, training.loss_unit())
+        if monitor.is_watched:
+            share = len(losses) / max_iter if training.active else 1
+            stopped = monitor.step(share, f"epoch {len(losses)}, loss {losses[-1]:.6g}", fitted)
+        if estimator.callback is not None:
+            snapshot = object.__new__(type(estimator))
+            vars(snapshot).update(estimator.get_params(deep=False), **fitted())
+            stopped |= bool(estimator.callback(snapshot))
+    if (len(losses) == 1 or losses[-1] > min(losses)) and training.has_run_away():
+        raise DivergedError
+    if tol is not None and training.active and not stopped:
+        warnings.warn(
+            f"{type(estimator).__name__} reached max_iter={max_iter} before convergence. "
+            "Raise max_iter or tol, or set tol=None to run exactly max_iter epochs.",
+            ConvergenceWarning,
+            stacklevel=5,
+        )
+    learner = training.learner()
+    return {**fitted(learner), "_stream": Stream(learner, dtype.name)}

@@ -1,0 +1,162 @@
+"""Epoch after epoch, until each output has stopped improving."""
+
+import math
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._runtime.dispatch import kernels
+from .._runtime.parallel import SHORTEST_TASK, Workers, cut
+from . import sketching
+from .epochs import DivergedError, Walk, run_epoch
+from .learner import Clock, Learner, Unit
+
+
+class Stopping(NamedTuple):
+    """Stop after `patience` epochs in a row that fail to beat the best by `tol`."""
+
+    tol: float | None
+    patience: int
+    most_epochs: int
+
+
+class Training:
+    """A fit in progress.
+
+    One-vs-rest outputs are independent: they stop one by one, and are shared out among threads.
+    """
+
+    def __init__(
+        self, rule: kernels.Rule, start: Learner, walk: Walk, stopping: Stopping, workers: Workers
+    ) -> None:
+        self.rule, self.walk, self.stopping, self.workers = rule, walk, stopping, workers
+        self.shape = n_outputs, _ = start.coef.shape
+        self.independent = rule.kind == kernels.RuleKind.PERCEPTRON
+        n_judged = n_outputs if self.independent else 1
+        self.best, self.strikes = np.full(n_judged, np.inf), np.zeros(n_judged, int)
+        self.losses, self.mistakes, self.n_epochs = np.zeros(n_judged), 0, 0
+        self.active: list[tuple[np.ndarray, Learner]] = [
+            (np.arange(*span), start.arranged(walk.matrix.is_sparse, slice(*span)))
+            for span in cut(n_outputs, self._count_groups())
+        ]
+        self.stopped: list[tuple[np.ndarray, Learner]] = []
+        self.may_sketch = sketching.can_sketch(rule, walk.matrix, walk.largest)
+
+    def _reconsider_sketch(self) -> None:
+        """Make or drop the sketch, by what the last epoch, or a trial, had to read."""
+        if not self.may_sketch:
+            return
+        walk, (tol, patience, most_epochs) = self.walk, self.stopping
+        n_visits = len(walk.order) * len(self.active)
+        if walk.sketch:
+            self.may_sketch = sketching.saving(walk.matrix, walk.sketch.n_rows_read / n_visits) > 0
+            walk.sketch.n_rows_read = 0
+            walk.sketch = walk.sketch if self.may_sketch else None
+            return
+        n_left = min(most_epochs - self.n_epochs, most_epochs if tol is None else 2 * patience)
+        pays = partial(sketching.pays, walk.matrix, n_left * len(walk.order))
+        if pays(0) and pays(self.mistakes / n_visits if self.n_epochs else self._trial()):
+            walk.sketch = sketching.filled_sketch(walk.matrix, self.workers)
+
+    def _trial(self) -> float:
+        """Return the mistakes per visit of copies of the learners, on a few of the rows."""
+        walk = replace(self.walk, order=self.walk.order[:: sketching.TRIAL_STEP].copy())
+        copies = [learner.arranged(sparse=False) for _, learner in self.active]
+        try:
+            _, mistakes = run_epoch(self.rule, copies, walk, self.workers)
+        except DivergedError:  # the fit itself may not
+            return math.inf
+        return mistakes.sum() / (len(walk.order) * len(copies))
+
+    def _count_groups(self) -> int:
+        n_outputs, n_features = self.shape
+        if not self.independent or self.walk.cost(n_outputs) < 8 * SHORTEST_TASK:
+            return 1
+        # Every group reads every row, so each needs enough outputs to outweigh that.
+        if self.walk.matrix.is_sparse:
+            return min(self.workers.n_threads, n_outputs // 8)
+        return min(self.workers.n_threads, n_outputs // 2) if n_features >= kernels.LONG_ROW else 1
+
+    def run_epoch(self) -> None:
+        """Train the outputs that have not stopped, and record their mean losses."""
+        outputs, learners = zip(*self.active, strict=True)
+        self._reconsider_sketch()
+        self.n_epochs += 1
+        is_last = self.n_epochs == self.stopping.most_epochs
+        losses, mistakes = run_epoch(self.rule, list(learners), self.walk, self.workers, is_last)
+        losses, self.mistakes = self.walk.mean_loss(self.rule, losses), int(mistakes.sum())
+        if self.independent:
+            self.losses[np.concatenate(outputs)] = losses
+        else:
+            self.losses[0] = losses.sum()
+        if self.rule.is_neuron and self.rule.l2:
+            coef = learners[0].latest()[0]
+            self.losses[0] += self.rule.l2 / 2 * np.einsum("kj,kj->", coef, coef)
+
+    @cached_property
+    def trivial_loss(self) -> float:
+        """The scale of a neuron's loss: that of a model that ignores X."""
+        if self.rule.kind != kernels.RuleKind.LINEAR:
+            return math.log(max(2, self.shape[0]))
+        with np.errstate(over="ignore"):
+            return float(self.walk.targets[self.walk.order].var()) / 2
+
+    def loss_unit(self) -> float:
+        """Return the loss of which `tol` is a share."""
+        if not self.rule.is_neuron:
+            return 1.0
+        # The floor ends fits whose loss falls to zero by the same share for ever.
+        return self.losses[0] + 0.01 * self.trivial_loss + 1e-300
+
+    def has_run_away(self) -> bool:
+        """Say whether a textbook linear neuron's errors dwarf its targets, though finite."""
+        if self.rule.kind != kernels.RuleKind.LINEAR or self.rule.rate == 0:
+            return False
+        largest = np.abs(self.walk.targets[self.walk.order]).max()
+        return bool(largest and math.sqrt(self.losses[0]) > 10 * largest)
+
+    def judge(self, criteria: np.ndarray, units: np.ndarray | float = 1.0) -> None:
+        """Stop the outputs whose criterion has ceased to fall by tol times `units`."""
+        tol, patience, _ = self.stopping
+        if tol is None:
+            return
+        self.strikes = np.where(criteria > self.best - tol * units, self.strikes + 1, 0)
+        self.best = np.minimum(self.best, criteria)
+        done = np.broadcast_to(self.strikes >= patience, self.shape[0])
+        groups, self.active = self.active, []
+        for outputs, learner in groups:
+            for kept, chosen in (self.stopped, done[outputs]), (self.active, ~done[outputs]):
+                if chosen.all():
+                    kept.append((outputs, learner))
+                elif chosen.any():
+                    part = learner.arranged(self.walk.matrix.is_sparse, chosen)
+                    kept.append((outputs[chosen], part))
+
+    def _gather(self, averaged: bool) -> tuple[np.ndarray, np.ndarray]:
+        coef = np.empty(self.shape, order=self.walk.matrix.coef_order)
+        intercept = np.empty(len(coef))
+        for outputs, learner in self.active + self.stopped:
+            first, last = outputs[[0, -1]]
+            at = slice(first, last + 1) if last - first < len(outputs) else outputs  # 3x faster
+            if averaged or learner.statistics is not None or learner.clock[Clock.SCALE] != 1:
+                coef[at], intercept[at] = learner.model() if averaged else learner.latest()
+            else:
+                coef[at], intercept[at] = learner.coef, learner.unit(Unit.INTERCEPT)
+        return coef, intercept
+
+    def model(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the coefficients and intercepts so far."""
+        return self._gather(averaged=True)
+
+    def learner(self) -> Learner:
+        """Return one learner from which a stream can go on."""
+        learners = [learner for _, learner in self.active + self.stopped]
+        if not self.independent or self.shape[0] == 1:
+            return learners[0]
+        clock = max((learner.clock for learner in learners), key=lambda clock: clock[Clock.STEPS])
+        whole = Learner.starting_at(*self._gather(averaged=False), clock[Clock.STEPS])
+        if learners[0].sums is not None:
+            whole.set_average(*self.model(), clock[Clock.AVERAGE_WEIGHT])
+        return whole

@@ -1,0 +1,81 @@
+"""L-BFGS on the coefficients that may move, none of which may cross zero.
+
+This is Andrew and Gao's OWL-QN (2007), over a centred diagonal, and with each pair cut down
+to those coefficients. It needs no Hessian, so it suits thousands of them.
+"""
+
+import math
+from collections import deque
+
+import numpy as np
+
+from .._algebra.lbfgs import History
+from .._sums.curvature import Moments
+from .objective import Point
+from .stepper import Proposal, Step
+
+PAIRS = 8
+BOLDEST = 10  # a step may double a coefficient, and add this much to the penalty besides
+DIAGONAL_MARGIN = 30  # a diagonal understates the decrease that correlated columns promise
+
+
+class OrthantLBFGS:
+    """A method for `WorkingSet`, where the Hessian is not affordable."""
+
+    def __init__(self) -> None:
+        self.pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=PAIRS)
+
+    def precondition(self, moments: Moments) -> None:
+        """Take new statistics of the columns."""
+        self.means = moments.means
+        self.inverses = 1 / np.vstack([moments.scatters, moments.totals]).ravel()
+
+    def accepted(self, step: Step) -> None:
+        old, new = self.last, step.point
+        self.pairs.append((new.parameters - old.parameters, new.gradient - old.gradient))
+
+    def propose(self, point: Point) -> Proposal:
+        self.last, parameters, gradient = point, point.parameters, point.gradient
+        l1, dot, count = point.objective.penalty.l1, point.objective.algebra.dot, len(gradient[0])
+        slopes = np.vstack([gradient[:-1] - self.means * gradient[-1], gradient[-1]]).ravel()
+        is_free = (parameters.ravel() != 0) | (abs(slopes) > l1)
+        is_free[-count:] = True
+        free = np.flatnonzero(is_free)
+        features, outputs = free[:-count], free[:-count] % count
+        means, inverses = self.means.ravel()[features], self.inverses[free]
+        values, slopes = parameters.ravel()[free], slopes[free]
+        signs = np.sign(np.where(values != 0, values, -slopes))
+        signs[-count:] = 0
+        slopes += l1 * signs
+        # A column whose rows are all confident has no curvature to hold its step back.
+        longest = (abs(values) + BOLDEST / l1)[:-count]
+        np.minimum(inverses[:-count], longest / abs(slopes[:-count]), out=inverses[:-count])
+
+        def shift(step: np.ndarray) -> np.ndarray:
+            """Return how far a step in the coefficients moves the mean row's scores."""
+            return np.bincount(outputs, means * step[:-count], count)
+
+        # A history wants gradients, not their changes, so make up some that end at `slopes`.
+        usable, later = [], slopes
+        for moved, turned in reversed(self.pairs):
+            s, y = moved.ravel()[free], turned.ravel()[free]
+            s[-count:] += shift(s)
+            y[:-count] -= means * y[-count:][outputs]
+            if dot(s, y) > 1e-3 * math.sqrt(dot(y, inverses * y) * dot(s, s / inverses)):
+                usable.append((s, later - y, later))
+                later = usable[-1][1]
+        history = History(point.objective.algebra, free.shape, PAIRS)
+        for s, old, new in reversed(usable):
+            history.add(s, 1.0, dot(s, old), old, new)
+        step = history.direction(slopes, inverses.__mul__, 0.5)
+        step[(values == 0) & (step * signs < 0)] = 0
+        step[-count:] *= point.objective.fit_intercept
+
+        def at(length: float) -> np.ndarray:
+            change = np.where((values + length * step) * signs < 0, -values, length * step)
+            change[-count:] -= shift(change)
+            trial = parameters.copy()
+            trial.ravel()[free] += change
+            return trial
+
+        return Proposal(point, at, -dot(slopes, step), margin=DIAGONAL_MARGIN)

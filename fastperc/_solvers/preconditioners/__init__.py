@@ -1,0 +1,1 @@
+"""Approximate inverse Hessians. All centre the columns, and are blind to their units."""

@@ -1,0 +1,17 @@
+"""What L-BFGS asks of a preconditioner."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+
+class Preconditioner(ABC):
+    """An estimate of the Hessian at one point, ready to be solved with."""
+
+    scale = 1.0  # what its steps should be multiplied by, before anything is known
+    is_complete = False  # it estimates every entry of the Hessian
+    is_exact = False  # ... from every row
+
+    @abstractmethod
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        """Return the inverse times `gradient`, in a new array."""
