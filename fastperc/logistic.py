@@ -49,9 +49,9 @@ class LogisticRegression(LogisticModel):
     dual : bool, default=False
         Accepted for compatibility. It does not change the optimum.
     tol : float, default=1e-4
-        Stop when the objective's estimated relative distance from its optimum is at most
-        ``tol**2``, or when rounding allows no more progress. Tiny problems are always solved to
-        rounding.
+        Stop when the objective's relative distance from its optimum is estimated to be at most
+        ``tol**2``, and proven to be at most ``max(100 * tol**2, 1e-12)``. Where steps cost next to
+        nothing, a few more are taken.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
     intercept_scaling : float, default=1
@@ -64,9 +64,9 @@ class LogisticRegression(LogisticModel):
         "auto", or any of scikit-learn's solver names. All pick the method from the data's shape
         and reach the same optimum.
     max_iter : int, default=1000
-        The most iterations. Each is usually one pass over X.
+        The most iterations. Each is usually one pass over X, or on hard data a Newton step.
     verbose : int, default=0
-        If positive, show a progress bar with the loss and the remaining gap.
+        If positive, show a progress bar with the loss, the remaining gap and the time.
     warm_start : bool, default=False
         Start from the current ``coef_`` and ``intercept_``, if their shapes suit the data.
     n_jobs : int, default=None
@@ -81,13 +81,16 @@ class LogisticRegression(LogisticModel):
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
-        The coefficients; float32 if X was.
+        The coefficients; float32 if X was, unless that rounding would lose the optimum.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         The intercepts.
     n_iter_ : ndarray of shape (1,) or (n_classes,)
         The iterations made; one count per class with "ovr".
+    optimality_bound_ : float
+        A proven bound, up to rounding, on ``(objective - optimum) / objective`` for ``coef_`` and
+        ``intercept_``. With no penalty or a huge C there may be no proof, and it may be infinite.
     optimality_gap_ : float
-        The estimated relative distance of the objective from its optimum.
+        An estimate of the same distance, never above the bound.
     n_features_in_ : int
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -99,7 +102,7 @@ class LogisticRegression(LogisticModel):
     >>> from fastperc import LogisticRegression
     >>> X, y = load_breast_cancer(return_X_y=True)  # unscaled
     >>> model = LogisticRegression().fit(X, y)
-    >>> round(model.score(X, y), 3), model.optimality_gap_ < 1e-8
+    >>> round(model.score(X, y), 3), model.optimality_bound_ < 1e-6
     (0.958, True)
     """
 
@@ -168,7 +171,8 @@ class LogisticRegression(LogisticModel):
             warn_unless_converged(solutions, self.max_iter, stacklevel=3)
             n_iter = [solution.n_iter for solution in solutions]
             gap = max(solution.gap for solution in solutions)
-            self._publish(fixed | model_attributes(model, n_iter, gap))
+            bound = max(solution.bound for solution in solutions)
+            self._publish(fixed | model_attributes(model, n_iter, gap, bound))
         return self
 
     def _penalty(self) -> tuple[float, float]:

@@ -91,8 +91,11 @@ class LogisticRegressionCV(LogisticModel):
         (n_folds, n_Cs[, n_l1_ratios], n_terms).
     n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
         The legacy form has shape (1, n_folds, n_Cs[, n_l1_ratios]).
+    optimality_bound_ : float
+        As in `LogisticRegression`, for the final model at ``C_`` and ``l1_ratio_``. An average of
+        the folds' models is no optimum, so without `refit` it may be large, and causes no warning.
     optimality_gap_ : float
-        That of the refit, or else the largest on the paths.
+        The estimate of the refit, or else the largest on the paths.
     classes_, coef_, intercept_, n_features_in_, feature_names_in_
         As in `LogisticRegression`.
 
@@ -216,16 +219,15 @@ class LogisticRegressionCV(LogisticModel):
             best = self._best_places(scores)
             model = _mean_model([model_at(*place) for place in best], has_class)
             C, l1_ratio = Cs[best[:, 2]].mean(), l1_ratios[best[:, 1]].mean()
-            model = Model(*(part.astype(outline.dtype) for part in model))
-            final = solutions
             if self.refit:
                 C, l1_ratio = Cs[best[0, 2]], l1_ratios[best[0, 1]]
-                model, final = whole.solve(self._settings(C, l1_ratio), model)
+            model, final = whole.solve(self._settings(C, l1_ratio), model, is_final=not self.refit)
+            gap = max(each.gap for each in (final if self.refit else solutions))
             warn_unless_converged(solutions + final, self.max_iter, stacklevel=3)
             paths = paths if self.fit_intercept else paths[..., :-1]
             fitted = {
                 **fixed,
-                **model_attributes(model, [], max(each.gap for each in final)),
+                **model_attributes(model, [], gap, max(each.bound for each in final)),
                 "Cs_": Cs,
                 "l1_ratios_": l1_ratios if has_ratio_axis else np.array([None]),
                 "C_": float(C),

@@ -4,8 +4,22 @@ from fastperc._algebra.vectors import Algebra
 from fastperc._logistic.reading import read_rows
 from fastperc._solvers.objective import Objective
 from fastperc._solvers.penalty import Penalty
+from fastperc._sums.shard import Shard
 
 
 def make_objective(X, y, weights=None, l2=1.0, l1=0.0, fit_intercept=True, n_jobs=1):
     source, outline = read_rows(X, y, weights, n_jobs)
     return Objective(source, Penalty(l2, l1), fit_intercept, Algebra(outline.workers))
+
+
+def count_passes(monkeypatch):
+    """Return a list that gains an item for each pass or Hessian product from now on."""
+    passes = []
+    for name in "fused_loss", "hessian_product":
+
+        def counted(*arguments, method=getattr(Shard, name)):  # noqa: B008
+            passes.append(method)
+            return method(*arguments)
+
+        monkeypatch.setattr(Shard, name, counted)
+    return passes

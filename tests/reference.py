@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 
@@ -113,6 +114,34 @@ def newton(X, y, C=1.0, weights=None, fit_intercept=True):
             best[:, -1] -= best[:, :-1] @ shift
             return best - best.mean(axis=0) if n_outputs > 1 else best
     raise AssertionError("The reference did not converge.")
+
+
+def lowest_near(model, X, y, weights=None):
+    """The objective that L-BFGS-B reaches from a model, with coef split into signed parts."""
+    start, (n_outputs, size) = weights_of(model), weights_of(model).shape
+    weights = np.ones(len(y)) if weights is None else weights
+    l1, l2 = model.l1_ratio / model.C, (1 - model.l1_ratio) / model.C
+    shift = np.average(X, axis=0, weights=weights) * model.fit_intercept
+    centred = X - shift
+    units = np.sqrt(weights @ centred**2 + l2 + 1e-300)
+    first = objective(start, X, y, model.C, weights, model.l1_ratio) * weights.sum()
+
+    def evaluate(flat):
+        parts = flat[:-n_outputs].reshape(2, n_outputs, -1) / units
+        coef, intercept = parts[0] - parts[1], flat[-n_outputs:]
+        loss, gradient, rest = loss_and_gradient(centred, y, coef, intercept, weights)
+        gradient += l2 * coef
+        slopes = np.append(
+            np.array([l1 + gradient, l1 - gradient]) / units, rest * model.fit_intercept
+        )
+        return (loss + l1 * parts.sum() + l2 * np.sum(coef**2) / 2) / first, slopes / first
+
+    coef = start[:, :-1]
+    flat = np.append(np.array([coef, -coef]).clip(0) * units, start[:, -1] + coef @ shift)
+    limits = [(0, None)] * (2 * n_outputs * (size - 1)) + [(None, None)] * n_outputs
+    options = {"ftol": 1e-15, "gtol": 0, "maxiter": 300}
+    found = minimize(evaluate, flat, jac=True, bounds=limits, options=options)
+    return found.fun * first / weights.sum()
 
 
 def relative_gap(model, X, y, C=1.0, weights=None):

@@ -40,13 +40,9 @@ def solve_lasso(
         support, settled = np.flatnonzero((point != 0) | (penalties == 0)), point.copy()
         if len(support):
             slopes += penalties * np.sign(point)
-            settled[support] = _descend(
-                algebra,
-                Cholesky(algebra, hessian[np.ix_(support, support)][None]),
-                slopes[support],
-                point[support],
-                penalties[support] > 0,
-            )
+            factor = Cholesky(algebra, hessian[np.ix_(support, support)][None])
+            face = slopes[support], point[support], penalties[support] > 0
+            settled[support] = _descend(algebra, factor, *face)
         point, earlier = max(point, settled, key=fall), fallen  # rounding can spoil a descent
         fallen = fall(point)
         if not fallen - earlier > enough * fallen:
@@ -57,7 +53,7 @@ def solve_lasso(
 def _descend(
     algebra: Algebra, factor: Cholesky, slopes: np.ndarray, point: np.ndarray, signed: np.ndarray
 ) -> np.ndarray:
-    """Head for the quadratic's minimum, pinning each signed coordinate that lengths zero.
+    """Head for the quadratic's minimum, pinning each signed coordinate that reaches zero.
 
     A pin changes that minimum by a multiple of one solve, so one factorisation serves them all.
     """
@@ -76,6 +72,23 @@ def _descend(
         algebra.combine(factor.solve(response), -pins[:count, pinned], pins[:count], response)
         if not response[pinned] > 0:
             break
-        pins[count] = response / np.sqrt(response[pinned])
-        target = (target - target[pinned] / response[pinned] * response) * free
+        pins[count], force = response / np.sqrt(response[pinned]), target[pinned] / response[pinned]
+        target = (target - force * response) * free
     return point
+
+
+def follow_line(
+    point: np.ndarray, step: np.ndarray, penalties: np.ndarray, decrement: float
+) -> np.ndarray:
+    """Return the lowest point along a Newton step that took the signs of `point` as fixed."""
+    crossing = np.flatnonzero((point * (point + step) < 0) & (penalties > 0))
+    crossing = crossing[np.argsort(-point[crossing] / step[crossing])]
+    kinks, jumps = -point[crossing] / step[crossing], 2 * penalties[crossing] * abs(step[crossing])
+    # Past each kink the slope is steeper, so the lowest point comes sooner.
+    lengths = 1 - np.append(0, jumps.cumsum()) / decrement
+    n_passed = np.count_nonzero(kinks < lengths[1:])
+    if n_passed == len(kinks) or lengths[n_passed] < kinks[n_passed]:
+        return point + lengths[n_passed] * step
+    end = point + kinks[n_passed] * step
+    end[crossing[n_passed]] = 0
+    return end

@@ -8,7 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import Workers, split
+from .._runtime.parallel import Workers, cut, split
+
+COMPACT_FROM = 2**16  # entries, whose handling outweighs the overhead of a few calls
 
 
 class Matrix(ABC):
@@ -48,6 +50,14 @@ class Matrix(ABC):
         """Copy some rows to a float64 array."""
         return kernels.dense_rows(self.view, rows)
 
+    def compact_rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
+        """Return an index of the columns that some rows use, and a float64 copy of those."""
+        return slice(None), self.dense_rows(rows)
+
+    def used_columns(self) -> np.ndarray:
+        """Return a mask of the columns that have stored entries."""
+        return np.ones(self.n_features, bool)
+
     def largest_magnitude(self, workers: Workers) -> float:
         """Return the largest |value|, after refusing NaN and infinity."""
         spans = split(self.n_rows, 0.5 * self.n_entries)
@@ -86,7 +96,8 @@ class DenseMatrix(Matrix):
 
     def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
         if not self.has_scattered_rows:
-            return self.of(self.array()[rows])
+            X = self.array()  # `take` is the quicker, but would first copy a strided X whole
+            return self.of(X.take(rows, axis=0) if X.flags.c_contiguous else X[rows])
         taken = np.empty((len(rows), self.n_features), self.dtype)
         task = partial(kernels.take_rows, self.view, rows, taken)
         workers.map(task, split(len(rows), 2 * taken.size))
@@ -136,6 +147,20 @@ class SparseMatrix(Matrix):
     def few_columns(self) -> np.ndarray | None:
         is_few = 8 * self.n_entries <= self.n_features
         return self.view.arrays[1][: self.n_entries] if is_few else None
+
+    def compact_rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
+        if len(rows) * self.n_features < COMPACT_FROM:
+            return super().compact_rows(rows)
+        X = self.array()[rows]
+        columns, places = np.unique(X.indices, return_inverse=True)
+        shape = len(rows), len(columns)
+        return columns, sparse.csr_array((X.data, places, X.indptr), shape, float).toarray()
+
+    def used_columns(self) -> np.ndarray:
+        is_used = np.zeros(self.n_features, bool)
+        for span in cut(self.n_entries, 1 + self.n_entries // COMPACT_FROM):
+            is_used[self.view.arrays[1][slice(*span)]] = True  # NumPy widens the indices
+        return is_used
 
     def by_entries(self) -> Self:
         """View the same values with a column for each, to go with `few_columns`."""

@@ -1,12 +1,20 @@
 """Bring the state of a pickled estimator up to this release."""
 
+import math
 from collections.abc import Callable
 from inspect import Parameter, signature
 from typing import Any
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+def _add_bound(kind: type, state: dict[str, Any]) -> None:
+    if "optimality_gap_" in state:
+        state["optimality_bound_"] = math.inf  # nothing was proven
+
+
 # MIGRATIONS[n] rewrites the state of an estimator of some class, from format n to the next.
-MIGRATIONS: dict[int, Callable[[type, dict[str, Any]], None]] = {}
+MIGRATIONS: dict[int, Callable[[type, dict[str, Any]], None]] = {1: _add_bound}
 
 
 def stamp(state: dict[str, Any]) -> dict[str, Any]:

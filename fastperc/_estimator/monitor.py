@@ -1,6 +1,6 @@
 """Tell whoever is watching a fit how it goes: a progress bar, and scikit-learn's callbacks."""
 
-import math
+import sys
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, Self
@@ -8,30 +8,39 @@ from typing import Any, Self
 import numpy as np
 
 BAR_WIDTH = 20
-REDRAW_SECONDS = 0.1
+REDRAW_SECONDS, LOG_SECONDS = 0.1, 1
 
 
 class ProgressBar:
-    """One line that is redrawn in place, which terminals and notebooks both understand."""
+    """On a terminal, one line that is redrawn in place; elsewhere, ever rarer plain lines."""
 
     def __init__(self, title: str) -> None:
-        self.title, self.line, self.width, self.drawn_at = title, "", 0, -math.inf
+        self.title, self.line, self.shown, self.share = title, "", "", 0.0
+        self.started, self.next_draw, self.is_terminal = monotonic(), 0.0, sys.stdout.isatty()
 
     def update(self, share: float, text: str) -> None:
-        """Show that `share` of the work is done."""
-        filled = round(BAR_WIDTH * min(1.0, max(0.0, share)))
-        self.line = f"{self.title} [{'#' * filled:-<{BAR_WIDTH}}] {text}"
-        if monotonic() - self.drawn_at > REDRAW_SECONDS:
-            self._draw("")
+        """Show that `share` of the work is done, unless more already seemed to be."""
+        self.share, elapsed = min(1.0, max(self.share, share)), monotonic() - self.started
+        filled = round(BAR_WIDTH * self.share)
+        self.line = f"{self.title} [{'#' * filled:-<{BAR_WIDTH}}] {text}, {elapsed:.1f} s"
+        if elapsed >= self.next_draw:
+            self._draw()
+            pause = REDRAW_SECONDS if self.is_terminal else max(LOG_SECONDS, elapsed / 4)
+            self.next_draw = elapsed + pause
 
     def close(self) -> None:
         """Leave the last state on the screen."""
-        if self.line:
-            self._draw("\n")
+        if self.line != self.shown:
+            self._draw()
+        if self.line and self.is_terminal:
+            print(flush=True)
 
-    def _draw(self, end: str) -> None:
-        self.width, self.drawn_at = max(self.width, len(self.line)), monotonic()
-        print(f"\r{self.line:{self.width}}", end=end, flush=True)
+    def _draw(self) -> None:
+        if self.is_terminal:
+            print(f"\r{self.line:{len(self.shown)}}", end="", flush=True)
+        else:
+            print(self.line, flush=True)
+        self.shown = self.line
 
 
 class Monitor:

@@ -3,7 +3,7 @@ from typing import Any
 
 from numpy import ndarray
 
-_Model = tuple[ndarray, ndarray]  # coef and intercept
+_Model = tuple[ndarray, ndarray] | tuple[ndarray, ndarray, float]  # coef, intercept and damping
 
 class Matrix:
     arrays: Any
@@ -96,11 +96,24 @@ def sample_rows(
     curvature: ndarray, leverages: ndarray, floor: float, size: float
 ) -> tuple[ndarray, ndarray]: ...
 def sampled_softmax(
-    X: Matrix, rows: ndarray, at: _Model, out: ndarray, start: int, stop: int
+    X: Matrix,
+    rows: ndarray,
+    weights: ndarray | None,
+    at: _Model,
+    out: ndarray,
+    start: int,
+    stop: int,
 ) -> None: ...
-def gram_shape(n_features: int) -> tuple[int, int]: ...
+def gram_shape(n_features: Any) -> tuple[Any, Any]: ...
 def add_grams(
-    X: Matrix, centre: ndarray, sample: tuple, single: bool, grams: ndarray, start: int, stop: int
+    X: Matrix,
+    centre: ndarray,
+    sample: tuple,
+    places: ndarray | None,
+    single: bool,
+    grams: ndarray,
+    start: int,
+    stop: int,
 ) -> None: ...
 def multinomial_hessian(
     grams: ndarray, places: ndarray, ridge: float, coupling: float

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from .._runtime.parallel import cut
+from .._sums.shard import TYPICAL_ROWS
 from .._sums.source import InMemory
 
 BLOCK_ENTRIES = 2**20
@@ -20,7 +21,13 @@ class Design:
     def __init__(self, source: InMemory, fit_intercept: bool) -> None:
         self.shard = shard = source.shard
         self.fit_intercept = fit_intercept
-        self.rows, (median, spread) = shard.response.weighted_rows(), source.typical_row
+        self.rows, median = shard.response.weighted_rows(), source.typical_row
+        # Each column's median non-zero deviation on a few rows, or else infinity.
+        (columns, few), spread = shard.spaced_rows(TYPICAL_ROWS), np.zeros(len(median))
+        deviations = np.sort(abs(few - median[columns]), axis=0)
+        middles = (np.count_nonzero(deviations == 0, axis=0) + len(few) - 1) // 2
+        spread[columns] = np.take_along_axis(deviations, middles[None], 0)[0]
+        spread[spread == 0] = np.inf
         self.centre = median * fit_intercept
         self.scales = np.ones(shard.costs.n_features + fit_intercept)
         largest = np.max([abs(block).max(axis=0) for _, block in self.blocks()], axis=0)

@@ -31,15 +31,30 @@ LOGISTIC_RULES = {
     "max_iter": rules.integer_from(0),
     "multi_class": rules.one_of("auto", "multinomial", "ovr", "deprecated"),
 }
+_ADVICE = {
+    "max_iter": "{failure} Raise max_iter (now {max_iter}), or lower C.",
+    "stalled": (
+        "{failure} No step lowers it further in float64: some columns are too nearly alike, or "
+        "some values too extreme, for so weak a penalty. Lower C, subtract the common part of "
+        "such columns, or clip those values."
+    ),
+    "separated": (
+        "The classes are perfectly separated, so with no penalty there is no optimum: the "
+        "coefficients' sizes are arbitrary, and the probabilities overconfident. Use a finite C."
+    ),
+}
 
 
-def model_attributes(model: Model, n_iter: Iterable[int], gap: float) -> dict[str, Any]:
+def model_attributes(
+    model: Model, n_iter: Iterable[int], gap: float, bound: float = math.inf
+) -> dict[str, Any]:
     """Return the fitted attributes of a solution."""
     return {
         "coef_": model.coef,
         "intercept_": model.intercept,
         "n_iter_": np.array(n_iter, np.int32),
-        "optimality_gap_": gap,
+        "optimality_gap_": min(gap, bound),
+        "optimality_bound_": bound,
     }
 
 
@@ -57,22 +72,15 @@ def watch_with(monitor: Monitor, settings: Settings, fixed: dict[str, Any]) -> W
 
 def warn_unless_converged(solutions: Iterable[Solution], max_iter: int, stacklevel: int) -> None:
     """Warn about the worst failure, and say what to do."""
-    failures = [each for each in solutions if each.status in ("max_iter", "stalled")]
+    failures = [each for each in solutions if each.status in _ADVICE]
     if not failures:
         return
-    worst = max(failures, key=lambda solution: solution.gap)
-    advice = f"Raise max_iter (now {max_iter}), or lower C."
-    if worst.status == "stalled":
-        advice = (
-            "Rounding error stops further progress. Subtract the mean from columns whose "
-            "offset dwarfs their spread, drop nearly identical columns, or lower C."
-        )
-    warnings.warn(
-        f"Logistic regression failed to converge after {worst.n_iter} iterations: the objective "
-        f"is an estimated relative {worst.gap:.1e} above its optimum. {advice}",
-        ConvergenceWarning,
-        stacklevel=stacklevel + 1,
-    )
+    worst = max(failures, key=lambda solution: (solution.status != "separated", solution.bound))
+    distance = f"the objective is an estimated relative {worst.gap:.1e} above its optimum, and "
+    distance += f"at most {worst.bound:.1e}" if worst.bound < 1 else "no bound is proven"
+    failure = f"Logistic regression failed to converge after {worst.n_iter} iterations: {distance}."
+    message = _ADVICE[worst.status].format(failure=failure, max_iter=max_iter)
+    warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
 class LogisticModel(ProbabilisticClassifier):
@@ -83,6 +91,7 @@ class LogisticModel(ProbabilisticClassifier):
     max_iter: int
     multi_class: str
     n_iter_: np.ndarray
+    optimality_bound_: float
     optimality_gap_: float
     tol: float
 

@@ -40,7 +40,7 @@ class Fold:
         """Return what to solve, or None if the training rows are all of one class."""
         if self.has_class.sum() < 2:
             return None
-        outline = whole.outline._replace(workers=self.training.shard.workers)
+        outline = whole.outline._replace(dtype=np.dtype(float), workers=self.training.shard.workers)
         return LogisticProblem(self.training, whole.weight_unit, outline, whole.one_vs_rest)
 
     def constant_model(self) -> Model:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._data.matrix import DenseMatrix
 from .._estimator.predict import PROBABILITY, apply_model
-from .._sums.grams import assemble, exact_grams
+from .._sums.grams import exact_hessian
 from .._sums.source import InMemory
 from ..summary import Summary
 from .design import Design
@@ -46,7 +46,7 @@ def summarise(
     classes, _ = outline.classes, source.largest_value
     notes = [f"Coefficients are log-odds against class {classes.tolist()[0]!r}."]
     source, unit = weigh(source, classes, class_weight)
-    problem = LogisticProblem(source, unit, outline)
+    problem = LogisticProblem(source, unit, outline._replace(dtype=np.dtype(float)))
     if len(problem.present) < len(classes):
         raise ValueError("A class has no weight, so it has no coefficients. Fit without its rows.")
     shard, total = source.shard, float(source.weighing.totals.sum())
@@ -82,8 +82,7 @@ def summarise(
 
     # A fit stops within tol of the optimum, but the errors are defined at it.
     exact = settings._replace(target_gap=0, max_iter=1000)
-    parameters = problem.solve(exact, model)[1][0].parameters
-    model = Model(parameters[:-1].T, parameters[-1])
+    model = problem.solve(exact, model)[0]
     lowest = loss_at(model)
     if loss - lowest > max(OTHER_DATA, 10 * settings.target_gap) * lowest + 1e-6 * unit * total:
         raise ValueError(
@@ -137,16 +136,15 @@ def _information(
     shard, size = design.shard, basis.shape[1]
     if not size:
         return np.empty((0, 0)), None
-    n_classes, grams, scatter = max(2, shard.costs.n_outputs), np.zeros(1), 0
+    n_classes, upper, scatter = max(2, shard.costs.n_outputs), np.zeros(1), 0
+    chosen = np.outer(np.arange(n_classes) > 0, np.arange(size + 1) < size)
     for rows, block in design.blocks():
         block, weights = block @ basis, np.ones(len(rows)) * unit * shard.response.weights_of(rows)
         taken = shard.matrix.take_rows(rows, shard.workers)
         p = apply_model(taken, *model, PROBABILITY, shard.workers)
-        grams = grams + exact_grams(DenseMatrix.of(block), weights, p)
+        upper = upper + exact_hessian(DenseMatrix.of(block), weights, p, chosen)
         if robust:
             residuals = (p - np.eye(n_classes)[shard.response.targets[rows]])[:, 1:]
             left = residuals * weights[:, None] ** (1 + sampling)
             scatter += np.block([[block.T * (a * b) @ block for b in residuals.T] for a in left.T])
-    chosen = np.outer(np.arange(n_classes) > 0, np.arange(size + 1) < size)
-    upper = assemble(grams, chosen, 0, 0)
     return upper + np.triu(upper, 1).T, scatter if robust else None

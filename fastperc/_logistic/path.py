@@ -29,7 +29,7 @@ def follow_path(
             start = _extrapolate(*models)
         model, solutions = problem.solve(settings._replace(C=float(Cs[index])), start, watcher)
         models = [*models[-2:], model]
-        yield index, model, [each._replace(parameters=np.empty(0)) for each in solutions]
+        yield index, model, solutions
 
 
 def _extrapolate(first: Model, second: Model, third: Model) -> Model:

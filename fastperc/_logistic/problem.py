@@ -1,7 +1,7 @@
 """Reduce labelled, weighted rows to objectives, and their solutions to one model."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from operator import methodcaller
 from typing import NamedTuple
@@ -11,14 +11,16 @@ import numpy as np
 from .._algebra.vectors import Algebra
 from .._data.targets import count_outputs
 from .._runtime.memory import require_memory
-from .._solvers.minimise import Observer, Solution, minimise
+from .._solvers.minimise import Solution, minimise
 from .._solvers.objective import Objective
 from .._solvers.penalty import Penalty
+from .._solvers.stopping import allowed_bound
 from .._sums.curvature import OutOfRangeError
 from .._sums.source import Source
 from .reading import Outline
 
 MODEL_COPIES = 18  # the solver's history, gradients and preconditioner
+ROUNDING_COST = 1e-6  # the share of the objective that float32 coefficients may lose
 ABSENT_INTERCEPT = -1000.0  # low enough that the probability of a class with no weight is 0
 
 
@@ -53,7 +55,6 @@ class LogisticProblem:
         self.weight_unit, self.outline, costs = weight_unit, outline, source.costs
         self.n_classes = max(2, costs.n_outputs)
         self.one_vs_rest = one_vs_rest and self.n_classes > 2
-        require_memory(3 if self.one_vs_rest else MODEL_COPIES, costs.n_outputs, costs.n_features)
         if costs.is_sparse and source.weighing.is_weighted:
             _ = source.largest_value  # passes skip weightless sparse rows, so would miss their NaN
         has_weight = source.weighing.totals > 0
@@ -68,27 +69,34 @@ class LogisticProblem:
             source = source.with_response(
                 methodcaller("relabelled", new_labels, count_outputs(n_present))
             )
+        # An empty column's coefficient is zero. Leave those out if that saves more than X's copy.
+        self.n_features, self.columns = costs.n_features, None
+        column_bytes, copy_bytes = 8 * MODEL_COPIES * costs.n_outputs, 12 * costs.n_entries
+        if costs.is_sparse and column_bytes * costs.n_features > copy_bytes:
+            used = source.used_columns()
+            if len(used) and column_bytes * (costs.n_features - len(used)) > copy_bytes:
+                require_memory(1, costs.n_outputs, costs.n_features)
+                self.columns, source = used, source.restricted(used)
+        n_copies = 3 if self.one_vs_rest else MODEL_COPIES
+        require_memory(n_copies, costs.n_outputs, source.costs.n_features)
         self.source = source
 
     def solve(
-        self, settings: Settings, start: Model | None, watcher: Watcher | None = None
+        self,
+        settings: Settings,
+        start: Model | None,
+        watcher: Watcher | None = None,
+        is_final: bool = False,
     ) -> tuple[Model, list[Solution]]:
-        """Return the fitted model, and how each of its objectives was minimised."""
-        initial = None
-        if start is not None:
-            initial = np.vstack([start.coef.T, start.intercept * settings.fit_intercept])
-            if len(self.present) < self.n_classes:
-                initial = initial[:, self.present]
-                if len(self.present) == 2 and not self.one_vs_rest:
-                    initial = np.diff(initial)
-            initial = np.ascontiguousarray(initial, np.float64)
+        """Return the fitted model, and how each of its objectives was minimised.
+
+        If the start `is_final`, return it, and solve only to bound its distance from the optimum.
+        """
+        initial = None if start is None else self._parameters(start, settings)
         try:
             # Every result is tested for overflow where it matters.
             with np.errstate(all="ignore"):
-                if self.one_vs_rest:
-                    return self._solve_each(settings, initial, watcher)
-                solution = self._minimise(self.source, settings, initial, watcher, self._model)
-                return self._model(solution.parameters), [solution]
+                return self._solve_each(settings, initial, watcher, is_final)
         except OutOfRangeError:
             pass  # diagnose it outside this block, for a short traceback
         largest = self.source.largest_value
@@ -98,47 +106,68 @@ class LogisticProblem:
             "A column of X is so small that its squares underflow. Rescale it, or use a finite C."
         )
 
-    def _minimise(
+    def _objectives(self, settings: Settings) -> Iterator[tuple[slice, Objective]]:
+        """Yield each objective, after the outputs that it fits."""
+        C, l1_ratio, fit_intercept, *_ = settings
+        strength = 0 if math.inf == C else 1 / max(C * self.weight_unit, 1e-200)
+        penalty = Penalty((1 - l1_ratio) * strength, l1_ratio * strength)
+        rest = penalty, fit_intercept, Algebra(self.outline.workers)
+        if not self.one_vs_rest:
+            yield slice(None), Objective(self.source, *rest)
+            return
+        for index in range(len(self.present)):
+            relabel = methodcaller("relabelled", np.arange(len(self.present)) == index, 1)
+            yield slice(index, index + 1), Objective(self.source.with_response(relabel), *rest)
+
+    def _solve_each(
         self,
-        source: Source,
         settings: Settings,
         initial: np.ndarray | None,
         watcher: Watcher | None,
-        to_model: Callable[[np.ndarray], Model],
-    ) -> Solution:
-        C, l1_ratio, fit_intercept, target_gap, max_iter = settings
-        strength = 0 if math.inf == C else 1 / max(C * self.weight_unit, 1e-200)
-        penalty = Penalty((1 - l1_ratio) * strength, l1_ratio * strength)
-        objective = Objective(source, penalty, fit_intercept, Algebra(self.outline.workers))
-        observer: Observer | None = None
-        if watcher:
-
-            def observer(n_iter: int, parameters: np.ndarray, value: float, gap: float) -> bool:
-                mean = value / objective.total_weight
-                return watcher(n_iter, mean, gap, partial(to_model, parameters))
-
-        return minimise(objective, initial, target_gap, max_iter, observer)
-
-    def _solve_each(
-        self, settings: Settings, initial: np.ndarray | None, watcher: Watcher | None
+        is_final: bool,
     ) -> tuple[Model, list[Solution]]:
-        indices = np.arange(len(self.present))
-        parameters = np.zeros((self.source.costs.n_features + 1, len(indices)))
-        solutions: list[Solution] = []
+        costs, dtype = self.source.costs, self.outline.dtype
+        n_outputs = len(self.present) if self.one_vs_rest else costs.n_outputs
+        parameters, solutions = np.zeros((costs.n_features + 1, n_outputs)), []
 
-        def model_with(column: np.ndarray) -> Model:
-            parameters[:, len(solutions)] = column[:, 0]
-            return self._model(parameters)
+        def observe(
+            outputs: slice, weight: float, n_iter: int, latest: np.ndarray, value: float, gap: float
+        ) -> bool:
+            parameters[:, outputs] = latest
+            assert watcher is not None
+            return watcher(
+                n_iter, value / weight, gap, partial(self._model, parameters, self.outline.dtype)
+            )
 
-        for index in indices:
-            source = self.source.with_response(methodcaller("relabelled", indices == index, 1))
-            start = None if initial is None else initial[:, [index]].copy()
-            solution = self._minimise(source, settings, start, watcher, model_with)
-            parameters[:, index] = solution.parameters[:, 0]
-            solutions.append(solution._replace(parameters=parameters[:, index]))
-        return self._model(parameters), solutions
+        for outputs, objective in self._objectives(settings):
+            start = None if initial is None else np.ascontiguousarray(initial[:, outputs])
+            observer = watcher and partial(observe, outputs, objective.total_weight)
+            solution = minimise(objective, start, settings.target_gap, settings.max_iter, observer)
+            if is_final and start is not None:
+                solution = solution.moved_to(objective, start)
+            parameters[:, outputs] = solution.parameters
+            if self.outline.dtype != np.float64:
+                rounded = solution.moved_to(
+                    objective, solution.parameters.astype("f").astype(float)
+                )
+                cost = (rounded.value - solution.value) / (solution.value + solution.floor)
+                if cost <= max(ROUNDING_COST, allowed_bound(settings.target_gap)):
+                    solution = rounded
+                else:
+                    dtype = np.dtype(np.float64)
+            solutions.append(solution._replace(parameters=np.empty(0)))
+        return self._model(parameters, dtype), solutions
 
-    def _model(self, parameters: np.ndarray) -> Model:
+    def _parameters(self, model: Model, settings: Settings) -> np.ndarray:
+        coef = model.coef if self.columns is None else model.coef[:, self.columns]
+        parameters = np.vstack([coef.T, model.intercept * settings.fit_intercept], dtype=float)
+        if len(self.present) < self.n_classes:
+            parameters = parameters[:, self.present]
+            if len(self.present) == 2 and not self.one_vs_rest:
+                parameters = np.diff(parameters)
+        return parameters
+
+    def _model(self, parameters: np.ndarray, dtype: np.dtype) -> Model:
         if len(self.present) < self.n_classes:
             if parameters.shape[1] == 1:
                 parameters = parameters * [-0.5, 0.5]
@@ -146,6 +175,7 @@ class LogisticProblem:
             parameters[-1] = ABSENT_INTERCEPT
             parameters[:, self.present] = fitted
         # The order that suits this X most likely suits the X to predict for.
-        dtype = self.outline.dtype
-        coef = np.array(parameters[:-1].T, dtype, order="F" if self.source.costs.is_sparse else "C")
+        shape = parameters.shape[1], self.n_features
+        coef = np.zeros(shape, dtype, order="F" if self.source.costs.is_sparse else "C")
+        coef[:, slice(None) if self.columns is None else self.columns] = parameters[:-1].T
         return Model(coef, parameters[-1].astype(dtype))

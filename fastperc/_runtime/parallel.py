@@ -84,11 +84,12 @@ class Workers:
         if self.n_threads == 1:
             return [function(*task) for task in tasks]
         results: list[Any] = [None] * len(tasks)
-        waiting = iter(range(len(tasks)))
+        # Once spent, it lets go of the arguments, which a helper that never starts would keep.
+        waiting = iter([(index, function, task) for index, task in enumerate(tasks)])
 
         def work() -> None:
-            for index in waiting:
-                results[index] = function(*tasks[index])
+            for index, call, task in waiting:
+                results[index] = call(*task)
 
         helpers = []
         try:

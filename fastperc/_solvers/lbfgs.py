@@ -6,7 +6,6 @@ from .._algebra.lbfgs import History
 from .._algebra.vectors import ELEMENT_COST, SHORT
 from .objective import Objective, Point
 from .preconditioners.base import Preconditioner
-from .preconditioners.diagonal import CentredDiagonal
 from .preconditioners.schedule import Schedule
 from .stepper import Proposal, Step
 
@@ -14,7 +13,7 @@ FEWEST_PAIRS, MOST_PAIRS = 3, 60
 
 
 class PreconditionedLBFGS:
-    """A `Stepper` that escalates by starting afresh, and then by better preconditioners."""
+    """The cheap method of `SmoothStepper`: each step is usually one pass."""
 
     def __init__(self, objective: Objective) -> None:
         self.algebra, self.schedule, costs = objective.algebra, Schedule(objective), objective.costs
@@ -24,34 +23,21 @@ class PreconditionedLBFGS:
         n_pairs = int(min(max((costs.one_pass + 1e5) / 3 / pair_cost, FEWEST_PAIRS), MOST_PAIRS))
         self.history = History(self.algebra, (costs.n_features + 1, costs.n_outputs), n_pairs)
         self.preconditioner: Preconditioner | None = None
-        self.has_restarted = False
 
     def propose(self, point: Point) -> Proposal:
-        is_fresh = self.preconditioner is None or self.schedule.is_due()
-        if self.preconditioner is None or is_fresh:
+        if self.preconditioner is None or self.schedule.is_due():
             self.preconditioner = None  # free its memory first
             self.preconditioner = self.schedule.build(point)
             if self.preconditioner.is_complete:  # it knows all that the old pairs did
                 self.history.pairs.clear()
-        preconditioner, gradient, hidden = self.preconditioner, point.gradient, 0.0
+        preconditioner, gradient = self.preconditioner, point.gradient
         direction = self.history.direction(gradient, preconditioner.solve, preconditioner.scale)
         slope = self.algebra.dot(gradient, direction)
         self.last = direction, slope, gradient
-        if isinstance(preconditioner, CentredDiagonal) and (ridge := point.objective.penalty.l2):
-            # A diagonal misses correlated columns. The ridge bounds that, though far from tightly.
-            hidden = min(self.algebra.dot(gradient, gradient) / (200 * ridge), 1e4 * abs(slope))
         at = partial(self.algebra.combine, point.parameters, vectors=direction)
-        return Proposal(point, at, -slope, is_fresh and preconditioner.is_exact, hidden)
+        return Proposal(point, at, -slope, point)
 
     def accepted(self, step: Step) -> None:
         direction, slope, gradient = self.last
         self.history.add(direction, step.length, slope, gradient, step.point.gradient)
         self.schedule.observe(step)
-        self.has_restarted = False
-
-    def escalate(self) -> bool:
-        if self.has_restarted and not self.schedule.climb():
-            return False
-        self.history.pairs.clear()
-        self.preconditioner, self.has_restarted = None, True
-        return True

@@ -1,28 +1,40 @@
 """The one loop of every fit: propose, judge, search."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from .._sums.curvature import OutOfRangeError
-from .lbfgs import PreconditionedLBFGS
-from .line_search import search
+from .line_search import VALUE_NOISE, search
 from .objective import Objective, Point
+from .smooth import SmoothStepper
 from .stepper import Stepper
-from .stopping import STALLED_GAP, Stopping
+from .stopping import Stopping, Verdict
 from .working_set import WorkingSet
 
+VALUE_MARGIN = 1.01  # on a difference of two values, each of which has its rounding error
 THIN_GAP = 1e-4  # closer than the two optima are, since rare columns barely show in the value
 
 
 class Solution(NamedTuple):
-    """Where a solver stopped."""
+    """Where a solver stopped. Distances from the optimum are shares of value + floor."""
 
     parameters: np.ndarray
     n_iter: int
-    gap: float  # the estimated relative distance of the objective from its optimum
-    status: str  # "converged", "max_iter", "stalled" or "stopped"
+    gap: float  # the estimate
+    bound: float  # what is proven, which may be infinite
+    status: str  # "converged", "separated", "max_iter", "stalled" or "stopped"
+    value: float
+    floor: float
+
+    def moved_to(self, objective: Objective, parameters: np.ndarray) -> "Solution":
+        """Return the solution with other parameters, and the bound that then holds."""
+        value = objective.evaluate(parameters).value
+        gap = self.bound * (self.value + self.floor) + VALUE_MARGIN * max(0.0, value - self.value)
+        bound = gap / (value + self.floor) if gap < math.inf else math.inf
+        return self._replace(parameters=parameters, bound=bound, value=value)
 
 
 # Called after each iteration with its number, the parameters, the value and the gap.
@@ -36,34 +48,60 @@ def minimise(
     target_gap: float,
     max_iter: int,
     observer: Observer | None = None,
+    needs_proof: bool = True,
 ) -> Solution:
     """Minimise `objective`, from `start` or from nothing."""
-    stopping = Stopping(objective, target_gap)
+    stopping = Stopping(objective, target_gap, needs_proof)
     stepper: Stepper
     if objective.penalty.l1:
         point, stepper = objective.first_point(start), WorkingSet(objective, stopping)
     else:
-        point, stepper = _smooth_start(objective, start, max_iter), PreconditionedLBFGS(objective)
+        point, stepper = _smooth_start(objective, start, max_iter), SmoothStepper(objective)
     n_iter, step, status = 0, None, None
     while status is None:
         proposal = stepper.propose(point)
-        point, gap = proposal.start, stopping.gap(proposal)
+        point, gap = proposal.start, stopping.estimate(proposal)
+        verdict, bound = stopping.judge(proposal, is_stuck=False)
         if step and observer and observer(n_iter, _parameters(point), point.value, gap):
             status = "stopped"
-        elif gap <= stopping.goal or n_iter == max_iter:
-            is_close = gap <= max(stopping.goal, target_gap) and proposal.is_whole
-            status = "converged" if is_close else "max_iter"
-        elif step := None if stopping.has_stalled() else search(proposal):
+            break
+        step = None
+        if verdict is Verdict.ESCALATE and n_iter < max_iter and stepper.escalate():
+            stopping.forgive()
+            continue
+        if verdict is not Verdict.STOP and n_iter < max_iter:
+            step = None if stopping.has_stalled() else search(proposal)
+            if step is None:
+                verdict, bound = stopping.judge(proposal, is_stuck=True)
+                stopping.forgive()
+        if verdict is Verdict.STOP and needs_proof and bound > stopping.allowed:
+            step = stopping.leap(proposal)
+        if verdict is Verdict.STOP and not step:
+            status = "converged"
+        elif n_iter == max_iter:
+            status = "max_iter"
+        elif step:
             stepper.accepted(step)
             stopping.record(proposal, step)
             point, n_iter = step.point, n_iter + 1
-        elif gap <= max(target_gap, STALLED_GAP) and proposal.is_whole:
-            status = "converged"
-        elif stepper.escalate():
-            stopping.idle_steps = 0
-        else:
+        elif not stepper.escalate():
             status = "stalled"
-    return Solution(_parameters(point), n_iter, gap, status)
+    parameters, whole = _parameters(point), proposal.whole
+    if status != "converged" and needs_proof:
+        whole, stopping.floor = whole or objective.evaluate(parameters), stopping.last_floor
+        gap, bound = stopping.estimate(proposal), min(bound, stopping.bound(proposal, whole, True))
+        if status != "stopped" and gap <= stopping.goal and bound <= stopping.allowed:
+            status = "converged"
+    if not any(objective.penalty) and point.value <= stopping.floor and status != "stopped":
+        status = "separated"
+    solution = Solution(
+        parameters, n_iter, min(gap, bound), bound, status, point.value, stopping.floor
+    )
+    if whole and whole.objective is not objective and needs_proof:  # a change of basis rounds
+        solution = solution.moved_to(objective, parameters)
+        if status == "converged" and bound <= stopping.allowed < solution.bound - VALUE_NOISE:
+            solution = solution._replace(status="stalled")
+    return solution
 
 
 def _parameters(point: Point) -> np.ndarray:
@@ -75,7 +113,7 @@ def _parameters(point: Point) -> np.ndarray:
 
 def _smooth_start(objective: Objective, start: np.ndarray | None, max_iter: int) -> Point:
     if start is None and max_iter > 1 and (thinned := objective.thinned()):
-        start = minimise(thinned, None, THIN_GAP, min(max_iter, 30)).parameters
+        start = minimise(thinned, None, THIN_GAP, min(max_iter, 30), needs_proof=False).parameters
     if start is not None and objective.costs.n_outputs > 1:
         start = start - start.mean(axis=1, keepdims=True)  # where the ridge wants it
     point = objective.first_point(start)

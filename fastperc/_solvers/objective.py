@@ -1,7 +1,8 @@
 """A loss plus a penalty: all that a solver knows of the data."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from .._algebra.vectors import Algebra
 from .._sums.curvature import Curvature, Moments, OutOfRangeError
 from .._sums.low_rank import LowRank
+from .._sums.response import Response
 from .._sums.sampling import Plan
 from .._sums.source import Source
 from .penalty import Penalty
@@ -33,8 +35,15 @@ class Point(NamedTuple):
     def moments(self, left_out: LowRank | None = None) -> Moments:
         """Return the loss's centred diagonal."""
         source = self.objective.source
-        centre = None if source.costs.is_sparse else source.typical_row[0]
+        centre = None if source.costs.is_sparse else source.typical_row
         return self.curvature.moments(centre, left_out)
+
+
+def spread_out(columns: np.ndarray, n_features: int, parameters: np.ndarray) -> np.ndarray:
+    """Return the parameters of some columns, with zeros for the others."""
+    whole = np.zeros((n_features + 1, parameters.shape[1]))
+    whole[columns], whole[-1] = parameters[:-1], parameters[-1]
+    return whole
 
 
 class Objective:
@@ -50,7 +59,8 @@ class Objective:
         # Rounded, so that neighbours on a path can share the rows' leverages.
         ridge = penalty.l2 and 256.0 ** round(math.log(penalty.l2, 256))
         self._least_variance = ridge / (USUAL_CURVATURE * self.total_weight)
-        self._places: tuple[int, np.ndarray] | None = None  # in the objective that it is part of
+        # Returns the parameters of the objective that this one was made from.
+        self.expand: Callable[[np.ndarray], np.ndarray] = np.asarray
 
     def evaluate(self, parameters: np.ndarray) -> Point:
         """Make one pass over the data. The caller must not change `parameters` afterwards."""
@@ -62,6 +72,17 @@ class Objective:
             gradient[-1] = 0
         value = loss + self.penalty.value(self.algebra, coef)
         return Point(self, parameters, value, gradient, curvature)
+
+    def hessian_product(self, curvature: Curvature) -> Callable[[np.ndarray], np.ndarray]:
+        """Return the function that multiplies by the Hessian of the smooth terms."""
+
+        def product(direction: np.ndarray) -> np.ndarray:
+            bent = curvature.product(direction)[0]
+            self.algebra.combine(bent[:-1], self.penalty.l2, direction[:-1], bent[:-1])
+            bent[-1] *= self.fit_intercept
+            return bent
+
+        return product
 
     def first_point(self, start: np.ndarray | None) -> Point:
         """Evaluate `start`, or, if that is of no use, the best parameters with no coefficients."""
@@ -82,7 +103,13 @@ class Objective:
     @cached_property
     def centre(self) -> np.ndarray:
         """The row about which Hessians are taken. Only an intercept can absorb a shift."""
-        return self.source.typical_row[0] * self.fit_intercept
+        return self.source.typical_row * self.fit_intercept
+
+    def centred(self, gradient: np.ndarray) -> np.ndarray:
+        """Return the coefficients' slopes, were the columns less `centre`."""
+        if not self.centre.any():
+            return gradient[:-1]
+        return gradient[:-1] - self.centre[:, None] * gradient[-1]
 
     def plan(self, budget: int, single: bool = False) -> Plan:
         """Say how to estimate a Hessian from about so many rows per output."""
@@ -94,16 +121,20 @@ class Objective:
     def restricted(self, columns: np.ndarray) -> "Objective":
         """Return the objective on a copy of some columns."""
         part = self._over(self.source.restricted(columns))
-        part._places = self.costs.n_features + 1, np.append(columns, -1)
+        part.expand = partial(spread_out, columns, self.costs.n_features)
         return part
 
-    def expand(self, values: np.ndarray) -> np.ndarray:
-        """Put zeros for the columns that `restricted` left out."""
-        if self._places is None:
-            return values
-        expanded = np.zeros((self._places[0], values.shape[1]))
-        expanded[self._places[1]] = values
-        return expanded
+    def in_row_span(self, point: Point) -> Point:
+        """Move to an equal objective with a column per row, as L2's optimum is in their span."""
+        if (span := self.source.row_span()) is None:
+            return point
+        reduced = self._over(span[0])
+        reduced.expand = span[1].expand
+        return reduced.evaluate(span[1].project(point.parameters))
+
+    def subset(self, step: int) -> Source:
+        """Copy about one row in `step`, with their own weights."""
+        return self.source.thinned(step, self._least_variance).with_response(Response.unboosted)
 
     def thinned(self) -> "Objective | None":
         """Return a far cheaper objective with a nearby optimum, if the data is tall enough."""

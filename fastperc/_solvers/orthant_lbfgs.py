@@ -16,7 +16,6 @@ from .stepper import Proposal, Step
 
 PAIRS = 8
 BOLDEST = 10  # a step may double a coefficient, and add this much to the penalty besides
-DIAGONAL_MARGIN = 30  # a diagonal understates the decrease that correlated columns promise
 
 
 class OrthantLBFGS:
@@ -37,10 +36,10 @@ class OrthantLBFGS:
     def propose(self, point: Point) -> Proposal:
         self.last, parameters, gradient = point, point.parameters, point.gradient
         l1, dot, count = point.objective.penalty.l1, point.objective.algebra.dot, len(gradient[0])
-        slopes = np.vstack([gradient[:-1] - self.means * gradient[-1], gradient[-1]]).ravel()
-        is_free = (parameters.ravel() != 0) | (abs(slopes) > l1)
-        is_free[-count:] = True
-        free = np.flatnonzero(is_free)
+        slopes = np.vstack([gradient[:-1] - self.means * gradient[-1], gradient[-1]])
+        n_rows = point.objective.costs.n_rows
+        is_free = point.objective.penalty.free_entries(parameters[:-1], slopes[:-1], 1, n_rows)
+        free, slopes = np.flatnonzero(np.append(is_free, [True] * count)), slopes.ravel()
         features, outputs = free[:-count], free[:-count] % count
         means, inverses = self.means.ravel()[features], self.inverses[free]
         values, slopes = parameters.ravel()[free], slopes[free]
@@ -78,4 +77,4 @@ class OrthantLBFGS:
             trial.ravel()[free] += change
             return trial
 
-        return Proposal(point, at, -dot(slopes, step), margin=DIAGONAL_MARGIN)
+        return Proposal(point, at, -dot(slopes, step), point)

@@ -1,90 +1,117 @@
 """Steps to the minimum of the objective's quadratic model plus its L1 term."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from .._algebra.lasso import solve_lasso
-from .._sums.costs import Costs
+from .._algebra.cholesky import Cholesky
+from .._algebra.conjugate_gradients import conjugate_gradients
+from .._algebra.lasso import follow_line, solve_lasso
 from .._sums.curvature import OutOfRangeError
+from .damping import Damping
 from .objective import Objective, Point
-from .preconditioners.factored import Factored
+from .preconditioners.block import Entries, block_cost
 from .stepper import Proposal, Step
 
 NEAR = 0.7  # a zero coefficient whose slope is under this share of the penalty stays zero
 ROWS_PER_FEATURE = 40  # Newton's method has no history to correct a sample's noise
-LEAST_DAMPING = 1e-12  # share of the diagonal, so that a flat direction gives a finite step
-DAMPED_UNTIL = 1e-6  # this share of the objective is left to gain
+GRAM_ERROR = 1e-13  # share of the diagonal that is added, to outweigh the Hessian's rounding error
+MOST_PRODUCTS = 30
+NEAR_END = 1e-6  # share of the objective that is left to gain
 
 
 class ProximalNewton:
     """A method for `WorkingSet`, where the Hessian is affordable."""
 
-    def __init__(self, objective: Objective, is_exact: bool) -> None:
-        self.objective, self.n_rows = objective, objective.costs.n_rows
-        self.budget = max(
-            ROWS_PER_FEATURE * (objective.costs.n_features + 1), is_exact * self.n_rows
-        )
-        self.last_decrement = math.inf
-        # A confident class has no curvature to hold its step back. After an overshoot, each entry
-        # is therefore given this share of the most that it has had (Levenberg and Marquardt).
-        self.damping = 0.0
-        self.most_curvature = np.zeros((objective.costs.n_outputs, objective.costs.n_features + 1))
+    def __init__(self, objective: Objective, damping: Damping, is_exact: bool) -> None:
+        self.objective, self.damping, self.n_rows = objective, damping, objective.costs.n_rows
+        self.budget = ROWS_PER_FEATURE * (objective.costs.n_features + 1)
+        self.budget = self.n_rows if is_exact else self.budget
+        self.decrement = math.inf
 
     @staticmethod
-    def cost(costs: Costs) -> float:
-        """Estimate the cost of one step; it is infinite if the Hessian would not fit."""
-        budget = ROWS_PER_FEATURE * (costs.n_features + 1)
-        return 2 * Factored.cost(costs, costs.n_outputs > 1, budget, False)
+    def cost(objective: Objective, coefficients: np.ndarray) -> float:
+        """Estimate the cost of a step in a mask of them; it is infinite if it would not fit."""
+        entries = Entries(objective, coefficients)
+        return 2 * block_cost(objective.costs, entries, ROWS_PER_FEATURE * len(entries.rows))
 
     def accepted(self, step: Step) -> None:
-        if step.length < 0.2:
+        self.damping.observe(step, self.decrement)
+        if step.length < 0.2:  # the sample may have missed some direction
             self.budget *= 2
-            self.damping = max(self.damping, 1e-6) / math.sqrt(step.length)
-        elif step.length == 1:
-            self.damping /= 4
 
     def propose(self, point: Point) -> Proposal:
-        objective, (l2, l1) = self.objective, self.objective.penalty
-        # One row per output, with the intercept moved to the centre.
-        gradient, start = point.gradient.T.copy(), point.parameters.T.copy()
-        gradient[:, :-1] -= gradient[:, -1:] * objective.centre
-        moving = (start != 0) | (abs(gradient) > NEAR * l1)
-        moving[:, -1] = objective.fit_intercept
-        if len(moving) > 1:
-            moving[-1, -1] = False  # the softmax ignores the intercepts' sum
-        if not moving.any():
-            return Proposal(point, lambda _: point.parameters, 0.0, True)
-        penalties = np.full(start.shape, l1)
-        penalties[:, -1] = start[:, -1] = 0
-        gradient, start, penalties = gradient[moving], start[moving], penalties[moving]
-        upper = point.curvature.hessian(objective.plan(self.budget), moving, l2)
-        if (
-            upper.diagonal() == l2 * (penalties > 0)
-        ).any() and self.budget < self.n_rows:  # a column was missed
-            self.budget = self.n_rows
+        objective, (l2, l1), coef = self.objective, self.objective.penalty, point.parameters[:-1]
+        slopes = objective.centred(point.gradient)
+        entries = Entries(
+            objective, objective.penalty.free_entries(coef, slopes, NEAR, self.n_rows)
+        )
+        if not entries.count:
+            return Proposal(point, lambda _: point.parameters, 0.0, point, is_exact=True)
+        gradient, start = entries.gather(point.gradient), entries.coefficients(coef)
+        penalties = entries.coefficients(np.broadcast_to(l1, coef.shape))
+        curvature, self.budget = (
+            self.damping.applied(point).curvature,
+            min(self.budget, self.n_rows),
+        )
+        upper = curvature.hessian(objective.plan(self.budget), entries.chosen, l2)
+        if (upper.diagonal() == l2 * (penalties > 0)).any() and self.budget < self.n_rows:
+            self.budget = self.n_rows  # the sample missed a column
             return self.propose(point)
         if not np.isfinite(upper.diagonal()).all():
             raise OutOfRangeError
-        hessian = np.add(upper, upper.T, order="C")
-        diagonal = hessian.reshape(-1)[:: len(hessian) + 1]
-        diagonal[:] = (1 + LEAST_DAMPING) * upper.diagonal() + 1e-300
-        self.most_curvature[moving] = np.maximum(self.most_curvature[moving], diagonal)
-        if self.last_decrement < DAMPED_UNTIL * point.value:
-            self.damping = 0
-        diagonal += self.damping * self.most_curvature[moving]
+        hessian, floor = np.add(upper, upper.T, order="C"), GRAM_ERROR * upper.diagonal()
+        # No coefficient of the optimum is beyond value / l1, so no step need be.
+        least = (abs(gradient) + l1) / (abs(start) + point.value / l1) * (penalties > 0)
+        diagonal = np.maximum(upper.diagonal() + floor, least) + 1e-300
+        if is_far := math.inf > self.decrement > NEAR_END * point.value and start.any():
+            # A barrier at zero, as heavy as the last decrement, spares the lasso most of its pins.
+            sizes = np.maximum(abs(start), np.median(abs(start[start != 0])))
+            diagonal += min(self.decrement, point.value) / len(start) / sizes**2 * (penalties > 0)
+        np.fill_diagonal(hessian, diagonal)
         # Far from the optimum, the model is too rough to be worth solving well.
-        enough = 1e-2 if self.last_decrement > 1e-4 * point.value else 1e-4
+        enough = 1e-2 if self.decrement > 1e-4 * point.value else 1e-4
         end = solve_lasso(objective.algebra, hessian, gradient, start, penalties, enough)
-        change = np.zeros(moving.shape)
-        change[moving] = end - start
-        change[:, -1] -= np.einsum("kj,j->k", change[:, :-1], objective.centre)
-        decrement = -float(np.sum(gradient * (end - start) + penalties * (abs(end) - abs(start))))
-        is_exact = self.budget >= self.n_rows and not self.damping
-        if self.last_decrement / 8 < decrement < 1e-3 * point.value:  # slow, so near the end
+
+        def decrement_to(end: np.ndarray) -> float:
+            return -float(np.sum(gradient * (end - start) + penalties * (abs(end) - abs(start))))
+
+        is_exact = self.budget == self.n_rows and not (self.damping.share or is_far)
+        if (
+            10 * np.sum(floor * (end - start) ** 2) > decrement_to(end) > 0
+        ):  # the floor holds it back
+            product = partial(entries.apply, objective.hessian_product(curvature))
+            slopes = gradient + product(end - start) + penalties * np.sign(end)
+            end = self._refine(hessian, product, slopes, end, penalties)
+        last, self.decrement = self.decrement, decrement_to(end)
+        if last / 8 < self.decrement < 1e-3 * point.value:  # slow, though near the end
             self.budget *= 2
-        self.budget, self.last_decrement = min(self.budget, self.n_rows), decrement
-        if self.damping and decrement < DAMPED_UNTIL * point.value:
-            return self.propose(point)  # a damped step understates the gap
-        step = change.T.copy()
-        return Proposal(point, lambda length: point.parameters + length * step, decrement, is_exact)
+        at = partial(
+            objective.algebra.combine, point.parameters, vectors=entries.scatter(end - start)
+        )
+        return Proposal(point, at, self.decrement, point, is_exact, is_costly=True)
+
+    def _refine(
+        self,
+        hessian: np.ndarray,
+        product: Callable,
+        slopes: np.ndarray,
+        end: np.ndarray,
+        penalties: np.ndarray,
+    ) -> np.ndarray:
+        """Go on among the entries in use, by products, which see far flatter directions."""
+        algebra, used = self.objective.algebra, np.flatnonzero((end != 0) | (penalties == 0))
+        if not len(used):
+            return end
+        factor = Cholesky(algebra, hessian[np.ix_(used, used)][None])
+
+        def solve(residual: np.ndarray) -> np.ndarray:
+            solved = np.zeros(len(end))
+            solved[used] = factor.solve(residual[used])
+            return solved
+
+        step, *_ = conjugate_gradients(algebra, product, solve, -slopes, 1e-6, MOST_PRODUCTS)
+        decrement = -algebra.dot(slopes, step)
+        return follow_line(end, step, penalties, decrement) if decrement > 0 else end

@@ -12,12 +12,12 @@ class Proposal(NamedTuple):
     """A path of parameters to try."""
 
     start: Point  # the given point, perhaps on other columns
-    at: Callable[[float], np.ndarray]  # from a length between 0 and 1
+    at: Callable[[float], np.ndarray]  # from a length, of which 1 is the model's best
     decrement: float  # minus the slope along it: twice the decrease that the model predicts
-    is_exact: bool = False  # the model has the true Hessian
-    hidden: float = 0.0  # a decrease that the model may be missing
-    margin: float = 1.0  # by which the model may understate the decrease
-    is_whole: bool = True  # no column that is left out wants to move
+    whole: Point | None  # the start on every column, or None if those left out have not been seen
+    is_exact: bool = False  # it is Newton's step, by the true Hessian
+    newton: tuple[Callable, np.ndarray] | None = None  # a preconditioner, and the step that it gave
+    is_costly: bool = False  # it is worth several passes to find its best length
 
 
 class Step(NamedTuple):
@@ -39,4 +39,4 @@ class Stepper(Protocol):
         """Take note of how far the last proposal was followed."""
 
     def escalate(self) -> bool:
-        """Turn to something stronger, after a proposal that led nowhere. Say whether it can."""
+        """Turn to something stronger, and say whether there is anything."""

@@ -1,8 +1,11 @@
 """The shape of some rows, and what each sum over them costs, in rough nanoseconds on one core."""
 
+import math
 from typing import NamedTuple
 
 from .._runtime.dispatch import kernels
+
+BASIS_BYTES = 2**28  # the most that a basis of the rows may take
 
 
 class Costs(NamedTuple):
@@ -20,21 +23,47 @@ class Costs(NamedTuple):
         """Estimate the cost of `Curvature.moments`."""
         return 2 * self.one_pass + 15 * self.n_features * self.n_outputs
 
+    def narrowed(self, width: float) -> "Costs":
+        """Return the shape of so many average columns, which are read from the whole of X."""
+        n_entries = int(self.n_entries * width / self.n_features)
+        return Costs(self.n_rows, math.ceil(width), self.n_outputs, n_entries, *self[4:])
+
+    def thinned(self, step: int) -> "Costs":
+        """Return the shape of one row in `step`."""
+        n_rows, n_entries = self.n_rows // step, self.n_entries // step
+        return self._replace(n_rows=n_rows, n_entries=n_entries, one_pass=self.one_pass / step)
+
     def gram_row(self, single: bool) -> float:
-        """Estimate the cost of adding one row to every output's Gram matrix."""
+        """Estimate the cost of adding one row to one Gram matrix."""
         size = self.n_features + 1
         dense = size * (1 + (size + 48) * (0.011 if single else 0.022))
-        return self.n_outputs * (25 + min(dense, 3 * (self.n_entries / self.n_rows + 2) ** 2))
+        return 25 + min(dense, 3 * (self.n_entries / self.n_rows + 2) ** 2) if size > 1 else 0
+
+    def kept_rows(self, n_grams: int, budget: float) -> float:
+        """Estimate how many rows so many Gram matrices take in all."""
+        if budget < self.n_rows:
+            return self.n_outputs * budget
+        return max(self.n_outputs, n_grams / 2) * self.n_rows  # some pairs have no curvature
 
     def gram_entries(self, n_grams: int) -> int:
         """Return the room that so many Gram matrices take."""
-        size, stride = kernels.gram_shape(self.n_features)
-        return n_grams * size * stride
+        return n_grams * math.prod(kernels.gram_shape(self.n_features))
 
     def grams(self, n_grams: int, budget: int, single: bool) -> float:
         """Estimate the cost of so many Gram matrices, from `budget` rows per output."""
-        cost = min(budget, self.n_rows) * self.gram_row(single)
+        cost = self.kept_rows(n_grams, budget) * self.gram_row(single)
         if self.n_outputs > 1:
             pool = min(self.n_rows, 2 * self.n_outputs * budget)
             cost += pool * (self.one_pass / self.n_rows + 1.5 * n_grams)
         return cost + 2 * self.n_rows + 2 * self.gram_entries(n_grams)
+
+    def product(self) -> float:
+        """Estimate the cost of `Curvature.product`, which makes three products to a pass's two."""
+        return 1.5 * self.one_pass + self.one_round
+
+    def row_span(self) -> float:
+        """Estimate the cost of `Source.row_span`; it is infinite where that would not pay."""
+        size = self.n_rows * self.n_features
+        if self.n_features < 2 * self.n_rows or 8 * size > BASIS_BYTES:
+            return math.inf
+        return size * (0.25 * self.n_rows + 20) + 30e3 * self.n_rows

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .grams import assemble, sum_grams
+from .._runtime.dispatch import kernels
+from .grams import number_places, sum_grams
 from .low_rank import LowRank, heaviest_terms, merge_heaviest
 from .sampling import Plan
-from .shard import Shard
+from .shard import Shard, Site
 
 
 class OutOfRangeError(ArithmeticError):
@@ -28,18 +29,24 @@ class Curvature(NamedTuple):
     """It holds its own point, so its answers never depend on what was evaluated since."""
 
     reduce: Callable  # that of its source
-    parameters: np.ndarray
-    by_row: np.ndarray | None  # None where the rows are elsewhere
+    site: Site
     total: float  # the sum over rows of weight * p (1 - p)
+
+    def damped(self, damping: float) -> "Curvature":
+        """Return that of odds raised by damping / weight / (1 + margin)**2, as by a barrier.
+
+        The loss's own vanishes so fast that a Newton step is blind to rows that it would overturn.
+        """
+        return self._replace(site=Site(self.site.parameters, None, damping)) if damping else self
 
     def product(self, direction: np.ndarray, clipped: bool = False) -> tuple[np.ndarray, float]:
         """Return Hessian @ direction, and direction @ that, by the kernel `hessian_product`."""
-        return self.reduce(Shard.hessian_product, self.parameters, direction, clipped)
+        return self.reduce(Shard.hessian_product, self.site, direction, clipped)
 
     def moments(self, centre: np.ndarray | None, left_out: LowRank | None = None) -> Moments:
         """Return the diagonal, centred. Dense rows need a rough `centre` to keep their digits."""
-        shift = np.zeros(len(self.parameters) - 1) if centre is None else centre
-        sums = totals, first, second = self.reduce(Shard.column_moments, self.parameters, shift)
+        shift = np.zeros(len(self.site.parameters) - 1) if centre is None else centre
+        sums = totals, first, second = self.reduce(Shard.column_moments, self.site, shift)
         for whole, part in zip(sums, left_out.moments() if left_out else (), strict=False):
             whole -= (1 - 1e-6) * part  # what stays outweighs the subtraction's rounding error
         totals = np.maximum(totals, 1e-300)
@@ -52,19 +59,22 @@ class Curvature(NamedTuple):
 
     def low_rank(self, rank: int) -> LowRank:
         """Return the terms of the sparse rows that have most curvature."""
-        arguments = self.parameters, self.by_row, rank
+        arguments = self.site, rank
         return LowRank(self.reduce(heaviest_terms, *arguments, merge=partial(merge_heaviest, rank)))
 
     def class_blocks(self, plan: Plan, ridge: float) -> np.ndarray:
         """Estimate the upper triangle of each output's own block."""
-        grams = self.reduce(sum_grams, self.parameters, self.by_row, plan, False)
-        _, size, stride = grams.shape
-        grams.reshape(len(grams), -1)[:, : (size - 1) * (stride + 1) : stride + 1] += ridge
-        return grams[:, :, :size]
+        size, stride = kernels.gram_shape(len(plan.centre))
+        grams = self.reduce(sum_grams, self.site, plan, None).reshape(-1, size * stride)
+        grams[:, : (size - 1) * (stride + 1) : stride + 1] += ridge
+        return grams.reshape(-1, size, stride)[:, :, :size]
 
     def hessian(
         self, plan: Plan, chosen: np.ndarray, ridge: float, coupling: float = 0
     ) -> np.ndarray:
         """Estimate the upper triangle in the parameters of a mask, which has a row per output."""
-        grams = self.reduce(sum_grams, self.parameters, self.by_row, plan, True)
-        return assemble(grams, chosen, ridge, coupling)
+        if len(chosen) == 1 and not chosen[0, :-1].any():
+            return np.full((chosen.sum(),) * 2, self.total)  # the pass found that already
+        places = number_places(chosen)
+        grams = self.reduce(sum_grams, self.site, plan, places)
+        return kernels.multinomial_hessian(grams, places, ridge, coupling)

@@ -1,6 +1,9 @@
 """Sum the outer products of a sample of a shard's rows."""
 
-from functools import partial
+import math
+from functools import partial, reduce
+from itertools import accumulate
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -8,36 +11,56 @@ import numpy as np
 from .._data.matrix import Matrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import LONGEST_TASK, MOST_TASKS, cut, split
-from .sampling import Plan, Sample, class_pairs, draw, row_curvature
-from .shard import Shard
+from .sampling import Plan, Sample, class_pairs, draw
+from .shard import Shard, Site
 
 CACHED_ENTRIES = 2**17  # so many stay in L2, where any order is quick to read
 SLABS = 24  # a copy of sampled rows holds at most one in so many of X's
 
 
-def sum_grams(
-    shard: Shard, parameters: np.ndarray, by_row: Any, plan: Plan, coupled: bool
-) -> np.ndarray:
+def sum_grams(shard: Shard, site: Site, plan: Plan, places: np.ndarray | None) -> np.ndarray:
     """Return padded upper triangles of weighted sums of [x - centre, 1] times its transpose.
 
-    There is one matrix per output, weighted by p (1 - p); or, if `coupled`, one per pair of
-    classes a < b, weighted by p[a] p[b].
+    There is one per output, weighted by p (1 - p); or, given the `places` of some parameters,
+    one per pair of classes a < b, weighted by p[a] p[b]. They lie end to end.
     """
-    sample = draw(shard, parameters, row_curvature(shard, parameters, by_row), plan, coupled)
-    matrix, n_sampled, n_grams = shard.matrix, len(sample.rows), len(sample.pairs)
-    cost = min(plan.share * matrix.n_rows, n_sampled) * shard.costs.gram_row(plan.single)
-    cost += 2 * n_grams * n_sampled
-    shape = kernels.gram_shape(matrix.n_features)
+    widths = _widths(shard, places)
+    samples = draw(shard, site, plan, coupled=places is not None)
+    return reduce(iadd, (_sum_sample(shard, sample, plan, places, widths) for sample in samples))
+
+
+def _widths(shard: Shard, places: np.ndarray | None) -> list[int]:
+    """Return each matrix's number of columns of X."""
+    if places is None:
+        return [shard.costs.n_features] * shard.costs.n_outputs
+    chosen = places[:, :-1] >= 0
+    if chosen[:-1].all():  # every pair has every column
+        return [chosen.shape[1]] * math.comb(len(chosen), 2)
+    chosen = chosen[:, chosen.any(axis=0)]
+    unions = ((chosen[a] | chosen[a + 1 :]).sum(axis=1) for a in range(len(chosen)))
+    return np.concatenate(list(unions)).tolist()
+
+
+def _sum_sample(
+    shard: Shard, sample: Sample, plan: Plan, places: Any, widths: list[int]
+) -> np.ndarray:
+    matrix, n_sampled, n_grams = shard.matrix, len(sample.rows), len(widths)
+    costs = shard.costs.narrowed(sum(widths) / n_grams)
+    cost = costs.kept_rows(n_grams, plan.share * matrix.n_rows) * costs.gram_row(plan.single)
+    cost = cost * min(1, n_sampled / min(1, plan.share) / matrix.n_rows) + 2 * n_grams * n_sampled
+    ends = [0, *accumulate(math.prod(kernels.gram_shape(width)) for width in widths)]
     # Threads share out the matrices, or, when there are few, the rows as well.
     n_tasks = len(split(MOST_TASKS, cost, most=16))
     groups = [slice(*span) for span in cut(n_grams, n_tasks)]
-    n_copies = min(n_tasks // len(groups), max(2, n_sampled // (2 * shape[0]))) or 1
-    n_copies = 1 if len(groups) >= 4 else min(n_copies, 4)
-    grams = np.zeros((n_copies, n_grams, *shape))
+    n_copies = min(n_tasks // len(groups), max(2, n_sampled // (2 * max(widths) + 2))) or 1
+    # Each copy must be cleared and added up.
+    n_copies = 1 if len(groups) >= 4 else max(1, min(n_copies, 4, int(cost / 8 / ends[-1])))
+    grams = np.zeros((n_copies, ends[-1]))
 
     def add(view: kernels.Matrix, sample: Sample, copy: int, group: slice, *span: int) -> None:
         own = *sample[:4], sample.pairs[group], sample.thresholds[group]
-        kernels.add_grams(view, plan.centre, own, plan.single, grams[copy, group], *span)
+        out = grams[copy, ends[group.start] : ends[group.stop]]
+        kernels.add_grams(view, plan.centre, own, places, plan.single, out, *span)
 
     n_rounds = 1 + int(cost / (n_copies * len(groups) * LONGEST_TASK))
     # A scattered row takes a cache line per value, so a round's rows are copied first.
@@ -47,28 +70,38 @@ def sum_grams(
         n_rounds = max(n_rounds, 1 + n_sampled // slab_rows)
     spans = cut(n_sampled, n_copies * n_rounds)
     for first in range(0, len(spans), n_copies):
-        batch, source = spans[first : first + n_copies], (matrix.view, sample)
-        if by_slabs:
-            start, stop = batch[0][0], batch[-1][1]
-            numbers = (np.arange(n_sampled) - start).clip(0, stop - start - 1)
-            slab = matrix.take_rows(sample.rows[start:stop], shard.workers)
-            source = slab.view, sample._replace(rows=numbers)
+        batch = spans[first : first + n_copies]
+        rows = (
+            _slab(shard, sample, batch[0][0], batch[-1][1]) if by_slabs else (matrix.view, sample)
+        )
         tasks = [(copy, group, *span) for copy, span in enumerate(batch) for group in groups]
-        shard.workers.map(partial(add, *source), tasks)
+        shard.workers.map(partial(add, *rows), tasks)
+        del rows  # before the next is made
     return grams[0] if n_copies == 1 else grams.sum(axis=0)
 
 
-def assemble(grams: np.ndarray, chosen: np.ndarray, ridge: float, coupling: float) -> np.ndarray:
-    """Run the kernel `multinomial_hessian` on the parameters of a mask with a row per output."""
+def _slab(shard: Shard, sample: Sample, start: int, stop: int) -> tuple[kernels.Matrix, Sample]:
+    numbers = (np.arange(len(sample.rows)) - start).clip(0, stop - start - 1)
+    slab = shard.matrix.take_rows(sample.rows[start:stop], shard.workers)
+    return slab.view, sample._replace(rows=numbers)
+
+
+def number_places(chosen: np.ndarray) -> np.ndarray:
+    """Count off the parameters of a mask with a row per output, as `multinomial_hessian` wants."""
     places = np.full((max(2, len(chosen)), chosen.shape[1]), -1)
     places[: len(chosen)][chosen] = np.arange(np.count_nonzero(chosen))
-    return kernels.multinomial_hessian(grams, places, ridge, coupling)
+    return places
 
 
-def exact_grams(matrix: Matrix, weights: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """Return the coupled Gram matrices of all of a few rows, given each class's probability."""
-    pairs, rows = class_pairs(p.shape[1]), np.arange(matrix.n_rows)
+def exact_hessian(
+    matrix: Matrix, weights: np.ndarray, p: np.ndarray, chosen: np.ndarray
+) -> np.ndarray:
+    """Return the Hessian's upper triangle on all of a few rows, given each class's probability."""
+    pairs, rows, places = class_pairs(p.shape[1]), np.arange(matrix.n_rows), number_places(chosen)
     sample = Sample(rows, weights, np.ones(len(rows)), p.T.copy(), pairs, np.zeros(len(pairs)))
-    grams = np.zeros((len(pairs), *kernels.gram_shape(matrix.n_features)))
-    kernels.add_grams(matrix.view, np.zeros(matrix.n_features), sample, False, grams, 0, len(rows))
-    return grams
+    grams, centre = (
+        np.zeros((len(pairs), *kernels.gram_shape(matrix.n_features))),
+        np.zeros(matrix.n_features),
+    )
+    kernels.add_grams(matrix.view, centre, sample, places, False, grams, 0, len(rows))
+    return kernels.multinomial_hessian(grams, places, 0, 0)

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .sampling import row_curvature
-from .shard import Shard
+from .shard import Shard, Site
 
 
-def heaviest_terms(shard: Shard, parameters: np.ndarray, by_row: Any, count: int) -> Any:
+def heaviest_terms(shard: Shard, site: Site, count: int) -> Any:
     """Return [x, 1] times the root of the curvature, for the rows that have most."""
-    by_row = row_curvature(shard, parameters, by_row)
+    by_row = shard.row_curvature(site)
     rows = np.argpartition(-by_row, min(count, len(by_row)) - 1)[:count]
     X = sparse.hstack([shard.matrix.array()[rows], np.ones((len(rows), 1))], "csr")
     # The stored curvature is float32, too coarse to be subtracted from the moments.
-    tails = np.exp(-abs(X @ parameters[:, 0]))
-    roots = np.sqrt(shard.response.weights_of(rows) * tails) / (1 + tails)
+    margins, weights = abs(X @ site.parameters[:, 0]), shard.response.weights_of(rows)
+    tails = np.fmin(1, np.exp(-margins) + site.damping / weights / (1 + margins) ** 2)
+    roots = np.sqrt(weights * tails) / (1 + tails)
     return sparse.csr_array(X.multiply(roots[:, None]))
 
 

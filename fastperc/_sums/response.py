@@ -27,6 +27,7 @@ class Response:
     targets: np.ndarray
     weights: np.ndarray | None
     n_outputs: int  # 1 for two classes
+    own_weights: np.ndarray | None = None  # of sampled rows, before they stood for others too
 
     @cached_property
     def weighing(self) -> Weighing:
@@ -51,6 +52,10 @@ class Response:
     def reweighted(self, divisors: np.ndarray) -> Self:
         """Divide each row's weight by its class's divisor."""
         return replace(self, weights=self.weights_of(slice(None)) / divisors[self.targets])
+
+    def unboosted(self) -> Self:
+        """Let each sampled row stand only for itself."""
+        return replace(self, weights=self.own_weights)
 
     def relabelled(self, new_labels: np.ndarray, n_outputs: int) -> Self:
         """Give each class a new index."""

@@ -4,6 +4,7 @@ A row's chance grows with its leverage, so the few that carry a rare column are 
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import split
-from .shard import Shard
+from .._runtime.parallel import cut, split
+from .shard import Shard, Site
 
 CURVATURE_FLOOR = 0.03  # share of the mean curvature that every row is credited with
+MOST_PROBABILITIES = 2**21  # held at once: 16 MB
+NEGLIGIBLE = 1e-14  # of a class's mean curvature: such rows are sampled even when all are wanted
 
 
 class Plan(NamedTuple):
@@ -39,7 +42,8 @@ class Sample(NamedTuple):
 
 def class_pairs(n_classes: int) -> np.ndarray:
     """Return every a < b, in order."""
-    return np.argwhere(~np.tri(n_classes, dtype=bool)).copy()
+    classes = np.arange(n_classes)
+    return np.column_stack((classes[:, None] < classes).nonzero())
 
 
 def thin(shard: Shard, step: int, least_variance: float) -> Shard:
@@ -51,22 +55,16 @@ def thin(shard: Shard, step: int, least_variance: float) -> Shard:
         shares = np.ones_like(leverage) if response.weights is None else response.weights
         drawn = kernels.sample_rows(shares.astype("f", copy=False), leverage, 0, len(shares) / step)
         rows, weights = drawn if len(drawn[0]) else (rows, weights)
-    weights *= response.weights_of(rows)
-    response = replace(response, targets=response.targets[rows], weights=weights)
+    own = np.sign(weights) * response.weights_of(rows)
+    response = replace(
+        response, targets=response.targets[rows], weights=weights * own, own_weights=own
+    )
     return Shard(shard.matrix.take_rows(rows, shard.workers), response, shard.workers)
 
 
-def row_curvature(shard: Shard, parameters: np.ndarray, known: np.ndarray | None) -> np.ndarray:
-    """Return each row's weighted curvature, by another pass unless it is known."""
-    if known is None:
-        shard.fused_loss(parameters, known := np.empty(shard.costs.n_rows, np.float32))
-    return known
-
-
-def draw(
-    shard: Shard, parameters: np.ndarray, by_row: np.ndarray, plan: Plan, coupled: bool
-) -> Sample:
-    """Draw rows for each output's Gram matrix, by curvature times leverage."""
+def draw(shard: Shard, site: Site, plan: Plan, coupled: bool) -> Iterator[Sample]:
+    """Draw rows for each output's Gram matrix, by curvature times leverage, a part at a time."""
+    by_row, model = shard.row_curvature(site), shard.model(site.parameters, site.damping)
     n_outputs, n_rows, curvature = shard.costs.n_outputs, len(by_row), float(by_row.sum())
     budget = math.ceil(plan.share * n_rows)
     is_sampled = budget < n_rows and curvature > 0
@@ -80,21 +78,23 @@ def draw(
     else:
         (rows,) = by_row.nonzero()
         weights = np.ones(len(rows))
-    ones = np.ones(len(rows))
     if n_outputs == 1:
-        weights *= by_row[rows]
-        return Sample(rows, weights, ones, ones[None], np.zeros((1, 2), int), np.zeros(1))
-    priorities = shard.leverage(plan.least_variance)[rows].astype(float) if is_sampled else ones
+        ones, pairs = np.ones(len(rows)), np.zeros((1, 2), int)
+        yield Sample(rows, weights * by_row[rows], ones, ones[None], pairs, np.zeros(1))
+        return
+    priorities = shard.leverage(plan.least_variance)[rows] if is_sampled else np.ones(len(rows))
     weights *= shard.response.weights_of(rows)
-    factors = np.empty((2 * n_outputs, len(rows)))  # p above 1 - p
-    arguments = shard.matrix.view, rows, shard.model(parameters), factors
-    spans = split(len(rows), shard.costs.one_pass * len(rows) / n_rows)
-    shard.workers.map(partial(kernels.sampled_softmax, *arguments), spans)
-    masses = np.einsum("ki,ki,i->k", factors[:n_outputs], factors[n_outputs:], weights * priorities)
-    thresholds = masses / budget if is_sampled else 1e-6 * masses / n_rows
-    if coupled:
-        pairs = class_pairs(n_outputs)
-        thresholds = thresholds[pairs].min(axis=1)
-    else:
-        pairs = np.arange(n_outputs)[:, None] + [0, n_outputs]
-    return Sample(rows, weights, priorities, factors, pairs, thresholds)
+    pairs = class_pairs(n_outputs) if coupled else np.arange(n_outputs)[:, None] + [0, n_outputs]
+    spans = cut(len(rows), 1 + 2 * n_outputs * len(rows) // MOST_PROBABILITIES)
+    for start, stop in spans:
+        taken, boosted, priority = rows[start:stop], weights[start:stop], priorities[start:stop]
+        own = None if shard.response.weights is None else shard.response.weights[taken]
+        factors = np.empty((2 * n_outputs, len(taken)))  # p above 1 - p
+        task = partial(kernels.sampled_softmax, shard.matrix.view, taken, own, model, factors)
+        shard.workers.map(task, split(len(taken), shard.costs.one_pass * len(taken) / n_rows))
+        masses = np.einsum(
+            "ki,ki,i->k", factors[:n_outputs], factors[n_outputs:], boosted * priority
+        )
+        thresholds = masses * len(spans) * (1 / budget if is_sampled else NEGLIGIBLE / n_rows)
+        thresholds = thresholds[pairs].min(axis=1) if coupled else thresholds
+        yield Sample(taken, boosted, priority.astype(float), factors, pairs, thresholds)

@@ -5,9 +5,9 @@ Parameters are one array of shape (n_features + 1, n_outputs), with the intercep
 
 from collections.abc import Callable
 from copy import copy
+from dataclasses import fields
 from functools import cached_property, partial
-from operator import attrgetter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,15 +22,19 @@ from .response import Response
 TYPICAL_ROWS = 15  # a few outliers cannot move their medians
 VARIANCE_ROWS = 256  # enough to tell a column's units
 MOST_LEVERAGE = 1e3  # no row counts as more than this many ordinary ones
-LOWEST_EXPONENT = -500  # of two, in a histogram that reaches as far above zero
 
 
-def _rebuild(
-    X: Any, loss: int, targets: Any, weights: Any, n_outputs: int, workers: Any
-) -> "Shard":
+class Site(NamedTuple):
+    """Where a Hessian is taken."""
+
+    parameters: np.ndarray
+    by_row: np.ndarray | None = None  # each row's weighted curvature, if it is at hand
+    damping: float = 0.0  # see `Curvature.damped`
+
+
+def _rebuild(X: Any, values: list, workers: Workers) -> "Shard":
     # Copies are aligned, which arrays from the network need not be.
-    response = Response(loss, targets.copy(), copy(weights), n_outputs)
-    return Shard(as_matrix(X), response, workers)
+    return Shard(as_matrix(X), Response(*map(copy, values)), workers)
 
 
 class Shard:
@@ -50,8 +54,8 @@ class Shard:
 
     def __reduce__(self) -> tuple:
         # Dask moves shards between workers. The view of X and the caches are made anew.
-        response = attrgetter("loss", "targets", "weights", "n_outputs")(self.response)
-        return _rebuild, (self.matrix.array(), *response, self.workers)
+        values = [getattr(self.response, field.name) for field in fields(Response)]
+        return _rebuild, (self.matrix.array(), values, self.workers)
 
     def __sizeof__(self) -> int:
         entry_size = self.matrix.dtype.itemsize + 4 * self.costs.is_sparse
@@ -69,68 +73,49 @@ class Shard:
         """Return the largest |value| in X, after refusing NaN and infinity."""
         return self.matrix.largest_magnitude(self.workers)
 
-    def spaced_rows(self, count: int) -> np.ndarray:
-        """Return at most `count` evenly spaced rows that have weight, as a dense array."""
+    def used_columns(self) -> np.ndarray:
+        """Return a mask of the columns that may hold something."""
+        return self.matrix.used_columns()
+
+    def spaced_rows(self, count: int) -> tuple[Any, np.ndarray]:
+        """Return at most `count` evenly spaced rows that have weight, as `Matrix.compact_rows`."""
         present = None if self.response.weights is None else self.response.weighted_rows()
         n_present = self.costs.n_rows if present is None else len(present)
         count = min(count, n_present)
         rows = (2 * np.arange(count) + 1) * n_present // (2 * count)
-        return self.matrix.dense_rows(rows if present is None else present[rows])
+        return self.matrix.compact_rows(rows if present is None else present[rows])
 
     def typical_row(self) -> np.ndarray | None:
-        """Return the columns' medians, above their median non-zero deviations or infinity."""
+        """Return the columns' medians on a few rows, unless no row has weight."""
         if not self.response.weighing.largest:
             return None
-        rows = self.spaced_rows(TYPICAL_ROWS)
+        (columns, rows), medians = self.spaced_rows(TYPICAL_ROWS), np.zeros(self.costs.n_features)
         rows.sort(axis=0)
-        centre = rows[len(rows) // 2]
-        deviations = np.sort(abs(rows - centre), axis=0)
-        n_zeros = np.count_nonzero(deviations == 0, axis=0)
-        spread = deviations[(n_zeros + len(rows) - 1) // 2, np.arange(len(centre))]
-        return np.array([centre, np.where(spread > 0, spread, np.inf)])
+        medians[columns] = rows[len(rows) // 2]
+        return medians
 
     def leverage(self, least_variance: float) -> np.ndarray:
         """Return a stand-in: 1 + each row's mean squared distance, in the columns' spreads."""
         if self._leverage[0] != least_variance:
-            rows = self.spaced_rows(VARIANCE_ROWS)
-            centre = np.zeros(rows.shape[1]) if self.costs.is_sparse else rows.mean(axis=0)
-            rows -= centre
-            variances = np.einsum("ij,ij->j", rows, rows) / len(rows) + (least_variance + 1e-300)
-            arguments = self.matrix.view, centre, 1 / variances / len(centre), MOST_LEVERAGE
+            columns, rows = self.spaced_rows(VARIANCE_ROWS)
+            centre, variances = np.zeros((2, self.costs.n_features))
+            if not self.costs.is_sparse:
+                rows -= (centre := rows.mean(axis=0))
+            variances[columns] = np.einsum("ij,ij->j", rows, rows) / len(rows)
+            scales = 1 / (variances + (least_variance + 1e-300)) / len(centre)
             out = np.empty(self.costs.n_rows, np.float32)
-            self.workers.map(partial(kernels.row_leverage, *arguments, out), self._chunks)
+            task = partial(
+                kernels.row_leverage, self.matrix.view, centre, scales, MOST_LEVERAGE, out
+            )
+            self.workers.map(task, self._chunks)
             self._leverage = least_variance, out
         return self._leverage[1]
 
-    def deviation_histogram(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """Return, for each of some columns, the weight of its non-zero deviations by exponent."""
-        X, size = self.matrix.array(), 1 - 2 * LOWEST_EXPONENT
-        if self.costs.is_sparse:
-            X = self.matrix.take_columns(columns).array().tocsc()
-            columns = np.arange(len(columns))
-
-        def count(start: int, stop: int) -> np.ndarray:
-            histogram = np.zeros((len(columns), size))
-            for place, (column, middle) in enumerate(zip(columns, centre, strict=True)):
-                values = (
-                    X[:, [column]].toarray()[:, 0]
-                    if self.costs.is_sparse
-                    else X[start:stop, column]
-                )
-                (rows,) = (values != middle).nonzero()
-                bins = (np.frexp(values[rows] - middle)[1] - LOWEST_EXPONENT).clip(0, size - 1)
-                weights = (
-                    None if self.response.weights is None else self.response.weights[start + rows]
-                )
-                histogram[place] = np.bincount(bins, weights, size)
-            return histogram
-
-        spans = [(0, X.shape[0])] if self.costs.is_sparse else self._chunks
-        return sum(self.workers.map(count, spans), np.zeros(size))
-
-    def model(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def model(
+        self, parameters: np.ndarray, damping: float = 0
+    ) -> tuple[np.ndarray, np.ndarray, float]:
         """Return coef and intercept, laid out as the kernels like them for this X."""
-        return np.asarray(parameters[:-1].T, order=self.matrix.coef_order), parameters[-1]
+        return np.asarray(parameters[:-1].T, order=self.matrix.coef_order), parameters[-1], damping
 
     def _new_buffers(self) -> tuple[np.ndarray, list[tuple]]:
         """Return room for one wave's sums, and each chunk's view of it as coef and intercept."""
@@ -166,31 +151,41 @@ class Shard:
         return results, [total.reshape(-1, n_outputs) for total in totals]
 
     def fused_loss(
-        self, parameters: np.ndarray, row_curvature: np.ndarray | None = None
+        self, parameters: np.ndarray, row_curvature: np.ndarray | None = None, damping: float = 0
     ) -> tuple[float, float, np.ndarray]:
         """Return the weighted sums of the loss, of the curvature and of the gradient."""
         response, (sums, outputs) = self.response, self._buffers
         rows = self.matrix.view, response.loss, response.targets, response.weights
-        task = partial(kernels.fused_loss, *rows, self.model(parameters), row_curvature)
+        task = partial(kernels.fused_loss, *rows, self.model(parameters, damping), row_curvature)
         results, (gradient,) = self._sum_chunks(task, outputs, sums)
         losses, curvatures = zip(*results, strict=True)
         return sum(losses), sum(curvatures), gradient
 
+    def row_curvature(self, site: Site) -> np.ndarray:
+        """Return each row's weighted curvature, by another pass unless it is at hand."""
+        if (by_row := site.by_row) is None:
+            self.fused_loss(
+                site.parameters, by_row := np.empty(self.costs.n_rows, "f"), site.damping
+            )
+        return by_row
+
     def hessian_product(
-        self, parameters: np.ndarray, direction: np.ndarray, clipped: bool
+        self, site: Site, direction: np.ndarray, clipped: bool
     ) -> tuple[np.ndarray, float]:
         """See `Curvature.product`."""
         rows, (sums, outputs) = (self.matrix.view, self.response.weights), self._buffers
-        models = self.model(parameters), self.model(direction)
+        models = self.model(site.parameters, site.damping), self.model(direction)
         task = partial(kernels.hessian_product, *rows, *models, clipped)
         results, (product,) = self._sum_chunks(task, outputs, sums)
         return product, sum(results)
 
-    def column_moments(self, parameters: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+    def column_moments(self, site: Site, centre: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
         (sums, outputs), (squares, more) = self._buffers, self._new_buffers()
         rows = self.matrix.view, self.response.weights
-        task = partial(kernels.column_moments, *rows, self.model(parameters), centre)
+        task = partial(
+            kernels.column_moments, *rows, self.model(site.parameters, site.damping), centre
+        )
         views = [a + b for a, b in zip(outputs, more, strict=True)]
         _, (first, second) = self._sum_chunks(task, views, sums, squares)
         return first[-1], first[:-1], second[:-1]

@@ -7,11 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._algebra.basis import Basis
+from .._algebra.vectors import Algebra
+from .._data.matrix import DenseMatrix
 from .costs import Costs
 from .curvature import Curvature
 from .response import Response, Weighing
 from .sampling import thin
-from .shard import Shard
+from .shard import Shard, Site
 
 
 class Source(ABC):
@@ -35,11 +38,11 @@ class Source(ABC):
         """Make one pass. The caller must not change `parameters` afterwards."""
         by_row = self._room_for_rows()
         loss, total, gradient = self._reduce(Shard.fused_loss, parameters, by_row)
-        return loss, gradient, Curvature(self._reduce, parameters, by_row, max(total, 1e-300))
+        return loss, gradient, Curvature(self._reduce, Site(parameters, by_row), max(total, 1e-300))
 
     @cached_property
     def typical_row(self) -> np.ndarray:
-        """The columns' medians, above their median non-zero deviations, which may be infinite."""
+        """The columns' medians, roughly."""
         return self._reduce(Shard.typical_row, merge=_middle)
 
     @cached_property
@@ -47,9 +50,9 @@ class Source(ABC):
         """The largest |value| in X. It refuses NaN and infinity."""
         return self._reduce(Shard.largest_value, merge=lambda *parts: max(parts))
 
-    def deviation_histogram(self, columns: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """Return, for each of some columns, the weight of its non-zero deviations by exponent."""
-        return self._reduce(Shard.deviation_histogram, columns, centre)
+    def used_columns(self) -> np.ndarray:
+        """Return the columns that have stored entries."""
+        return np.flatnonzero(self._reduce(Shard.used_columns))
 
     def with_response(self, change: Callable[[Response], Response]) -> Self:
         """Share X, under other labels or weights."""
@@ -64,6 +67,10 @@ class Source(ABC):
         thinned = self._derive(thin, step, least_variance)
         thinned.typical_row = self.typical_row
         return thinned
+
+    def row_span(self) -> tuple["Source", Basis] | None:
+        """Return the rows in an orthonormal basis of their span, if they are in one place."""
+        return None
 
 
 def _middle(*rows: np.ndarray | None) -> np.ndarray | None:
@@ -85,3 +92,10 @@ class InMemory(Source):
 
     def _room_for_rows(self) -> np.ndarray:
         return np.empty(self.costs.n_rows, np.float32)
+
+    def row_span(self) -> tuple[Source, Basis]:
+        matrix, response, workers = self.shard.matrix, self.shard.response, self.shard.workers
+        basis = Basis(Algebra(workers), matrix.dense_rows(response.weighted_rows()))
+        return InMemory(
+            Shard(DenseMatrix.of(basis.coordinates(matrix.view)), response, workers)
+        ), basis

@@ -84,7 +84,8 @@ def cholesky_solve(cnp.ndarray factor, cnp.ndarray vector not None):
         for i in range(size):
             row = U.data + i * (U.stride + 1)
             x[i] *= row[0]
-            add_scaled(x + i + 1, -x[i], row + 1, size - i - 1)
+            if x[i]:  # a unit vector starts with zeros
+                add_scaled(x + i + 1, -x[i], row + 1, size - i - 1)
         for i in range(size - 1, -1, -1):
             row = U.data + i * (U.stride + 1)
             x[i] = (x[i] - dot(row + 1, x + i + 1, size - i - 1)) * row[0]

@@ -1,5 +1,17 @@
 # The multinomial Hessian, from the Gram matrices of its pairs of classes.
 
+cdef Py_ssize_t pair_columns(
+    const int64_t* first, const int64_t* second, Py_ssize_t n_features, int32_t* columns
+) noexcept nogil:
+    """List the columns in which either class has a place, and then the intercept. Count them."""
+    cdef Py_ssize_t count = 0, j
+    for j in range(n_features):
+        columns[count] = j
+        count += first[j] >= 0 or second[j] >= 0
+    columns[count] = n_features
+    return count + 1
+
+
 def multinomial_hessian(
     cnp.ndarray grams not None, cnp.ndarray places not None, double ridge, double coupling
 ):
@@ -9,38 +21,44 @@ def multinomial_hessian(
     sum of each along e[a] - e[b]. places[a, j] counts the chosen parameters in order, and is -1
     for the others. Each coefficient gains `ridge`, and each two of one column lose `coupling`.
     """
-    require(places.ndim == 2)
-    cdef Py_ssize_t n_classes = places.shape[0], size = places.shape[1], stride = padded(size)
-    cdef Py_ssize_t order = 0, a, b, i, j
+    require(places.ndim == 2 and places.shape[1] > 0)
+    cdef Py_ssize_t n_classes = places.shape[0], width = places.shape[1], order = 0, a, b, j, size
     cdef const int64_t* place = <int64_t*>elements(places, cnp.NPY_INT64, 0, False)
-    for i in range(n_classes * size):
-        require(place[i] == -1 or place[i] == order)
-        order += place[i] >= 0
-    cdef const double* gram = doubles(grams, n_classes * (n_classes - 1) // 2 * size * stride)
+    for j in range(n_classes * width):
+        require(place[j] == -1 or place[j] == order)
+        order += place[j] >= 0
+    cdef const double* gram = doubles(grams, 0)
+    cdef const double* end = gram + cnp.PyArray_SIZE(grams)
+    cdef Scratch scratch = new_scratch(width)
+    cdef int32_t* columns = <int32_t*>scratch.data
     hessian = np.zeros((order, padded(order) + 8))
     cdef Table H = Table(writable_doubles(hessian, 0), padded(order) + 8)
-    with nogil:
-        for a in range(n_classes):
-            for b in range(a + 1, n_classes):
-                _add_block(H, place + a * size, place + a * size, size, gram, 1, 0)
-                _add_block(H, place + b * size, place + b * size, size, gram, 1, 0)
-                _add_block(H, place + a * size, place + b * size, size, gram, -1, coupling)
-                gram += size * stride
-            for j in range(a * size, (a + 1) * size - 1):
-                if place[j] >= 0:
-                    H.data[place[j] * (H.stride + 1)] += ridge - coupling
+    for a in range(n_classes):
+        for b in range(a + 1, n_classes):
+            size = pair_columns(place + a * width, place + b * width, width - 1, columns)
+            require(gram + size * padded(size) <= end)
+            _add_block(H, place + a * width, place + a * width, columns, size, gram, 1, 0)
+            _add_block(H, place + b * width, place + b * width, columns, size, gram, 1, 0)
+            _add_block(H, place + a * width, place + b * width, columns, size, gram, -1, coupling)
+            gram += size * padded(size)
+        for j in range(a * width, (a + 1) * width - 1):
+            if place[j] >= 0:
+                H.data[place[j] * (H.stride + 1)] += ridge - coupling
     return hessian[:, :order]
 
 
-cdef inline void _add_block(
-    Table H, const int64_t* rows, const int64_t* columns, Py_ssize_t size, const double* gram,
-    double sign, double coupling,
+cdef void _add_block(
+    Table H, const int64_t* first, const int64_t* second, const int32_t* columns, Py_ssize_t size,
+    const double* gram, double sign, double coupling,
 ) noexcept nogil:
     cdef Py_ssize_t stride = padded(size), i, j
+    cdef double* line
     for i in range(size):
-        if rows[i] >= 0:
-            for j in range(i if rows == columns else 0, size):
-                if columns[j] >= 0:
-                    H.data[rows[i] * H.stride + columns[j]] += (
-                        sign * gram[min(i, j) * stride + max(i, j)] - coupling * (i == j < size - 1)
-                    )
+        if first[columns[i]] < 0:
+            continue
+        line = H.data + first[columns[i]] * H.stride
+        for j in range(i if first == second else 0, size):
+            if second[columns[j]] >= 0:
+                line[second[columns[j]]] += sign * gram[min(i, j) * stride + max(i, j)]
+        if i < size - 1 and second[columns[i]] >= 0:
+            line[second[columns[i]]] -= coupling

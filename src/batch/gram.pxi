@@ -88,20 +88,49 @@ cdef void _scatter_row(
             gram.data[low * gram.stride + high] += scaled * values[b] * (2 if low == high else 1)
 
 
-def gram_shape(Py_ssize_t n_features):
-    """The shape of one padded Gram matrix, the intercept's row and column included."""
-    return n_features + 1, padded(n_features + 1)
+cdef inline Row _select(
+    Row row, const int32_t* columns, const int32_t* slots, Py_ssize_t count, double* out
+) noexcept nogil:
+    """Keep `count` columns, renumbered. `slots` has their new numbers, and any for the rest."""
+    cdef int32_t* kept = <int32_t*>(out + row.count)
+    cdef Py_ssize_t n_kept = 0, j
+    if row.columns == NULL:
+        for j in range(count):
+            out[j] = row.values[columns[j]]
+        return Row(out, NULL, count)
+    for j in range(row.count):
+        out[n_kept], kept[n_kept] = row.values[j], slots[row.columns[j]]
+        n_kept += kept[n_kept] < count and columns[kept[n_kept]] == row.columns[j]
+    return Row(out, kept, n_kept)
+
+
+cdef double _triple_product(
+    const double* a, const double* b, const double* c, Py_ssize_t count
+) noexcept nogil:
+    cdef vec sums = splat(0)
+    cdef Py_ssize_t i
+    cdef int lanes
+    for i from 0 <= i < count by LANES:
+        lanes = lanes_for(count - i)
+        sums = sums + load_first(a + i, lanes) * load_first(b + i, lanes) * load_first(c + i, lanes)
+    return total(sums)
+
+
+def gram_shape(n_features):
+    """The shape of a padded Gram matrix with the intercept, for one count or an array of them."""
+    return n_features + 1, (n_features + PADDING) // PADDING * PADDING
 
 
 def add_grams(
-    Matrix X not None, cnp.ndarray centre not None, sample, bint single, cnp.ndarray grams not None,
-    Py_ssize_t start, Py_ssize_t stop,
+    Matrix X not None, cnp.ndarray centre not None, sample, cnp.ndarray places, bint single,
+    cnp.ndarray grams not None, Py_ssize_t start, Py_ssize_t stop,
 ):
     """Add rows[start:stop], as [x - centre, 1], to the upper triangle of each of `grams`.
 
     In the matrix whose pair is (a, b), the i-th row weighs weights[i] * factors[a, i] *
     factors[b, i]. If that weight times priorities[i] is under the matrix's threshold, the row
-    is kept only by chance, and weighs more to make up.
+    is kept only by chance, and weighs more to make up. Given `places`, each matrix has only its
+    `pair_columns`, and follows the last with no gap.
     """
     require(not any([part is None for part in sample]))
     cdef cnp.ndarray rows, weights, priorities, factors, pairs, thresholds
@@ -116,23 +145,31 @@ def add_grams(
     cdef const double* table = doubles(factors, factors.shape[0] * n_sampled)
     cdef const int64_t* pair = <const int64_t*>elements(pairs, cnp.NPY_INT64, 2 * n_grams, False)
     cdef const double* threshold = doubles(thresholds, n_grams)
-    cdef Table gram = Table(writable_doubles(grams, n_grams * size * padded(size)), padded(size))
-    cdef Py_ssize_t g, i, k, n_kept
+    cdef Table gram = Table(writable_doubles(grams, 0), 0)
+    cdef const double* end = gram.data + cnp.PyArray_SIZE(grams)
+    cdef Py_ssize_t width = size, g, i, k, n_kept
     for i in range(2 * n_grams):
-        require(0 <= pair[i] < factors.shape[0])
+        require(0 <= pair[i] < factors.shape[0] and (places is None or pair[i] < len(places)))
+    cdef const int64_t* place = <int64_t*>elements(places, cnp.NPY_INT64, 0, False)
+    require(places is None or places.size == len(places) * width)
 
+    cdef Py_ssize_t widest = min(width, <Py_ssize_t>sqrt(end - gram.data) + 1)
     # An odd number of cache lines per row spreads a strip over the cache's sets.
-    cdef Panel panel = Panel(NULL, 0, padded(size) | 16 if single else padded(size) + 8)
+    cdef Panel panel = Panel(NULL, 0, padded(widest) | 16 if single else padded(widest) + 8)
     cdef Scratch panel_memory = new_scratch(PANEL_ROWS * panel.stride)
-    cdef Scratch buffer = new_scratch(2 * padded(size) + row_buffer_size(matrix))
-    cdef Scratch scatter_memory = new_scratch(2 * size)
+    cdef Scratch buffer = new_scratch(4 * padded(widest) + 2 * row_buffer_size(matrix) + width)
     cdef double* middle = buffer.data
-    cdef double* dense = middle + padded(size)
+    cdef double* dense = middle + padded(widest)
+    cdef double* stored = dense + 3 * padded(widest)
+    cdef double* selected = stored + row_buffer_size(matrix)
+    cdef int32_t* columns = <int32_t*>(selected + row_buffer_size(matrix))
+    cdef int32_t* slots = columns + width
+    cdef const double* whole_centre = doubles(centre, width - 1)
     panel.data = panel_memory.data
     clear(panel_memory.data, PANEL_ROWS * panel.stride // (2 if single else 1))
-    clear(middle, padded(size))
-    memcpy(middle, doubles(centre, n_features), n_features * sizeof(double))
-    cdef Scatter scatter = _new_scatter(middle, size, scatter_memory.data)
+    for i in range(width):
+        columns[i], slots[i] = i, 0
+    cdef Scatter scatter
     cdef int64_t[PANEL_ROWS] kept
     cdef double[PANEL_ROWS] kept_weight
     cdef const double* left
@@ -141,8 +178,22 @@ def add_grams(
     cdef Row row
     with nogil:
         for g in range(n_grams):
+            if place != NULL:
+                size = pair_columns(place + pair[2 * g] * width, place + pair[2 * g + 1] * width,
+                                    width - 1, columns)
+            n_features, gram.stride = size - 1, padded(size)
+            if gram.data + size * gram.stride > end:
+                with gil:
+                    require(False)
+            clear(middle, padded(size))
+            for i in range(n_features):
+                middle[i], slots[columns[i]] = whole_centre[columns[i]], i
+            scatter = _new_scatter(middle, size, dense + padded(widest))
             left, right = table + pair[2 * g] * n_sampled, table + pair[2 * g + 1] * n_sampled
             i = start
+            if size == 1:  # the intercept alone needs no row of X
+                gram.data[0] += _triple_product(base + i, left + i, right + i, stop - i)
+                i = stop
             while i < stop:
                 n_kept = 0
                 while i < stop and n_kept < PANEL_ROWS:
@@ -157,7 +208,9 @@ def add_grams(
                 for k in range(n_kept):
                     if k + 4 < n_kept:
                         prefetch_row(matrix, numbers[kept[k + 4]])
-                    row = read_row(matrix, numbers[kept[k]], dense + padded(size))
+                    row = read_row(matrix, numbers[kept[k]], stored)
+                    if size < width:
+                        row = _select(row, columns, slots, n_features, selected)
                     weight = max(kept_weight[k], threshold[g] / priority[kept[k]])
                     if SCATTER_FROM * (row.count + scatter.n_shifted + 1) <= size:
                         _scatter_row(scatter, row, n_features, weight, gram)

@@ -8,7 +8,7 @@ cdef void _to_curvatures(
 ) noexcept nogil:
     cdef Py_ssize_t stride = block.scores.stride, i, k
     cdef double* scores
-    cdef vec weight, p
+    cdef vec weight, p, unlikely
     for i from 0 <= i < block.count by LANES:
         scores = block.scores.data + i
         weight = row_weights(weights, block.start + i, lanes_for(block.count - i))
@@ -16,9 +16,14 @@ cdef void _to_curvatures(
             store(scores, weight * sigmoid_derivative(load(scores)))
         else:
             softmax(scores, stride, n_outputs)
+            unlikely = splat(0)  # for the likely class, 1 - p would be rounding error
             for k in range(n_outputs):
                 p = load(scores + k * stride)
-                store(scores + k * stride, weight * p * (splat(1) - p))
+                unlikely = unlikely + where(splat(0.75) < p, splat(0), p)
+            for k in range(n_outputs):
+                p = load(scores + k * stride)
+                store(scores + k * stride,
+                      weight * p * where(splat(0.75) < p, unlikely, splat(1) - p))
 
 
 def column_moments(

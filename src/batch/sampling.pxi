@@ -51,12 +51,14 @@ def sample_rows(
 
 
 cdef inline void _to_probabilities(
-    double* table, Py_ssize_t stride, Py_ssize_t n_classes, int count, Table tile
+    double* table, Py_ssize_t stride, Py_ssize_t n_classes, int count, Table tile, vec damping
 ) noexcept nogil:
     cdef Py_ssize_t k
     cdef vec p
     for k in range(n_classes):
         store(tile.data + k * tile.stride, load_first(table + k * stride, count))
+    if damping[0]:
+        damp_scores(tile.data, tile.stride, n_classes, damping)
     softmax(tile.data, tile.stride, n_classes)
     for k in range(n_classes):
         p = load(tile.data + k * tile.stride)
@@ -66,13 +68,19 @@ cdef inline void _to_probabilities(
 
 
 def sampled_softmax(
-    Matrix X not None, cnp.ndarray rows not None, tuple at, cnp.ndarray out not None,
-    Py_ssize_t start, Py_ssize_t stop,
+    Matrix X not None, cnp.ndarray rows not None, cnp.ndarray weights, tuple at,
+    cnp.ndarray out not None, Py_ssize_t start, Py_ssize_t stop,
 ):
-    """For rows[start:stop], write each class's p, and under those its 1 - p, to `out`."""
+    """For rows[start:stop], write each class's p, and under those its 1 - p, to `out`.
+
+    `weights` has one for each of `rows`, or is None; it divides the damping.
+    """
     cdef Model model = view_model(at, &X.rows, False)
     cdef Py_ssize_t n_sampled = cnp.PyArray_SIZE(rows), n_classes = model.n_outputs, i, k
     require(0 <= start <= stop <= n_sampled)
+    cdef const double* s = doubles(weights, stop)
+    cdef vec damping = splat(model.damping)
+    model.damping = 0  # until the scores of both ways are side by side
     cdef const int64_t* numbers = row_numbers(X, rows[start:stop])
     cdef double* table = writable_doubles(out, 2 * n_classes * n_sampled) + start
     cdef Blocks blocks = new_blocks(X, n_classes, 0, X.rows.n_rows)
@@ -104,4 +112,6 @@ def sampled_softmax(
                         table[k * n_sampled + i] = block.spare[k] + model.intercept[k]
             first += count
         for i from 0 <= i < n_rows by LANES:
-            _to_probabilities(table + i, n_sampled, n_classes, lanes_for(n_rows - i), scores)
+            count = lanes_for(n_rows - i)
+            _to_probabilities(table + i, n_sampled, n_classes, count, scores,
+                              damping / row_weights(s, start + i, count))

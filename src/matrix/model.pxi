@@ -7,6 +7,7 @@ cdef struct Model:
     Table coef  # one row per output for dense X; one row per feature for CSR
     double* intercept
     Py_ssize_t n_outputs
+    double damping  # for curvature alone; see `damp_scores`
 
 
 cdef inline bint suits(cnp.ndarray coef, const Rows* X) noexcept:
@@ -30,7 +31,7 @@ cdef Table coef_table(cnp.ndarray coef, const Rows* X, Py_ssize_t n_outputs, bin
 
 
 cdef Model view_model(tuple pair, const Rows* X, bint write) except *:
-    """View (coef, intercept). coef has shape (n_outputs, n_features), in the order that suits X."""
+    """View (coef, intercept[, damping]). coef is (n_outputs, n_features), in X's best order."""
     cdef cnp.ndarray coef = pair[0], intercept = pair[1]
     require(coef is not None and intercept is not None and coef.ndim == 2 and coef.shape[0] > 0)
     cdef Py_ssize_t n_outputs = coef.shape[0]
@@ -38,6 +39,7 @@ cdef Model view_model(tuple pair, const Rows* X, bint write) except *:
         coef_table(coef, X, n_outputs, write),
         <double*>elements(intercept, cnp.NPY_FLOAT64, n_outputs, write),
         n_outputs,
+        pair[2] if len(pair) > 2 else 0,
     )
 
 

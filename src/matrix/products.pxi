@@ -37,6 +37,11 @@ cdef void compute_scores(
         add_dense_scores(<float*>X.values, X, block, model.coef, model.n_outputs, fetch)
     else:
         add_dense_scores(<double*>X.values, X, block, model.coef, model.n_outputs, fetch)
+    if model.damping:
+        for i from 0 <= i < block.count by LANES:
+            damp_scores(block.scores.data + i, block.scores.stride, model.n_outputs,
+                        splat(model.damping) / row_weights(block.weights, block.start + i,
+                                                           lanes_for(block.count - i)))
 
 
 cdef void add_score_totals(const Block* block, const Model* sums) noexcept nogil:

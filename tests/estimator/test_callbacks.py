@@ -1,8 +1,12 @@
+import sys
+from itertools import count
+
 import pytest
 from numpy.testing import assert_allclose
 from reference import make_classes, weights_of
 
 from fastperc import LinearNeuron, LogisticRegression, Perceptron, SigmoidNeuron
+from fastperc._estimator import monitor
 
 X, y = make_classes(n_classes=3)
 PER_SAMPLE = [Perceptron, SigmoidNeuron, LinearNeuron]
@@ -51,3 +55,16 @@ def test_verbose_shows_a_bar(kind, capsys):
     model = kind(verbose=1).fit(X, y)
     last = capsys.readouterr().out.split("\r")[-1]
     assert f"[{'#' * 20}] epoch {model.n_iter_}, loss {model.loss_curve_[-1]:.6g}" in last
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_the_bar_only_advances_and_logs_plain_lines(monkeypatch, capsys, is_terminal):
+    monkeypatch.setattr(monitor, "monotonic", count(0, 2).__next__)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    bar = monitor.ProgressBar("fit")
+    for share in 0.5, 0.25, 1:
+        bar.update(share, "text")
+    bar.close()
+    lines = [f"fit [{'#' * n:-<20}] text, {s}.0 s" for n, s in [(10, 2), (10, 4), (20, 6)]]
+    expected = "\r" + "\r".join(lines) if is_terminal else "\n".join(lines)
+    assert capsys.readouterr().out == expected + "\n"

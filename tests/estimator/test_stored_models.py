@@ -1,6 +1,7 @@
 """Models pickled by earlier releases. Never rewrite a file in tests/stored: add a new one."""
 
 import inspect
+import math
 import pickle
 import pickletools
 from pathlib import Path
@@ -83,3 +84,13 @@ def test_migrations_run_in_order_from_the_stored_format(monkeypatch):
 
 def test_every_older_format_has_a_migration():
     assert sorted(migrations.MIGRATIONS) == list(range(1, migrations.FORMAT_VERSION))
+
+
+@pytest.mark.parametrize("name", ["logistic", "logistic-cv"])
+def test_a_fit_from_before_the_bound_claims_no_proof(name):
+    old, new = (
+        pickle.loads((FILES[0].parent / f"v{version}-{name}.pickle").read_bytes())["model"]
+        for version in (1, 2)
+    )
+    assert old.optimality_bound_ == math.inf
+    assert new.optimality_gap_ <= new.optimality_bound_ <= 1e-6

@@ -231,7 +231,7 @@ def test_sampled_rows_and_their_grams(kernels, store, case, single, share):
     rows = np.flatnonzero(np.append(1, case.rng.random(len(X) - 1) < share))
     assert_array_equal(kernels.dense_rows(matrix, rows), X[rows])
     factors = np.empty((2 * len(case.coef), len(rows)))
-    kernels.sampled_softmax(matrix, rows, (case.coef, case.intercept), factors, 0, len(rows))
+    kernels.sampled_softmax(matrix, rows, None, (case.coef, case.intercept), factors, 0, len(rows))
     p = softmax(X[rows] @ case.coef.T + case.intercept, axis=1).T
     assert_allclose(factors, np.vstack([p, 1 - p]), **CLOSE)
 
@@ -239,7 +239,9 @@ def test_sampled_rows_and_their_grams(kernels, store, case, single, share):
     pairs = np.array([[0, 0], [0, len(factors) - 1]])
     grams = np.zeros((2, *kernels.gram_shape(X.shape[1])))
     sample = rows, weights, np.ones(len(rows)), factors
-    kernels.add_grams(matrix, centre, (*sample, pairs, np.zeros(2)), single, grams, 0, len(rows))
+    kernels.add_grams(
+        matrix, centre, (*sample, pairs, np.zeros(2)), None, single, grams, 0, len(rows)
+    )
     design = np.column_stack([X[rows] - centre, np.ones(len(rows))])
     for gram, (a, b) in zip(grams, pairs, strict=True):
         want = design.T * (weights * factors[a] * factors[b]) @ design
@@ -258,7 +260,14 @@ def test_grams_of_short_and_long_sparse_rows(kernels, single):
     gram, ones = np.zeros(kernels.gram_shape(200)), np.ones((1, 308))
     sample = np.arange(308), weights, ones[0], ones
     kernels.add_grams(
-        as_matrix(X).view, centre, (*sample, np.zeros(2, int), np.zeros(1)), single, gram, 0, 308
+        as_matrix(X).view,
+        centre,
+        (*sample, np.zeros(2, int), np.zeros(1)),
+        None,
+        single,
+        gram,
+        0,
+        308,
     )
     design = np.column_stack([X.toarray() - centre, ones[0]])
     want = design.T * weights @ design
@@ -299,6 +308,7 @@ def test_sampling_is_unbiased(kernels):
         matrix,
         np.zeros(1),
         (*sample, np.zeros(2, int), np.array([3.0])),
+        None,
         False,
         gram,
         0,

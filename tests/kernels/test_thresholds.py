@@ -95,7 +95,7 @@ def check_passes(kernels, n_rows, n_features, n_outputs, layout, dtype):
 
     for rows in np.arange(n_rows), np.arange(0, n_rows, 19):  # by blocks, and one by one
         out = np.empty((2 * n_outputs, len(rows)))
-        kernels.sampled_softmax(view, rows, model, out, 0, len(rows))
+        kernels.sampled_softmax(view, rows, None, model, out, 0, len(rows))
         assert_close(out[:n_outputs], softmax(scores[rows], axis=1).T)
     assert_array_equal(matrix.dense_rows(rows), X[rows])
     if matrix.has_scattered_rows:
@@ -148,7 +148,7 @@ def test_grams(kernels, layout, dtype, single):
         gram, weights = np.zeros(kernels.gram_shape(n_features)), 2 + VALUES[:n_rows]
         sample = np.arange(n_rows), weights, weights, np.ones((1, n_rows)), np.zeros(2, int)
         kernels.add_grams(
-            view, np.zeros(n_features), (*sample, np.zeros(1)), single, gram, 0, n_rows
+            view, np.zeros(n_features), (*sample, np.zeros(1)), None, single, gram, 0, n_rows
         )
         design = np.column_stack([X, np.ones(n_rows)])
         want = np.triu(design.T * weights @ design)

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,7 +94,8 @@ def test_separation(n_classes, kind):
         y = np.digitize(X[:, 0], [0, 1][: n_classes - 1])
     else:
         X[:, 0] = (y == 1) & (np.arange(2000) < 12)
-    summary = summarise(X, y)
+    with pytest.warns(Warning, match="separated") if kind == "complete" else nullcontext():
+        summary = summarise(X, y)
     assert np.isnan(summary.p_value).all()
     assert "separation" in str(summary)
 

@@ -99,3 +99,20 @@ def test_memory_and_threads_stay_flat_over_ten_thousand_fits(traced):
     (memory, n_threads), (memory_after, n_threads_after) = fit(400), fit(10_000)
     assert memory_after - memory < 50_000
     assert n_threads_after <= n_threads
+
+
+def test_empty_columns_cost_only_their_zeros(request):
+    rng = np.random.default_rng(0)
+    columns = rng.choice(2**20, 500)[rng.integers(500, size=5000)]
+    X = sparse.csr_array((np.ones(5000), (np.arange(5000) // 5, columns)), shape=(1000, 2**20))
+    traced = request.getfixturevalue("traced")
+    model = LogisticRegression().fit(X, rng.integers(3, size=1000))
+    assert traced()[1] < 1.1 * model.coef_.nbytes
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_many_classes_need_no_array_of_rows_by_classes(request):
+    X, y = np.random.default_rng(0).normal(size=(40_000, 10)), np.arange(40_000) % 400
+    traced = request.getfixturevalue("traced")
+    LogisticRegression(max_iter=1).fit(X, y)
+    assert traced()[1] < 8 * 40_000 * 400 / 2

@@ -1,6 +1,7 @@
 """Hostile numbers: reach the optimum, or warn, or refuse."""
 
 import warnings
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -48,7 +49,8 @@ def test_separable_data(n_classes, shape):
     y = np.digitize(X[:, 0] + X[:, 1], [0, 1][: n_classes - 1])
     assert relative_gap(LogisticRegression(C=1e6).fit(X, y), X, y, 1e6) < 1e-7
     for C in 1e200, np.inf:
-        model = LogisticRegression(C=C).fit(X, y)
+        with pytest.warns(ConvergenceWarning, match="separated") if np.inf == C else nullcontext():
+            model = LogisticRegression(C=C).fit(X, y)
         assert np.isfinite(weights_of(model)).all()
         assert model.score(X, y) == 1
 

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from internals import make_objective
+from internals import count_passes, make_objective
 from numpy.testing import assert_allclose
 from reference import (
     LAYOUTS,
@@ -20,7 +20,6 @@ from scipy import sparse
 from scipy.special import expit
 
 from fastperc import LogisticRegression
-from fastperc._solvers.outliers import RobustEstimate
 from fastperc._solvers.preconditioners import woodbury
 from fastperc._solvers.preconditioners.diagonal import CentredDiagonal
 
@@ -49,14 +48,16 @@ def test_the_diagonal_plus_low_rank_inverts_the_matrix_that_it_stands_for(fit_in
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_contradictory_rows_under_a_weak_penalty(monkeypatch, fit_intercept):
     X, y = documents()
+    passes = count_passes(monkeypatch)
     model = LogisticRegression(C=1e4, fit_intercept=fit_intercept).fit(X, y)
+    n_passes = len(passes)
     loss, gradient, pull = loss_and_gradient(X, y, model.coef_, model.intercept_)
     # The ridge makes the objective strongly convex, so the gradient bounds the gap.
     assert 1e4 * np.sum((gradient + model.coef_ / 1e4) ** 2) / 2 < 1e-6 * loss
     assert abs(pull[0]) < 1e-3 or not fit_intercept
     monkeypatch.setattr(woodbury, "FLAT_CURVATURE", 0)
-    plain = LogisticRegression(C=1e4, fit_intercept=fit_intercept).fit(X, y)
-    assert model.n_iter_[0] < plain.n_iter_[0] / 2
+    LogisticRegression(C=1e4, fit_intercept=fit_intercept).fit(X, y)
+    assert n_passes < (len(passes) - n_passes) / 2
 
 
 def test_a_few_wide_sparse_rows_in_any_units():
@@ -73,17 +74,6 @@ def test_a_few_wide_sparse_rows_in_any_units():
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "csr32"])
-def test_usual_variances_ignore_wild_and_weightless_values(layout):
-    X, weights = np.zeros((100, 3)), np.append(np.ones(90), np.zeros(10))
-    X[:9, 0], X[0, 0], X[90:, 0] = 3, 1e12, 1e-9
-    X[:, 2], X[:45, 2] = 7, 7.4
-    estimate = RobustEstimate(make_objective(LAYOUTS[layout](X), np.arange(100) % 2, weights))
-    found, is_wild = estimate.usual_variances(np.array([0, 2]), np.array([0.0, 7]))
-    assert_allclose(found, [0.1 * 4**2, 0.5 * 0.5**2])  # medians round up to a power of two
-    assert is_wild.tolist() == [True, False]
-
-
-@pytest.mark.parametrize("layout", ["C", "F", "csr32"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_thinned_sample_keeps_rare_columns_and_the_total_weight(layout, weighted):
     X, y = make_classes(50_000, 6)
@@ -92,7 +82,10 @@ def test_a_thinned_sample_keeps_rare_columns_and_the_total_weight(layout, weight
     source = make_objective(LAYOUTS[layout](X), y, weights).source
     thinned = source.thinned(20, 2e-4)
     assert thinned.costs.n_rows == pytest.approx(2500, rel=0.1)
-    assert np.count_nonzero(thinned.shard.spaced_rows(thinned.costs.n_rows)[:, 0]) >= 7
+    assert (
+        np.count_nonzero(thinned.shard.matrix.dense_rows(np.arange(thinned.costs.n_rows))[:, 0])
+        >= 7
+    )
     assert_allclose(thinned.weighing.totals, source.weighing.totals, rtol=0.1)
 
 

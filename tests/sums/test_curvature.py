@@ -7,6 +7,7 @@ from internals import make_objective
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 
+from fastperc._sums import sampling
 from fastperc._sums.grams import CACHED_ENTRIES
 
 N_FEATURES = 40
@@ -56,3 +57,35 @@ def test_all_forms_agree_with_numerical_derivatives_whatever_came_since(layout, 
     totals, means, scatters = curvature.moments(None)
     diagonal = np.vstack([scatters + totals * means**2, totals])
     assert_allclose(diagonal.T.ravel(), hessian.diagonal(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("layout", reference.LAYOUTS)
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("damping", [0, 0.05])
+@pytest.mark.parametrize("share", [0, 0.1, 0.6])
+def test_the_damped_hessian_in_any_entries(kernels, monkeypatch, layout, n_classes, damping, share):
+    monkeypatch.setattr(sampling, "MOST_PROBABILITIES", 1000)
+    X, y = reference.make_classes(300, 40, n_classes, density=0.2)
+    rng, n_outputs = np.random.default_rng(0), 1 if n_classes == 2 else n_classes
+    weights, parameters = rng.random(300), rng.normal(size=(41, n_outputs))
+    chosen = rng.random((n_outputs, 41)) < share
+    chosen[:, -1], chosen[0, 0] = True, n_classes == 2
+    objective = make_objective(reference.LAYOUTS[layout](X), y, weights)
+    curvature = objective.evaluate(parameters).curvature.damped(damping)
+
+    scores = reference.class_scores(X, parameters[:-1].T, parameters[-1])
+    margins = scores.max(axis=1, keepdims=True) - scores
+    odds = np.minimum(1, np.exp(-margins) + damping / weights[:, None] / (1 + margins) ** 2)
+    p = (odds / odds.sum(axis=1, keepdims=True))[:, -n_outputs:]
+    mixing = weights[:, None, None] * p[:, :, None] * (np.eye(n_outputs) - p[:, None])
+    design, centre = np.column_stack([X, np.ones(300)]), rng.random(40) * (np.arange(40) % 9 == 0)
+    direction = rng.normal(size=parameters.shape)
+    product = design.T @ np.einsum("iab,ib->ia", mixing, design @ direction)
+    assert_allclose(curvature.product(direction)[0], product, atol=1e-11)
+
+    design[:, :-1] -= centre
+    outputs, columns = chosen.nonzero()
+    taken, mixed = design[:, columns], mixing[:, outputs][:, :, outputs]
+    expected = np.einsum("ia,ib,iab->ab", taken, taken, mixed) + np.diag(0.5 * (columns < 40))
+    upper = curvature.hessian(objective.plan(300)._replace(centre=centre), chosen, 0.5)
+    assert_allclose(upper, np.triu(expected), atol=1e-6 if n_classes == 2 else 1e-11)

@@ -56,6 +56,7 @@ def assert_same_fit(held, plain, **options):
     ours, expected = (LogisticRegression(tol=1e-9, **options).fit(*data) for data in (held, plain))
     assert ours.classes_.tolist() == expected.classes_.tolist()
     assert_allclose(weights_of(ours), weights_of(expected), rtol=1e-5, atol=1e-7)
+    assert ours.optimality_bound_ <= 1e-12
     return ours
 
 

@@ -10,7 +10,6 @@ class Preconditioner(ABC):
 
     scale = 1.0  # what its steps should be multiplied by, before anything is known
     is_complete = False  # it estimates every entry of the Hessian
-    is_exact = False  # ... from every row
 
     @abstractmethod
     def solve(self, gradient: np.ndarray) -> np.ndarray:

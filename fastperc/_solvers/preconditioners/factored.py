@@ -30,7 +30,6 @@ class Factored(Preconditioner):
             matrices = point.curvature.class_blocks(plan, ridge)[:, : self.size, : self.size]
         self.factors = Cholesky(objective.algebra, matrices)
         self.is_complete = len(matrices) == 1
-        self.is_exact = self.is_complete and budget >= objective.costs.n_rows
         self.scale = 1.0 if self.is_complete else 1 - 1 / n_outputs
 
     @staticmethod

@@ -20,9 +20,6 @@ BUILD_COST = 90e3  # a preconditioner's overhead
 # over the diagonal than the full Hessian saves over blocks.
 OPENING_PRICES = math.inf, 20, 10
 CLIMB_AFTER = 2  # times the next rung's price; it will be built more than once
-# When passes are very cheap, the iterations run out long before a build has paid for itself.
-# After this many steps, a fit that is still far off takes every price as at most this.
-URGENT_AFTER, URGENT_PRICE = 250, 25
 ROWS_PER_FEATURE = 8  # with fewer, a sampled Gram matrix is mostly noise
 # A pass counts as wasted in proportion to how far the scores have drifted since the last build,
 # and to how little its step gained on the one before.
@@ -42,14 +39,16 @@ class Schedule:
         self.single = costs.n_features >= SINGLE_FROM_FEATURES
         self.budget = ROWS_PER_FEATURE * (costs.n_features + 1)
         # Take more rows if they cost no more than a pass.
-        self._grow_budget(self.pass_cost / costs.gram_row(self.single) / self.budget)
+        self._grow_budget(
+            self.pass_cost / costs.gram_row(self.single) / costs.n_outputs / self.budget
+        )
         prices = enumerate(self.prices[:-1])
         self.level = max(level for level, price in prices if price <= OPENING_PRICES[level])
         self.spent = 0.0  # passes made on this rung
         self.regret = math.inf  # passes that a fresh preconditioner might have saved
         self.decrease = 0.0  # in the objective, since the last build
         self.patience = 1.0
-        self.n_steps, self.is_urgent = 0, False
+        self.n_passes, self.is_best = 0.0, False
         self.last_decrease = math.inf
 
     def _grow_budget(self, factor: float) -> None:
@@ -72,9 +71,7 @@ class Schedule:
     def observe(self, step: Step) -> None:
         """Take note of one step."""
         self.spent += step.n_passes
-        self.n_steps += 1
-        is_far = step.decrease > 1e-6 * step.point.value
-        self.is_urgent |= self.n_steps > URGENT_AFTER * (1 if is_far else 2.5)
+        self.n_passes += step.n_passes
         self.decrease += step.decrease
         slowness = min(1.0, step.decrease / self.last_decrease)
         self.last_decrease = max(step.decrease, 1e-300)
@@ -84,12 +81,17 @@ class Schedule:
             # Such an overshoot suggests that the sample missed some direction.
             self._grow_budget(2)
 
+    def observe_solve(self, n_passes: float, is_fresh: bool) -> None:
+        """Take note of conjugate gradients, which a perfect preconditioner would make needless."""
+        self.spent, self.n_passes = self.spent + n_passes, self.n_passes + n_passes
+        self.regret += n_passes / (1 if self.level else DIAGONAL_WASTE)
+        self.decrease = math.inf  # the drift is not known
+        if is_fresh and n_passes > self.prices[self.level]:
+            self._grow_budget(2)
+
     def is_due(self) -> bool:
         """Say whether a new preconditioner would pay for itself."""
         price, next_price = self.prices[self.level : self.level + 2]
-        if self.is_urgent:
-            price = min(price, URGENT_PRICE)
-            next_price = min(next_price, URGENT_PRICE)
         if self.spent >= CLIMB_AFTER * next_price:
             self.climb()
         return self.regret * (1 if self.level else DIAGONAL_WASTE) >= price
@@ -100,6 +102,14 @@ class Schedule:
             return False
         self.level += 1
         self.spent, self.regret, self.patience = 0.0, math.inf, 1.0
+        return True
+
+    def improve(self) -> bool:
+        """Make the next build better whatever its price, and say whether it can be."""
+        if self.is_best and not self.climb():
+            return False
+        self.single, self.is_best = False, True
+        self._grow_budget(self.costs.n_rows)
         return True
 
     def build(self, point: Point) -> Preconditioner:

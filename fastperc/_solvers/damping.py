@@ -1,0 +1,27 @@
+"""How much Newton's method should distrust confident rows (Levenberg and Marquardt)."""
+
+from .objective import Point
+from .stepper import Step
+
+GROWTH, DECAY = 4, 3  # after a step that had to be shortened, and after one that did not
+LEAST_SHARE = 0.01  # below this, the damping is dropped, and the steps are Newton's own
+
+
+class Damping:
+    """A barrier whose total weight is a share of the last decrease, so it fades as that does."""
+
+    def __init__(self, share: float = 0.0, decrease: float = 0.0) -> None:
+        self.share, self.decrease = share, decrease
+
+    def applied(self, point: Point) -> Point:
+        """Return the point with damped curvature."""
+        damping = self.share * self.decrease / point.objective.costs.n_rows
+        return point._replace(curvature=point.curvature.damped(damping))
+
+    def observe(self, step: Step, decrement: float) -> None:
+        """Take note of how far a proposal was followed."""
+        self.decrease = min(decrement, step.point.value)
+        if step.length < 1:
+            self.share = GROWTH * max(self.share, 1)
+        else:
+            self.share = self.share / DECAY / step.length if self.share > LEAST_SHARE else 0

@@ -1,0 +1,77 @@
+"""The exact inverse Hessian in a few of the parameters, which leaves the others still."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._algebra.cholesky import Cholesky, cholesky_cost
+from ..._sums.costs import Costs
+from ..._sums.curvature import Curvature
+from ..objective import Objective
+from . import factored
+from .base import Preconditioner
+
+
+class Entries:
+    """A mask's coefficients and the intercepts, as one vector in centred coordinates."""
+
+    def __init__(self, objective: Objective, mask: np.ndarray) -> None:
+        self.chosen = np.empty((mask.shape[1], len(mask) + 1), bool)  # a row per output
+        self.chosen[:, :-1], self.chosen[:, -1] = mask.T, objective.fit_intercept
+        # The softmax ignores sums over the classes. The ridge wants them at zero; L1 does not.
+        self.sums_to_zero = len(self.chosen) > 1 and not objective.penalty.l1
+        if len(self.chosen) > 1:
+            self.chosen[-1, slice(None) if self.sums_to_zero else -1] = False
+        self.rows = np.append(np.flatnonzero(self.chosen[:, :-1].any(axis=0)), -1)
+        self.count, self._kept = int(np.count_nonzero(self.chosen)), self.chosen[:, self.rows]
+        self._centre = objective.centre[self.rows[:-1]]
+
+    def coefficients(self, coef: np.ndarray) -> np.ndarray:
+        """Return some values of the coefficients, with zeros for the intercepts."""
+        values = coef[self.rows].T
+        values[:, -1] = 0
+        return values[self._kept]
+
+    def gather(self, gradient: np.ndarray) -> np.ndarray:
+        """Return the slopes."""
+        slopes = gradient[self.rows].T
+        slopes[:, :-1] -= slopes[:, -1:] * self._centre
+        return slopes[self._kept]
+
+    def scatter(self, moves: np.ndarray) -> np.ndarray:
+        """Return a step in all the parameters: the transpose of `gather`."""
+        part, step = np.zeros(self._kept.shape), np.zeros(self.chosen.shape[::-1])
+        part[self._kept] = moves
+        part[:, -1] -= np.einsum("kj,j->k", part[:, :-1], self._centre)
+        step[self.rows] = (part - part.mean(axis=0) if self.sums_to_zero else part).T
+        return step
+
+    def apply(self, product: Callable, moves: np.ndarray) -> np.ndarray:
+        """Multiply by a Hessian that takes all the parameters."""
+        return self.gather(product(self.scatter(moves)))
+
+
+def block_cost(costs: Costs, entries: Entries, budget: int) -> float:
+    """Estimate the cost of factoring their Hessian; it is infinite if it would not fit."""
+    n_grams = math.comb(max(2, costs.n_outputs), 2)
+    width = min(len(entries.rows) - 1, 2 * entries.count / costs.n_outputs)  # of a pair of classes
+    if not width and costs.n_outputs == 1:
+        return 0
+    narrow = costs.narrowed(width)
+    if 8 * max(narrow.gram_entries(n_grams), entries.count**2) > factored.FACTOR_BYTES:
+        return math.inf
+    return narrow.grams(n_grams, budget, False) + cholesky_cost(entries.count) + costs.one_round
+
+
+class Block(Preconditioner):
+    """It takes every row of the given curvature."""
+
+    def __init__(self, objective: Objective, curvature: Curvature, entries: Entries) -> None:
+        self.entries, ridge, costs = entries, objective.penalty.l2, objective.costs
+        coupling = entries.sums_to_zero * ridge / costs.n_outputs
+        hessian = curvature.hessian(objective.plan(costs.n_rows), entries.chosen, ridge, coupling)
+        self.factor = Cholesky(objective.algebra, hessian[None])
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        return self.entries.scatter(self.factor.solve(self.entries.gather(gradient)))

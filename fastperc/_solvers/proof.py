@@ -1,0 +1,153 @@
+"""Bound a point's distance from the optimum by a duality gap; docs/solver.md derives it.
+
+Any probabilities whose residuals sum to zero give a bound. Good ones come from a Newton step on
+the parameters whose slopes are steepest, and it need only use some of the rows.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from .._algebra.conjugate_gradients import conjugate_gradients
+from .._sums.curvature import Curvature, Moments
+from .objective import Objective, Point
+from .preconditioners.block import Block, Entries, block_cost
+
+EPSILON = np.finfo(float).eps
+BALANCE = 1e-12  # of the objective, which is over half the sum of |residuals|: rounding error
+SUBSET_STEP = 24  # a step on one row in so many loosens the bound as much; 100 is allowed
+SUBSET_ROWS = 20  # per column in the step, so that the subset tells them apart
+REFINING_PRODUCTS = 8, 48  # in a refinement, and in an urgent one
+OVERHEAD = 1e6  # any attempt takes about as long in Python
+URGENCY = 4  # times its credit that a prover may spend, once steps cannot help
+STEEP = 1 / 32  # a column that would use up this share of the allowance joins the step
+
+
+def duality_gap(point: Point, gradient: np.ndarray, divergence: float) -> tuple[float, bool]:
+    """Return the bound from probabilities that would give this gradient, and whether it holds."""
+    objective, slopes = point.objective, point.objective.centred(gradient)
+    gap = objective.penalty.duality_gap(point.parameters[:-1], slopes, divergence, point.value)
+    return max(gap, 0.0), gap < math.inf and abs(gradient[-1]).sum() <= BALANCE * point.value
+
+
+def corrected_gap(
+    point: Point,
+    curvature: Curvature,
+    solve: Callable,
+    step: np.ndarray | None,
+    enough: float,
+    is_urgent: bool,
+) -> float:
+    """Return the bound after a Newton step on some rows, in the parameters that `solve` moves."""
+    objective, (l2, l1), best = point.objective, point.objective.penalty, math.inf
+    slopes = point.gradient
+    if l1:
+        slopes = np.vstack([slopes[:-1] + l1 * np.sign(point.parameters[:-1]), slopes[-1]])
+    step = solve(-slopes) if step is None else step
+    for n_left in range(1 + is_urgent, -1, -1):
+        change, divergence = curvature.product(step, clipped=True)
+        change[-1] *= objective.fit_intercept
+        gap, holds = duality_gap(point, point.gradient + change, divergence)
+        best = min(best, gap) if holds else best
+        is_hopeful = divergence < point.value if is_urgent else gap < 2 * enough
+        if best <= enough or not (n_left and is_hopeful) or (holds and divergence > enough):
+            break
+        change[:-1] += l2 * step[:-1]
+        product, rest = objective.hessian_product(curvature), -slopes - change
+        if rest.shape[1] > 1 and not l1:  # no step can remove its sum, which is rounding error
+            rest -= rest.mean(axis=1, keepdims=True)
+        limit = REFINING_PRODUCTS[is_urgent]
+        step = step + conjugate_gradients(objective.algebra, product, solve, rest, 1e-10, limit)[0]
+    return best
+
+
+def _slope_errors(moments: Moments) -> np.ndarray:
+    totals, means, scatters = moments
+    # By Cauchy-Schwarz, this is above the sum of curvature times |x|, which is near residual's.
+    return EPSILON * np.sqrt(totals) * np.hypot(np.sqrt(scatters), np.sqrt(totals) * means)
+
+
+def is_beyond_proof(point: Point, enough: float) -> bool:
+    """Say whether the gradient's rounding error alone may give a bound above `enough`."""
+    l2, l1 = point.objective.penalty
+    if not (l2 or l1):
+        return True
+    errors = _slope_errors(point.moments())
+    by_ridge = float(np.sum(errors**2)) / (2 * l2) if l2 else math.inf
+    return min(by_ridge, point.value * float(errors.max()) / l1 if l1 else math.inf) > enough
+
+
+def has_easy_gain(point: Point, enough: float) -> bool:
+    """Say whether moving some one parameter would gain over `enough`, by its own curvature."""
+    (l2, l1), (totals, means, scatters) = point.objective.penalty, (moments := point.moments())
+    coef, slopes, residuals = point.parameters[:-1], point.gradient[:-1], point.gradient[-1]
+    if not point.objective.fit_intercept:
+        scatters = scatters + totals * means**2
+    slopes = abs(slopes - means * residuals + l1 * np.sign(coef)) - l1 * (coef == 0)
+    is_steep = slopes - _slope_errors(moments) > np.sqrt(2 * enough * (scatters + l2))
+    return bool(is_steep.any() or (residuals**2 > 2 * enough * totals).any())
+
+
+class Prover:
+    """Chooses corrections for the points of one objective, and spends only its `credit` on them."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.credit = objective, OVERHEAD + 2 * objective.costs.product()
+        self.spent_on_subset = 0.0
+        self.is_beaten = False  # a correction on every row has failed, so cheap steps will too
+
+    def attempt(self, point: Point, enough: float, is_urgent: bool) -> float:
+        """Return a bound on objective - optimum, which is infinite if none is worth trying."""
+        objective, costs = self.objective, self.objective.costs
+        gap, holds = duality_gap(point, point.gradient, 0)
+        best = gap if holds else math.inf
+        if best <= enough:
+            return best
+        for mask in self._candidates(point, gap <= enough, enough, is_urgent):
+            if not (entries := Entries(objective, mask)).count:
+                continue
+            price = block_cost(costs, entries, costs.n_rows) + costs.product()
+            lower = self._subset_price(entries)
+            if self.spent_on_subset + lower < price and lower <= self.credit:
+                self.spent_on_subset += lower
+                curvature = objective.subset(SUBSET_STEP).evaluate(point.parameters)[2]
+                solve = Block(objective, curvature, entries).solve
+                best = min(best, corrected_gap(point, curvature, solve, None, enough, False))
+                if best <= enough or not is_urgent:
+                    return best
+            if price <= self.credit * (URGENCY if is_urgent else 1):
+                self.credit -= price
+                solve = Block(objective, point.curvature, entries).solve
+                best = min(
+                    best, corrected_gap(point, point.curvature, solve, None, enough, is_urgent)
+                )
+                self.is_beaten = bool(mask.any())
+                break
+        return best
+
+    def _subset_price(self, entries: Entries) -> float:
+        costs = self.objective.costs
+        if costs.n_rows < SUBSET_STEP * SUBSET_ROWS * max(costs.n_outputs, len(entries.rows)):
+            return math.inf
+        few = costs.thinned(SUBSET_STEP)
+        return costs.one_pass + block_cost(few, entries, few.n_rows) + 4 * few.product()
+
+    def _candidates(
+        self, point: Point, is_flat: bool, enough: float, is_urgent: bool
+    ) -> Iterator[np.ndarray]:
+        """Yield masks of coefficients whose correction might be enough, the most wanted first."""
+        (l2, l1), coef = self.objective.penalty, point.parameters[:-1]
+        if l1 and not is_flat:
+            yield coef != 0
+        elif not is_flat:
+            slopes = self.objective.centred(point.gradient)
+            shares = np.einsum("jk,jk->j", slopes, slopes) / (2 * l2 * enough)
+            is_steep = shares > STEEP
+            is_enough = shares[~is_steep].sum() <= 1
+            if 4 * np.count_nonzero(is_steep) > len(coef) or not is_enough:
+                yield np.broadcast_to(True, coef.shape)
+            if is_enough or is_urgent:
+                yield np.broadcast_to(is_steep[:, None], coef.shape)
+        if is_flat or is_urgent:  # only the intercepts' residuals have to be balanced
+            yield np.broadcast_to(False, coef.shape)
