@@ -14,7 +14,7 @@ from ..objective import Point
 from .diagonal import CentredDiagonal
 
 FLAT_CURVATURE = 0.03  # above this mean of p (1 - p), no row's can stand far out
-LOWEST_RANK, HIGHEST_RANK = 50, 1000
+LOWEST_RANK, HIGHEST_RANK = 75, 1000
 SLOW_PASSES, FEW_ROWS = 150, 2000  # a fit this slow, on so few rows, takes the whole Hessian
 LONGEST_BUILD = 500e6  # the product of the terms with themselves cannot be interrupted
 CANCELLATION = 1e-9  # a term is weakened before its centring or its inverse loses more digits
@@ -29,7 +29,7 @@ def choose_rank(point: Point, n_passes: float) -> int:
         return costs.n_rows
     if point.curvature.total > FLAT_CURVATURE * objective.total_weight:
         return 0
-    rank = min(math.isqrt(4 * costs.n_rows), HIGHEST_RANK)
+    rank = min(math.isqrt(9 * costs.n_rows), HIGHEST_RANK)
     return rank if rank >= LOWEST_RANK else 0
 
 
