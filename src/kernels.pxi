@@ -4,8 +4,10 @@ cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport INFINITY, copysign, fabs, isnan, pow, sqrt
-from libc.stdint cimport INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint64_t
-from libc.string cimport memcpy, memmove
+from libc.stdint cimport (
+    INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+)
+from libc.string cimport memcpy, memmove, memset
 
 from core.activation cimport *
 from core.fetch cimport *
@@ -25,6 +27,7 @@ include "matrix/copies.pxi"
 include "matrix/model.pxi"
 include "matrix/blocks.pxi"
 include "matrix/dense.pxi"
+include "matrix/rough.pxi"
 include "matrix/csr.pxi"
 include "matrix/products.pxi"
 include "algebra/vectors.pxi"
@@ -35,10 +38,12 @@ include "algebra/coordinate.pxi"
 include "algebra/hessian.pxi"
 include "batch/functions.pxi"
 include "batch/predict.pxi"
+include "batch/sampling.pxi"
+include "batch/pruned.pxi"
 include "batch/loss.pxi"
 include "batch/hessian_product.pxi"
+include "batch/dual.pxi"
 include "batch/moments.pxi"
-include "batch/sampling.pxi"
 include "batch/gram.pxi"
 include "online/shuffle.pxi"
 include "online/learner.pxi"

@@ -3,12 +3,9 @@
 Only rows are combined, so each column's rounding error stays in proportion to its own size.
 """
 
-from functools import partial
-
 import numpy as np
 
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import split
 from .vectors import Algebra
 
 PANEL_ROWS = 24  # projected together, so that the finished rows are read once for them all
@@ -24,35 +21,24 @@ class Basis:
             # A unit vector that then loses most of its length was only rounding error.
             for shortest in 0, 0.5:
                 if start:
-                    overlaps = self._product(kernels.dense_matrix(done), panel)
-                    panel -= self._product(kernels.dense_matrix(done.T), overlaps.T).T
+                    overlaps = algebra.product(kernels.dense_matrix(done), panel)
+                    panel -= algebra.product(kernels.dense_matrix(done.T), overlaps.T).T
                 for index, row in enumerate(panel):
                     for _ in range(2 * (index > 0)):
                         algebra.combine(row, -algebra.dots(panel[:index], row), panel[:index], row)
                     length = algebra.dot(row, row) ** 0.5
                     row *= 1 / length if length > shortest else 0
 
-    def _product(self, left: kernels.Matrix | None, right: np.ndarray) -> np.ndarray:
-        """Return the product of left and right.T."""
-        assert left is not None
-        right = np.asarray(right, order="F" if left.is_sparse else "C")
-        out, link = np.empty((left.n_rows, len(right))), kernels.Link.IDENTITY
-        task = partial(kernels.predict, left, right, np.zeros(len(right)), link, out)
-        self._algebra.workers.map(
-            task, split(left.n_rows, left.n_entries * (0.3 + len(right) / 10))
-        )
-        return out
-
     def coordinates(self, X: kernels.Matrix) -> np.ndarray:
         """Return X's rows in this basis."""
-        return self._product(X, self._rows)
+        return self._algebra.product(X, self._rows)
 
     def project(self, parameters: np.ndarray) -> np.ndarray:
         """Return parameters in this basis, which give rows in its span the same scores."""
-        coef = self._product(kernels.dense_matrix(self._rows), parameters[:-1].T)
+        coef = self._algebra.product(kernels.dense_matrix(self._rows), parameters[:-1].T)
         return np.vstack([coef, parameters[-1]])
 
     def expand(self, parameters: np.ndarray) -> np.ndarray:
         """Undo `project`."""
-        coef = self._product(kernels.dense_matrix(self._rows.T), parameters[:-1].T)
+        coef = self._algebra.product(kernels.dense_matrix(self._rows.T), parameters[:-1].T)
         return np.vstack([coef, parameters[-1]])

@@ -43,3 +43,13 @@ class Cholesky:
         else:
             self._workers.map(partial(self._solve, vectors), self._tasks)
         return vectors
+
+    def solve_many(self, vectors: np.ndarray) -> np.ndarray:
+        """Do the same for each row of `vectors`, by the first factor."""
+
+        def solve(first: int, last: int) -> None:
+            for vector in vectors[first:last]:
+                kernels.cholesky_solve(self._factors[0], vector)
+
+        self._workers.map(solve, split(len(vectors), 0.3 * vectors.size * vectors.shape[1]))
+        return vectors

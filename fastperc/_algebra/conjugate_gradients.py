@@ -23,8 +23,9 @@ def conjugate_gradients(
     target: np.ndarray,
     share: float,
     limit: int,
+    floor: float = 0,
 ) -> Solved:
-    """Go on until residual @ solve(residual) is that `share` of its first value."""
+    """Go on until r @ solve(r) is that `share` of its first value, or r @ r is under `floor`."""
     residual, solution, direction = target.copy(), np.zeros_like(target), solve(target)
     size = algebra.dot(residual, direction)
     if not size > 0:  # the target is zero, or rounding error
@@ -37,6 +38,8 @@ def conjugate_gradients(
             return Solved(solution if count > 1 else direction, count, False)
         algebra.combine(solution, size / curvature, direction, solution)
         algebra.combine(residual, -size / curvature, bent, residual)
+        if floor and algebra.dot(residual, residual) < floor:
+            return Solved(solution, count, True)
         solved, last = solve(residual), size
         size = algebra.dot(residual, solved)
         if not size > enough:

@@ -47,3 +47,12 @@ class Algebra(NamedTuple):
             task = partial(kernels.combine, out, scale, base, np.asarray(factors), vectors)
             self.workers.map(task, split(out.size, ELEMENT_COST * (vectors.size + 2 * out.size)))
         return out
+
+    def product(self, left: kernels.Matrix | None, right: np.ndarray) -> np.ndarray:
+        """Return the product of left and right.T."""
+        assert left is not None
+        right = np.asarray(right, order="F" if left.is_sparse else "C")
+        out, link = np.empty((left.n_rows, len(right))), kernels.Link.IDENTITY
+        task = partial(kernels.predict, left, right, np.zeros(len(right)), link, out)
+        self.workers.map(task, split(left.n_rows, left.n_entries * (0.3 + len(right) / 10)))
+        return out

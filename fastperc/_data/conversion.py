@@ -10,9 +10,12 @@ from .._runtime.dispatch import kernels
 from .matrix import DenseMatrix, Matrix, SparseMatrix
 
 
-def as_matrix(X: Any) -> Matrix:
-    """View X, copying only what the kernels cannot read. Its values are not yet checked."""
-    if type(X) in (np.ndarray, np.memmap) and (view := kernels.dense_matrix(X)):
+def as_matrix(X: Any, narrow: bool = False) -> Matrix:
+    """View X, copying only what the kernels cannot read. Its values are not yet checked.
+
+    If `narrow`, arrays of uint8, int8, bool and float16 stay so, which only batch kernels read.
+    """
+    if type(X) in (np.ndarray, np.memmap) and (view := kernels.dense_matrix(X, narrow)):
         return DenseMatrix(view)
     if sparse.issparse(X):
         return _sparse_matrix(X)

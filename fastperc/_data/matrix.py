@@ -23,7 +23,7 @@ class Matrix(ABC):
     def __init__(self, view: kernels.Matrix) -> None:
         self.view, self.has_scattered_rows = view, view.is_fortran
         self.n_rows, self.n_features, self.n_entries = view.n_rows, view.n_features, view.n_entries
-        self.dtype = np.dtype(np.float32 if view.is_single else np.float64)
+        self.dtype = np.dtype(np.float32 if view.is_single else np.float64)  # of results
         self.is_mapped = isinstance(view.arrays, np.memmap)  # so it may be larger than memory
 
     @abstractmethod
@@ -87,7 +87,7 @@ class DenseMatrix(Matrix):
     @classmethod
     def of(cls, X: np.ndarray) -> Self:
         """View an array that is known to be readable."""
-        view = kernels.dense_matrix(X)
+        view = kernels.dense_matrix(X, narrow=True)
         assert view is not None
         return cls(view)
 
@@ -98,7 +98,7 @@ class DenseMatrix(Matrix):
         if not self.has_scattered_rows:
             X = self.array()  # `take` is the quicker, but would first copy a strided X whole
             return self.of(X.take(rows, axis=0) if X.flags.c_contiguous else X[rows])
-        taken = np.empty((len(rows), self.n_features), self.dtype)
+        taken = np.empty((len(rows), self.n_features), self.array().dtype)
         task = partial(kernels.take_rows, self.view, rows, taken)
         workers.map(task, split(len(rows), 2 * taken.size))
         return self.of(taken)

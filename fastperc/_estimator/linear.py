@@ -43,10 +43,10 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         kept = {name: value for name, value in vars(self).items() if not _is_fitted_name(name)}
         self.__dict__ = kept | fitted
 
-    def _check_features(self, X: Any) -> Matrix:
+    def _check_features(self, X: Any, narrow: bool = False) -> Matrix:
         """View X, after checking that its columns are those of the fit."""
         self._check_names(X)
-        matrix = as_matrix(X)
+        matrix = as_matrix(X, narrow)
         self._check_width(matrix.n_features)
         return matrix
 
@@ -93,7 +93,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         check_is_fitted(self)
         if is_on_dask(X):
             return self._output_lazily(X, link)
-        matrix = self._check_features(X)
+        matrix = self._check_features(X, narrow=True)
         n_features, columns = matrix.n_features, matrix.few_columns() if matrix.n_entries else None
         if columns is not None and isinstance(matrix, SparseMatrix):
             # a few sparse rows should not cost a copy of a wide model

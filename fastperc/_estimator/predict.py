@@ -22,7 +22,7 @@ def predict_block(
     coef: np.ndarray, intercept: np.ndarray, link: int, classes: np.ndarray | None, X: Any
 ) -> np.ndarray:
     """Predict for one block of a Dask collection."""
-    out = apply_model(as_matrix(X), coef, intercept, link, Workers(1))
+    out = apply_model(as_matrix(X, narrow=True), coef, intercept, link, Workers(1))
     return out if classes is None else classes.take(out)
 
 

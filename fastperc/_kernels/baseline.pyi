@@ -14,7 +14,7 @@ class Matrix:
     is_sparse: bool
     is_fortran: bool
 
-def dense_matrix(X: ndarray) -> Matrix | None: ...
+def dense_matrix(X: ndarray, narrow: bool = False) -> Matrix | None: ...
 def sparse_matrix(
     values: ndarray, columns: ndarray, offsets: ndarray, n_rows: int, n_features: int
 ) -> Matrix: ...
@@ -68,7 +68,36 @@ def fused_loss(
     out: _Model,
     start: int,
     stop: int,
+    centre: ndarray | None = None,
+    likely: ndarray | None = None,
 ) -> tuple[float, float]: ...
+
+MOST_LIKELY: int
+CLASS_BITS: int
+
+def pruned_sums(
+    X: Matrix,
+    likely: ndarray,
+    centre: ndarray,
+    along: _Model | None,
+    square: bool,
+    out: _Model,
+    start: int,
+    stop: int,
+) -> None: ...
+
+DUAL_PADDING: int
+
+def ascend_duals(
+    X: Matrix,
+    weights: ndarray | None,
+    order: ndarray,
+    duals: ndarray,
+    at: _Model,
+    ridge: float,
+    intercept_gain: float,
+    gaps: ndarray,
+) -> None: ...
 def hessian_product(
     X: Matrix,
     weights: ndarray | None,

@@ -39,7 +39,7 @@ class Outline(NamedTuple):
 
 
 def _shard(X: Any, y: Any, weights: Any, workers: Workers, known: Any = None) -> tuple[Shard, Any]:
-    matrix = as_matrix(X)
+    matrix = as_matrix(X, narrow=True)
     classes, labels = encode_labels(as_column(y, matrix.n_rows))
     if known is not None:
         classes, labels = known, np.searchsorted(known, classes).astype(np.int32)[labels]

@@ -12,7 +12,6 @@ FLATTENING = 0.55  # of its decrement, Newton's step gains 0.5 on a parabola and
 BISECTIONS = 6  # of a length's logarithm
 STRAIGHT = 0.7  # a step that gains this share of its promise has hardly met any curvature
 LONGEST = 64  # exp(-64) is below any rounding error
-VALUE_NOISE = 1e-12  # smaller relative changes in the value are better judged by the slopes
 
 
 def search(proposal: Proposal) -> Step | None:
@@ -73,7 +72,7 @@ def _lengthened(proposal: Proposal, step: Step) -> Step:
 
 
 def _decrease(start: Point, end: Point) -> float:
-    decrease, noise = start.value - end.value, VALUE_NOISE * start.value
+    decrease, noise = start.value - end.value, start.objective.noise * start.value
     if decrease > noise:
         return decrease
     algebra, penalty = start.objective.algebra, start.objective.penalty

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from .._sums.curvature import OutOfRangeError
-from .line_search import VALUE_NOISE, search
-from .objective import Objective, Point
+from .dual_ascent import dual_ascent
+from .line_search import search
+from .objective import VALUE_NOISE, Objective, Point
+from .rough_first import RoughFirst
 from .smooth import SmoothStepper
 from .stepper import Stepper
 from .stopping import Stopping, Verdict
@@ -52,17 +55,20 @@ def minimise(
 ) -> Solution:
     """Minimise `objective`, from `start` or from nothing."""
     stopping = Stopping(objective, target_gap, needs_proof)
-    stepper: Stepper
-    if objective.penalty.l1:
-        point, stepper = objective.first_point(start), WorkingSet(objective, stopping)
-    else:
-        point, stepper = _smooth_start(objective, start, max_iter), SmoothStepper(objective)
-    n_iter, step, status = 0, None, None
+    n_iter, step, status, is_stopped = 0, None, None, False
+    for latest, gap in islice(dual_ascent(objective, start, stopping.goal), max_iter):
+        start, n_iter = latest, n_iter + 1
+        if observer and observer(n_iter, start, objective.evaluate(start).value, gap):
+            is_stopped = True
+            break
+    point, stepper = _begin(objective, start, max_iter, stopping)
     while status is None:
         proposal = stepper.propose(point)
         point, gap = proposal.start, stopping.estimate(proposal)
         verdict, bound = stopping.judge(proposal, is_stuck=False)
-        if step and observer and observer(n_iter, _parameters(point), point.value, gap):
+        if is_stopped or (
+            step and observer and observer(n_iter, _parameters(point), point.value, gap)
+        ):
             status = "stopped"
             break
         step = None
@@ -97,7 +103,9 @@ def minimise(
     solution = Solution(
         parameters, n_iter, min(gap, bound), bound, status, point.value, stopping.floor
     )
-    if whole and whole.objective is not objective and needs_proof:  # a change of basis rounds
+    if (
+        whole and whole.parameters.shape != parameters.shape and needs_proof
+    ):  # a change of basis rounds
         solution = solution.moved_to(objective, parameters)
         if status == "converged" and bound <= stopping.allowed < solution.bound - VALUE_NOISE:
             solution = solution._replace(status="stalled")
@@ -111,14 +119,21 @@ def _parameters(point: Point) -> np.ndarray:
     return parameters
 
 
-def _smooth_start(objective: Objective, start: np.ndarray | None, max_iter: int) -> Point:
+def _begin(
+    objective: Objective, start: np.ndarray | None, max_iter: int, stopping: Stopping
+) -> tuple[Point, Stepper]:
+    """Choose the method, and evaluate its first point."""
+    if objective.penalty.l1:
+        return objective.first_point(start), WorkingSet(objective, stopping)
     if start is None and max_iter > 1 and (thinned := objective.thinned()):
         start = minimise(thinned, None, THIN_GAP, min(max_iter, 30), needs_proof=False).parameters
     if start is not None and objective.costs.n_outputs > 1:
         start = start - start.mean(axis=1, keepdims=True)  # where the ridge wants it
+    if begun := RoughFirst.begin(objective, start, stopping.goal):
+        return begun
     point = objective.first_point(start)
     if not objective.penalty.l2 and not point.parameters[:-1].any():
         sizes = np.abs(point.gradient[:-1]).max(axis=1)
         if ((sizes > 0) & (sizes < 1e-140)).any():  # that column's curvature underflows
             raise OutOfRangeError
-    return point
+    return point, SmoothStepper(objective, stopping.goal)

@@ -15,6 +15,7 @@ from .preconditioners.schedule import DIAGONAL, Schedule
 from .stepper import Proposal, Step
 
 FEWEST_PRODUCTS, MOST_PRODUCTS = 10, 500  # in one solve; by then the point is worth moving
+LEFT_OVER = 0.1  # of the goal, which no solve need chase
 COLLINEAR = 1e-15  # with no ridge, a direction with less of its columns' curvature counts as flat
 NO_RIDGE = 1e-20  # a weaker one is lost in that, on columns of ordinary size
 STEEP_COLUMNS = 16  # beside a diagonal, so many are factored: enough for a few raw amounts or times
@@ -29,10 +30,11 @@ class NewtonCG:
         preconditioner: Preconditioner | None,
         damping: Damping,
         decrement: float,
+        goal: float,
     ) -> None:
         self.schedule, self.preconditioner, self.damping = schedule, preconditioner, damping
         self.block: Block | None = None
-        self.decrement = decrement
+        self.decrement, self.goal = decrement, goal
 
     def propose(self, point: Point) -> Proposal:
         objective, schedule, damped = point.objective, self.schedule, self.damping.applied(point)
@@ -48,8 +50,10 @@ class NewtonCG:
         limit = int(min(MOST_PRODUCTS, FEWEST_PRODUCTS + min(price, point.gradient.size)))
         # Solve loosely far from the optimum, and closely near it (Eisenstat and Walker, 1996).
         share = min(max(math.sqrt(abs(self.decrement) / max(point.value, 1e-300)), 1e-6), 0.03)
+        # Under a ridge, a residual r leaves at most |r|² / 2 ridge to be gained.
+        floor = 2 * objective.penalty.l2 * LEFT_OVER * self.goal * point.value
         step, n_products, has_converged = conjugate_gradients(
-            objective.algebra, self._product(damped), solve, -point.gradient, share, limit
+            objective.algebra, self._product(damped), solve, -point.gradient, share, limit, floor
         )
         schedule.observe_solve(1.5 * n_products, is_fresh)
         at = partial(objective.algebra.combine, point.parameters, vectors=step)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .._algebra.vectors import Algebra
-from .._sums.curvature import Curvature, Moments, OutOfRangeError
+from .._sums.curvature import Curvature, OutOfRangeError
 from .._sums.low_rank import LowRank
 from .._sums.response import Response
 from .._sums.sampling import Plan
+from .._sums.shard import Moments
 from .._sums.source import Source
 from .penalty import Penalty
 
@@ -20,6 +21,8 @@ AMPLE_ROWS_PER_PARAMETER = 256
 THIN_ROWS_PER_PARAMETER = 12
 THIN_BYTES = 2**26
 THIN_FROM = 6  # rounds' overheads; on cheaper passes, those of a second fit eat the gain
+# Smaller relative changes in the value are better judged by the slopes: in float64, and in float32.
+VALUE_NOISE, ROUGH_NOISE = 1e-12, 1e-6
 USUAL_CURVATURE = 0.1  # a guess at the mean of p (1 - p)
 
 
@@ -59,6 +62,7 @@ class Objective:
         # Rounded, so that neighbours on a path can share the rows' leverages.
         ridge = penalty.l2 and 256.0 ** round(math.log(penalty.l2, 256))
         self._least_variance = ridge / (USUAL_CURVATURE * self.total_weight)
+        self.noise = VALUE_NOISE
         # Returns the parameters of the objective that this one was made from.
         self.expand: Callable[[np.ndarray], np.ndarray] = np.asarray
 
@@ -73,16 +77,15 @@ class Objective:
         value = loss + self.penalty.value(self.algebra, coef)
         return Point(self, parameters, value, gradient, curvature)
 
+    def with_ridge(self, bent: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """Turn the loss's Hessian times `direction` into that of all the smooth terms."""
+        self.algebra.combine(bent[:-1], self.penalty.l2, direction[:-1], bent[:-1])
+        bent[-1] *= self.fit_intercept
+        return bent
+
     def hessian_product(self, curvature: Curvature) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that multiplies by the Hessian of the smooth terms."""
-
-        def product(direction: np.ndarray) -> np.ndarray:
-            bent = curvature.product(direction)[0]
-            self.algebra.combine(bent[:-1], self.penalty.l2, direction[:-1], bent[:-1])
-            bent[-1] *= self.fit_intercept
-            return bent
-
-        return product
+        return lambda direction: self.with_ridge(curvature.product(direction)[0], direction)
 
     def first_point(self, start: np.ndarray | None) -> Point:
         """Evaluate `start`, or, if that is of no use, the best parameters with no coefficients."""
@@ -92,13 +95,18 @@ class Objective:
             if point.value <= self.chance_value and math.isfinite(point.gradient.sum()):
                 return point
         origin = np.zeros((self.costs.n_features + 1, self.costs.n_outputs))
-        if self.fit_intercept:
-            logs = np.log(self.source.weighing.totals)
-            origin[-1] = logs[1] - logs[0] if len(logs) == 2 else logs - logs.mean()
+        origin[-1] = self.prior_intercept()
         point = self.evaluate(origin)
         if not math.isfinite(point.value + point.gradient.sum()):
             raise OutOfRangeError
         return point
+
+    def prior_intercept(self) -> np.ndarray | float:
+        """Return the best intercepts for coefficients of zero."""
+        if not self.fit_intercept:
+            return 0.0
+        logs = np.log(self.source.weighing.totals)
+        return logs[1] - logs[0] if len(logs) == 2 else logs - logs.mean()
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -131,6 +139,14 @@ class Objective:
         reduced = self._over(span[0])
         reduced.expand = span[1].expand
         return reduced.evaluate(span[1].project(point.parameters))
+
+    def pruning(self, is_rough: bool) -> "Objective | None":
+        """Return the same objective over `Source.pruning`."""
+        if (source := self.source.pruning(is_rough)) is None:
+            return None
+        same = self._over(source)
+        same.noise = ROUGH_NOISE if is_rough else VALUE_NOISE
+        return same
 
     def subset(self, step: int) -> Source:
         """Copy about one row in `step`, with their own weights."""

@@ -10,7 +10,7 @@ from collections import deque
 import numpy as np
 
 from .._algebra.lbfgs import History
-from .._sums.curvature import Moments
+from .._sums.shard import Moments
 from .objective import Point
 from .stepper import Proposal, Step
 

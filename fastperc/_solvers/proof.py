@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._algebra.conjugate_gradients import conjugate_gradients
-from .._sums.curvature import Curvature, Moments
+from .._sums.curvature import Curvature
+from .._sums.shard import Moments
 from .objective import Objective, Point
 from .preconditioners.block import Block, Entries, block_cost
 
@@ -21,6 +22,7 @@ SUBSET_ROWS = 20  # per column in the step, so that the subset tells them apart
 REFINING_PRODUCTS = 8, 48  # in a refinement, and in an urgent one
 OVERHEAD = 1e6  # any attempt takes about as long in Python
 URGENCY = 4  # times its credit that a prover may spend, once steps cannot help
+NEAR_MISS = 10  # times the allowance: a few more cheap steps may make that up
 STEEP = 1 / 32  # a column that would use up this share of the allowance joins the step
 
 
@@ -122,13 +124,13 @@ class Prover:
                 best = min(
                     best, corrected_gap(point, point.curvature, solve, None, enough, is_urgent)
                 )
-                self.is_beaten = bool(mask.any())
+                self.is_beaten = bool(mask.any()) and best > NEAR_MISS * enough
                 break
         return best
 
     def _subset_price(self, entries: Entries) -> float:
         costs = self.objective.costs
-        if costs.n_rows < SUBSET_STEP * SUBSET_ROWS * max(costs.n_outputs, len(entries.rows)):
+        if costs.n_rows < SUBSET_STEP * SUBSET_ROWS * max(costs.n_outputs / 4, len(entries.rows)):
             return math.inf
         few = costs.thinned(SUBSET_STEP)
         return costs.one_pass + block_cost(few, entries, few.n_rows) + 4 * few.product()

@@ -16,7 +16,8 @@ MOST_SHORT_STEPS, WINDOW, SLOW_SHARE = 6, 35, 0.15
 class SmoothStepper:
     """A `Stepper` that moves a wide problem into the span of its rows, and escalates to Newton."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, goal: float) -> None:
+        self.goal = goal
         self.method: PreconditionedLBFGS | NewtonCG = PreconditionedLBFGS(objective)
         self.gains: list[float] = []
         self.n_short_steps, self.damping = 0, Damping()
@@ -57,5 +58,6 @@ class SmoothStepper:
         if isinstance(self.method, NewtonCG):
             return False
         old = self.method
-        self.method = NewtonCG(old.schedule, old.preconditioner, self.damping, -old.last[1])
+        inherited = old.schedule, old.preconditioner, self.damping, -old.last[1]
+        self.method = NewtonCG(*inherited, self.goal)
         return True

@@ -69,14 +69,14 @@ class Stopping:
         """Return a proven gap at the whole of the proposal's start, or infinity."""
         scale = point.value + self.floor
         enough = self.allowed * scale
-        if point.value <= enough / ALLOWANCE or not (self.prover and any(point.objective.penalty)):
-            gap = math.inf
-        elif proposal.newton:
-            gap = corrected_gap(point, point.curvature, *proposal.newton, enough, is_urgent)
-        else:
+        gap = math.inf
+        if self.prover and any(point.objective.penalty) and point.value > enough / ALLOWANCE:
             if self.prover.objective is not point.objective:  # it has moved to the rows' span
                 self.prover = Prover(point.objective)
-            gap = self.prover.attempt(point, enough, is_urgent)
+            gap = self.prover.attempt(point, enough, is_urgent and not proposal.newton)
+            if proposal.newton and gap > enough:
+                by_newton = point, point.curvature, *proposal.newton, enough, is_urgent
+                gap = min(gap, corrected_gap(*by_newton))
         # No objective is below zero.
         return min(gap, point.value) / scale if gap < math.inf or point.value <= enough else gap
 

@@ -8,10 +8,9 @@ import math
 
 import numpy as np
 
-from .._sums.curvature import Moments
+from .._sums.shard import Moments
 from .damping import Damping
-from .line_search import VALUE_NOISE
-from .objective import Objective, Point
+from .objective import VALUE_NOISE, Objective, Point
 from .orthant_lbfgs import OrthantLBFGS
 from .proximal_newton import NEAR, ProximalNewton
 from .stepper import Proposal, Step

@@ -61,6 +61,19 @@ class Costs(NamedTuple):
         """Estimate the cost of `Curvature.product`, which makes three products to a pass's two."""
         return 1.5 * self.one_pass + self.one_round
 
+    def pruned_product(self) -> float:
+        """Estimate the cost of `Pruned.product`, in which about root K classes are likely."""
+        per_entry = 0.1 + 0.08 * min(math.sqrt(self.n_outputs), 12)
+        return self.n_entries * per_entry + 40 * self.n_rows + self.one_round
+
+    def dual_sweep(self) -> float:
+        """Estimate the time of a step of dual ascent on every row, which one thread must take."""
+        return self.one_pass + 100 * self.n_rows
+
+    def lbfgs_iteration(self) -> float:
+        """Estimate the time of a pass and its vector work, were there two threads."""
+        return self.one_pass / 2 + 20 * self.n_features * self.n_outputs
+
     def row_span(self) -> float:
         """Estimate the cost of `Source.row_span`; it is infinite where that would not pay."""
         size = self.n_rows * self.n_features

@@ -7,22 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from .._runtime.dispatch import kernels
-from .grams import number_places, sum_grams
+from .grams import number_places, sum_grams, sum_pairs
 from .low_rank import LowRank, heaviest_terms, merge_heaviest
+from .pruned import Pruned
 from .sampling import Plan
-from .shard import Shard, Site
+from .shard import Moments, Shard, Site
 
 
 class OutOfRangeError(ArithmeticError):
     """A sum is not finite: X holds NaN or infinity, or values whose squares overflow."""
-
-
-class Moments(NamedTuple):
-    """Each output's total curvature, and the columns' means and scatters under it."""
-
-    totals: np.ndarray
-    means: np.ndarray
-    scatters: np.ndarray
 
 
 class Curvature(NamedTuple):
@@ -31,6 +24,7 @@ class Curvature(NamedTuple):
     reduce: Callable  # that of its source
     site: Site
     total: float  # the sum over rows of weight * p (1 - p)
+    pruned: Pruned | None = None  # if the pass was asked for it
 
     def damped(self, damping: float) -> "Curvature":
         """Return that of odds raised by damping / weight / (1 + margin)**2, as by a barrier.
@@ -69,12 +63,24 @@ class Curvature(NamedTuple):
         grams[:, : (size - 1) * (stride + 1) : stride + 1] += ridge
         return grams.reshape(-1, size, stride)[:, :, :size]
 
+    def covariance(self, plan: Plan) -> np.ndarray:
+        """Estimate the mean of [x - centre, 1] times its transpose, under the rows' curvature."""
+        size, stride = kernels.gram_shape(len(plan.centre))
+        gram = self.reduce(sum_grams, self.site, plan._replace(is_pooled=True), None)
+        gram = gram.reshape(size, stride)[:, :size]
+        return gram / max(gram[-1, -1], 1e-300)
+
     def hessian(
         self, plan: Plan, chosen: np.ndarray, ridge: float, coupling: float = 0
     ) -> np.ndarray:
         """Estimate the upper triangle in the parameters of a mask, which has a row per output."""
-        if len(chosen) == 1 and not chosen[0, :-1].any():
-            return np.full((chosen.sum(),) * 2, self.total)  # the pass found that already
+        if not chosen[:, :-1].any():  # the intercepts' Hessian needs no row of X
+            whole = np.full((1, 1), self.total)
+            if len(chosen) > 1:
+                whole = -self.reduce(sum_pairs, self.site, plan)
+                np.fill_diagonal(whole, 0)
+                np.fill_diagonal(whole, -whole.sum(axis=1))
+            return np.triu(whole[np.ix_(chosen[:, -1], chosen[:, -1])])
         places = number_places(chosen)
         grams = self.reduce(sum_grams, self.site, plan, places)
         return kernels.multinomial_hessian(grams, places, ridge, coupling)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._algebra.vectors import Algebra
 from .._data.matrix import Matrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import LONGEST_TASK, MOST_TASKS, cut, split
@@ -24,9 +25,19 @@ def sum_grams(shard: Shard, site: Site, plan: Plan, places: np.ndarray | None) -
     There is one per output, weighted by p (1 - p); or, given the `places` of some parameters,
     one per pair of classes a < b, weighted by p[a] p[b]. They lie end to end.
     """
-    widths = _widths(shard, places)
+    widths = [shard.costs.n_features] if plan.is_pooled else _widths(shard, places)
     samples = draw(shard, site, plan, coupled=places is not None)
     return reduce(iadd, (_sum_sample(shard, sample, plan, places, widths) for sample in samples))
+
+
+def sum_pairs(shard: Shard, site: Site, plan: Plan) -> np.ndarray:
+    """Return the weighted sum of p[a] p[b], for every two classes."""
+    algebra, n_classes = Algebra(shard.workers), shard.costs.n_outputs
+    sums = np.zeros((n_classes, n_classes))
+    for sample in draw(shard, site, plan, coupled=False):
+        if view := kernels.dense_matrix(p := sample.factors[:n_classes]):
+            sums += algebra.product(view, p * sample.weights)
+    return sums
 
 
 def _widths(shard: Shard, places: np.ndarray | None) -> list[int]:
@@ -46,6 +57,7 @@ def _sum_sample(
 ) -> np.ndarray:
     matrix, n_sampled, n_grams = shard.matrix, len(sample.rows), len(widths)
     costs = shard.costs.narrowed(sum(widths) / n_grams)
+    costs = costs._replace(n_outputs=1) if plan.is_pooled else costs
     cost = costs.kept_rows(n_grams, plan.share * matrix.n_rows) * costs.gram_row(plan.single)
     cost = cost * min(1, n_sampled / min(1, plan.share) / matrix.n_rows) + 2 * n_grams * n_sampled
     ends = [0, *accumulate(math.prod(kernels.gram_shape(width)) for width in widths)]

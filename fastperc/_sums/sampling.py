@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     least_variance: float  # a column with less is ruled by the penalty, and gives no leverage
     share: float  # of the rows, that each output draws
     single: bool  # sum in float32
+    is_pooled: bool = False  # the classes share one matrix
 
 
 class Sample(NamedTuple):
@@ -65,7 +66,8 @@ def thin(shard: Shard, step: int, least_variance: float) -> Shard:
 def draw(shard: Shard, site: Site, plan: Plan, coupled: bool) -> Iterator[Sample]:
     """Draw rows for each output's Gram matrix, by curvature times leverage, a part at a time."""
     by_row, model = shard.row_curvature(site), shard.model(site.parameters, site.damping)
-    n_outputs, n_rows, curvature = shard.costs.n_outputs, len(by_row), float(by_row.sum())
+    n_outputs = 1 if plan.is_pooled else shard.costs.n_outputs
+    n_rows, curvature = len(by_row), float(by_row.sum())
     budget = math.ceil(plan.share * n_rows)
     is_sampled = budget < n_rows and curvature > 0
     # Each class takes its own rows from a common pool, which must be wider to hold them.

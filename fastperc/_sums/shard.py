@@ -22,6 +22,15 @@ from .response import Response
 TYPICAL_ROWS = 15  # a few outliers cannot move their medians
 VARIANCE_ROWS = 256  # enough to tell a column's units
 MOST_LEVERAGE = 1e3  # no row counts as more than this many ordinary ones
+PRUNED_TASKS = 16  # each rounds and clears a whole model, and has little else to do
+
+
+class Moments(NamedTuple):
+    """Each output's total curvature, and the columns' means and scatters under it."""
+
+    totals: np.ndarray
+    means: np.ndarray
+    scatters: np.ndarray
 
 
 class Site(NamedTuple):
@@ -34,7 +43,7 @@ class Site(NamedTuple):
 
 def _rebuild(X: Any, values: list, workers: Workers) -> "Shard":
     # Copies are aligned, which arrays from the network need not be.
-    return Shard(as_matrix(X), Response(*map(copy, values)), workers)
+    return Shard(as_matrix(X, narrow=True), Response(*map(copy, values)), workers)
 
 
 class Shard:
@@ -58,7 +67,7 @@ class Shard:
         return _rebuild, (self.matrix.array(), values, self.workers)
 
     def __sizeof__(self) -> int:
-        entry_size = self.matrix.dtype.itemsize + 4 * self.costs.is_sparse
+        entry_size = self.matrix.array().dtype.itemsize + 4 * self.costs.is_sparse
         return self.costs.n_entries * entry_size + 20 * self.costs.n_rows
 
     def with_response(self, change: Callable[[Response], Response]) -> Self:
@@ -127,22 +136,25 @@ class Shard:
     _buffers = cached_property(_new_buffers)
 
     def _sum_chunks(
-        self, kernel: Callable, outputs: list[tuple], *buffers: np.ndarray
+        self, kernel: Callable, outputs: list[tuple], *buffers: np.ndarray, chunks: Any = None
     ) -> tuple[list, list[np.ndarray]]:
         """Call kernel(*outputs, *chunk) on every chunk.
 
         Return the results, and each buffer's total, added in order and shaped like the parameters.
         """
-        if len(self._chunks) == 1:  # on a small table, the waves would take as long as the pass
-            results = [kernel(*outputs[0], *self._chunks[0])]
+        chunks = chunks or self._chunks
+        if len(chunks) == 1:  # on a small table, the waves would take as long as the pass
+            results = [kernel(*outputs[0], *chunks[0])]
             totals = [sums[0].copy() for sums in buffers]
         else:
             results, totals = [], [np.empty(sums.shape[1]) for sums in buffers]
-            for first in range(0, len(self._chunks), self._wave):
-                tasks = [a + b for a, b in zip(outputs, self._chunks[first:], strict=False)]
+            for first in range(0, len(chunks), self._wave):
+                tasks = [a + b for a, b in zip(outputs, chunks[first:], strict=False)]
                 results += self.workers.map(kernel, tasks)
                 for total, sums in zip(totals, buffers, strict=True):
-                    base, rest = (total, sums[: len(tasks)]) if first else (sums[0], sums[1:])
+                    base, rest = (
+                        (total, sums[: len(tasks)]) if first else (sums[0], sums[1 : len(tasks)])
+                    )
                     Algebra(self.workers).combine(base, np.ones(len(rest)), rest, total)
         n_outputs = self.costs.n_outputs
         if n_outputs > 1 and self.matrix.coef_order == "C":
@@ -151,13 +163,30 @@ class Shard:
         return results, [total.reshape(-1, n_outputs) for total in totals]
 
     def fused_loss(
-        self, parameters: np.ndarray, row_curvature: np.ndarray | None = None, damping: float = 0
+        self,
+        parameters: np.ndarray,
+        row_curvature: np.ndarray | None = None,
+        damping: float = 0,
+        centre: np.ndarray | None = None,
+        likely: np.ndarray | None = None,
     ) -> tuple[float, float, np.ndarray]:
-        """Return the weighted sums of the loss, of the curvature and of the gradient."""
+        """Return the weighted sums of the loss, of the curvature and of the gradient.
+
+        Given a float32 `centre` near the dense rows, the products are in float32.
+        `likely` receives the table of each row's likely classes.
+        """
         response, (sums, outputs) = self.response, self._buffers
+        coef, intercept, _ = self.model(parameters)
+        if centre is not None:
+            intercept = intercept + np.einsum("kj,j->k", coef, centre)
         rows = self.matrix.view, response.loss, response.targets, response.weights
-        task = partial(kernels.fused_loss, *rows, self.model(parameters, damping), row_curvature)
+        model = coef, intercept, damping
+        task = partial(
+            kernels.fused_loss, *rows, model, row_curvature, centre=centre, likely=likely
+        )
         results, (gradient,) = self._sum_chunks(task, outputs, sums)
+        if centre is not None:
+            gradient[:-1] += centre[:, None] * gradient[-1]
         losses, curvatures = zip(*results, strict=True)
         return sum(losses), sum(curvatures), gradient
 
@@ -178,6 +207,15 @@ class Shard:
         task = partial(kernels.hessian_product, *rows, *models, clipped)
         results, (product,) = self._sum_chunks(task, outputs, sums)
         return product, sum(results)
+
+    def pruned_sums(
+        self, likely: np.ndarray, centre: np.ndarray, direction: np.ndarray | None, square: bool
+    ) -> np.ndarray:
+        """Run the kernel `pruned_sums` on every row."""
+        (sums, outputs), along = self._buffers, None if direction is None else self.model(direction)
+        task = partial(kernels.pruned_sums, self.matrix.view, likely, centre, along, square)
+        chunks = split(self.costs.n_rows, self.costs.pruned_product(), PRUNED_TASKS)
+        return self._sum_chunks(task, outputs, sums, chunks=chunks)[1][0]
 
     def column_moments(self, site: Site, centre: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the sums of h, h x and h x², where h is each output's weighted curvature."""

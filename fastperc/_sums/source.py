@@ -10,8 +10,11 @@ import numpy as np
 from .._algebra.basis import Basis
 from .._algebra.vectors import Algebra
 from .._data.matrix import DenseMatrix
+from .._runtime.dispatch import kernels
 from .costs import Costs
 from .curvature import Curvature
+from .duals import DUAL_BYTES, Duals
+from .pruned import pruning_pass
 from .response import Response, Weighing
 from .sampling import thin
 from .shard import Shard, Site
@@ -72,6 +75,14 @@ class Source(ABC):
         """Return the rows in an orthonormal basis of their span, if they are in one place."""
         return None
 
+    def pruning(self, is_rough: bool) -> "Source | None":
+        """Return one whose passes, perhaps in float32, give `Pruned` curvature, if that can be."""
+        return None
+
+    def duals(self) -> Duals | None:
+        """Return the state of dual ascent, if the rows are sparse and can be walked in turn."""
+        return None
+
 
 def _middle(*rows: np.ndarray | None) -> np.ndarray | None:
     known = [row for row in rows if row is not None]
@@ -88,7 +99,7 @@ class InMemory(Source):
         return function(self.shard, *arguments)
 
     def _derive(self, function: Callable, *arguments: Any) -> Self:
-        return type(self)(function(self.shard, *arguments))
+        return InMemory(function(self.shard, *arguments))  # type: ignore[return-value]
 
     def _room_for_rows(self) -> np.ndarray:
         return np.empty(self.costs.n_rows, np.float32)
@@ -99,3 +110,27 @@ class InMemory(Source):
         return InMemory(
             Shard(DenseMatrix.of(basis.coordinates(matrix.view)), response, workers)
         ), basis
+
+    def pruning(self, is_rough: bool) -> Source | None:
+        if self.costs.is_sparse or not 1 < self.costs.n_outputs <= 2**kernels.CLASS_BITS:
+            return None
+        pruning = Pruning(self.shard)
+        pruning.is_rough, pruning.typical_row = is_rough, self.typical_row
+        return pruning
+
+    def duals(self) -> Duals | None:
+        costs = self.costs
+        is_small = costs.n_outputs == 1 or 4 * costs.n_rows * costs.n_outputs <= DUAL_BYTES
+        return Duals(self.shard) if costs.is_sparse and is_small else None
+
+
+class Pruning(InMemory):
+    """See `Source.pruning`."""
+
+    is_rough = False
+
+    def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
+        site = Site(parameters, by_row := self._room_for_rows())
+        arguments = parameters, by_row, self.typical_row, self.is_rough
+        loss, total, gradient, pruned = pruning_pass(self.shard, *arguments)
+        return loss, gradient, Curvature(self._reduce, site, max(total, 1e-300), pruned)

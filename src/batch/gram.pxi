@@ -34,7 +34,7 @@ cdef void _add_panel(Panel panel, bint single, Py_ssize_t size, Table gram) noex
         out = Table(gram.data + j, gram.stride)
         if single:
             add_single_combinations(<float*>panel.data + j, strip, <float*>panel.data, columns,
-                                    min(size, j + width), out)
+                                    min(size, j + width), out, Fetch(<char*>panel.data, NULL, 0))
         else:
             add_combinations(<double*>panel.data + j, strip, <double*>panel.data, columns,
                              min(size, j + width), out)
@@ -102,18 +102,6 @@ cdef inline Row _select(
         out[n_kept], kept[n_kept] = row.values[j], slots[row.columns[j]]
         n_kept += kept[n_kept] < count and columns[kept[n_kept]] == row.columns[j]
     return Row(out, kept, n_kept)
-
-
-cdef double _triple_product(
-    const double* a, const double* b, const double* c, Py_ssize_t count
-) noexcept nogil:
-    cdef vec sums = splat(0)
-    cdef Py_ssize_t i
-    cdef int lanes
-    for i from 0 <= i < count by LANES:
-        lanes = lanes_for(count - i)
-        sums = sums + load_first(a + i, lanes) * load_first(b + i, lanes) * load_first(c + i, lanes)
-    return total(sums)
 
 
 def gram_shape(n_features):
@@ -191,9 +179,6 @@ def add_grams(
             scatter = _new_scatter(middle, size, dense + padded(widest))
             left, right = table + pair[2 * g] * n_sampled, table + pair[2 * g + 1] * n_sampled
             i = start
-            if size == 1:  # the intercept alone needs no row of X
-                gram.data[0] += _triple_product(base + i, left + i, right + i, stop - i)
-                i = stop
             while i < stop:
                 n_kept = 0
                 while i < stop and n_kept < PANEL_ROWS:

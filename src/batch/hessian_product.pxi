@@ -56,7 +56,9 @@ def hessian_product(
     cdef double* scores = scored.block.scores.data
     with nogil:
         clear_model(&product, &X.rows)
-        while scored.advance() and moved.advance():
+        while scored.advance():
+            block.start, block.count = scored.block.start, scored.block.count
+            block.dense = scored.block.dense
             compute_scores(&X.rows, &model, &scored.block, FETCH_HALF)
             compute_scores(&X.rows, &direction, block, FETCH_NONE)
             for i from 0 <= i < block.count by LANES:

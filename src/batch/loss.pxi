@@ -9,10 +9,13 @@ cpdef enum Loss:
 def fused_loss(
     Matrix X not None, Loss kind, cnp.ndarray targets not None, cnp.ndarray weights, tuple at,
     cnp.ndarray row_curvature, tuple out, Py_ssize_t start, Py_ssize_t stop,
+    cnp.ndarray centre=None, cnp.ndarray likely=None,
 ):
     """Return the weighted sums of the loss and of the curvature over a range of rows.
 
     The gradient overwrites `out`. Each row's curvature goes to `row_curvature`, unless it is None.
+    Given a `centre`, dense rows are taken less it, and their products are in float32.
+    `likely` receives the table that `pruned_sums` reads.
     """
     cdef Model model = view_model(at, &X.rows, False), gradient = view_model(out, &X.rows, True)
     cdef bint squared = kind == SQUARED_ERROR
@@ -20,17 +23,21 @@ def fused_loss(
     cdef void* y = elements(targets, cnp.NPY_FLOAT64 if squared else cnp.NPY_INT32, stop, False)
     cdef const double* s = doubles(weights, stop)
     cdef float* curvatures = <float*>elements(row_curvature, cnp.NPY_FLOAT32, stop, True)
-    cdef Blocks blocks = new_blocks(X, model.n_outputs, start, stop)
+    cdef Py_ssize_t n_entries = stop * min(model.n_outputs, <Py_ssize_t>MOST_LIKELY)
+    cdef Entry* table = <Entry*>elements(likely, cnp.NPY_UINT32, n_entries, True)
+    cdef Blocks blocks = new_blocks(X, model.n_outputs, start, stop, centre)
     cdef Block* block = &blocks.block
     block.weights = s
     cdef double loss = 0, curvature = 0
-    cdef vec block_loss, block_curvature, excess, weight
+    cdef vec block_loss, block_curvature, excess, weight, labels
     cdef double* scores
     cdef RowTerms terms
     cdef Py_ssize_t i, row
     cdef int count, lane
     with nogil:
         clear_model(&gradient, &X.rows)
+        if block.rough != NULL:
+            round_coef(&model, X.rows.n_features, block.rough.coef)
         while blocks.advance():
             compute_scores(&X.rows, &model, block, FETCH_HALF)
             block_loss = block_curvature = excess = splat(0)
@@ -39,8 +46,12 @@ def fused_loss(
                 nudge_memory(&X.rows, row + block.count)
                 scores, weight = block.scores.data + i, row_weights(s, row, count)
                 if model.n_outputs > 1:
+                    labels = load_first(<int32_t*>y + row, count)
                     terms = multinomial_residuals(scores, block.scores.stride, model.n_outputs,
-                                                  load_first(<int32_t*>y + row, count), weight)
+                                                  labels, weight)
+                    if table != NULL:
+                        keep_likely(scores, block.scores.stride, model.n_outputs, labels, weight,
+                                    terms.curvature, row, count, table)
                 else:
                     if squared:
                         terms = squared_terms(load(scores), load_first(<double*>y + row, count))

@@ -97,6 +97,7 @@ def sampled_softmax(
                 count += 1
             block.count = numbers[first + count - 1] - block.start + 1
             if count >= LANES and count * picking_cost(&X.rows) >= block.count:
+                place_block(&X.rows, block, block.start, block.count)
                 compute_scores(&X.rows, &model, block, FETCH_ALL)
                 for k in range(n_classes):
                     for i in range(count):

@@ -29,6 +29,13 @@ cdef inline void fetch_lines(Fetch* fetch, Py_ssize_t count) noexcept nogil:
         count -= 1
 
 
+cdef inline void fetch_evenly(Fetch* fetch) noexcept nogil:
+    """Ask for two lines, with no branch, and move on by `pace` bytes, which is at most as far."""
+    prefetch(fetch.at, 0)
+    prefetch(fetch.at, CACHE_LINE)
+    fetch.at = <const char*>(<size_t>fetch.at + fetch.pace)
+
+
 cdef inline void finish_fetch(Fetch* fetch) noexcept nogil:
     fetch_lines(fetch, fetch.end - fetch.at)
 

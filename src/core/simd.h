@@ -223,13 +223,34 @@ template <class V, class T> PRIMITIVE V splat_like(V, T value) {
     if constexpr (std::is_same_v<V, vec>) return splat(value);
     else return float(value) - V{};
 }
+PRIMITIVE void store(float* to, fvec value) { memcpy(to, &value, sizeof value); }
 PRIMITIVE fvec single_zeros() { return fvec{}; }
 PRIMITIVE void add_to(double* to, vec value) { store(to, load(to) + value); }
-PRIMITIVE void add_to(double* to, fvec value) {
-    half_fvec halves[2];
-    memcpy(halves, &value, sizeof value);
-    add_to(to, widen(halves[0]));
-    add_to(to + LANES, widen(halves[1]));
+// Half 0 or 1 of the lanes.
+PRIMITIVE half_fvec half(fvec value, int which) {
+#if VECTOR_BYTES == 64
+    return which ? __builtin_shufflevector(value, value, 8, 9, 10, 11, 12, 13, 14, 15)
+                 : __builtin_shufflevector(value, value, 0, 1, 2, 3, 4, 5, 6, 7);
+#elif VECTOR_BYTES == 32
+    return which ? __builtin_shufflevector(value, value, 4, 5, 6, 7)
+                 : __builtin_shufflevector(value, value, 0, 1, 2, 3);
+#else
+    return which ? half_fvec{value[2], value[3]} : half_fvec{value[0], value[1]};
+#endif
+}
+PRIMITIVE vec wide_half(fvec value, int which) { return widen(half(value, which)); }
+// A vector of doubles with the same total.
+PRIMITIVE vec folded(vec value) { return value; }
+PRIMITIVE vec folded(fvec value) { return widen(half(value, 0) + half(value, 1)); }
+
+// The float32 of a float16's bits, in arithmetic that the compiler turns into vectors.
+PRIMITIVE float from_float16(uint16_t stored) {
+    int32_t size = stored & 0x7fff, moved = (size << 13) + (size >= 0x7c00 ? 224 << 23 : 112 << 23);
+    float subnormal = size * 0x1p-24f;
+    int32_t is_subnormal = -(size < 0x400);
+    moved = (unaligned<int32_t>(&subnormal) & is_subnormal) | (moved & ~is_subnormal);
+    uint32_t with_sign = moved | uint32_t(stored & 0x8000) << 16;
+    return unaligned<float>(&with_sign);
 }
 
 // ---- Exponential and logarithm, to a few units in the last place, on the ranges that a

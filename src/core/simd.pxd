@@ -1,6 +1,6 @@
 # Declarations of simd.h.
 
-from libc.stdint cimport int16_t, int32_t, int8_t
+from libc.stdint cimport int16_t, int32_t, int8_t, uint16_t
 
 
 ctypedef fused item:  # an element of X, or of a panel packed from it
@@ -18,7 +18,8 @@ cdef extern from "core/simd.h" namespace "simd" nogil:
         pass
 
     cdef cppclass fvec:
-        pass
+        fvec operator+(fvec)
+        fvec operator*(fvec)
 
     cdef cppclass vec:
         vec operator+(vec)
@@ -39,6 +40,7 @@ cdef extern from "core/simd.h" namespace "simd" nogil:
     vec load_first(const int32_t*, int)
     void store(double*, vec)
     void store(float*, vec)
+    void store(float*, fvec)
     void store_whole(int8_t*, vec)
     void store_whole(int16_t*, vec)
     void store_first(double*, vec, int)
@@ -69,7 +71,10 @@ cdef extern from "core/simd.h" namespace "simd" nogil:
     fvec splat_like(fvec, float)
     fvec single_zeros()
     void add_to(double*, vec)
-    void add_to(double*, fvec)
+    vec wide_half(fvec, int)
+    vec folded(vec)
+    vec folded(fvec)
+    float from_float16(uint16_t)
 
     vec exp_nonpositive(vec)
     vec log1p_nonnegative(vec)

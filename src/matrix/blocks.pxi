@@ -13,6 +13,7 @@ cpdef enum:
     SPARSE_AHEAD = 2048  # bytes by which a sparse X is fetched early
     COEF_AHEAD = 16  # ... and entries by which its coefficients are
     CACHED_COEF = 65536  # so many stay in L2 while the rows stream past
+    ROUGH_ROWS = 64  # enough to pay for widening the float32 sums; more would crowd L2
 
 
 # How much of the next block a product asks for. Memory must not idle during either product.
@@ -22,23 +23,34 @@ cdef enum Fetching:
     FETCH_ALL
 
 
+cdef struct Rough:
+    const float* centre  # the rows are taken less this
+    float* coef
+    float* residuals
+    Fetch coming  # the next block
+
+
 cdef struct Block:
     Py_ssize_t start
     Py_ssize_t count
     Table scores  # (n_outputs, count), each line padded
     double* spare  # room for one row's outputs, padded
     const double* weights  # of all the rows, or NULL; sparse rows with none are skipped
+    Rows dense  # its rows alone, if X is dense: in place, or in `panel`
+    float* panel  # room for them in float32, or NULL if they are read in place
+    Rough* rough  # NULL unless the products are in float32
 
 
 cdef inline bint _outgrows_cache(const Rows* X) noexcept nogil:
-    return X.layout == COLUMN_MAJOR and X.n_features * item_size(X) > WIDEST_FETCHED
+    cdef bint is_wide = X.n_features * item_size(X) > WIDEST_FETCHED
+    return X.layout == COLUMN_MAJOR and is_wide and not is_narrow(X)
 
 
 cpdef Py_ssize_t block_rows(Matrix matrix, Py_ssize_t n_outputs) except -1:
     """The number of rows in a whole block."""
     require(matrix is not None)
     cdef const Rows* X = &matrix.rows
-    cdef Py_ssize_t row_bytes = X.n_features * item_size(X), count
+    cdef Py_ssize_t row_bytes = X.n_features * max(item_size(X), 4), count
     if _outgrows_cache(X):
         return 512  # each product reads from memory anyway, so give it runs that the CPU streams
     if X.layout == CSR:
@@ -54,30 +66,95 @@ cpdef Py_ssize_t block_rows(Matrix matrix, Py_ssize_t n_outputs) except -1:
     return min(count, 256) // 8 * 8
 
 
+cdef void _fill_panel(const Rows* X, Block* block) noexcept nogil:
+    """Convert the block's lines to float32, and pad them with zeros."""
+    cdef Rows source = block.dense
+    cdef bint along = X.layout == ROW_MAJOR
+    cdef Py_ssize_t length = X.n_features if along else block.count, line, j
+    cdef const float* centre = block.rough.centre if block.rough else NULL
+    cdef float[2 * ROUGH_ROWS] repeated
+    # An odd number of cache lines per line spreads them over the cache's sets.
+    cdef Py_ssize_t stride = padded(length) | PADDING
+    cdef float* out = block.panel
+    block.dense.values, block.dense.stride, block.dense.storage = out, stride, FLOAT32
+    for line in range(block.count if along else X.n_features):
+        if not along:
+            prefetch_bytes(source.values, (line + 4) * X.stride * item_size(X),
+                           length * item_size(X))
+        memset(out + padded(length) - PADDING, 0, PADDING * sizeof(float))
+        if centre == NULL:
+            convert_line(&source, line * X.stride, length, 1, NULL, out)
+        else:
+            for j in range(0 if along else length):
+                repeated[j] = centre[line]
+            convert_line(&source, line * X.stride, length, 1, centre if along else repeated, out)
+        out += stride
+
+
+cdef inline void place_block(
+    const Rows* X, Block* block, Py_ssize_t start, Py_ssize_t count
+) noexcept nogil:
+    """Move to so many rows from `start`."""
+    block.start, block.count = start, count
+    if X.layout != CSR and count > 0:
+        block.dense = X[0]
+        block.dense.values = <const char*>X.values + start * item_size(X) * (
+            X.stride if X.layout == ROW_MAJOR else 1
+        )
+        if block.panel != NULL:
+            _fill_panel(X, block)
+
+
 @cython.final
 @cython.internal
 cdef class Blocks:
     """A walk over a range of rows, one block at a time."""
 
+    cdef const Rows* X
     cdef Block block
+    cdef Rough rough
     cdef Py_ssize_t size
     cdef Py_ssize_t stop
     cdef Scratch scratch
 
     cdef inline bint advance(self) noexcept nogil:
-        self.block.start += self.block.count
-        self.block.count = min(self.size, self.stop - self.block.start)
+        cdef Py_ssize_t start = self.block.start + self.block.count
+        place_block(self.X, &self.block, start, min(self.size, self.stop - start))
         return self.block.count > 0
 
 
-cdef Blocks new_blocks(Matrix X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssize_t stop):
+cdef Blocks new_blocks(
+    Matrix X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray centre=None
+):
+    """Given a `centre`, dense rows are taken less it, and their products are in float32."""
     require_range(X, start, stop)
+    require(centre is None or X.rows.layout != CSR)
     cdef Blocks blocks = Blocks.__new__(Blocks)
-    blocks.size = min(block_rows(X, n_outputs), stop - start)
-    blocks.stop = stop
+    cdef Py_ssize_t size = block_rows(X, n_outputs), n_features = X.rows.n_features
+    cdef bint along = X.rows.layout == ROW_MAJOR
+    if centre is not None:
+        size = ROUGH_ROWS if along else 2 * ROUGH_ROWS
+    blocks.X, blocks.size, blocks.stop = &X.rows, min(size, stop - start), stop
     # An odd number of cache lines per output spreads the outputs over the cache's sets.
-    cdef Py_ssize_t stride = (blocks.size + 7) // 8 * 8 | 8
-    blocks.scratch = new_scratch(n_outputs * stride + padded(n_outputs))
+    cdef Py_ssize_t stride = (blocks.size + 7) // 8 * 8 | 8, n_panel = 0, n_rough = 0
+    if centre is not None or is_narrow(&X.rows):
+        n_panel = (blocks.size * (padded(n_features) | PADDING) if along
+                   else n_features * (padded(blocks.size) | PADDING))
+    if centre is not None:
+        n_rough = n_outputs * ((padded(n_features) | PADDING) + (padded(size) | PADDING))
+    cdef Py_ssize_t n_doubles = n_outputs * stride + padded(n_outputs)
+    blocks.scratch = new_scratch(n_doubles + (n_panel + n_rough) // 2)
     cdef double* data = blocks.scratch.data
-    blocks.block = Block(start, 0, Table(data, stride), data + n_outputs * stride, NULL)
+    cdef float* panel = <float*>(data + n_doubles)
+    blocks.block = Block(start, 0, Table(data, stride), data + n_outputs * stride, NULL, X.rows,
+                         NULL, NULL)
+    if n_panel:
+        blocks.block.panel = panel
+    if n_rough:
+        blocks.block.rough = &blocks.rough
+    blocks.rough.centre = <float*>elements(centre, cnp.NPY_FLOAT32, n_features, False)
+    blocks.rough.coef = panel + n_panel
+    blocks.rough.residuals = blocks.rough.coef + (
+        n_outputs * (padded(n_features) | PADDING) if n_rough else 0
+    )
     return blocks

@@ -5,16 +5,16 @@ cpdef enum:
 
 
 cdef inline void _copy_rows(
-    const Rows* X, const item* x, const int64_t* numbers, Py_ssize_t count, item* out
+    const Rows* X, const stored* x, const int64_t* numbers, Py_ssize_t count, stored* out
 ) noexcept nogil:
     cdef Py_ssize_t n_features = X.n_features, stride = X.stride, first, i, j
-    cdef int width = CACHE_LINE // sizeof(item)
+    cdef int width = CACHE_LINE // sizeof(stored)
     for first from 0 <= first < n_features by width:
         for i in range(count):
             prefetch(out + i * n_features + first, 2 * CACHE_LINE)
             if i == 0 or numbers[i] // width != numbers[i - 1] // width:
                 for j in range(first + width, first + 2 * width):
-                    prefetch(x, (j * stride + numbers[i]) * sizeof(item))
+                    prefetch(x, (j * stride + numbers[i]) * sizeof(stored))
             for j in range(first, min(first + width, n_features)):
                 out[i * n_features + j] = x[j * stride + numbers[i]]
 
@@ -27,18 +27,21 @@ def take_rows(
     require(X.rows.layout == COLUMN_MAJOR and 0 <= start <= stop <= cnp.PyArray_SIZE(rows))
     cdef const Rows* source = &X.rows
     cdef const int64_t* numbers = row_numbers(X, rows[start:stop])
-    cdef int dtype = cnp.NPY_FLOAT32 if source.single else cnp.NPY_FLOAT64
-    cdef void* data = elements(out, dtype, stop * source.n_features, True)
-    cdef Py_ssize_t i, count, first
+    cdef void* data = elements(out, cnp.PyArray_TYPE(X.arrays), stop * source.n_features, True)
+    cdef Py_ssize_t i, count, size = item_size(source)
+    cdef void* to
     with nogil:
         for i from 0 <= i < stop - start by <int>COPY_ROWS:
             count = min(stop - start - i, <Py_ssize_t>COPY_ROWS)
-            first = (start + i) * source.n_features
-            if source.single:
-                _copy_rows(source, <float*>source.values, numbers + i, count, <float*>data + first)
+            to = <char*>data + (start + i) * source.n_features * size
+            if size == 8:
+                _copy_rows(source, <double*>source.values, numbers + i, count, <double*>to)
+            elif size == 4:
+                _copy_rows(source, <float*>source.values, numbers + i, count, <float*>to)
+            elif size == 2:
+                _copy_rows(source, <uint16_t*>source.values, numbers + i, count, <uint16_t*>to)
             else:
-                _copy_rows(source, <double*>source.values, numbers + i, count,
-                           <double*>data + first)
+                _copy_rows(source, <uint8_t*>source.values, numbers + i, count, <uint8_t*>to)
 
 
 cdef inline void _copy_columns(
@@ -65,13 +68,13 @@ def take_columns(Matrix X not None, cnp.ndarray places not None):
     with nogil:
         for entry in range(X.n_entries):
             n_kept += place[column_at(rows, entry)] >= 0
-    cdef cnp.ndarray values = np.empty(n_kept + 1, np.float32 if rows.single else np.float64)
+    cdef cnp.ndarray values = np.empty(n_kept + 1, X.arrays[0].dtype)
     columns, offsets = np.empty(n_kept + 1, np.int32), np.empty(rows.n_rows + 1, np.int64)
     cdef void* out = cnp.PyArray_DATA(values)
     cdef int32_t* new_columns = <int32_t*>elements(columns, cnp.NPY_INT32, 0, True)
     cdef int64_t* new_offsets = <int64_t*>elements(offsets, cnp.NPY_INT64, 0, True)
     with nogil:
-        if rows.single:
+        if rows.storage == FLOAT32:
             _copy_columns(rows, <float*>rows.values, place, n_kept, <float*>out, new_columns,
                           new_offsets)
         else:

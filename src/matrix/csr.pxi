@@ -143,9 +143,9 @@ cdef inline void _sparse_product(
 cdef void sparse_product(
     const Rows* X, const Model* model, const Block* block, Product product
 ) noexcept nogil:
-    if X.single and X.wide:
+    if X.storage == FLOAT32 and X.wide:
         _sparse_product(<float*>X.values, <int64_t*>X.columns, X, model, block, product)
-    elif X.single:
+    elif X.storage == FLOAT32:
         _sparse_product(<float*>X.values, <int32_t*>X.columns, X, model, block, product)
     elif X.wide:
         _sparse_product(<double*>X.values, <int64_t*>X.columns, X, model, block, product)

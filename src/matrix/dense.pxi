@@ -1,7 +1,9 @@
 # The products of a block of dense rows, in either order.
 
-cdef inline Lines dense_lines(const Rows* X, const Block* block, Fetching fetch) noexcept nogil:
-    cdef Py_ssize_t ahead = block.count * item_size(X) if fetch and not _outgrows_cache(X) else 0
+cdef inline Lines dense_lines(const Block* block, Fetching fetch) noexcept nogil:
+    cdef const Rows* X = &block.dense
+    cdef bint is_fetched = fetch and block.panel == NULL and not _outgrows_cache(X)
+    cdef Py_ssize_t ahead = block.count * item_size(X) if is_fetched else 0
     if X.layout == ROW_MAJOR:
         return Lines(block.count, X.n_features, X.stride, ahead * X.stride, fetch == FETCH_HALF)
     # The many short runs of a Fortran-ordered block gain from being asked for twice.
@@ -17,27 +19,24 @@ cdef inline void nudge_memory(const Rows* X, Py_ssize_t row) noexcept nogil:
 
 
 cdef void add_dense_scores(
-    const item* x, const Rows* X, const Block* block, Table coef, Py_ssize_t n_outputs,
-    Fetching fetch,
+    const item* x, const Block* block, Table coef, Py_ssize_t n_outputs, Fetching fetch
 ) noexcept nogil:
-    cdef Lines lines = dense_lines(X, block, fetch)
-    if X.layout == ROW_MAJOR:
-        add_dots(x + block.start * X.stride, lines, coef, n_outputs, block.scores)
+    cdef Lines lines = dense_lines(block, fetch)
+    if block.dense.layout == ROW_MAJOR:
+        add_dots(x, lines, coef, n_outputs, block.scores)
     else:
-        add_combinations(x + block.start, lines, coef.data, Strides(coef.stride, 1), n_outputs,
-                         block.scores)
+        add_combinations(x, lines, coef.data, Strides(coef.stride, 1), n_outputs, block.scores)
 
 
 cdef void add_dense_sums(
-    const item* x, const Rows* X, const Block* block, Table sums, Py_ssize_t n_outputs,
-    Fetching fetch,
+    const item* x, const Block* block, Table sums, Py_ssize_t n_outputs, Fetching fetch
 ) noexcept nogil:
-    cdef Lines lines = dense_lines(X, block, fetch)
-    if X.layout == ROW_MAJOR:
-        add_combinations(x + block.start * X.stride, lines, block.scores.data,
-                         Strides(block.scores.stride, 1), n_outputs, sums)
+    cdef Lines lines = dense_lines(block, fetch)
+    if block.dense.layout == ROW_MAJOR:
+        add_combinations(x, lines, block.scores.data, Strides(block.scores.stride, 1), n_outputs,
+                         sums)
     else:
-        add_dots(x + block.start, lines, block.scores, n_outputs, sums)
+        add_dots(x, lines, block.scores, n_outputs, sums)
 
 
 cpdef enum:
@@ -67,39 +66,36 @@ cdef inline void _centre_lines(
         out += whole_vectors(lines.length)
 
 
-cdef Rows _centred_tile(
-    const Rows* X, const Block* block, Py_ssize_t feature, const double* centre, bint square,
-    double* out,
+cdef Block _centred_tile(
+    const Block* block, Py_ssize_t feature, const double* centre, bint square, double* out
 ) noexcept nogil:
     """The block's rows less `centre`, from `feature` on, as many features as fit in a tile."""
-    cdef Rows tile = X[0]
-    tile.n_features = min(X.n_features - feature, _tile_features(block.count))
-    cdef Lines lines = dense_lines(&tile, block, FETCH_ALL)
+    cdef const Rows* X = &block.dense
+    cdef Block tile = block[0]
+    tile.dense.n_features = min(X.n_features - feature, _tile_features(block.count))
+    cdef Lines lines = dense_lines(&tile, FETCH_ALL)
     cdef bint along = X.layout == ROW_MAJOR
-    cdef Py_ssize_t first = (
-        block.start * X.stride + feature if along else feature * X.stride + block.start
-    )
-    if X.single:
+    cdef Py_ssize_t first = feature if along else feature * X.stride
+    if X.storage == FLOAT32:
         _centre_lines(<float*>X.values + first, lines, centre + feature, along, square, out)
     else:
         _centre_lines(<double*>X.values + first, lines, centre + feature, along, square, out)
-    tile.values, tile.stride, tile.single = out, whole_vectors(lines.length), False
+    tile.dense.values, tile.dense.stride = out, whole_vectors(lines.length)
+    tile.dense.storage = FLOAT64
     return tile
 
 
 cdef void add_dense_moment(
-    const Rows* X, Block block, const double* centre, bint square, Table sums,
-    Py_ssize_t n_outputs, double* buffer,
+    const Block* block, const double* centre, bint square, Table sums, Py_ssize_t n_outputs,
+    double* buffer,
 ) noexcept nogil:
-    cdef Block in_tile = block
     cdef Py_ssize_t feature = 0
-    cdef Rows tile
-    in_tile.start = 0
-    while feature < X.n_features:
-        tile = _centred_tile(X, &block, feature, centre, square, buffer)
-        add_dense_sums(<double*>buffer, &tile, &in_tile,
-                       Table(sums.data + feature, sums.stride), n_outputs, FETCH_NONE)
-        feature += tile.n_features
+    cdef Block tile
+    while feature < block.dense.n_features:
+        tile = _centred_tile(block, feature, centre, square, buffer)
+        add_dense_sums(<double*>buffer, &tile, Table(sums.data + feature, sums.stride), n_outputs,
+                       FETCH_NONE)
+        feature += tile.dense.n_features
 
 
 cdef inline void _distances_by_columns(
@@ -140,10 +136,10 @@ cdef inline void _distances_by_rows(
 
 
 cdef inline void dense_distances(
-    const item* x, const Rows* X, const Block* block, const double* centre, const double* precision
+    const item* x, const Block* block, const double* centre, const double* precision
 ) noexcept nogil:
-    cdef Lines lines = dense_lines(X, block, FETCH_ALL)
-    if X.layout == ROW_MAJOR:
-        _distances_by_rows(x + block.start * X.stride, lines, centre, precision, block.scores.data)
+    cdef Lines lines = dense_lines(block, FETCH_ALL)
+    if block.dense.layout == ROW_MAJOR:
+        _distances_by_rows(x, lines, centre, precision, block.scores.data)
     else:
-        _distances_by_columns(x + block.start, lines, centre, precision, block.scores.data)
+        _distances_by_columns(x, lines, centre, precision, block.scores.data)

@@ -33,10 +33,12 @@ cdef void compute_scores(
             store(block.scores.data + k * block.scores.stride + i, splat(model.intercept[k]))
     if X.layout == CSR:
         sparse_product(X, model, block, SCORES)
-    elif X.single:
-        add_dense_scores(<float*>X.values, X, block, model.coef, model.n_outputs, fetch)
+    elif block.rough != NULL:
+        add_rough_scores(X, block, model.n_outputs)
+    elif block.dense.storage == FLOAT32:
+        add_dense_scores(<float*>block.dense.values, block, model.coef, model.n_outputs, fetch)
     else:
-        add_dense_scores(<double*>X.values, X, block, model.coef, model.n_outputs, fetch)
+        add_dense_scores(<double*>block.dense.values, block, model.coef, model.n_outputs, fetch)
     if model.damping:
         for i from 0 <= i < block.count by LANES:
             damp_scores(block.scores.data + i, block.scores.stride, model.n_outputs,
@@ -59,10 +61,12 @@ cdef void accumulate(const Rows* X, const Block* block, const Model* sums) noexc
     add_score_totals(block, sums)
     if X.layout == CSR:
         sparse_product(X, sums, block, SUMS)
-    elif X.single:
-        add_dense_sums(<float*>X.values, X, block, sums.coef, sums.n_outputs, FETCH_ALL)
+    elif block.rough != NULL:
+        add_rough_sums(block, sums.coef, sums.n_outputs)
+    elif block.dense.storage == FLOAT32:
+        add_dense_sums(<float*>block.dense.values, block, sums.coef, sums.n_outputs, FETCH_ALL)
     else:
-        add_dense_sums(<double*>X.values, X, block, sums.coef, sums.n_outputs, FETCH_ALL)
+        add_dense_sums(<double*>block.dense.values, block, sums.coef, sums.n_outputs, FETCH_ALL)
 
 
 cdef void accumulate_moments(
@@ -75,8 +79,8 @@ cdef void accumulate_moments(
         sparse_product(X, sums, block, SUMS)
         sparse_product(X, squares, block, SUMS_OF_SQUARES)
     else:
-        add_dense_moment(X, block[0], centre, False, sums.coef, sums.n_outputs, tile)
-        add_dense_moment(X, block[0], centre, True, squares.coef, sums.n_outputs, tile)
+        add_dense_moment(block, centre, False, sums.coef, sums.n_outputs, tile)
+        add_dense_moment(block, centre, True, squares.coef, sums.n_outputs, tile)
 
 
 cdef void compute_distances(
@@ -85,10 +89,10 @@ cdef void compute_distances(
     """block.scores = X[block]**2 @ precision. Dense rows are taken less `centre`."""
     if X.layout == CSR:
         sparse_distances(X, block, precision, buffer)
-    elif X.single:
-        dense_distances(<float*>X.values, X, block, centre, precision)
+    elif block.dense.storage == FLOAT32:
+        dense_distances(<float*>block.dense.values, block, centre, precision)
     else:
-        dense_distances(<double*>X.values, X, block, centre, precision)
+        dense_distances(<double*>block.dense.values, block, centre, precision)
 
 
 cdef inline Py_ssize_t picking_cost(const Rows* X) noexcept nogil:

@@ -1,14 +1,33 @@
 # The layouts and storage types of X, and one row of any of them in a single form.
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t
 from core.fetch cimport prefetch_bytes
 from core.lines cimport clear, padded, whole_vectors, widen_line
+from core.simd cimport from_float16, item
 
 
 cdef enum Layout:
     ROW_MAJOR
     COLUMN_MAJOR
     CSR
+
+
+cdef enum Storage:
+    FLOAT64
+    FLOAT32
+    # The narrow types, which float32 holds exactly. Only dense X has them.
+    FLOAT16
+    UINT8
+    INT8
+    BOOL  # any byte but zero is true; Pillow's is 255
+
+
+ctypedef fused stored:
+    double
+    float
+    uint16_t  # the bits of a float16
+    uint8_t
+    int8_t
 
 
 ctypedef fused index:
@@ -20,7 +39,7 @@ cdef struct Rows:
     Layout layout
     Py_ssize_t n_rows
     Py_ssize_t n_features
-    bint single  # the values are float32
+    Storage storage
     const void* values
     Py_ssize_t stride  # dense: elements from one line to the next
     bint wide  # CSR: the indices are int64
@@ -49,7 +68,46 @@ cdef inline Py_ssize_t column_at(const Rows* X, Py_ssize_t entry) noexcept nogil
 
 
 cdef inline Py_ssize_t item_size(const Rows* X) noexcept nogil:
-    return sizeof(float) if X.single else sizeof(double)
+    return 8 >> min(<int>X.storage, <int>UINT8)
+
+
+cdef inline bint is_narrow(const Rows* X) noexcept nogil:
+    return X.storage > FLOAT32
+
+
+cdef inline void _convert(
+    const stored* values, Py_ssize_t count, Py_ssize_t step, const float* centre, item* out,
+    bint is_bool,
+) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef float shift
+    for j in range(count):
+        shift = 0 if centre == NULL else centre[j]
+        if stored is uint16_t:
+            out[j] = from_float16(values[j * step]) - shift
+        elif is_bool:
+            out[j] = <int>(values[j * step] != 0) - shift
+        else:
+            out[j] = <item>(values[j * step] - shift)
+
+
+cdef inline void convert_line(
+    const Rows* X, Py_ssize_t first, Py_ssize_t count, Py_ssize_t step, const float* centre,
+    item* out,
+) noexcept nogil:
+    """out = `count` of X's stored values, less `centre` unless it is NULL."""
+    if X.storage == FLOAT64:
+        _convert(<double*>X.values + first, count, step, centre, out, False)
+    elif X.storage == FLOAT32:
+        _convert(<float*>X.values + first, count, step, centre, out, False)
+    elif X.storage == FLOAT16:
+        _convert(<uint16_t*>X.values + first, count, step, centre, out, False)
+    elif X.storage == UINT8:
+        _convert(<uint8_t*>X.values + first, count, step, centre, out, False)
+    elif X.storage == INT8:
+        _convert(<int8_t*>X.values + first, count, step, centre, out, False)
+    else:
+        _convert(<uint8_t*>X.values + first, count, step, centre, out, True)
 
 
 cdef inline Py_ssize_t row_buffer_size(const Rows* X) noexcept nogil:
@@ -72,7 +130,9 @@ cdef inline Row read_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept n
             row.columns = narrow
         else:
             row.columns = <const int32_t*>X.columns + first
-    if X.single:
+    if is_narrow(X):
+        convert_line(X, first, row.count, step, NULL, buffer)
+    elif X.storage == FLOAT32:
         widen_line(<float*>X.values + first, row.count, step, buffer)
     elif step != 1:
         widen_line(<double*>X.values + first, row.count, step, buffer)

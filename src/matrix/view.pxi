@@ -2,7 +2,7 @@
 
 @cython.final
 cdef class Matrix:
-    """A float32 or float64 matrix in C order, Fortran order or CSR."""
+    """A matrix of any `Storage`, in C order, Fortran order or CSR."""
 
     cdef Rows rows
     cdef readonly object arrays  # the ndarray, or the three arrays of a CSR matrix
@@ -19,7 +19,7 @@ cdef class Matrix:
 
     @property
     def is_single(self):
-        return self.rows.single
+        return self.rows.storage == FLOAT32
 
     @property
     def is_sparse(self):
@@ -30,17 +30,24 @@ cdef class Matrix:
         return self.rows.layout == COLUMN_MAJOR
 
 
-cdef inline bint _holds_floats(cnp.ndarray array) noexcept:
-    cdef int dtype = cnp.PyArray_TYPE(array)
-    return (
-        (dtype == cnp.NPY_FLOAT64 or dtype == cnp.NPY_FLOAT32)
-        and cnp.PyArray_ISBEHAVED_RO(array)
-    )
+cdef inline int _storage_of(cnp.ndarray array) noexcept:
+    cdef int dtype = cnp.PyArray_TYPE(array) if cnp.PyArray_ISBEHAVED_RO(array) else -1
+    if dtype == cnp.NPY_FLOAT64 or dtype == cnp.NPY_FLOAT32:
+        return FLOAT64 if dtype == cnp.NPY_FLOAT64 else FLOAT32
+    if dtype == cnp.NPY_UINT8 or dtype == cnp.NPY_BOOL:
+        return UINT8 if dtype == cnp.NPY_UINT8 else BOOL
+    return INT8 if dtype == cnp.NPY_INT8 else FLOAT16 if dtype == cnp.NPY_FLOAT16 else -1
 
 
-cpdef Matrix dense_matrix(cnp.ndarray X):
-    """View X, or return None if it is empty or the kernels cannot read it in place."""
-    if X is None or X.ndim != 2 or not _holds_floats(X) or cnp.PyArray_SIZE(X) == 0:
+cpdef Matrix dense_matrix(cnp.ndarray X, bint narrow=False):
+    """View X, or return None if it is empty or the kernels cannot read it in place.
+
+    Only the batch kernels read `narrow` storage.
+    """
+    if X is None or X.ndim != 2 or cnp.PyArray_SIZE(X) == 0:
+        return None
+    cdef int storage = _storage_of(X)
+    if storage < 0 or (storage > FLOAT32 and not narrow):
         return None
     cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(X)
     cdef Matrix matrix = Matrix.__new__(Matrix)
@@ -54,7 +61,7 @@ cpdef Matrix dense_matrix(cnp.ndarray X):
         return None
     matrix.rows.n_rows = X.shape[0]
     matrix.rows.n_features = matrix.rows.longest_row = X.shape[1]
-    matrix.rows.single = size == sizeof(float)
+    matrix.rows.storage = <Storage>storage
     matrix.rows.values = cnp.PyArray_DATA(X)
     matrix.arrays = X
     matrix.n_entries = cnp.PyArray_SIZE(X)
@@ -112,10 +119,11 @@ def sparse_matrix(
     rows.layout = CSR
     rows.n_rows = n_rows
     rows.n_features = n_features
-    rows.single = cnp.PyArray_TYPE(values) == cnp.NPY_FLOAT32
+    cdef bint single = cnp.PyArray_TYPE(values) == cnp.NPY_FLOAT32
+    rows.storage = FLOAT32 if single else FLOAT64
     rows.wide = cnp.PyArray_ITEMSIZE(columns) == sizeof(int64_t)
     cdef int index_type = cnp.NPY_INT64 if rows.wide else cnp.NPY_INT32
-    rows.values = elements(values, cnp.NPY_FLOAT32 if rows.single else cnp.NPY_FLOAT64, 0, False)
+    rows.values = elements(values, cnp.NPY_FLOAT32 if single else cnp.NPY_FLOAT64, 0, False)
     rows.columns = elements(columns, index_type, 0, False)
     rows.offsets = elements(offsets, index_type, 0, False)
     matrix.arrays = values, columns, offsets
@@ -201,11 +209,15 @@ def largest_magnitude(Matrix X, Py_ssize_t start, Py_ssize_t stop):
         n_lines, length = 1, row_offset(rows, stop) - first
     elif rows.layout == COLUMN_MAJOR:
         first, n_lines, length = start, length, n_lines
-    elif rows.stride == length:
+    elif rows.stride == length and not is_narrow(rows):
         n_lines, length = 1, n_lines * length
+    cdef Scratch buffer = new_scratch(length if is_narrow(rows) else 0)
     with nogil:
         for line in range(n_lines):
-            if rows.single:
+            if is_narrow(rows):
+                convert_line(rows, first + line * rows.stride, length, 1, NULL, buffer.data)
+                found = largest_of(buffer.data, length)
+            elif rows.storage == FLOAT32:
                 found = largest_of(<float*>rows.values + first + line * rows.stride, length)
             else:
                 found = largest_of(<double*>rows.values + first + line * rows.stride, length)

@@ -52,12 +52,14 @@ VALUES = np.random.default_rng(0).integers(-8, 9, MOST_ENTRIES) / 8  # float32 h
 
 def stored(n_rows, n_features, layout, dtype):
     X = VALUES[: n_rows * n_features].reshape(n_rows, n_features)
+    if np.dtype(dtype).kind != "f":
+        X = (X > 0 if dtype == "?" else 2 * X + 2 * (dtype == "u1")).astype(dtype).astype(float)
     return X, reference.LAYOUTS[layout](X.astype(dtype))
 
 
 def check_passes(kernels, n_rows, n_features, n_outputs, layout, dtype):
     X, held = stored(n_rows, n_features, layout, dtype)
-    matrix, rng, span = as_matrix(held), np.random.default_rng(n_rows), (0, n_rows)
+    matrix, rng, span = as_matrix(held, narrow=True), np.random.default_rng(n_rows), (0, n_rows)
     view, weights = matrix.view, rng.random(n_rows)
     coef, moves = rng.uniform(-1, 1, (2, n_outputs, n_features)) / np.sqrt(n_features)
     coef, moves = (np.asarray(each, order=matrix.coef_order) for each in (coef, moves))
@@ -134,6 +136,14 @@ def test_passes_at_every_count_of_rows_and_of_outputs(kernels, layout, dtype):
     for count in sizes(kernels, 600):
         check_passes(kernels, count, 11, 3, layout, dtype)
         check_passes(kernels, 11, 13, count + 2, layout, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "?", "f2"])
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_passes_over_narrow_storage(kernels, layout, dtype):
+    for size in sizes(kernels, 5000):
+        check_passes(kernels, 11, size, 1 + size % 2 * 4, layout, dtype)
+        check_passes(kernels, size, 11, 5 - size % 2 * 4, layout, dtype)
 
 
 @each_dtype

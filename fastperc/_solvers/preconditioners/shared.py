@@ -1,0 +1,67 @@
+"""A preconditioner for many classes, whose memory does not grow with their number."""
+
+import math
+
+import numpy as np
+
+from ..._algebra.cholesky import Cholesky, cholesky_cost
+from ..._sums.costs import Costs
+from ..._sums.shard import Moments
+from ..objective import Point
+from .base import Preconditioner
+
+# Factors are this far apart in scale, which makes the blend between two right to 11%. The least
+# of them serves all classes with less curvature.
+SPACING, MOST_FACTORS = 4, 8
+SINGLE_ERROR = 1e-6  # share of the diagonal that is added, to outweigh float32's rounding error
+
+
+class SharedCovariance(Preconditioner):
+    """Each class's block is one covariance times the class's curvature, about its own mean.
+
+    The ridge stops one factor from serving every scale, so each class blends the nearest two.
+    """
+
+    def __init__(self, point: Point, moments: Moments, budget: int) -> None:
+        self.objective = objective = point.objective
+        gram = point.curvature.covariance(objective.plan(budget, single=True))
+        self.covariance, mean = gram[:-1, :-1], gram[:-1, -1] * objective.fit_intercept
+        self.covariance[np.diag_indices(len(mean))] *= 1 + SINGLE_ERROR
+        self.covariance -= np.outer(mean, mean)
+        self.factors: dict[int, Cholesky] = {}
+        self.follow(moments)
+
+    @staticmethod
+    def cost(costs: Costs, budget: int) -> float:
+        """Estimate the cost of building one, with half of its factors."""
+        gram = costs._replace(n_outputs=1).grams(1, budget, single=True)
+        return gram + MOST_FACTORS / 2 * cholesky_cost(costs.n_features)
+
+    def follow(self, moments: Moments) -> None:
+        """Take the classes' curvatures and means at a new point, and keep the covariance."""
+        objective, totals = self.objective, moments.totals
+        top = math.ceil(math.log(totals.max(), SPACING))
+        self.totals = np.maximum(totals, float(SPACING) ** (top + 1 - MOST_FACTORS))
+        self.means = moments.means * objective.fit_intercept
+        below = np.floor(np.log(self.totals) / math.log(SPACING))
+        # This is exact both where the ridge rules and where it is negligible.
+        lower = (SPACING ** (below + 1) / self.totals - 1) / (SPACING - 1)
+        self.blends, old, self.factors = [], self.factors, {}
+        for power in map(int, np.union1d(below, below + 1)):
+            shares = np.where(below == power, lower, 1 - lower)
+            classes = np.flatnonzero((below == power) | (below == power - 1))
+            if (factor := old.pop(power, None)) is None:
+                matrix = self.covariance * float(SPACING) ** power
+                matrix[np.diag_indices_from(matrix)] += objective.penalty.l2
+                factor = Cholesky(objective.algebra, matrix[None])
+            self.factors[power] = factor
+            self.blends.append((factor, classes, shares[classes, None]))
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        slopes, step = (gradient[:-1] - self.means * gradient[-1]).T, np.zeros(gradient.shape[::-1])
+        for factor, classes, shares in self.blends:
+            step[classes, :-1] += factor.solve_many(np.ascontiguousarray(slopes[classes] * shares))
+        if self.objective.fit_intercept:
+            coupling = np.einsum("jk,kj->k", self.means, step[:, :-1])
+            step[:, -1] = gradient[-1] / self.totals - coupling
+        return np.ascontiguousarray((step - step.mean(axis=0)).T)

@@ -1,0 +1,45 @@
+"""The Hessian of many classes, from a sample of each dense row's likely ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._runtime.dispatch import kernels
+from .shard import Moments, Shard
+
+
+class Pruned(NamedTuple):
+    """Its products cost a row's few likely classes, where the Hessian's own cost them all."""
+
+    shard: Shard
+    likely: np.ndarray
+    centre: np.ndarray  # float32
+
+    def product(self, direction: np.ndarray) -> np.ndarray:
+        """Return about Hessian @ direction."""
+        shifted = direction.copy()
+        shifted[-1] += np.einsum("j,jk->k", self.centre, direction[:-1])
+        bent = self.shard.pruned_sums(self.likely, self.centre, shifted, False)
+        bent[:-1] += self.centre[:, None] * bent[-1]
+        return bent
+
+    def moments(self) -> Moments:
+        """Return about the Hessian's diagonal, centred."""
+        first, second = (
+            self.shard.pruned_sums(self.likely, self.centre, None, square)
+            for square in (False, True)
+        )
+        totals = np.maximum(first[-1], 1e-300)
+        means = first[:-1] / totals
+        scatters = np.maximum(second[:-1] - means * first[:-1], 0)
+        return Moments(totals, means + self.centre[:, None], scatters)
+
+
+def pruning_pass(
+    shard: Shard, parameters: np.ndarray, by_row: np.ndarray, centre: np.ndarray, is_rough: bool
+) -> tuple[float, float, np.ndarray, Pruned]:
+    """Return `Shard.fused_loss`, perhaps in float32, and the Hessian that it samples on the way."""
+    shape = len(by_row), min(shard.costs.n_outputs, kernels.MOST_LIKELY)
+    pruned = Pruned(shard, np.empty(shape, np.uint32), centre.astype(np.float32))
+    rough_centre = pruned.centre if is_rough else None
+    return *shard.fused_loss(parameters, by_row, 0, rough_centre, pruned.likely), pruned

@@ -1,0 +1,139 @@
+# Dual coordinate ascent on sparse rows (Shalev-Shwartz and Zhang, 2013); see docs/solver.md.
+#
+# Each row holds probabilities, its duals, and the model is always the one that they imply.
+# Uses matrix/csr and matrix/model.
+
+cpdef enum:
+    DUAL_PADDING = 8  # a line of several duals is whole vectors long, on any instruction set
+    DUALS_AHEAD = 8  # rows
+
+# A step is over-relaxed by counting this share of its stiffness. Any above a half still ascends.
+cdef double CAUTION = 0.55
+cdef double LEAST_DUAL = 1e-30  # a sum with it cannot become a subnormal float32, which is slow
+
+
+cdef struct Ascent:
+    double squares  # of the differences between a row's probabilities and its duals
+    double bend  # the least that the entropy curves along those differences
+
+
+cdef inline Ascent _binary_ascent(double* score, float dual) noexcept nogil:
+    """Replace the score by its probability less the dual."""
+    cdef double p = sigmoid(splat(score[0]))[0]
+    score[0] = p - dual
+    cdef double squares = score[0] * score[0], high = max(p, dual), low = min(p, dual)
+    return Ascent(squares, squares * (1 + high - low) / (high * (1 - low) + LEAST_DUAL))
+
+
+cdef inline Ascent _multinomial_ascent(
+    double* scores, const float* duals, Py_ssize_t n_classes
+) noexcept nogil:
+    """Replace the scores, which are padded with minus infinity, likewise."""
+    cdef vec highest = load(scores), mass = splat(0), squares = splat(0), bend = splat(0), p, move
+    cdef Py_ssize_t k
+    for k from LANES <= k < n_classes by LANES:
+        highest = maximum(highest, load(scores + k))
+    cdef double top = highest[0]
+    for k in range(1, LANES):
+        top = max(top, highest[k])
+    for k from 0 <= k < n_classes by LANES:
+        p = exp_nonpositive(load(scores + k) - splat(top))
+        store(scores + k, p)
+        mass = mass + p
+    mass = splat(1 / total(mass))
+    for k from 0 <= k < n_classes by LANES:
+        p = multiply_add(load(scores + k), mass, splat(LEAST_DUAL))
+        move = p - load(duals + k)
+        store(scores + k, move)
+        squares = multiply_add(move, move, squares)
+        bend = bend + move * move / maximum(p, load(duals + k))
+    return Ascent(total(squares), total(bend))
+
+
+cdef inline double _ascend(
+    Row row, double weight, float* duals, Model model, Py_ssize_t n_outputs, double inverse_ridge,
+    double intercept_gain, double* moves, Fetch coming,
+) noexcept nogil:
+    """Move one row's duals toward its probabilities, and return about its share of the gap."""
+    cdef Ascent ascent
+    cdef vec old
+    cdef Py_ssize_t k, entry
+    cdef double stiffness = 0
+    for entry in range(row.count):  # a vector would wait for the memory past the row's end
+        stiffness += row.values[entry] * row.values[entry]
+    stiffness = stiffness * inverse_ridge + intercept_gain
+    sparse_dots(row.values, row.columns, row.count, model.coef, n_outputs, moves, coming)
+    if n_outputs == 1:
+        moves[0] += model.intercept[0]
+        ascent = _binary_ascent(moves, duals[0])
+    else:
+        add_scaled(moves, 1, model.intercept, n_outputs)
+        for k in range(n_outputs, whole_vectors(n_outputs)):
+            moves[k] = -INFINITY
+        ascent = _multinomial_ascent(moves, duals, n_outputs)
+    cdef double length = ascent.bend / (
+        ascent.bend + CAUTION * weight * stiffness * ascent.squares + LEAST_DUAL
+    )
+    cdef float before = duals[0]
+    # The model follows the duals as they are stored, so rounding cannot part the two.
+    if n_outputs == 1:
+        duals[0] = <float>(before + length * moves[0] + LEAST_DUAL)
+        length = weight * (before - <double>duals[0])
+        model.intercept[0] += length * intercept_gain
+        length *= inverse_ridge
+        for entry in range(row.count):
+            model.coef.data[row.columns[entry]] += length * row.values[entry]
+    else:
+        for k from 0 <= k < n_outputs by LANES:
+            old = load(duals + k)
+            store(duals + k, multiply_add(splat(length), load(moves + k), old))
+            store(moves + k, splat(weight) * (old - load(duals + k)))
+        add_scaled(model.intercept, intercept_gain, moves, n_outputs)
+        for entry in range(row.count):
+            add_scaled(model.coef.data + row.columns[entry] * model.coef.stride,
+                       inverse_ridge * row.values[entry], moves, n_outputs)
+    return weight * ascent.bend / 2
+
+
+def ascend_duals(
+    Matrix X not None, cnp.ndarray weights, cnp.ndarray order not None,
+    cnp.ndarray duals not None, tuple at, double ridge, double intercept_gain,
+    cnp.ndarray gaps not None,
+):
+    """Step on each row of `order` in turn, changing `duals` and the model `at`.
+
+    The intercepts are held to where they were as by a ridge of 1 / intercept_gain.
+    `gaps` receives about each one's share of the duality gap.
+    """
+    cdef const Rows* rows = &X.rows
+    require(is_sparse(rows))
+    cdef Model model = view_model(at, rows, True)
+    cdef Py_ssize_t n_outputs = model.n_outputs, last = cnp.PyArray_SIZE(order) - 1, place, i
+    cdef Py_ssize_t width = 1 if n_outputs == 1 else (n_outputs - 1 | DUAL_PADDING - 1) + 1
+    cdef float* table = <float*>elements(duals, cnp.NPY_FLOAT32, rows.n_rows * width, True)
+    cdef const double* s = doubles(weights, rows.n_rows)
+    cdef const int64_t* numbers = row_numbers(X, order)
+    cdef float* shares = <float*>elements(gaps, cnp.NPY_FLOAT32, last + 1, True)
+    cdef Scratch scratch = new_scratch(padded(n_outputs) + row_buffer_size(rows))
+    cdef double gap, weight, move
+    cdef Fetch coming
+    cdef Row row
+    with nogil:
+        for place in range(last + 1):
+            i = numbers[min(place + DUALS_AHEAD, last)]
+            fetch_row(rows, i, numbers[min(place + 2 * DUALS_AHEAD, last)], n_outputs)
+            prefetch_bytes(table, i * width * sizeof(float), width * sizeof(float))
+            if s != NULL:
+                prefetch(s, i * sizeof(double))
+            i = numbers[min(place + 2, last)]
+            coming = coef_fetch(rows, n_outputs, row_offset(rows, i), row_offset(rows, i + 1))
+            i = numbers[place]
+            row = read_row(rows, i, scratch.data + padded(n_outputs))
+            weight = 1 if s == NULL else s[i]
+            if n_outputs == 1:  # a constant, so that the loops over it vanish
+                gap = _ascend(row, weight, table + i, model, 1, 1 / ridge, intercept_gain, &move,
+                              coming)
+            else:
+                gap = _ascend(row, weight, table + i * width, model, n_outputs, 1 / ridge,
+                              intercept_gain, scratch.data, coming)
+            shares[place] = <float>gap

@@ -1,0 +1,71 @@
+# The products of a block of dense rows in float32, for passes that arithmetic limits.
+#
+# The rows are centred as they are converted, so an offset costs no digits. Sums across blocks
+# are in float64.
+
+cdef double LEAST_RESIDUAL = 1e-25  # the products of smaller ones could be subnormal, and slow
+
+
+cdef void round_coef(const Model* model, Py_ssize_t n_features, float* out) noexcept nogil:
+    """Copy the model's coefficients to padded lines."""
+    cdef Py_ssize_t stride = padded(n_features) | PADDING, k, j
+    for k in range(model.n_outputs):
+        for j from 0 <= j < padded(n_features) by LANES:
+            store(out + k * stride + j, load_first(
+                model.coef.data + k * model.coef.stride + j, lanes_for(n_features - j)
+            ))
+
+
+cdef void read_rough_row(
+    const Rows* X, Py_ssize_t i, const float* centre, float* out
+) noexcept nogil:
+    """out = a dense row less `centre`"""
+    if X.layout == ROW_MAJOR:
+        convert_line(X, i * X.stride, X.n_features, 1, centre, out)
+    else:
+        convert_line(X, i, X.n_features, X.stride, centre, out)
+
+
+cdef inline Fetch fetch_rough_row(const Rows* X, Py_ssize_t i, int n_sweeps) noexcept nogil:
+    """Return row i, to be fetched evenly during so many sweeps along another."""
+    if X.layout != ROW_MAJOR:
+        return Fetch(<const char*>X.values, NULL, 0)
+    return Fetch(<const char*>(<size_t>X.values + i * X.stride * item_size(X)), NULL,
+                 1 + 2 * LANES * item_size(X) // n_sweeps)
+
+
+cdef void add_rough_scores(const Rows* X, const Block* block, Py_ssize_t n_outputs) noexcept nogil:
+    cdef Lines lines = dense_lines(block, FETCH_NONE)
+    cdef Py_ssize_t stride = padded(X.n_features) | PADDING, row_bytes = X.stride * item_size(X)
+    cdef Rough* rough = block.rough
+    cdef const char* values = <const char*>X.values
+    rough.coming = Fetch(values, NULL, 0)
+    if X.layout == ROW_MAJOR:
+        # Each step of either product makes about this many multiply-adds.
+        rough.coming.pace = min(
+            <Py_ssize_t>(2 * CACHE_LINE), 1 + item_size(X) * 6 * LANES * LANES // (2 * n_outputs)
+        )
+        rough.coming.at = <const char*>(<size_t>values + (block.start + block.count) * row_bytes)
+        rough.coming = add_single_dots(block.panel, lines, rough.coef, stride, n_outputs,
+                                       block.scores, rough.coming)
+    else:
+        add_single_combinations(block.panel, lines, rough.coef, Strides(stride, 1), n_outputs,
+                                block.scores, rough.coming)
+
+
+cdef void add_rough_sums(const Block* block, Table sums, Py_ssize_t n_outputs) noexcept nogil:
+    cdef Lines lines = dense_lines(block, FETCH_NONE)
+    cdef Py_ssize_t stride = padded(block.count) | PADDING, k, i
+    cdef Rough* rough = block.rough
+    cdef vec residuals
+    for k in range(n_outputs):
+        for i from 0 <= i < padded(block.count) by LANES:
+            residuals = load_first(block.scores.data + k * block.scores.stride + i,
+                                   lanes_for(block.count - i))
+            store(rough.residuals + k * stride + i,
+                  where(magnitude(residuals) < splat(LEAST_RESIDUAL), splat(0), residuals))
+    if block.dense.layout == ROW_MAJOR:
+        add_single_combinations(block.panel, lines, rough.residuals, Strides(stride, 1), n_outputs,
+                                sums, rough.coming)
+    else:
+        add_single_dots(block.panel, lines, rough.residuals, stride, n_outputs, sums, rough.coming)
