@@ -1,4 +1,5 @@
 PYTHON ?= python3
+NEWER_PYTHON ?= python3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -51,11 +52,13 @@ BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m pytest be
 RESULTS := bench/.cache
 
 # mvlearn is wanted only for a table that it ships, and adelie needs NumPy 1.
+# scikit-learn 1.10 needs Python 3.12; without NEWER_PYTHON, its solvers are left out.
 $(VENV)/bench.stamp: bench/requirements.txt $(VENV)/dev.stamp
 	$(BIN)/python -m pip install --quiet --requirement $<
 	$(BIN)/python -m pip install --quiet --no-deps mvlearn
 	$(PYTHON) -m venv $(VENV)/adelie
 	$(VENV)/adelie/bin/pip install --quiet adelie 'numpy<2'
+	-$(NEWER_PYTHON) -m venv $(VENV)/newest && $(VENV)/newest/bin/pip install --quiet 'scikit-learn==1.10.*'
 	touch $@
 
 bench: build $(VENV)/bench.stamp

@@ -11,14 +11,14 @@ from statistics import quantiles
 
 import cases
 import numpy as np
-from workloads import CACHE, OPTIMA, load
+from workloads import CACHE, EVERYDAY, load
 
 from fastperc._racing.sides import OutOfRaceError, Peer
 
 ROOT = Path(__file__).resolve().parent.parent
 FEWEST_TURNS = 3
 LONGEST_CALL = 600  # seconds
-DEFAULT_CASES = [*OPTIMA, "predict_row:flights", "learn_row:flights"]
+DEFAULT_CASES = [*EVERYDAY, "predict_row:flights", "learn_row:flights"]
 
 
 def build(commit: str) -> Path:

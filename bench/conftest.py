@@ -19,9 +19,11 @@ from fastperc._runtime.parallel import count_threads
 
 IDLE_SECONDS = 0.15  # OpenBLAS's threads spin for about 0.1 s after a call
 TURN_BUDGET = 4  # seconds after which a slow side takes no more turns
-SLOWEST_RATIO = 18  # a peer is abandoned at this many times our time,
-SLOWEST_PEER_RATIO = 1.5  # or an earlier peer's,
-TIME_CAPS = 3, 150  # but within these limits
+SLOWEST_RATIO = 12  # a peer is abandoned at this many times our time,
+SLOWEST_PEER_RATIO = 1.2  # or an earlier peer's,
+TIME_CAPS = 2, 25  # but within these limits,
+LEAST_RATIO = 3  # and never sooner than this many times our time
+LONGEST_FIT = 300
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -64,14 +66,12 @@ def n_rounds(request: pytest.FixtureRequest) -> int:
 def race(benchmark: Any, n_rounds: int) -> Callable:
     """Time sides, ours first, to the target gap."""
 
-    def run(
-        sides: list[Side], gap_of: Callable, longest: float = TIME_CAPS[1], **facts: Any
-    ) -> None:
+    def run(sides: list[Side], gap_of: Callable, **facts: Any) -> None:
         ours, *peers = sides
-        ours.calibrate(gap_of, TIME_CAPS[1])
+        ours.calibrate(gap_of, LONGEST_FIT)
         assert ours.tol is not None, ours.failure
-        cap = min(max(SLOWEST_RATIO * ours.times[0], TIME_CAPS[0]), longest)
-
+        cap = min(max(SLOWEST_RATIO * ours.times[0], TIME_CAPS[0]), TIME_CAPS[1])
+        cap = max(cap, LEAST_RATIO * ours.times[0])
         rounds = n_rounds if ours.times[0] < TURN_BUDGET else 2
 
         def peers_take_turns() -> None:

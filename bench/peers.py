@@ -63,11 +63,12 @@ def glum(X: Any, y: np.ndarray, tol: float) -> Model:
     return model.coef_, model.intercept_
 
 
-def liblinear(X: Any, y: np.ndarray, tol: float) -> Model:
-    """Fit LIBLINEAR's primal Newton solver; -R leaves its intercept unpenalised."""
+def liblinear(X: Any, y: np.ndarray, tol: float, is_dual: bool = False) -> Model:
+    """Fit LIBLINEAR's primal Newton solver, or its dual coordinate descent."""
     from liblinear.liblinearutil import train
 
-    model = train(y, X, f"-s 0 -c 1 -B 1 -R -q -e {tol}")
+    # -R leaves the intercept unpenalised. The dual solver has no such option.
+    model = train(y, X, f"{'-s 7' if is_dual else '-s 0 -R'} -c 1 -B 1 -q -e {tol}")
     return model.get_decfun(model.get_labels().index(1))
 
 

@@ -1,39 +1,42 @@
 """The report's plots."""
 
+import math
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+COLUMNS = 5
 FLOOR = 1e-9  # the optima are known little better than this
 
 
-def draw(logistic: list[dict], perceptron: list[dict], folder: Path) -> None:
+def draw(logistic: list[dict], folder: Path) -> None:
     """Save both plots."""
     folder.mkdir(exist_ok=True)
-    _speed_ups(logistic, perceptron).savefig(folder / "speed-up.png", dpi=110)
-    _convergence(logistic).savefig(folder / "convergence.png", dpi=90)
+    _speed_ups(logistic).savefig(folder / "speed-up.png", dpi=110)
+    _convergence(logistic).savefig(folder / "convergence.png", dpi=80)
 
 
-def _speed_ups(logistic: list[dict], perceptron: list[dict]) -> Figure:
-    figure = Figure(figsize=(9.5, 3.4), layout="constrained")
-    titles = "LogisticRegression vs the fastest peer", "Perceptron vs scikit-learn"
-    for ax, title, cases in zip(figure.subplots(1, 2), titles, (logistic, perceptron), strict=True):
-        bars = ax.barh([case["case"] for case in cases], [case["ratio"] for case in cases])
-        labels = [f"{'over ' * case['is_bound']}{case['ratio']:.1f}×" for case in cases]
-        ax.bar_label(bars, labels, padding=3)
-        ax.axvline(1, color="black", linewidth=0.8)
-        ax.set(title=title, xlabel="times faster")
-        ax.margins(x=0.25)
-        ax.invert_yaxis()
-        ax.spines[["top", "right"]].set_visible(False)
+def _speed_ups(cases: list[dict]) -> Figure:
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    ax = figure.subplots()
+    bars = ax.barh([case["case"] for case in cases], [case["ratio"] for case in cases])
+    labels = [f"{'over ' * case['is_bound']}{case['ratio']:.1f}×" for case in cases]
+    ax.bar_label(bars, labels, padding=3)
+    ax.axvline(1, color="black", linewidth=0.8)
+    ax.set(title="LogisticRegression against the fastest peer", xlabel="times faster")
+    ax.margins(x=0.15)
+    ax.invert_yaxis()
+    ax.spines[["top", "right"]].set_visible(False)
     return figure
 
 
 def _convergence(cases: list[dict]) -> Figure:
-    figure = Figure(figsize=(13, 6.5), layout="constrained")
+    n_rows = math.ceil(len(cases) / COLUMNS)
+    figure = Figure(figsize=(15, 1 + 2.8 * n_rows), layout="constrained")
     colours: dict[str, str] = {}
     lines = {}
-    for ax, case in zip(figure.subplots(2, 4).flat, cases, strict=False):
+    for place, case in enumerate(cases, 1):
+        ax = figure.add_subplot(n_rows, COLUMNS, place)
         for name, side in case["sides"].items():
             if side["trials"] and name != "none":
                 seconds, gaps = zip(
@@ -46,5 +49,5 @@ def _convergence(cases: list[dict]) -> Figure:
         ax.set(title=case["case"], xlabel="seconds", ylim=(FLOOR / 2, 10))
         ax.tick_params(which="minor", labelbottom=False)
     figure.supylabel("relative distance from the optimum")
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=4)
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=COLUMNS)
     return figure

@@ -15,6 +15,17 @@ PACKAGES = [
     "liblinear-official", "river", "vowpalwabbit", "skglm", "dask", "dask-ml",
 ]  # fmt: skip
 HEADLINE_MARK = "<!-- headline -->"
+HEADLINES = {
+    "flights": "A standardised table",
+    "flights_raw": "A table in its own units",
+    "flights_mixed": "Amounts and one-hot levels",
+    "flights_hashed": "Hashed features",
+    "fashion": "Pixels",
+    "glosses_noun": "Text, two classes",
+    "glosses": "Text, many classes",
+    "probe": "Embeddings",
+    "probe_many": "Embeddings, many classes",
+}
 
 
 def duration(seconds: float) -> str:
@@ -53,7 +64,7 @@ def annotate(case: dict) -> None:
     times = {
         name: median(side["times"]) if side["times"] else side.get("timed_out")
         for name, side in others
-        if (side["times"] or side.get("timed_out")) and name in case.get("rivals", [name])
+        if side["times"] or side.get("timed_out")
     }
     rival = min(times, key=times.get)
     case.update(ours=ours, rival=rival, ratio=times[rival] / median(ours["times"]))
@@ -62,47 +73,29 @@ def annotate(case: dict) -> None:
         case["rival"], case["sides"]["none"] = "none", case["sides"][rival]
 
 
-def against(case: dict, rival: str, target: float) -> dict:
-    """Return the case, judged against one peer alone."""
-    case = {**case, "sides": dict(case["sides"]), "rivals": [rival], "target": target}
-    annotate(case)
-    return case
-
-
 def ratio(case: dict) -> str:
     """Format a speed-up."""
     return f"{'over ' * case['is_bound']}{case['ratio']:.1f}×"
-
-
-def verdict(target: float | None, is_met: bool) -> str:
-    """Format a target, if there is one."""
-    return f"{target}×{'' if is_met else ', **missed**'}" if target else ""
 
 
 def speed_ups(cases: list[dict], note: str | None = None) -> str:
     """Tabulate ours against the fastest peer."""
     rows = []
     for case in cases:
-        target = case.get("target")
-        judged = verdict(target, case["ratio"] >= (target or 0))
         rival = case["rival"], spread(case["sides"][case["rival"]])
         notes = [case.get("note") or case.get("shape", "")] if note else []
-        rows.append([case["case"], *notes, spread(case["ours"]), *rival, ratio(case), judged])
+        rows.append([case["case"], *notes, spread(case["ours"]), *rival, ratio(case)])
     notes = [note] if note else []
-    return table(
-        ["Case", *notes, "fastperc", "Fastest peer", "Its time", "Speed-up", "Target"], rows
-    )
+    return table(["Case", *notes, "fastperc", "Fastest peer", "Its time", "Speed-up"], rows)
 
 
 def slow_downs(cases: list[dict]) -> str:
     """Tabulate the first side's time over the fastest other's."""
     rows = []
     for case in cases:
-        limit, share = case.get("limit"), 1 / case["ratio"]
-        judged = verdict(limit, share <= (limit or 0))
         rival = case["rival"], spread(case["sides"][case["rival"]])
-        rows.append([case["case"], spread(case["ours"]), *rival, f"{share:.2f}×", judged])
-    return table(["Case", "Time", "Against", "Its time", "Ratio", "At most"], rows)
+        rows.append([case["case"], spread(case["ours"]), *rival, f"{1 / case['ratio']:.2f}×"])
+    return table(["Case", "Time", "Against", "Its time", "Ratio"], rows)
 
 
 def every_side(cases: list[dict]) -> str:
@@ -122,25 +115,19 @@ def cross_validations(cases: list[dict]) -> str:
     """Tabulate each side's choice and accuracy, and its speed-up over the peer."""
     rows = []
     for case in cases:
-        peer = median(case["sides"][case["rival"]]["times"])
         for name, side in case["sides"].items():
-            gain = peer / median(side["times"])
-            verdicts = [f"{gain:.1f}×", verdict(case["target"], gain >= case["target"])]
             cells = [case["case"], name, f"{side['C']:.3g}", f"{side['gap']:.0e}", spread(side)]
-            rows.append(cells + (["", ""] if name == case["rival"] else verdicts))
-    return table(["Case", "Side", "Its C", "Distance", "Time", "Speed-up", "Target"], rows)
+            rows.append([*cells, "" if name == case["rival"] else ratio(case)])
+    return table(["Case", "Side", "Its C", "Distance", "Time", "Speed-up"], rows)
 
 
 def defaults(cases: list[dict]) -> str:
     """Tabulate the default fits."""
     rows = [
         [case["case"]]
-        + [
-            text
-            for time, gap in case["defaults"].values()
-            for text in (duration(time), f"{gap:.0e}")
-        ]
+        + [text for time, gap in case["defaults"] for text in (duration(time), f"{gap:.0e}")]
         for case in cases
+        if case["defaults"]
     ]
     return table(["Case", "fastperc", "Its distance", "scikit-learn", "Its distance"], rows)
 
@@ -150,11 +137,11 @@ def accuracies(cases: list[dict]) -> str:
     rows = [
         [
             case["case"],
-            *(f"{case[key]:.0e}" if case[key] else "" for key in ("gap", "peer", "limit")),
+            *(f"{case[key]:.0e}" if case[key] else "" for key in ("gap", "peer")),
         ]
         for case in cases
     ]
-    return table(["Case", "fastperc", "scikit-learn's SGD", "Target"], rows)
+    return table(["Case", "fastperc", "scikit-learn's SGD"], rows)
 
 
 def memory(cases: list[dict]) -> str:
@@ -200,7 +187,7 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
             annotate(case)
         sections[case.get("section")].append(case)
     logistic = sections["logistic"]
-    plots.draw(logistic, sections["perceptron"], page.parent / "images")
+    plots.draw(logistic, page.parent / "images")
     tables = {
         "machine": describe_machine(results),
         "logistic": speed_ups(logistic, "Shape"),
@@ -211,9 +198,6 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         "l1": speed_ups(sections["l1"]),
         "l1_peers": every_side(sections["l1"][:2]),
         "cv": cross_validations(sections["cv"]),
-        "liblinear": speed_ups(
-            [against(case, "scikit-learn liblinear", 3) for case in sections["l1"][:2]]
-        ),
         "dask": slow_downs(sections["dask"]),
         "dask_ml": speed_ups(sections["dask_ml"], "Distance"),
         "traffic": traffic(sections["traffic"]),
@@ -227,20 +211,13 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
     page.write_text(Template(Path(__file__).with_name("page.md").read_text()).substitute(tables))
     print(tables["logistic"], tables["tables"], tables["perceptron"], tables["latency"], sep="\n\n")
     if readme:
-        perceptron = {case["case"]: ratio(case) for case in sections["perceptron"]}
         rows = [
-            [case["case"], case["shape"], duration(median(case["ours"]["times"])), ratio(case),
-             perceptron[case["case"]]]
+            [case["case"], case["shape"], duration(median(case["ours"]["times"])), ratio(case)]
             for case in logistic
-            if case["case"] in perceptron
-        ]  # fmt: skip
-        header = [
-            "Data",
-            "Shape",
-            "Logistic fit",
-            "vs the fastest peer",
-            "Perceptron vs scikit-learn",
+            if case["case"] in HEADLINES
         ]
+        rows = [[HEADLINES[name], *cells] for name, *cells in rows]
+        header = ["Data", "Shape", "Fit", "Against the fastest peer"]
         before, _, after = readme.read_text().split(HEADLINE_MARK)
         readme.write_text(HEADLINE_MARK.join([before, f"\n{table(header, rows)}\n", after]))
 

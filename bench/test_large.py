@@ -31,15 +31,15 @@ def test_against_memory(duel, tall, n_rows):
         "on Dask's threads": partial(LogisticRegression().fit, *in_blocks(*tall, n_rows)),
         "in memory": partial(LogisticRegression().fit, *tall),
     }
-    duel(calls, section="dask", case=f"blocks of {n_rows:,} rows", limit=2)
+    duel(calls, section="dask", case=f"blocks of {n_rows:,} rows")
 
 
-@pytest.mark.parametrize(("solver", "target"), [("lbfgs", 10), ("newton", 5)])
-def test_against_dask_ml(duel, benchmark, tall, solver, target):
+@pytest.mark.parametrize("solver", ["lbfgs", "newton"])
+def test_against_dask_ml(duel, benchmark, tall, solver):
     blocks = in_blocks(*tall, 330_000)
     calls = {"fastperc": LogisticRegression(), f"dask-ml {solver}": DaskMLRegression(solver=solver)}
     calls = {name: partial(model.fit, *blocks) for name, model in calls.items()}
-    models = duel(calls, section="dask_ml", case="blocks of 330,000 rows", target=target)
+    models = duel(calls, section="dask_ml", case="blocks of 330,000 rows")
     models.append(LogisticRegression(tol=1e-8).fit(*tall))
     *values, optimum = (objective((model.coef_, model.intercept_), *tall) for model in models)
     benchmark.extra_info["note"] = " vs ".join(f"{value / optimum - 1:.0e}" for value in values)

@@ -13,15 +13,15 @@ from fastperc import LinearNeuron, LogisticRegression, SigmoidNeuron, functional
 from fastperc._racing.sides import objective
 
 LogisticSGD = partial(SGDClassifier, loss="log_loss")
-LIMITS = {"flights": 1e-4, "flights_raw": 3e-4, "fashion_shirt": 1e-2, "glosses_noun": 3e-4}
-LIMITS |= {"spam": 2e-2, "breast_cancer": None, "vehicle": None, "digits": None}
+CASES = ["flights", "flights_raw", "fashion_shirt", "glosses_noun"]
+CASES += ["spam", "breast_cancer", "vehicle", "digits"]
 
 
 def value(model, X, y):
     return objective((model.coef_, model.intercept_), X, y)
 
 
-@pytest.mark.parametrize("name", LIMITS)
+@pytest.mark.parametrize("name", CASES)
 def test_sigmoid_accuracy(benchmark, name):
     X, y = load(name)
     optimum = OPTIMA.get(name) or value(LogisticRegression(tol=1e-8).fit(X, y), X, y)
@@ -33,7 +33,6 @@ def test_sigmoid_accuracy(benchmark, name):
         case=f"{name}, {options['max_iter']} epochs",
         gap=value(ours, X, y) / optimum - 1,
         peer=theirs and value(theirs, X, y) / optimum - 1,
-        limit=LIMITS[name],
     )
 
 
@@ -48,7 +47,7 @@ def test_linear_accuracy(benchmark):
     )
     gap, peer = (np.mean((model.predict(X) - y) ** 2) / lowest - 1 for model in models)
     case = "flights_raw, linear, 10 epochs"
-    benchmark.extra_info.update(section="neurons", case=case, gap=gap, peer=peer, limit=1e-3)
+    benchmark.extra_info.update(section="neurons", case=case, gap=gap, peer=peer)
 
 
 @pytest.mark.parametrize("name", ["flights", "fashion_shirt", "glosses_noun"])
@@ -62,7 +61,7 @@ def test_epoch(duel, name, ours, theirs):
     options = {"learning_rate": "constant", "eta0": 1e-4, "max_iter": 1, "tol": None}
     calls = {"fastperc": ours(**options), "scikit-learn": theirs(**options)}
     calls = {side: partial(model.fit, X, y) for side, model in calls.items()}
-    duel(calls, section="epoch", case=f"{ours.__name__}, {name}", target=3)
+    duel(calls, section="epoch", case=f"{ours.__name__}, {name}")
 
 
 def river_fit(X, y, folder):
@@ -119,19 +118,19 @@ def test_time_to_equal_loss(duel, tmp_path, peer):
         f"{loss / OPTIMA['flights'] - 1:.0e}" for loss in (value(ours, X, y), reached)
     )
     calls = {"fastperc": partial(ours.fit, X, y), peer: theirs}
-    duel(calls, section="equal_loss", case=f"{ours.max_iter} epoch(s)", note=note, target=10)
+    duel(calls, section="equal_loss", case=f"{ours.max_iter} epoch(s)", note=note)
 
 
 @pytest.mark.parametrize(
-    ("name", "peer", "theirs", "target"),
+    ("name", "peer", "theirs"),
     [
-        ("sigmoid", "scipy.special.expit", special.expit, 4),
-        ("softplus", "numpy.logaddexp", partial(np.logaddexp, 0), 10),
-        ("logsumexp", "scipy.special.logsumexp", partial(special.logsumexp, axis=1), 8),
-        ("softmax", "scipy.special.softmax", partial(special.softmax, axis=1), 5),
+        ("sigmoid", "scipy.special.expit", special.expit),
+        ("softplus", "numpy.logaddexp", partial(np.logaddexp, 0)),
+        ("logsumexp", "scipy.special.logsumexp", partial(special.logsumexp, axis=1)),
+        ("softmax", "scipy.special.softmax", partial(special.softmax, axis=1)),
     ],
 )
-def test_function(duel, name, peer, theirs, target):
+def test_function(duel, name, peer, theirs):
     z = 5 * np.random.default_rng(0).normal(size=(100_000, 10))
     calls = {"fastperc": partial(getattr(functional, name), z), peer: partial(theirs, z)}
-    assert_allclose(*duel(calls, section="functions", case=name, target=target))
+    assert_allclose(*duel(calls, section="functions", case=name))

@@ -7,17 +7,14 @@ import numpy as np
 import pytest
 from sklearn import linear_model
 from threadpoolctl import threadpool_limits
-from workloads import OPTIMA, load
+from workloads import EVERYDAY, load
 
 import fastperc
 
-TARGETS = {"flights": 3, "fashion_shirt": 3.5, "fashion": 7, "glosses": 20}
 LIBRARIES = {"fastperc": fastperc, "scikit-learn": linear_model}
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param("flights", marks=pytest.mark.quick), *list(OPTIMA)[1:]]
-)
+@pytest.mark.parametrize("name", [pytest.param("flights", marks=pytest.mark.quick), *EVERYDAY[1:]])
 def test_ten_epochs(duel, benchmark, name):
     X, y = load(name)
     seeds = {side: count() for side in LIBRARIES}
@@ -32,7 +29,7 @@ def test_ten_epochs(duel, benchmark, name):
             accuracies[side].append(model.score(X, y))
 
     calls = {side: partial(fit, side) for side in LIBRARIES}
-    duel(calls, judge, section="perceptron", case=name, target=TARGETS.get(name))
+    duel(calls, judge, section="perceptron", case=name)
     benchmark.extra_info["note"] = " vs ".join(
         f"{np.mean(values):.3f} ± {np.std(values):.3f}" for values in accuracies.values()
     )

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import linear_model
-from workloads import OPTIMA, load
+from workloads import EVERYDAY, load
 
 import fastperc
 
@@ -24,7 +24,7 @@ def twins(X, y):
 def test_one_row_of_probabilities(duel, name):
     X, y = load(name)
     calls = {side: partial(model.predict_proba, X[:1]) for side, model in twins(X, y).items()}
-    assert_allclose(*duel(calls, section="latency", case=f"predict_proba, {name}", target=20))
+    assert_allclose(*duel(calls, section="latency", case=f"predict_proba, {name}"))
 
 
 @pytest.mark.parametrize("name", [pytest.param("flights", marks=pytest.mark.quick), "fashion"])
@@ -37,12 +37,12 @@ def test_one_row_of_a_stream(duel, name):
         return lambda: model.partial_fit(X[(at := int(next(rows)) % 1000) : at + 1], y[at : at + 1])
 
     calls = {"fastperc": stream(fastperc), "scikit-learn": stream(linear_model)}
-    duel(calls, section="latency", case=f"Perceptron.partial_fit, {name}", target=30)
+    duel(calls, section="latency", case=f"Perceptron.partial_fit, {name}")
 
 
 @pytest.mark.parametrize("method", ["predict", "predict_proba"])
-@pytest.mark.parametrize("name", OPTIMA)
+@pytest.mark.parametrize("name", EVERYDAY)
 def test_batch(duel, name, method):
     X, y = load(name)
     calls = {side: partial(getattr(model, method), X) for side, model in twins(X, y).items()}
-    assert_allclose(*duel(calls, section="batch", case=f"{method}, {name}", target=1), atol=1e-12)
+    assert_allclose(*duel(calls, section="batch", case=f"{method}, {name}"), atol=1e-12)

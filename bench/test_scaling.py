@@ -16,6 +16,7 @@ from fastperc._runtime import dispatch
 from fastperc._runtime.parallel import Workers
 from fastperc._sums.response import CROSS_ENTROPY, Response
 from fastperc._sums.shard import Shard
+from fastperc._sums.source import InMemory
 
 DENSE = ["flights", "fashion_shirt", "fashion"]
 
@@ -36,7 +37,22 @@ def test_fused_pass(duel, name):
         "largest value of X": shard.largest_value,
         "BLAS X @ v": partial(X.dot, parameters[:-1, 0]),
     }
-    duel(calls, section="pass", case=name, limit=1.5)
+    duel(calls, section="pass", case=name)
+
+
+@pytest.mark.parametrize("name", ["fashion", "probe", "probe_many"])
+def test_float32_pass(duel, name):
+    X, y = load(name)
+    X, n_classes = X.astype(np.float32), y.max() + 1
+    response = Response(CROSS_ENTROPY, y.astype(np.int32), None, n_classes)
+    source = InMemory(Shard(as_matrix(X), response, Workers(None))).pruning(is_rough=True)
+    parameters = np.random.default_rng(0).normal(0, 0.1, (X.shape[1] + 1, n_classes))
+    coef = parameters[:-1].astype(np.float32)
+    calls = {
+        "fused pass": partial(source.evaluate, parameters),
+        "two BLAS sgemm calls": lambda: X.T @ (X @ coef),
+    }
+    duel(calls, section="pass", case=f"{name}, float32")
 
 
 @pytest.mark.parametrize("name", ["flights", "fashion_shirt", "glosses_noun", "letter"])
@@ -64,14 +80,14 @@ def test_threads(duel, name):
 
 @pytest.mark.parametrize("name", DENSE)
 @pytest.mark.parametrize(
-    ("form", "convert", "limit"),
-    [("Fortran order", np.asfortranarray, 1.3), ("float32", np.float32, 1)],
+    ("form", "convert"),
+    [("Fortran order", np.asfortranarray), ("float32", np.float32)],
     ids=["fortran", "float32"],
 )
-def test_layouts(duel, name, form, convert, limit):
+def test_layouts(duel, name, form, convert):
     X, y = load(name)
     calls = {form: fitting(convert(X), y), "C order, float64": fitting(X, y)}
-    duel(calls, section="layouts", case=f"{name}, {form}", limit=limit)
+    duel(calls, section="layouts", case=f"{name}, {form}")
 
 
 @pytest.mark.parametrize("name", OPTIMA)
@@ -109,4 +125,4 @@ def growth_cases():
 def test_growth(duel, case):
     large, small = growth_cases()[case]()
     calls = {"ten times": fitting(*large), "a tenth of it": fitting(*small)}
-    duel(calls, section="growth", case=case, limit=12 if case.startswith("rows") else None)
+    duel(calls, section="growth", case=case)

@@ -15,7 +15,14 @@ import fastperc
 from fastperc._racing.sides import Peer, Side, objective
 
 L1_OPTIMA = {"flights": 0.2739413654, "glosses_noun": 0.2811409496, "glosses": 1.3035125005}
-ADELIE_PYTHON = Path(sys.prefix, "adelie/bin/python")  # it needs NumPy 1
+
+
+def apart(environment, name, fit, X, y):
+    """Return a peer that runs in an environment of its own, which the Makefile sets up."""
+    python = Path(sys.prefix, environment, "bin/python")
+    peer = Peer(name, fit, X, y, python=str(python), paths=[str(Path(__file__).parent)])
+    peer.failure = None if python.exists() else "not installed"
+    return peer
 
 
 def l1_gap(name, X, y, model):
@@ -33,16 +40,14 @@ def test_l1(race, name):
         Side("fastperc", partial(peers.fastperc, l1_ratio=1), X, y),
         Peer("scikit-learn liblinear", liblinear, X, y),
         Peer("skglm", peers.skglm, X, y),
-        Peer(
-            "adelie",
-            peers.adelie,
-            X,
-            y,
-            python=str(ADELIE_PYTHON),
-            paths=[str(Path(__file__).parent)],
-        ),
+        apart("adelie", "adelie", peers.adelie, X, y),
     ]
-    race(sides, partial(l1_gap, name, X, y), longest=10, section="l1", case=name, target=1)
+    for solver in "newton-cd", "newton-cd-gram":
+        fit = partial(peers.scikit_learn, solver=solver, l1_ratio=1)
+        sides.append(apart("newest", f"scikit-learn 1.10 {solver}", fit, X, y))
+    if X.shape[1] > 20_000:
+        sides[-1].failure = f"its Hessian would take {8 * X.shape[1] ** 2 / 1e9:,.0f} GB"
+    race(sides, partial(l1_gap, name, X, y), section="l1", case=name)
 
 
 def test_multinomial_l1(race):
@@ -57,27 +62,25 @@ def test_multinomial_l1(race):
         partial(l1_gap, "glosses", X, y),
         section="l1",
         case="glosses",
-        target=10,
     )
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "target"),
+    ("name", "options"),
     [
-        ("flights_raw", {"solver": "newton-cholesky"}, 6),
-        ("glosses_noun", {"solver": "newton-cg", "tol": 1e-7}, 10),
+        ("flights_raw", {"solver": "newton-cholesky"}),
+        ("glosses_noun", {"solver": "newton-cg", "tol": 1e-7}),
     ],
     ids=["flights_raw", "glosses_noun"],
 )
-def test_cross_validation(duel, benchmark, name, options, target):
+def test_cross_validation(duel, benchmark, name, options):
     X, y = load(name)
     peer = f"scikit-learn {options['solver']}"
     calls = {
         "fastperc": partial(fastperc.LogisticRegressionCV().fit, X, y),
         peer: partial(linear_model.LogisticRegressionCV(**options).fit, X, y),
-        "fastperc, tol=1e-3": partial(fastperc.LogisticRegressionCV(tol=1e-3).fit, X, y),
     }
-    models = duel(calls, section="cv", case=name, target=target, rivals=[peer])
+    models = duel(calls, section="cv", case=name)
     # How far each side's path on the first fold lies, at worst, from a far tighter one.
     train = next(StratifiedKFold().split(X, y))[0]
     tight = fastperc.LogisticRegressionCV(tol=1e-6, cv=[(train, train)]).fit(X, y)

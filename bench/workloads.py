@@ -33,11 +33,20 @@ OPTIMA = {
     "flights": 0.273953830329,
     "flights_raw": 0.273928104232,
     "flights_onehot": 0.442406559799,
+    "flights_mixed": 0.241722711799,
+    "flights_hashed": 0.287152427351,
     "fashion_shirt": 0.172259653467,
     "fashion": 0.349892805738,
     "glosses_noun": 0.272460174004,
+    "glosses_weak": 0.041384771892,
     "glosses": 1.312923734674,
+    "glosses_counts": 0.705044210468,
+    "probe": 0.606843677307,
+    "probe_many": 1.122274240367,
 }
+# One of each shape, for the benchmarks that are not about the batch solver.
+EVERYDAY = ["flights", "flights_raw", "flights_onehot", "fashion_shirt", "fashion"]
+EVERYDAY += ["glosses_noun", "glosses"]
 
 
 def debian_files(package: str) -> Path:

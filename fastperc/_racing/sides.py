@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from . import worker
 
 TOLERANCES = [10.0 ** (-half_decades / 2) for half_decades in range(25)]
+HOPELESS = 0.6, 10  # a side that uses this share of the cap, and misses by this factor, is dropped
 START_UP_SECONDS = 10  # a first call may import and compile
 
 # Takes X, class indices and a tol. Returns coef and intercept.
@@ -80,6 +81,10 @@ class Side:
                     if index:
                         reaches(index - 1)
                     return
+                seconds, gap = self.trials[-1]
+                if seconds > HOPELESS[0] * cap and gap > HOPELESS[1] * self.target_gap:
+                    self.timed_out = seconds
+                    raise OutOfRaceError
             self.failure = f"stops {min(gap for _, gap in self.trials):.0e} away at every tol"
         if self.tol is None:
             self.close()
