@@ -212,9 +212,8 @@ class LogisticRegressionCV(LogisticModel):
                 lambda text: monitor.step(next(n_done) / scores.size, text, None),
             ):
                 has_class[number] = fold.has_class
-                for place in np.ndindex(grid[1:]):
-                    model = model_at(number, *place)
-                    scores[number][place] = self._score_fold(fold, model, fixed, to_scorer)
+                models = [model_at(number, *place) for place in np.ndindex(grid[1:])]
+                scores[number].flat = self._score_fold(fold, models, fixed, to_scorer)
 
             best = self._best_places(scores)
             model = _mean_model([model_at(*place) for place in best], has_class)
@@ -264,14 +263,17 @@ class LogisticRegressionCV(LogisticModel):
             )
         return {}, weighted
 
-    def _score_fold(self, fold: Fold, model: Model, fixed: dict, metadata: dict) -> float:
+    def _score_fold(self, fold: Fold, models: list[Model], fixed: dict, metadata: dict) -> Any:
         if self.scoring in (None, "warn", "accuracy"):
-            return fold.accuracy(model, metadata.get("sample_weight"))
-        estimator = LogisticRegression(multi_class=self.multi_class, n_jobs=self.n_jobs)
-        estimator.classes_, (estimator.coef_, estimator.intercept_) = fixed["classes_"], model
-        if isinstance(self.scoring, str) and len(estimator.classes_) == 2:
-            estimator.classes_ = np.arange(2)  # named scorers take 1 for the positive class
-        return fold.score(self._scorer(), estimator, metadata)
+            return fold.accuracies(models, metadata.get("sample_weight"))
+        classes, scores = fixed["classes_"], []
+        if isinstance(self.scoring, str) and len(classes) == 2:
+            classes = np.arange(2)  # named scorers take 1 for the positive class
+        for model in models:
+            estimator = LogisticRegression(multi_class=self.multi_class, n_jobs=self.n_jobs)
+            estimator.classes_, (estimator.coef_, estimator.intercept_) = classes, model
+            scores.append(fold.score(self._scorer(), estimator, metadata))
+        return scores
 
     def _best_places(self, scores: np.ndarray) -> np.ndarray:
         """Return (fold, ratio, C) indices of the model to take from each fold."""

@@ -23,3 +23,15 @@ def count_passes(monkeypatch):
 
         monkeypatch.setattr(Shard, name, counted)
     return passes
+
+
+def count_calls(monkeypatch, owner, name):
+    """Return a list that gains the arguments of each call of a method from now on."""
+    calls, method = [], getattr(owner, name)
+
+    def counted(*arguments, **options):
+        calls.append(arguments)
+        return method(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls

@@ -1,9 +1,12 @@
 """Slow, plain NumPy that the tests take as the truth, and the data that they use."""
 
+import warnings
+
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
+from sklearn.linear_model import LogisticRegression
 
 
 def csr(X, index_type=np.int32):
@@ -142,6 +145,17 @@ def lowest_near(model, X, y, weights=None):
     options = {"ftol": 1e-15, "gtol": 0, "maxiter": 300}
     found = minimize(evaluate, flat, jac=True, bounds=limits, options=options)
     return found.fun * first / weights.sum()
+
+
+def scikit_learn_gap(model, X, y, weights=None):
+    """The relative distance from scikit-learn's Newton-CG, where `newton` would not fit."""
+    options = {"C": model.C, "fit_intercept": model.fit_intercept}
+    peer = LogisticRegression(solver="newton-cg", tol=1e-11, max_iter=200, **options)
+    with warnings.catch_warnings(action="ignore"):  # of its line search, at rounding error
+        peer.fit(X.astype(float), y, weights)
+    ours, theirs = (objective(weights_of(each), X, y, model.C, weights) for each in (model, peer))
+    assert ours / theirs - 1 > -1e-10
+    return ours / theirs - 1
 
 
 def relative_gap(model, X, y, C=1.0, weights=None):

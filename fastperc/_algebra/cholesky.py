@@ -46,10 +46,7 @@ class Cholesky:
 
     def solve_many(self, vectors: np.ndarray) -> np.ndarray:
         """Do the same for each row of `vectors`, by the first factor."""
-
-        def solve(first: int, last: int) -> None:
-            for vector in vectors[first:last]:
-                kernels.cholesky_solve(self._factors[0], vector)
-
-        self._workers.map(solve, split(len(vectors), 0.3 * vectors.size * vectors.shape[1]))
+        spans = split(len(vectors), 0.15 * vectors.size * vectors.shape[1], len(vectors) / 6)
+        tasks = [(self._factors[0], vectors[start:stop]) for start, stop in spans]
+        self._workers.map(kernels.cholesky_solve_many, tasks)
         return vectors

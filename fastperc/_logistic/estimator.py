@@ -61,10 +61,12 @@ def model_attributes(
 def watch_with(monitor: Monitor, settings: Settings, fixed: dict[str, Any]) -> Watcher | None:
     """Return a watcher that reports each iteration to the monitor."""
 
-    def watch(n_iter: int, loss: float, gap: float, model: Callable[[], Model]) -> bool:
+    def watch(
+        n_iter: int, gap: float, loss: Callable[[], float], model: Callable[[], Model]
+    ) -> bool:
         # Convergence is roughly geometric, so the digits won are a fair measure of progress.
         share = math.log(max(gap, 1e-300)) / math.log(min(max(settings.target_gap, 1e-24), 0.5))
-        text = f"iteration {n_iter}, loss {loss:.9g}, gap {gap:.1e}"
+        text = f"iteration {n_iter}, loss {loss():.9g}, gap {gap:.1e}"
         return monitor.step(share, text, lambda: fixed | model_attributes(model(), [n_iter], gap))
 
     return watch if monitor.is_watched else None

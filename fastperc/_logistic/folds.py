@@ -15,7 +15,8 @@ from .._sums.shard import Shard
 from .._sums.source import InMemory
 from .problem import ABSENT_INTERCEPT, LogisticProblem, Model, Watcher
 
-FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row
+FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row, and its trail
+SLABS, SLAB_ENTRIES = 48, 2**15  # a copy of test rows holds one in so many of X's, or this much
 
 
 class Fold:
@@ -49,11 +50,18 @@ class Fold:
         intercept = np.diff(intercept) if len(intercept) == 2 else intercept
         return Model(np.zeros((len(intercept), self.shard.costs.n_features)), intercept)
 
-    def accuracy(self, model: Model, weights: np.ndarray | None) -> float:
-        """Score a model without copying any rows."""
-        winners = apply_model(self.shard.matrix, *model, WINNER, self.shard.workers)
-        right = winners[self.test] == self.shard.response.targets[self.test]
-        return float(np.average(right, weights=None if weights is None else weights[self.test]))
+    def accuracies(self, models: list[Model], weights: np.ndarray | None) -> np.ndarray:
+        """Score every model on one slab of the test rows after another."""
+        matrix, workers, hits = self.shard.matrix, self.shard.workers, np.zeros(len(models))
+        n_entries = matrix.n_entries * len(self.test) // matrix.n_rows
+        n_slabs = 1 + n_entries // max(SLAB_ENTRIES, matrix.n_entries // SLABS)
+        for rows in np.array_split(self.test, min(n_slabs, len(self.test))):
+            slab, labels = matrix.take_rows(rows, workers), self.shard.response.targets[rows]
+            for index, model in enumerate(models):
+                is_right = apply_model(slab, *model, WINNER, workers) == labels
+                hits[index] += is_right.sum() if weights is None else weights[rows][is_right].sum()
+        total = len(self.test) if weights is None else weights[self.test].sum()
+        return hits / total if total else np.full(len(models), np.nan)
 
     def score(self, scorer: Callable, estimator: Any, metadata: dict[str, Any]) -> float:
         """Score a fitted estimator on the test rows."""
@@ -98,7 +106,8 @@ def run_folds(
     """
     n_threads = shard.workers.n_threads
     n_abreast = min(n_threads, len(splits)) if shard.costs.one_pass > 4 * SHORTEST_TASK else 1
-    workers, n_in_hand = Workers(n_threads // n_abreast), FOLDS_PER_THREAD * n_abreast
+    workers = Workers(n_threads // n_abreast)
+    n_in_hand = FOLDS_PER_THREAD * n_abreast if n_abreast > 1 else 1
     waiting: deque[Iterator[str]] = deque()
     abandoned, reporting = Event(), Lock()
 

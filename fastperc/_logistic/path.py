@@ -8,9 +8,11 @@ import numpy as np
 
 from .._estimator import parameters as rules
 from .._solvers.minimise import Solution
+from .._solvers.objective import Trail
 from .problem import LogisticProblem, Model, Settings, Watcher
 
 GRID_RULE = rules.integer_from(1) | rules.list_of("numbers above 0", lambda values: values > 0)
+FEW_ITERATIONS = 3  # then a step from the last model, whose pass is at hand, beats a guess
 
 
 def expand_grid(Cs: Any) -> np.ndarray:
@@ -23,12 +25,14 @@ def follow_path(
 ) -> Iterator[tuple[int, Model, list[Solution]]]:
     """Fit each C, from the strongest penalty up, and yield its index and its results."""
     models: list[Model] = []
+    trail, n_iter = Trail(), 0
     for index in np.argsort(Cs, kind="stable"):
         start = models[-1] if models else None
-        if len(models) == 3 and not settings.l1_ratio:
+        if len(models) == 3 and not settings.l1_ratio and n_iter > FEW_ITERATIONS:
             start = _extrapolate(*models)
-        model, solutions = problem.solve(settings._replace(C=float(Cs[index])), start, watcher)
-        models = [*models[-2:], model]
+        at_C = settings._replace(C=float(Cs[index]))
+        model, solutions = problem.solve(at_C, start, watcher, trail=trail)
+        models, n_iter = [*models[-2:], model], max(each.n_iter for each in solutions)
         yield index, model, solutions
 
 

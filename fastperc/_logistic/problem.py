@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from operator import methodcaller
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .._algebra.vectors import Algebra
 from .._data.targets import count_outputs
 from .._runtime.memory import require_memory
 from .._solvers.minimise import Solution, minimise
-from .._solvers.objective import Objective
+from .._solvers.objective import Objective, Trail
 from .._solvers.penalty import Penalty
 from .._solvers.stopping import allowed_bound
 from .._sums.curvature import OutOfRangeError
@@ -41,9 +41,9 @@ class Settings(NamedTuple):
     max_iter: int
 
 
-# Called after each iteration with its number, the mean objective, the gap, and a function that
-# returns the model so far. True stops the fit.
-Watcher = Callable[[int, float, float, Callable[[], Model]], bool]
+# Called after each iteration with its number, the gap, and functions that return the mean objective
+# and the model so far. True stops the fit.
+Watcher = Callable[[int, float, Callable[[], float], Callable[[], Model]], bool]
 
 
 class LogisticProblem:
@@ -87,6 +87,7 @@ class LogisticProblem:
         start: Model | None,
         watcher: Watcher | None = None,
         is_final: bool = False,
+        trail: Trail | None = None,
     ) -> tuple[Model, list[Solution]]:
         """Return the fitted model, and how each of its objectives was minimised.
 
@@ -96,7 +97,7 @@ class LogisticProblem:
         try:
             # Every result is tested for overflow where it matters.
             with np.errstate(all="ignore"):
-                return self._solve_each(settings, initial, watcher, is_final)
+                return self._solve_each(settings, initial, watcher, is_final, trail)
         except OutOfRangeError:
             pass  # diagnose it outside this block, for a short traceback
         largest = self.source.largest_value
@@ -106,14 +107,16 @@ class LogisticProblem:
             "A column of X is so small that its squares underflow. Rescale it, or use a finite C."
         )
 
-    def _objectives(self, settings: Settings) -> Iterator[tuple[slice, Objective]]:
+    def _objectives(
+        self, settings: Settings, trail: Trail | None
+    ) -> Iterator[tuple[slice, Objective]]:
         """Yield each objective, after the outputs that it fits."""
         C, l1_ratio, fit_intercept, *_ = settings
         strength = 0 if math.inf == C else 1 / max(C * self.weight_unit, 1e-200)
         penalty = Penalty((1 - l1_ratio) * strength, l1_ratio * strength)
         rest = penalty, fit_intercept, Algebra(self.outline.workers)
         if not self.one_vs_rest:
-            yield slice(None), Objective(self.source, *rest)
+            yield slice(None), Objective(self.source, *rest, trail)
             return
         for index in range(len(self.present)):
             relabel = methodcaller("relabelled", np.arange(len(self.present)) == index, 1)
@@ -125,21 +128,23 @@ class LogisticProblem:
         initial: np.ndarray | None,
         watcher: Watcher | None,
         is_final: bool,
+        trail: Trail | None,
     ) -> tuple[Model, list[Solution]]:
         costs, dtype = self.source.costs, self.outline.dtype
         n_outputs = len(self.present) if self.one_vs_rest else costs.n_outputs
         parameters, solutions = np.zeros((costs.n_features + 1, n_outputs)), []
 
         def observe(
-            outputs: slice, weight: float, n_iter: int, latest: np.ndarray, value: float, gap: float
+            outputs: slice, weight: float, n_iter: int, latest: np.ndarray, gap: float, value: Any
         ) -> bool:
-            parameters[:, outputs] = latest
-            assert watcher is not None
-            return watcher(
-                n_iter, value / weight, gap, partial(self._model, parameters, self.outline.dtype)
-            )
+            def model() -> Model:
+                parameters[:, outputs] = latest
+                return self._model(parameters, self.outline.dtype)
 
-        for outputs, objective in self._objectives(settings):
+            assert watcher is not None
+            return watcher(n_iter, gap, lambda: value() / weight, model)
+
+        for outputs, objective in self._objectives(settings, trail):
             start = None if initial is None else np.ascontiguousarray(initial[:, outputs])
             observer = watcher and partial(observe, outputs, objective.total_weight)
             solution = minimise(objective, start, settings.target_gap, settings.max_iter, observer)

@@ -14,7 +14,8 @@ from .preconditioners.schedule import DIAGONAL, Schedule
 from .proof import duality_gap
 
 CHEAPEST_PASS = 2e6  # below this, either method is over in a moment
-DEAREST_SWEEP = 4  # iterations of L-BFGS; it took 2 to 8 times as many on texts and crosses
+# Iterations of L-BFGS per sweep, on texts and crosses: 2 at a stiffness of 1, and then 3 to 8.
+MILD_SAVING, MOST_SAVING = 2, 4
 STIFFEST = 1e3  # weight * |x|² / ridge. A step then moves a row's duals a hundredth of the way
 SLOWEST_RATE, WINDOW = 0.15, 6  # the log of the gap's fall per sweep, over so many sweeps
 INTERCEPT_SHARE = 1 / 64  # of a row's stiffness. More shortens every step
@@ -28,10 +29,11 @@ def dual_ascent(
 
     End at the goal, or as soon as L-BFGS should be the quicker, which may be at once.
     """
-    if not _suits(objective) or (duals := objective.source.duals()) is None:
+    if not _suits(objective, MOST_SAVING) or (duals := objective.source.duals()) is None:
         return
     ridge = objective.penalty.l2
-    if not (stiffness := duals.mean_square() / ridge) <= STIFFEST:
+    stiffness = duals.mean_square() / ridge
+    if not (stiffness <= STIFFEST and _suits(objective, MILD_SAVING * math.sqrt(stiffness))):
         return
     value = objective.chance_value  # only ever above the optimum
     if start is not None:
@@ -44,7 +46,7 @@ def dual_ascent(
     while math.isfinite(gap := duals.ascend(ridge, gain * objective.fit_intercept)):
         yield duals.parameters, gap / value
         if gap <= goal * value:
-            value = min(value, objective.evaluate(duals.parameters).value)
+            value = min(value, objective.value(duals.parameters))
             if gap <= goal * value:
                 return
         if (n_sweeps := duals.n_sweeps - last_sweeps) >= WINDOW or not last_sweeps:
@@ -55,9 +57,9 @@ def dual_ascent(
         intercept[:], anchor = 2 * intercept - anchor, intercept.copy()
 
 
-def _suits(objective: Objective) -> bool:
+def _suits(objective: Objective, saving: float) -> bool:
     costs, (l2, l1) = objective.costs, objective.penalty
     if l1 or not (l2 and costs.is_sparse and costs.one_pass > CHEAPEST_PASS):
         return False
-    is_cheap = costs.dual_sweep() <= DEAREST_SWEEP * costs.lbfgs_iteration()
+    is_cheap = costs.dual_sweep() <= saving * costs.lbfgs_iteration()
     return is_cheap and Schedule(objective).level == DIAGONAL

@@ -16,7 +16,8 @@ class PreconditionedLBFGS:
     """The cheap method of `SmoothStepper`: each step is usually one pass."""
 
     def __init__(self, objective: Objective) -> None:
-        self.algebra, self.schedule, costs = objective.algebra, Schedule(objective), objective.costs
+        self.algebra, costs = objective.algebra, objective.costs
+        self.schedule = Schedule.resumed(objective)
         # Keep as many pairs as can be swept in a third of the time of a pass.
         size = (costs.n_features + 1) * costs.n_outputs
         pair_cost = size * (1.2 if size < SHORT else 4 * ELEMENT_COST)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -34,15 +35,15 @@ class Solution(NamedTuple):
 
     def moved_to(self, objective: Objective, parameters: np.ndarray) -> "Solution":
         """Return the solution with other parameters, and the bound that then holds."""
-        value = objective.evaluate(parameters).value
+        value = objective.value(parameters)
         gap = self.bound * (self.value + self.floor) + VALUE_MARGIN * max(0.0, value - self.value)
         bound = gap / (value + self.floor) if gap < math.inf else math.inf
         return self._replace(parameters=parameters, bound=bound, value=value)
 
 
-# Called after each iteration with its number, the parameters, the value and the gap.
-# True stops the fit.
-Observer = Callable[[int, np.ndarray, float, float], bool]
+# Called after each iteration with its number, the parameters, the gap, and a function that
+# returns the value, which may take a pass. True stops the fit.
+Observer = Callable[[int, np.ndarray, float, Callable[[], float]], bool]
 
 
 def minimise(
@@ -58,7 +59,7 @@ def minimise(
     n_iter, step, status, is_stopped = 0, None, None, False
     for latest, gap in islice(dual_ascent(objective, start, stopping.goal), max_iter):
         start, n_iter = latest, n_iter + 1
-        if observer and observer(n_iter, start, objective.evaluate(start).value, gap):
+        if observer and observer(n_iter, start, gap, partial(objective.value, start)):
             is_stopped = True
             break
     point, stepper = _begin(objective, start, max_iter, stopping)
@@ -67,7 +68,7 @@ def minimise(
         point, gap = proposal.start, stopping.estimate(proposal)
         verdict, bound = stopping.judge(proposal, is_stuck=False)
         if is_stopped or (
-            step and observer and observer(n_iter, _parameters(point), point.value, gap)
+            step and observer and observer(n_iter, _parameters(point), gap, point.value.__float__)
         ):
             status = "stopped"
             break
@@ -100,6 +101,7 @@ def minimise(
             status = "converged"
     if not any(objective.penalty) and point.value <= stopping.floor and status != "stopped":
         status = "separated"
+    objective.leave_at(whole)
     solution = Solution(
         parameters, n_iter, min(gap, bound), bound, status, point.value, stopping.floor
     )

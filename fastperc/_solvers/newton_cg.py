@@ -11,7 +11,7 @@ from .damping import Damping
 from .objective import Point
 from .preconditioners.base import Preconditioner
 from .preconditioners.block import Block, Entries, block_cost
-from .preconditioners.schedule import DIAGONAL, Schedule
+from .preconditioners.schedule import CLASS_BLOCKS, Schedule
 from .stepper import Proposal, Step
 
 FEWEST_PRODUCTS, MOST_PRODUCTS = 10, 500  # in one solve; by then the point is worth moving
@@ -42,11 +42,11 @@ class NewtonCG:
         if self.preconditioner is None or is_fresh:
             self.preconditioner = self.block = None  # free their memory first
             self.preconditioner = schedule.build(damped)
-        if self.block is None and schedule.level == DIAGONAL:
+        if self.block is None and schedule.level < CLASS_BLOCKS:
             self.block = self._steep_block(damped)
         solve = partial(_solve_both, self.preconditioner, self.block)
         # Once a solve has cost as much as a better preconditioner, take the step so far.
-        price = schedule.prices[schedule.level + is_fresh]
+        price = schedule.next_rung()[1] if is_fresh else schedule.prices[schedule.level]
         limit = int(min(MOST_PRODUCTS, FEWEST_PRODUCTS + min(price, point.gradient.size)))
         # Solve loosely far from the optimum, and closely near it (Eisenstat and Walker, 1996).
         share = min(max(math.sqrt(abs(self.decrement) / max(point.value, 1e-300)), 1e-6), 0.03)

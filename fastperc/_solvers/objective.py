@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,11 @@ class Point(NamedTuple):
         centre = None if source.costs.is_sparse else source.typical_row
         return self.curvature.moments(centre, left_out)
 
+    def rough_moments(self) -> Moments:
+        """Return about the same, from the likely classes if the pass kept them."""
+        moments = self.curvature.pruned and self.curvature.pruned.moments()
+        return moments if moments and np.isfinite(moments.scatters).all() else self.moments()
+
 
 def spread_out(columns: np.ndarray, n_features: int, parameters: np.ndarray) -> np.ndarray:
     """Return the parameters of some columns, with zeros for the others."""
@@ -49,14 +55,28 @@ def spread_out(columns: np.ndarray, n_features: int, parameters: np.ndarray) -> 
     return whole
 
 
+@dataclass
+class Trail:
+    """What one fit leaves for the next on the same rows, under another penalty."""
+
+    point: Point | None = None  # where it ended
+    subset: Source | None = None
+    schedule: Any = None  # its `Schedule`
+
+
 class Objective:
     """The weighted sum of the rows' losses, plus a penalty."""
 
     def __init__(
-        self, source: Source, penalty: Penalty, fit_intercept: bool, algebra: Algebra
+        self,
+        source: Source,
+        penalty: Penalty,
+        fit_intercept: bool,
+        algebra: Algebra,
+        trail: Trail | None = None,
     ) -> None:
         self.source, self.costs, self.penalty = source, source.costs, penalty
-        self.fit_intercept, self.algebra = fit_intercept, algebra
+        self.fit_intercept, self.algebra, self.trail = fit_intercept, algebra, trail
         self.total_weight = float(source.weighing.totals.sum())
         self.chance_value = self.total_weight * math.log(max(2, self.costs.n_outputs))
         # Rounded, so that neighbours on a path can share the rows' leverages.
@@ -77,6 +97,10 @@ class Objective:
         value = loss + self.penalty.value(self.algebra, coef)
         return Point(self, parameters, value, gradient, curvature)
 
+    def value(self, parameters: np.ndarray) -> float:
+        """Make one pass, for the value alone."""
+        return self.evaluate(parameters).value
+
     def with_ridge(self, bent: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """Turn the loss's Hessian times `direction` into that of all the smooth terms."""
         self.algebra.combine(bent[:-1], self.penalty.l2, direction[:-1], bent[:-1])
@@ -90,7 +114,7 @@ class Objective:
     def first_point(self, start: np.ndarray | None) -> Point:
         """Evaluate `start`, or, if that is of no use, the best parameters with no coefficients."""
         if start is not None:
-            point = self.evaluate(start)
+            point = self._resumed(start) or self.evaluate(start)
             # A start that is worse than guessing lies where the curvature has all but vanished.
             if point.value <= self.chance_value and math.isfinite(point.gradient.sum()):
                 return point
@@ -100,6 +124,26 @@ class Objective:
         if not math.isfinite(point.value + point.gradient.sum()):
             raise OutOfRangeError
         return point
+
+    def leave_at(self, point: Point | None) -> None:
+        """Put the last point on the trail, if there is one, with no reference back to that."""
+        if self.trail:
+            is_own = point and point.objective is self
+            self.trail.point = (
+                point._replace(objective=self._over(self.source)) if point and is_own else None
+            )
+
+    def _resumed(self, parameters: np.ndarray) -> Point | None:
+        """Return the trail's point under this penalty, with no pass, if it is at `parameters`."""
+        old = self.trail and self.trail.point
+        if not (old and old.objective.source is self.source):
+            return None
+        if not np.allclose(old.parameters, parameters, 2**-23, 0):  # float32 may have held them
+            return None
+        penalty, coef, gradient = old.objective.penalty, old.parameters[:-1], old.gradient.copy()
+        gradient[:-1] += (self.penalty.l2 - penalty.l2) * coef
+        change = self.penalty.value(self.algebra, coef) - penalty.value(self.algebra, coef)
+        return Point(self, old.parameters, old.value + change, gradient, old.curvature)
 
     def prior_intercept(self) -> np.ndarray | float:
         """Return the best intercepts for coefficients of zero."""
@@ -145,12 +189,18 @@ class Objective:
         if (source := self.source.pruning(is_rough)) is None:
             return None
         same = self._over(source)
+        same.trail = self.trail
         same.noise = ROUGH_NOISE if is_rough else VALUE_NOISE
         return same
 
     def subset(self, step: int) -> Source:
         """Copy about one row in `step`, with their own weights."""
-        return self.source.thinned(step, self._least_variance).with_response(Response.unboosted)
+        if self.trail and self.trail.subset:
+            return self.trail.subset
+        subset = self.source.thinned(step, self._least_variance).with_response(Response.unboosted)
+        if self.trail:
+            self.trail.subset = subset
+        return subset
 
     def thinned(self) -> "Objective | None":
         """Return a far cheaper objective with a nearby optimum, if the data is tall enough."""

@@ -6,17 +6,16 @@ import numpy as np
 
 from .._algebra.conjugate_gradients import conjugate_gradients
 from .._sums.costs import Costs
-from .._sums.pruned import Pruned
 from .._sums.shard import Moments
 from .objective import Objective, Point
 from .preconditioners.base import Preconditioner
-from .preconditioners.factored import Factored
+from .preconditioners.factored import Factored, Hessians
 from .preconditioners.schedule import ROWS_PER_FEATURE
 from .preconditioners.shared import SharedCovariance
 from .stepper import Proposal, Step
 
-LEAST_SAVING = 9  # products per pass. L-BFGS takes four times the passes, and no products
-DEAREST_BUILD = 25  # passes
+LEAST_SAVING = 6  # products per pass. L-BFGS takes four times the passes, and no products
+DEAREST_BUILD = 40  # passes
 FORCING = 0.03  # a solve leaves this share of its decrement; the sample is no closer than that
 MOST_PRODUCTS = 50
 MOST_STEPS = 40  # Newton's method has then lost its way
@@ -60,7 +59,12 @@ class PrunedNewton:
         self.n_steps, self.n_setbacks = self.n_steps + 1, self.n_setbacks + (step.length < 0.2)
 
     def _newton(self, point: Point, preconditioner: Preconditioner, limit: int) -> Proposal:
-        objective, algebra, pruned = point.objective, point.objective.algebra, _pruned(point)
+        objective, algebra, pruned = (
+            point.objective,
+            point.objective.algebra,
+            point.curvature.pruned,
+        )
+        assert pruned is not None
 
         def product(direction: np.ndarray) -> np.ndarray:
             return objective.with_ridge(pruned.product(direction), direction)
@@ -78,24 +82,21 @@ class PrunedNewton:
         old = self.preconditioner
         if isinstance(old, Factored) and self.spent < self.blocks_price:
             return old
-        moments = _pruned(point).moments()
+        moments = point.rough_moments()
         is_affordable = self.blocks_price <= DEAREST_BUILD * self.costs.one_pass
         if isinstance(old, Factored) or (is_affordable and _are_unalike(point, moments)):
             self.preconditioner = old = None  # free its memory first
-            self.preconditioner = Factored(point, False, self.budget, single=True)
+            self.preconditioner = Factored(
+                point.objective, Hessians.at(point, False, self.budget, single=True)
+            )
         elif isinstance(old, SharedCovariance) and self.spent < 2 * self.shared_price:
             old.follow(moments)
             return old
         else:
             self.preconditioner = old = None
-            self.preconditioner = SharedCovariance(point, moments, self.budget)
+            self.preconditioner = SharedCovariance(point, self.budget, moments)
         self.spent = 0
         return self.preconditioner
-
-
-def _pruned(point: Point) -> Pruned:
-    assert point.curvature.pruned is not None
-    return point.curvature.pruned
 
 
 def _are_unalike(point: Point, moments: Moments) -> bool:

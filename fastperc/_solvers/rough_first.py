@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from .._sums.curvature import OutOfRangeError
+from .discriminant import discriminant_start
 from .objective import Objective, Point
 from .pruned_newton import FORCING, PrunedNewton
 from .smooth import SmoothStepper
@@ -16,15 +17,14 @@ from .stepper import Proposal, Step
 FEWEST_CLASSES, FEWEST_FEATURES = 5, 32  # with fewer, memory or the softmax is the limit
 CHEAPEST_PASS = 3e6  # below this, rounding the model for each task eats the gain
 ROUGH_GAP = 1e-10  # float32's gradient can be followed this far
-MOST_SHORT_STEPS = 3  # then rounding may be to blame
 
 
 class RoughFirst:
     """A `Stepper`. It leaves float32 at the first sign of trouble, and pruning at the second."""
 
     def __init__(self, objective: Objective, rough: Objective, goal: float) -> None:
-        self.objective, self.goal, self.n_short_steps = objective, goal, 0
-        self.method = PrunedNewton.suiting(rough) or SmoothStepper(objective, goal)
+        self.objective, self.goal = objective, goal
+        self.method = PrunedNewton.suiting(rough) or SmoothStepper(rough, goal)
         self.exact = objective
         if isinstance(self.method, PrunedNewton):
             self.exact = objective.pruning(is_rough=False) or objective
@@ -40,7 +40,7 @@ class RoughFirst:
         is_large &= costs.one_pass > CHEAPEST_PASS and costs.row_span() == np.inf
         if is_large and objective.penalty.l2 and (rough := objective.pruning(is_rough=True)):
             with suppress(OutOfRangeError):  # float32's range is the narrower
-                return rough.first_point(start), cls(objective, rough, goal)
+                return discriminant_start(rough.first_point(start)), cls(objective, rough, goal)
         return None
 
     def propose(self, point: Point) -> Proposal:
@@ -62,9 +62,6 @@ class RoughFirst:
 
     def accepted(self, step: Step) -> None:
         self.method.accepted(step)
-        self.n_short_steps += step.length < 0.2
-        if self.n_short_steps >= MOST_SHORT_STEPS:
-            self.current = self.exact
 
     def escalate(self) -> bool:
         if isinstance(self.method, PrunedNewton):

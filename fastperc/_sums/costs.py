@@ -31,7 +31,12 @@ class Costs(NamedTuple):
     def thinned(self, step: int) -> "Costs":
         """Return the shape of one row in `step`."""
         n_rows, n_entries = self.n_rows // step, self.n_entries // step
-        return self._replace(n_rows=n_rows, n_entries=n_entries, one_pass=self.one_pass / step)
+        one_pass = self.one_pass / step + 4 * self.n_features * self.n_outputs  # the sums are whole
+        return self._replace(n_rows=n_rows, n_entries=n_entries, one_pass=one_pass)
+
+    def in_float32(self) -> "Costs":
+        """Return the same, with a pass's products at twice the speed, and the rest as slow."""
+        return self._replace(one_pass=0.65 * self.one_pass)
 
     def gram_row(self, single: bool) -> float:
         """Estimate the cost of adding one row to one Gram matrix."""

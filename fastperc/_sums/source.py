@@ -116,6 +116,7 @@ class InMemory(Source):
             return None
         pruning = Pruning(self.shard)
         pruning.is_rough, pruning.typical_row = is_rough, self.typical_row
+        pruning.costs = self.costs.in_float32() if is_rough else self.costs
         return pruning
 
     def duals(self) -> Duals | None:

@@ -89,3 +89,38 @@ def cholesky_solve(cnp.ndarray factor, cnp.ndarray vector not None):
         for i in range(size - 1, -1, -1):
             row = U.data + i * (U.stride + 1)
             x[i] = (x[i] - dot(row + 1, x + i + 1, size - i - 1)) * row[0]
+
+
+def cholesky_solve_many(cnp.ndarray factor, cnp.ndarray vectors not None):
+    """The same for each row of `vectors`, which share every read of the factor."""
+    cdef Table U = _square(factor)
+    cdef Py_ssize_t size = factor.shape[0], first, last, i, v
+    require(vectors.ndim == 2 and vectors.shape[1] == size)
+    cdef Py_ssize_t n_vectors = vectors.shape[0]
+    cdef double* table = writable_doubles(vectors, n_vectors * size)
+    cdef double* x
+    cdef const double* row
+    cdef Lines right  # of a panel's triangle
+    with nogil:
+        # The first solve leaves its result negated, so that both products only add.
+        for first from 0 <= first < size by CHOLESKY_PANEL:
+            last = min(first + CHOLESKY_PANEL, size)
+            right = Lines(last - first, size - last, U.stride, 0, False)
+            for i in range(first, last):
+                row = U.data + i * (U.stride + 1)
+                for v in range(n_vectors):
+                    x = table + v * size + i
+                    x[0] *= -row[0]
+                    add_scaled(x + 1, x[0], row + 1, last - i - 1)
+            add_combinations(U.data + first * U.stride + last, right, table + first,
+                             Strides(size, 1), n_vectors, Table(table + last, size))
+        for last from size >= last > 0 by CHOLESKY_PANEL:
+            first = max(last - CHOLESKY_PANEL, 0)
+            right = Lines(last - first, size - last, U.stride, 0, False)
+            add_dots(U.data + first * U.stride + last, right, Table(table + last, size), n_vectors,
+                     Table(table + first, size))
+            for i in range(last - 1, first - 1, -1):
+                row = U.data + i * (U.stride + 1)
+                for v in range(n_vectors):
+                    x = table + v * size + i
+                    x[0] = -(x[0] + dot(row + 1, x + 1, last - i - 1)) * row[0]

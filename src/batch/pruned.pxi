@@ -68,12 +68,11 @@ cdef inline double _single_dot(const float* a, const float* b, Py_ssize_t count)
 
 
 cdef inline void _add_single(
-    float* out, float scale, const float* x, Py_ssize_t count, Fetch* coming
+    float* out, float scale, const float* x, Py_ssize_t count
 ) noexcept nogil:
     cdef fvec factor = splat_like(single_zeros(), scale)
     cdef Py_ssize_t j
     for j from 0 <= j < count by 2 * LANES:
-        fetch_evenly(coming)
         store(out + j, multiply_add(factor, load_like(factor, x + j), load_like(factor, out + j)))
 
 
@@ -119,19 +118,22 @@ def pruned_sums(
             later = i + 1
             while later < stop - 1 and not table[later * width + 1].bits:
                 later += 1
-            coming = fetch_rough_row(rows, later, count)
+            coming = fetch_rough_row(rows, later, 2 * count)
             read_rough_row(rows, i, middle, x)
             for j in range(length if square else 0):
                 x[j] *= x[j]
             for entry in range(count if is_product else 0):
                 k = _class_of(line[entry])
+                fetch_lines(&coming, coming.pace)
                 moves[entry] = _single_dot(x, coef + k * stride, length) + direction.intercept[k]
                 mean += line[entry].mass * moves[entry]
             for entry in range(count):
                 k, change = _class_of(line[entry]), line[entry].mass
                 change *= moves[entry] - mean / mass if is_product else 1 - change / mass
                 sums.intercept[k] += change
-                _add_single(totals + k * stride, <float>change, x, length, &coming)
+                fetch_lines(&coming, coming.pace)
+                _add_single(totals + k * stride, <float>change, x, length)
+            finish_fetch(&coming)
         for k in range(n_classes):
             for j in range(rows.n_features):
                 sums.coef.data[k * sums.coef.stride + j] = totals[k * stride + j]

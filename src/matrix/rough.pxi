@@ -26,12 +26,13 @@ cdef void read_rough_row(
         convert_line(X, i, X.n_features, X.stride, centre, out)
 
 
-cdef inline Fetch fetch_rough_row(const Rows* X, Py_ssize_t i, int n_sweeps) noexcept nogil:
-    """Return row i, to be fetched evenly during so many sweeps along another."""
+cdef inline Fetch fetch_rough_row(const Rows* X, Py_ssize_t i, int n_parts) noexcept nogil:
+    """Return row i, to be fetched in so many parts."""
     if X.layout != ROW_MAJOR:
-        return Fetch(<const char*>X.values, NULL, 0)
-    return Fetch(<const char*>(<size_t>X.values + i * X.stride * item_size(X)), NULL,
-                 1 + 2 * LANES * item_size(X) // n_sweeps)
+        return Fetch(NULL, NULL, 0)
+    cdef const char* row = <const char*>X.values + i * X.stride * item_size(X)
+    cdef Py_ssize_t size = X.n_features * item_size(X)
+    return Fetch(row, row + size, 1 + size // (CACHE_LINE * n_parts))
 
 
 cdef void add_rough_scores(const Rows* X, const Block* block, Py_ssize_t n_outputs) noexcept nogil:

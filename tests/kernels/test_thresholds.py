@@ -177,6 +177,10 @@ def test_algebra(kernels):
         kernels.cholesky(factor := np.triu(matrix), 0, size)
         kernels.cholesky_solve(factor, solution)
         assert_close(matrix @ solution, VALUES[-size:])
+        for count in 1, 5, 13:
+            targets = VALUES[: count * size].reshape(count, size)
+            kernels.cholesky_solve_many(factor, solutions := targets.copy())
+            assert_close(solutions @ matrix, targets)
 
 
 @each_dtype

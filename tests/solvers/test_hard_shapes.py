@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from internals import count_passes, make_objective
+from internals import count_calls, count_passes, make_objective
 from numpy.testing import assert_allclose
 from reference import (
     LAYOUTS,
@@ -14,14 +14,17 @@ from reference import (
     make_classes,
     objective,
     relative_gap,
+    scikit_learn_gap,
     weights_of,
 )
 from scipy import sparse
 from scipy.special import expit
+from sklearn.preprocessing import OneHotEncoder
 
 from fastperc import LogisticRegression
 from fastperc._solvers.preconditioners import woodbury
 from fastperc._solvers.preconditioners.diagonal import CentredDiagonal
+from fastperc._solvers.preconditioners.levels import BlockAndDiagonal
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
@@ -151,3 +154,16 @@ def test_a_wide_fortran_ordered_x_is_fitted():
     X, y = make_classes(600, 3000)
     ours, expected = (LogisticRegression().fit(rows, y) for rows in (np.asfortranarray(X), X))
     assert_allclose(weights_of(ours), weights_of(expected), atol=1e-3)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_tall_levels_beside_an_amount(monkeypatch, fit_intercept):
+    rng = np.random.default_rng(0)
+    day, hour, plane = (rng.integers(count, size=40_000) for count in (360, 24, 1500))
+    levels = OneHotEncoder().fit_transform(np.column_stack([day, day // 30, day % 7, hour, plane]))
+    X = sparse.hstack([levels, rng.normal(1000, 300, (40_000, 1))], "csr")
+    y = (levels @ rng.normal(0, 0.5, levels.shape[1]) > rng.logistic(size=40_000)).astype(int)
+    builds = count_calls(monkeypatch, BlockAndDiagonal, "__init__")
+    model = LogisticRegression(fit_intercept=fit_intercept).fit(X, y)
+    assert builds
+    assert scikit_learn_gap(model, X, y) <= model.optimality_bound_ + 1e-12 < 1.1e-6

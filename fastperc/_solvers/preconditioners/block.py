@@ -65,12 +65,15 @@ def block_cost(costs: Costs, entries: Entries, budget: int) -> float:
 
 
 class Block(Preconditioner):
-    """It takes every row of the given curvature."""
+    """It takes every row of the given curvature, or about `budget` of them."""
 
-    def __init__(self, objective: Objective, curvature: Curvature, entries: Entries) -> None:
+    def __init__(
+        self, objective: Objective, curvature: Curvature, entries: Entries, budget: int = 0
+    ) -> None:
         self.entries, ridge, costs = entries, objective.penalty.l2, objective.costs
         coupling = entries.sums_to_zero * ridge / costs.n_outputs
-        hessian = curvature.hessian(objective.plan(costs.n_rows), entries.chosen, ridge, coupling)
+        plan = objective.plan(budget or costs.n_rows)
+        hessian = curvature.hessian(plan, entries.chosen, ridge, coupling)
         self.factor = Cholesky(objective.algebra, hessian[None])
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:

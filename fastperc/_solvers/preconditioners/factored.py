@@ -1,36 +1,62 @@
 """Preconditioners that are Cholesky factors of a sampled Hessian, or of its blocks."""
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..._algebra.centring import solve_factored
 from ..._algebra.cholesky import Cholesky, cholesky_cost
 from ..._sums.costs import Costs
-from ..objective import Point
+from ..objective import Objective, Point
 from .base import Preconditioner
 
 FACTOR_BYTES = 2**30  # the most that a preconditioner's matrices may take
 
 
-class Factored(Preconditioner):
+class Hessians(NamedTuple):
     """Each output's own block or, if `coupled`, the multinomial Hessian against the last class."""
 
-    def __init__(self, point: Point, coupled: bool, budget: int, single: bool) -> None:
-        objective, (size, n_outputs) = point.objective, point.parameters.shape
-        self.centre, self.coupled, ridge = objective.centre, coupled, objective.penalty.l2
-        self.size = size - (not objective.fit_intercept)
+    matrices: np.ndarray  # upper triangles
+    coupled: bool
+    ridge: float
+
+    @classmethod
+    def at(cls, point: Point, coupled: bool, budget: int, single: bool) -> Self:
+        """Estimate them from about `budget` rows per output."""
+        objective, (n_rows, n_outputs) = point.objective, point.parameters.shape
+        size, ridge = n_rows - (not objective.fit_intercept), objective.penalty.l2
         plan = objective.plan(budget, single)
-        if coupled:
-            chosen = np.zeros((n_outputs, size), bool)
-            chosen[:-1, : self.size] = True
-            # The ridge acts on the classes less their mean.
-            matrices = point.curvature.hessian(plan, chosen, ridge, ridge / n_outputs)[None]
-        else:
-            matrices = point.curvature.class_blocks(plan, ridge)[:, : self.size, : self.size]
-        self.factors = Cholesky(objective.algebra, matrices)
-        self.is_complete = len(matrices) == 1
-        self.scale = 1.0 if self.is_complete else 1 - 1 / n_outputs
+        if not coupled:
+            return cls(point.curvature.class_blocks(plan, ridge)[:, :size, :size], coupled, ridge)
+        chosen = np.zeros((n_outputs, n_rows), bool)
+        chosen[:-1, :size] = True
+        # The ridge acts on the classes less their mean.
+        hessian = point.curvature.hessian(plan, chosen, ridge, ridge / n_outputs)
+        return cls(hessian[None], coupled, ridge)
+
+    def copied_for(self, objective: Objective) -> Self:
+        """Return a copy under the ridge of another objective on the same rows."""
+        n_outputs, ridge = objective.costs.n_outputs, objective.penalty.l2
+        matrices, n_blocks = self.matrices.copy(), n_outputs - 1 if self.coupled else 1
+        blocks = matrices.reshape(
+            len(matrices), n_blocks, -1, n_blocks, len(matrices[0]) // n_blocks
+        )
+        pattern = np.triu(np.eye(n_blocks) - self.coupled / n_outputs)
+        columns = np.arange(objective.costs.n_features)
+        blocks[:, :, columns, :, columns] += (ridge - self.ridge) * pattern
+        return self._replace(matrices=matrices, ridge=ridge)
+
+
+class Factored(Preconditioner):
+    """The factors of `Hessians`, which they overwrite."""
+
+    def __init__(self, objective: Objective, hessians: Hessians) -> None:
+        self.centre, self.coupled = objective.centre, hessians.coupled
+        self.size = objective.costs.n_features + objective.fit_intercept
+        self.factors = Cholesky(objective.algebra, hessians.matrices)
+        self.is_complete = len(hessians.matrices) == 1
+        self.scale = 1.0 if self.is_complete else 1 - 1 / objective.costs.n_outputs
 
     @staticmethod
     def cost(costs: Costs, coupled: bool, budget: int, single: bool) -> float:

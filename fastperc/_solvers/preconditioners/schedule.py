@@ -11,15 +11,21 @@ from ..objective import Objective, Point
 from ..stepper import Step
 from .base import Preconditioner
 from .diagonal import CentredDiagonal
-from .factored import Factored
+from .factored import Factored, Hessians
+from .levels import HEAVY_COLUMNS, BlockAndDiagonal
+from .shared import SharedCovariance
 from .woodbury import DiagonalPlusLowRank, choose_rank
 
-DIAGONAL, CLASS_BLOCKS, FULL_HESSIAN = range(3)  # the rungs
+# The rungs. The second is `SharedCovariance` or `BlockAndDiagonal`, where one of them applies.
+DIAGONAL, PARTIAL, CLASS_BLOCKS, FULL_HESSIAN = range(4)
 BUILD_COST = 90e3  # a preconditioner's overhead
 # Open on the highest rung whose price, in passes, is within these. Blocks save many more passes
 # over the diagonal than the full Hessian saves over blocks.
-OPENING_PRICES = math.inf, 20, 10
+OPENING_PRICES = math.inf, 20, 20, 10
 CLIMB_AFTER = 2  # times the next rung's price; it will be built more than once
+# The first steps change the curvature most, so a cheaper rung takes them: for this share of the
+# opening rung's price, and if that is at least so many passes.
+LEAD_IN, LEAD_IN_FROM = 0.5, 8
 ROWS_PER_FEATURE = 8  # with fewer, a sampled Gram matrix is mostly noise
 # A pass counts as wasted in proportion to how far the scores have drifted since the last build,
 # and to how little its step gained on the one before.
@@ -28,6 +34,7 @@ DIAGONAL_WASTE = 0.3  # a diagonal is crude even when fresh, so it loses less by
 SINGLE_FROM_FEATURES = 24  # on narrower rows, float32 saves nothing
 SINGLE_PIVOT = 1e-5  # a smaller pivot may be float32's rounding error
 SINGULAR_PIVOT = 1e-13
+KEPT_BYTES = 2**26  # the most that a path keeps for its next fit
 
 
 class Schedule:
@@ -36,33 +43,71 @@ class Schedule:
     def __init__(self, objective: Objective) -> None:
         self.costs = costs = objective.costs
         self.pass_cost = costs.one_pass + costs.one_round + 8 * costs.n_features * costs.n_outputs
+        self.has_ridge = objective.penalty.l2 > 0
         self.single = costs.n_features >= SINGLE_FROM_FEATURES
         self.budget = ROWS_PER_FEATURE * (costs.n_features + 1)
         # Take more rows if they cost no more than a pass.
         self._grow_budget(
             self.pass_cost / costs.gram_row(self.single) / costs.n_outputs / self.budget
         )
-        prices = enumerate(self.prices[:-1])
-        self.level = max(level for level, price in prices if price <= OPENING_PRICES[level])
+        prices = enumerate(self.prices)
+        self.opening = max(level for level, price in prices if price <= OPENING_PRICES[level])
+        self.level = self.opening
+        is_dear = costs.is_sparse or self.prices[self.opening] >= LEAD_IN_FROM
+        if self.opening and is_dear and self.prices[PARTIAL] < math.inf:
+            self.level = DIAGONAL if costs.is_sparse else PARTIAL
         self.spent = 0.0  # passes made on this rung
         self.regret = math.inf  # passes that a fresh preconditioner might have saved
         self.decrease = 0.0  # in the objective, since the last build
         self.patience = 1.0
         self.n_passes, self.is_best = 0.0, False
         self.last_decrease = math.inf
+        self.kept: Hessians | None = None  # the last ones, if another fit is to follow
+        self.has_heir = False
+
+    @classmethod
+    def resumed(cls, objective: Objective) -> "Schedule":
+        """Return the last fit's, if it kept its Hessians, and otherwise a new one."""
+        old = objective.trail and objective.trail.schedule
+        if old and old.kept and old.costs == objective.costs and not old.is_best:
+            old.spent = old.n_passes = old.regret = 0.0  # only the drift carries over
+            old.last_decrease = math.inf
+            return old
+        schedule = cls(objective)
+        if objective.trail:
+            objective.trail.schedule, schedule.has_heir = schedule, True
+        return schedule
 
     def _grow_budget(self, factor: float) -> None:
         n_rows = self.costs.n_rows
         self.budget = int(self.budget * max(1, factor))
         if 2 * self.budget > n_rows:  # sampling would save little
             self.budget = n_rows
-        costs = [self.costs.moments()] + [
+        blocks, full = (
             Factored.cost(self.costs, coupled, self.budget, self.single)
-            for coupled in (False, True)[: self.costs.n_outputs]
-        ]
-        # What a build on each rung costs, in passes. The rung above the top is out of reach.
+            if self.costs.n_outputs > coupled
+            else math.inf
+            for coupled in (False, True)
+        )
+        costs = self.costs.moments(), self._partial_cost(), blocks, full
+        # What a build on each rung costs, in passes.
         overhead = BUILD_COST + self.costs.one_round
-        self.prices = [(cost + overhead) / self.pass_cost for cost in costs] + [math.inf]
+        self.prices = [(cost + overhead) / self.pass_cost for cost in costs]
+
+    def _partial_cost(self) -> float:
+        n_rows, n_features, n_outputs, _, is_sparse, *_ = costs = self.costs
+        if self.has_ridge and not is_sparse and n_outputs > 2 and self.single:
+            return SharedCovariance.cost(costs, self.budget)
+        is_tall = 2 * HEAVY_COLUMNS <= n_features <= n_rows / ROWS_PER_FEATURE
+        if self.has_ridge and is_sparse and n_outputs == 1 and is_tall:
+            return BlockAndDiagonal.cost(costs)
+        return math.inf
+
+    def next_rung(self) -> tuple[int, float]:
+        """Return the next level and its price, which is infinite if there is none that fits."""
+        above = range(self.level + 1, len(self.prices))
+        level = min(above, key=self.prices.__getitem__, default=self.level)
+        return level, self.prices[level] if above else math.inf
 
     def _drift(self, point: Point) -> float:
         """Estimate how far the scores have moved, and so the curvature as a share of itself."""
@@ -91,17 +136,17 @@ class Schedule:
 
     def is_due(self) -> bool:
         """Say whether a new preconditioner would pay for itself."""
-        price, next_price = self.prices[self.level : self.level + 2]
-        if self.spent >= CLIMB_AFTER * next_price:
+        price, (level, next_price) = self.prices[self.level], self.next_rung()
+        if self.spent >= (LEAD_IN if level <= self.opening else CLIMB_AFTER) * next_price:
             self.climb()
         return self.regret * (1 if self.level else DIAGONAL_WASTE) >= price
 
     def climb(self) -> bool:
         """Move to the next rung, if there is one that fits in memory."""
-        if self.prices[self.level + 1] == math.inf:
+        level, price = self.next_rung()
+        if price == math.inf:
             return False
-        self.level += 1
-        self.spent, self.regret, self.patience = 0.0, math.inf, 1.0
+        self.level, self.spent, self.regret, self.patience = level, 0.0, math.inf, 1.0
         return True
 
     def improve(self) -> bool:
@@ -114,6 +159,10 @@ class Schedule:
 
     def build(self, point: Point) -> Preconditioner:
         """Build the current rung's preconditioner at `point`."""
+        if self.kept and not (self.n_passes or self.regret or self.is_best):
+            inherited = Factored(point.objective, self.kept.copied_for(point.objective))
+            if inherited.factors.smallest_pivot > (SINGLE_PIVOT if self.single else SINGULAR_PIVOT):
+                return inherited
         if self.regret < math.inf and DRIFT_WASTE * self._drift(point) < SLOWNESS_WASTE:
             # Little has moved, so the last one was poor rather than stale.
             self.patience *= 2
@@ -122,8 +171,15 @@ class Schedule:
         if self.level == DIAGONAL:
             rank = choose_rank(point, self.spent)
             return DiagonalPlusLowRank(point, rank) if rank else CentredDiagonal(point)
+        if self.level == PARTIAL:
+            if self.costs.is_sparse:
+                return BlockAndDiagonal(point)
+            return SharedCovariance(point, self.budget)
         while True:
-            preconditioner = Factored(point, self.level == FULL_HESSIAN, self.budget, self.single)
+            hessians = Hessians.at(point, self.level == FULL_HESSIAN, self.budget, self.single)
+            is_kept = self.has_heir and hessians.matrices.nbytes <= KEPT_BYTES
+            self.kept = hessians.copied_for(point.objective) if is_kept else None
+            preconditioner = Factored(point.objective, hessians)
             pivot = preconditioner.factors.smallest_pivot
             if self.single and not pivot > SINGLE_PIVOT:
                 self.single = False
@@ -134,4 +190,4 @@ class Schedule:
                 self.budget = self.costs.n_rows
             else:
                 return preconditioner
-            del preconditioner
+            del preconditioner, hessians

@@ -22,20 +22,22 @@ class SharedCovariance(Preconditioner):
     The ridge stops one factor from serving every scale, so each class blends the nearest two.
     """
 
-    def __init__(self, point: Point, moments: Moments, budget: int) -> None:
+    def __init__(self, point: Point, budget: int, moments: Moments | None = None) -> None:
         self.objective = objective = point.objective
         gram = point.curvature.covariance(objective.plan(budget, single=True))
+        if not np.isfinite(gram).all():  # float32's range is the narrower
+            gram, moments = point.curvature.covariance(objective.plan(budget)), point.moments()
         self.covariance, mean = gram[:-1, :-1], gram[:-1, -1] * objective.fit_intercept
         self.covariance[np.diag_indices(len(mean))] *= 1 + SINGLE_ERROR
         self.covariance -= np.outer(mean, mean)
         self.factors: dict[int, Cholesky] = {}
-        self.follow(moments)
+        self.follow(moments or point.rough_moments())
 
     @staticmethod
     def cost(costs: Costs, budget: int) -> float:
         """Estimate the cost of building one, with half of its factors."""
         gram = costs._replace(n_outputs=1).grams(1, budget, single=True)
-        return gram + MOST_FACTORS / 2 * cholesky_cost(costs.n_features)
+        return gram + costs.moments() / 2 + MOST_FACTORS / 2 * cholesky_cost(costs.n_features)
 
     def follow(self, moments: Moments) -> None:
         """Take the classes' curvatures and means at a new point, and keep the covariance."""

@@ -1,0 +1,40 @@
+"""A preconditioner for tall, sparse rows of two classes, such as one-hot levels beside amounts."""
+
+import numpy as np
+
+from ..._algebra.centring import solve_diagonal
+from ..._algebra.cholesky import cholesky_cost
+from ..._sums.costs import Costs
+from ..objective import Point
+from .base import Preconditioner
+from .block import Block, Entries
+
+HEAVY_COLUMNS = 512  # on the flights, half as many saved few passes, and twice as many no time
+ROWS_PER_COLUMN = 80  # of the block's sample, since most of a column is zeros
+
+
+class BlockAndDiagonal(Preconditioner):
+    """The columns with most curvature are factored together, and the others only scaled."""
+
+    def __init__(self, point: Point) -> None:
+        objective, (totals, means, scatters) = point.objective, point.moments()
+        self.algebra, self.means = objective.algebra, means * objective.fit_intercept
+        diagonal = scatters + totals * (means - self.means) ** 2 + objective.penalty.l2
+        is_heavy = np.zeros(diagonal.shape, bool)
+        is_heavy[np.argsort(diagonal[:, 0], kind="stable")[-HEAVY_COLUMNS:]] = True
+        self.inverses = np.where(is_heavy, 0, 1 / diagonal)
+        entries, budget = Entries(objective, is_heavy), ROWS_PER_COLUMN * HEAVY_COLUMNS
+        self.block = Block(objective, point.curvature, entries, budget)
+
+    @staticmethod
+    def cost(costs: Costs) -> float:
+        """Estimate the cost of building one, were most of the entries in the block."""
+        heavy = costs._replace(n_features=HEAVY_COLUMNS)
+        gram = heavy.grams(1, ROWS_PER_COLUMN * HEAVY_COLUMNS, single=False)
+        return costs.moments() + gram + cholesky_cost(HEAVY_COLUMNS)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        step = np.empty_like(gradient)
+        arrays = gradient, gradient[-1], self.means, self.inverses
+        step[-1] = -solve_diagonal(self.algebra, step, *arrays)
+        return step + self.block.solve(gradient)
