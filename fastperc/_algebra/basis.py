@@ -17,17 +17,30 @@ class Basis:
     def __init__(self, algebra: Algebra, rows: np.ndarray) -> None:
         self._algebra, self._rows = algebra, rows
         for start in range(0, len(rows), PANEL_ROWS):
-            done, panel = rows[:start], rows[start : start + PANEL_ROWS]
-            # A unit vector that then loses most of its length was only rounding error.
-            for shortest in 0, 0.5:
-                if start:
-                    overlaps = algebra.product(kernels.dense_matrix(done), panel)
-                    panel -= algebra.product(kernels.dense_matrix(done.T), overlaps.T).T
-                for index, row in enumerate(panel):
-                    for _ in range(2 * (index > 0)):
-                        algebra.combine(row, -algebra.dots(panel[:index], row), panel[:index], row)
-                    length = algebra.dot(row, row) ** 0.5
-                    row *= 1 / length if length > shortest else 0
+            panel = rows[start : start + PANEL_ROWS]
+            original = panel.copy()
+            # A row that turns out to be rounding error has taken parts of the later ones with it.
+            if self._finish(start, panel):
+                panel[:] = original
+                for index in range(len(panel)):
+                    self._finish(start + index, panel[index : index + 1])
+
+    def _finish(self, start: int, panel: np.ndarray) -> bool:
+        """Make the rows from `start` orthonormal, and say whether any was dropped on the way."""
+        algebra, done, has_dropped = self._algebra, self._rows[:start], False
+        # A unit vector that then loses most of its length was only rounding error.
+        for shortest in 0, 0.5:
+            was_unit = panel.any(axis=1) & (shortest > 0)
+            if start:
+                overlaps = algebra.product(kernels.dense_matrix(done), panel)
+                panel -= algebra.product(kernels.dense_matrix(done.T), overlaps.T).T
+            for index, row in enumerate(panel):
+                for _ in range(2 * (index > 0)):
+                    algebra.combine(row, -algebra.dots(panel[:index], row), panel[:index], row)
+                length = algebra.dot(row, row) ** 0.5
+                row *= 1 / length if length > shortest else 0
+                has_dropped |= bool(was_unit[index]) and length <= shortest
+        return has_dropped
 
     def coordinates(self, X: kernels.Matrix) -> np.ndarray:
         """Return X's rows in this basis."""

@@ -37,6 +37,14 @@ def test_a_basis_keeps_scores_and_lengths(kernels, n_rows, kind):
     assert np.linalg.norm(basis.expand(inside)) == pytest.approx(np.linalg.norm(inside))
 
 
+def test_a_basis_spans_short_rows_that_depend_on_one_another():
+    for seed in range(150):
+        X = 1.0 * (np.random.default_rng(seed).random((60, 130)) < 0.4 / np.arange(1, 131))
+        basis = Basis(ALGEBRA, X.copy())
+        coordinates = basis.coordinates(as_matrix(X).view)
+        assert_allclose(coordinates @ coordinates.T, X @ X.T, atol=1e-12, err_msg=str(seed))
+
+
 @given(seed=seeds)
 def test_conjugate_gradients(seed):
     rng = np.random.default_rng(seed)
