@@ -11,6 +11,7 @@ from .vectors import Algebra
 
 MOST_ROUNDS = 30
 SWEEPS = 4
+FORESEEN = 24  # pins whose solves are made at once, which takes about as long as three alone
 
 
 def solve_lasso(
@@ -33,18 +34,20 @@ def solve_lasso(
         smooth = (point - start) * (gradient + slopes_at(point)) / 2
         return -float(np.sum(smooth + penalties * (abs(point) - abs(start))))
 
-    point, fallen = start.copy(), 0.0
+    point, fallen, settled_signs = start.copy(), 0.0, np.empty(0)
     for _ in range(MOST_ROUNDS):
         slopes = slopes_at(point)
         kernels.sweep_coordinates(hessian, penalties, point, slopes, SWEEPS)
+        if np.array_equal(np.sign(point), settled_signs):  # that face's minimum is the lowest
+            break
         support, settled = np.flatnonzero((point != 0) | (penalties == 0)), point.copy()
         if len(support):
             slopes += penalties * np.sign(point)
-            factor = Cholesky(algebra, hessian[np.ix_(support, support)][None])
+            factor = Cholesky(algebra, hessian[support].take(support, axis=1)[None])
             face = slopes[support], point[support], penalties[support] > 0
             settled[support] = _descend(algebra, factor, *face)
         point, earlier = max(point, settled, key=fall), fallen  # rounding can spoil a descent
-        fallen = fall(point)
+        fallen, settled_signs = fall(point), np.sign(settled)
         if not fallen - earlier > enough * fallen:
             break
     return point
@@ -60,6 +63,7 @@ def _descend(
     size = len(point)
     target, free = point - factor.solve(slopes), np.ones(size, bool)
     pins = np.empty((size, size))  # their outer products are what the inverse has lost
+    foreseen: dict[int, tuple[int, np.ndarray]] = {}  # responses, and how many pins they know of
     for count in range(size):
         crossing = np.flatnonzero((target * point < 0) & signed)
         if not len(crossing):
@@ -67,14 +71,30 @@ def _descend(
         lengths = point[crossing] / (point[crossing] - target[crossing])
         pinned = crossing[lengths.argmin()]
         point = point + lengths.min() * (target - point)
-        response = np.zeros(size)
-        response[pinned], point[pinned], free[pinned] = 1, 0, False
-        algebra.combine(factor.solve(response), -pins[:count, pinned], pins[:count], response)
+        point[pinned], free[pinned] = 0, False
+        if pinned not in foreseen:
+            nearest = [
+                j for j in crossing[lengths.argsort(kind="stable")[:FORESEEN]] if j not in foreseen
+            ]
+            responses = _responses(algebra, factor, pins[:count], nearest)
+            foreseen |= {j: (count, each) for j, each in zip(nearest, responses, strict=True)}
+        since, response = foreseen.pop(pinned)
+        algebra.combine(response, -pins[since:count, pinned], pins[since:count], response)
         if not response[pinned] > 0:
             break
         pins[count], force = response / np.sqrt(response[pinned]), target[pinned] / response[pinned]
         target = (target - force * response) * free
     return point
+
+
+def _responses(algebra: Algebra, factor: Cholesky, pins: np.ndarray, places: list) -> np.ndarray:
+    """Return some rows of the inverse, less what it has lost to the pins."""
+    rows = np.zeros((len(places), pins.shape[1]))
+    rows[np.arange(len(places)), places] = 1
+    factor.solve_many(rows)
+    if len(pins):
+        rows -= algebra.product(kernels.dense_matrix(pins.T), pins[:, places].T).T
+    return rows
 
 
 def follow_line(
