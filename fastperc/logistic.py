@@ -134,7 +134,7 @@ class LogisticRegression(LogisticModel):
 
     @with_callbacks
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Find the optimum. A float X in C order, Fortran order or CSR is not copied.
+        """Find the optimum. A float X is not copied, nor a dense one of uint8, int8 or bool.
 
         Parameters
         ----------

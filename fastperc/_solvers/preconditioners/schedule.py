@@ -22,7 +22,7 @@ BUILD_COST = 90e3  # a preconditioner's overhead
 # Open on the highest rung whose price, in passes, is within these. Blocks save many more passes
 # over the diagonal than the full Hessian saves over blocks.
 OPENING_PRICES = math.inf, 20, 20, 10
-CLIMB_AFTER = 2  # times the next rung's price; it will be built more than once
+CLIMB_AFTER = 2  # times the next rung's price beyond those; it will be built more than once
 # The first steps change the curvature most, so a cheaper rung takes them: for this share of the
 # opening rung's price, and if that is at least so many passes.
 LEAD_IN, LEAD_IN_FROM = 0.5, 8
@@ -51,10 +51,9 @@ class Schedule:
             self.pass_cost / costs.gram_row(self.single) / costs.n_outputs / self.budget
         )
         prices = enumerate(self.prices)
-        self.opening = max(level for level, price in prices if price <= OPENING_PRICES[level])
-        self.level = self.opening
-        is_dear = costs.is_sparse or self.prices[self.opening] >= LEAD_IN_FROM
-        if self.opening and is_dear and self.prices[PARTIAL] < math.inf:
+        self.level = max(level for level, price in prices if price <= OPENING_PRICES[level])
+        is_dear = costs.is_sparse or self.prices[self.level] >= LEAD_IN_FROM
+        if self.level and is_dear and self.prices[PARTIAL] < math.inf:
             self.level = DIAGONAL if costs.is_sparse else PARTIAL
         self.spent = 0.0  # passes made on this rung
         self.regret = math.inf  # passes that a fresh preconditioner might have saved
@@ -97,7 +96,9 @@ class Schedule:
     def _partial_cost(self) -> float:
         n_rows, n_features, n_outputs, _, is_sparse, *_ = costs = self.costs
         if self.has_ridge and not is_sparse and n_outputs > 2 and self.single:
-            return SharedCovariance.cost(costs, self.budget)
+            # With fewer rows, its solves take as long as the passes that they save.
+            is_tall = n_rows >= ROWS_PER_FEATURE / 2 * n_features
+            return SharedCovariance.cost(costs, self.budget) if is_tall else math.inf
         is_tall = 2 * HEAVY_COLUMNS <= n_features <= n_rows / ROWS_PER_FEATURE
         if self.has_ridge and is_sparse and n_outputs == 1 and is_tall:
             return BlockAndDiagonal.cost(costs)
@@ -137,7 +138,9 @@ class Schedule:
     def is_due(self) -> bool:
         """Say whether a new preconditioner would pay for itself."""
         price, (level, next_price) = self.prices[self.level], self.next_rung()
-        if self.spent >= (LEAD_IN if level <= self.opening else CLIMB_AFTER) * next_price:
+        if self.spent >= max(
+            LEAD_IN * next_price, CLIMB_AFTER * (next_price - OPENING_PRICES[level])
+        ):
             self.climb()
         return self.regret * (1 if self.level else DIAGONAL_WASTE) >= price
 
