@@ -30,7 +30,7 @@ class Basis:
         algebra, done, has_dropped = self._algebra, self._rows[:start], False
         # A unit vector that then loses most of its length was only rounding error.
         for shortest in 0, 0.5:
-            was_unit = panel.any(axis=1) & (shortest > 0)
+            was_unit = np.logical_and(panel.any(axis=1), shortest > 0)
             if start:
                 overlaps = algebra.product(kernels.dense_matrix(done), panel)
                 panel -= algebra.product(kernels.dense_matrix(done.T), overlaps.T).T
