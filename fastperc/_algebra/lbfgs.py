@@ -16,14 +16,16 @@ class History:
     """The latest steps s and the changes y that they made in the gradient."""
 
     def __init__(self, algebra: Algebra, shape: tuple[int, ...], capacity: int) -> None:
-        self.algebra = algebra
-        self.steps, self.changes = np.empty((capacity, *shape)), np.empty((capacity, *shape))
+        self.algebra, self.shape = algebra, (2, capacity, *shape)
+        self.steps = self.changes = np.empty(0)  # a fit that starts at its optimum needs none
         self.pairs = kernels.Pairs(capacity)
 
     def add(
         self, direction: np.ndarray, length: float, slope: float, old: np.ndarray, new: np.ndarray
     ) -> None:
         """Record that a step along `direction` changed the gradient from `old` to `new`."""
+        if not self.steps.size:
+            self.steps, self.changes = np.empty(self.shape)
         slot = self.pairs.advance()
         np.multiply(direction, length, out=self.steps[slot])
         self.algebra.combine(new, -1.0, old, self.changes[slot])
