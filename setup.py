@@ -13,7 +13,7 @@ if sys.platform == "win32":
     sys.exit("fastperc needs GCC or Clang on Linux or macOS. On Windows, use WSL.")
 
 INSTRUCTION_SETS = {"baseline": []}
-if sysconfig.get_platform().endswith("x86_64"):
+if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
     INSTRUCTION_SETS["avx512"] = ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512vl"]
 
@@ -44,7 +44,7 @@ def extension(name: str, flags: list[str]) -> Extension:
 extensions = [extension(name, flags) for name, flags in INSTRUCTION_SETS.items()]
 setup(
     ext_modules=cythonize(
-        [*extensions, extension("cpu", [])],
+        [*extensions, extension("cpu", ["-DHAS_X86_BUILDS"] * ("avx2" in INSTRUCTION_SETS))],
         include_path=["src"],
         build_dir="build/cython",
         compiler_directives={

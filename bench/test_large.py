@@ -49,14 +49,14 @@ def test_against_dask_ml(duel, benchmark, tall, solver):
 def test_traffic(benchmark, monkeypatch, name):
     X, y = load(name)
     X, y = X[np.argsort(y, kind="stable")], np.sort(y)
-    sizes, reduce = [], cluster.Cluster._reduce
+    sizes, reduce = [], cluster.Cluster.reduce
 
     def counted(cluster, function, *arguments, **options):
         result = reduce(cluster, function, *arguments, **options)
         sizes.append((len(pickle.dumps(arguments)), len(pickle.dumps(result))))
         return result
 
-    monkeypatch.setattr(cluster.Cluster, "_reduce", counted)
+    monkeypatch.setattr(cluster.Cluster, "reduce", counted)
     model = benchmark.pedantic(LogisticRegression().fit, in_blocks(X, y, 40_000))
     gap = objective((model.coef_, model.intercept_), X, y) / OPTIMA[name] - 1
     assert gap < 1e-6

@@ -9,8 +9,10 @@ import numpy as np
 from sklearn import linear_model
 
 from ._data.conversion import as_matrix
+from ._data.frames import in_memory
 from ._data.targets import as_column, encode_labels
 from ._estimator import parameters as rules
+from ._estimator.export import penalty_options
 from ._racing.sides import Peer, Side, objective
 from .logistic import LogisticRegression
 
@@ -74,7 +76,13 @@ def _timing(side: Side) -> Timing:
 
 
 def compare(
-    X: Any, y: Any, *, C: float = 1.0, time_cap: float = 30.0, n_rounds: int = 3
+    X: Any,
+    y: Any,
+    *,
+    C: float = 1.0,
+    l1_ratio: float = 0.0,
+    time_cap: float = 30.0,
+    n_rounds: int = 3,
 ) -> Comparison:
     """Time `LogisticRegression` and scikit-learn's solvers to the same accuracy.
 
@@ -88,7 +96,9 @@ def compare(
     y : array-like of shape (n_samples,)
         Their labels.
     C : float, default=1.0
-        The inverse of the L2 penalty's strength.
+        The inverse of the penalty's strength.
+    l1_ratio : float, default=0.0
+        Its L1 share. Above 0, the peers are saga and, from scikit-learn 1.10, coordinate descent.
     time_cap : float, default=30.0
         The seconds after which one of scikit-learn's fits is abandoned.
     n_rounds : int, default=3
@@ -106,23 +116,31 @@ def compare(
     >>> result = compare(*load_iris(return_X_y=True), n_rounds=1)
     >>> [timing.name.split()[-1] for timing in result if timing.seconds]
     ['fastperc', 'lbfgs', 'newton-cg', 'newton-cholesky']
+    >>> X, y = load_iris(return_X_y=True)
+    >>> result = compare(X - X.mean(axis=0), y, C=0.1, l1_ratio=1, n_rounds=1)
+    >>> [timing.name.split()[-1] for timing in result if timing.seconds][:2]
+    ['fastperc', 'saga']
     """
     rules.check_value("compare", "time_cap", time_cap, rules.POSITIVE)
     rules.check_value("compare", "n_rounds", n_rounds, rules.integer_from(1))
+    X, y = in_memory(X, y)
     X = as_matrix(X).array()
     y = encode_labels(as_column(y, X.shape[0]))[1]
-    sides = [Side("fastperc", partial(_fit, LogisticRegression, C=C), X, y)]
-    tight = sides[0].fit(X, y, 1e-7)
-    optimum = objective(tight, X, y, C)
-    for solver in "lbfgs", "newton-cg", "newton-cholesky":
-        fit = partial(_fit, linear_model.LogisticRegression, C=C, solver=solver)
+    sides = [Side("fastperc", partial(_fit, LogisticRegression, C=C, l1_ratio=l1_ratio), X, y)]
+    tight, value_of = sides[0].fit(X, y, 1e-7), partial(objective, X=X, y=y, C=C, l1_ratio=l1_ratio)
+    optimum, options = value_of(tight), penalty_options(C, l1_ratio)
+    solvers = ["saga"] if l1_ratio else ["lbfgs", "newton-cg", "newton-cholesky"]
+    if l1_ratio and "alpha" in options:  # the same release brought both
+        solvers += ["newton-cd", "newton-cd-gram"]
+    for solver in solvers:
+        fit = partial(_fit, linear_model.LogisticRegression, solver=solver, **options)
         sides.append(Peer(f"scikit-learn {solver}", fit, X, y))
-    if tight[0].size > _LARGEST_HESSIAN:
-        sides[-1].failure = "its Hessian is too large"
+        if solver in ("newton-cholesky", "newton-cd-gram") and tight[0].size > _LARGEST_HESSIAN:
+            sides[-1].failure = "its Hessian is too large"
     with ExitStack() as stack:
         for side in sides:
             if not stack.enter_context(closing(side)).failure:
-                side.calibrate(lambda model: objective(model, X, y, C) / optimum - 1, time_cap)
+                side.calibrate(lambda model: value_of(model) / optimum - 1, time_cap)
         for side in sides * n_rounds:
             side.take_turn(time_cap)
     return Comparison(map(_timing, sides))

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from ._data.conversion import as_matrix, refuse_masked
+from ._data.frames import in_memory
 from ._data.targets import as_column, check_weights, require_some_weight
 from ._estimator import parameters as rules
 from ._online.learner import Learner
@@ -234,6 +235,7 @@ def _class_indices(y: np.ndarray, n_classes: int) -> np.ndarray:
 
 def _pair_up(y: Any, predictions: Any) -> tuple[np.ndarray, np.ndarray, str]:
     """Return both as arrays, and what y holds: "binary", "indices" or "one-hot"."""
+    y, predictions = in_memory(y, predictions)
     y, predictions = _floats(y, "y"), _floats(predictions, "predictions")
     if predictions.ndim > 1 and predictions.shape[-1] == 1:
         predictions = predictions[..., 0]
@@ -368,6 +370,7 @@ def loss_and_gradient(
     >>> round(loss, 3), coef_gradient, float(intercept_gradient)
     (0.693, array([-1.]), 0.0)
     """
+    X, y, sample_weight = in_memory(X, y, sample_weight)
     matrix, workers = as_matrix(X), Workers(None)
     coef, intercept = _floats(coef, "coef"), _floats(intercept, "intercept")
     vectors = np.atleast_2d(coef)

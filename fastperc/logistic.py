@@ -7,12 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from ._data.conversion import as_matrix
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
 from ._logistic.estimator import (
     LOGISTIC_RULES,
+    UNSET,
     LogisticModel,
+    inverse,
     model_attributes,
     warn_unless_converged,
     watch_with,
@@ -24,7 +27,8 @@ __all__ = ["LogisticRegression"]
 
 _RULES = {
     **LOGISTIC_RULES,
-    "C": rules.number("a number above 0", lambda value: value > 0),
+    "C": rules.number("a number above 0", lambda value: value > 0) | UNSET,
+    "alpha": rules.NON_NEGATIVE,
     "l1_ratio": rules.FRACTION | rules.NONE,
     "warm_start": rules.BOOLEAN,
 }
@@ -44,6 +48,8 @@ class LogisticRegression(LogisticModel):
         The older spelling of `l1_ratio`, which it overrides. None is ``C=np.inf``.
     C : float, default=1.0
         The inverse of the penalty's strength. ``np.inf`` is no penalty.
+    alpha : float, default=1.0
+        The strength itself, ``1 / C``, as scikit-learn spells it from 1.10. Set one or the other.
     l1_ratio : float, default=0.0
         The penalty's L1 share. Above 0, it sets some coefficients to exactly zero.
     dual : bool, default=False
@@ -71,7 +77,7 @@ class LogisticRegression(LogisticModel):
         Start from the current ``coef_`` and ``intercept_``, if their shapes suit the data.
     n_jobs : int, default=None
         The number of threads, which never changes the model. None and -1 use the cores that the
-        process may use, at most ``OMP_NUM_THREADS``.
+        process may use, within ``OMP_NUM_THREADS`` and ``threadpoolctl.threadpool_limits``.
     multi_class : {"auto", "multinomial", "ovr"}, default="auto"
         With more than two classes, "ovr" fits one binary model per class and normalises their
         sigmoids. The others fit one softmax.
@@ -91,6 +97,8 @@ class LogisticRegression(LogisticModel):
         ``intercept_``. With no penalty or a huge C there may be no proof, and it may be infinite.
     optimality_gap_ : float
         An estimate of the same distance, never above the bound.
+    solver_ : str
+        `solver` or, for "auto", the name of scikit-learn's nearest method.
     n_features_in_ : int
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -106,7 +114,8 @@ class LogisticRegression(LogisticModel):
     (0.958, True)
     """
 
-    C: float
+    C: Any
+    alpha: float
     l1_ratio: float | None
     penalty: str | None
     warm_start: bool
@@ -116,6 +125,7 @@ class LogisticRegression(LogisticModel):
         penalty: str | None = "deprecated",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float = 1e-4,
@@ -155,8 +165,8 @@ class LogisticRegression(LogisticModel):
         if self.l1_ratio and self.l1_ratio != l1_ratio and math.inf > C:
             message = f"l1_ratio={self.l1_ratio} is ignored, because penalty={self.penalty!r}."
             warnings.warn(message, stacklevel=3)
-        if self.C not in (C, 1):
-            warnings.warn("Setting penalty=None will ignore the C parameter.", stacklevel=3)
+        if self._inverse_strength() not in (C, 1):
+            warnings.warn("Setting penalty=None will ignore the C parameter, and alpha.", stacklevel=3)
         settings = self._settings(C, l1_ratio)
         source, outline = read(X, y, sample_weight, self.n_jobs)
         weighed = weigh(source, outline.classes, self.class_weight)
@@ -175,15 +185,28 @@ class LogisticRegression(LogisticModel):
             self._publish(fixed | model_attributes(model, n_iter, gap, bound))
         return self
 
+    def _inverse_strength(self) -> float:
+        """Return C, from whichever of its two spellings was set."""
+        C, by_alpha = 1 if isinstance(self.C, str) else self.C, float(inverse(self.alpha))
+        if 1 not in (C, by_alpha) and not math.isclose(C, by_alpha):
+            raise ValueError(
+                f"Set either alpha or C, but not both: alpha={self.alpha} means C={by_alpha:g}, "
+                f"and C is {C}."
+            )
+        return by_alpha if C == 1 else C
+
     def _penalty(self) -> tuple[float, float]:
         if self.penalty in (None, "none"):
             return math.inf, 0
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
-        return self.C, {"l2": 0, "l1": 1}.get(str(self.penalty), self.l1_ratio or 0)
+        C = self._inverse_strength()
+        return C, {"l2": 0, "l1": 1}.get(str(self.penalty), self.l1_ratio or 0)
 
     def _warm_model(self, n_outputs: int, n_features: int) -> Model | None:
         # A start changes the path and never the optimum, so one that does not fit is dropped.
         if self.warm_start and np.shape(getattr(self, "coef_", ())) == (n_outputs, n_features):
-            return Model(*self._model(None, n_features))
+            if hasattr(self, "intercept_"):
+                return Model(*self._model(None, n_features))
+            return Model(as_matrix(self.coef_).dense_rows(np.arange(n_outputs)), np.zeros(n_outputs))
         return None

@@ -1,8 +1,9 @@
 """Logistic regression that chooses its own penalty."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from itertools import count
-from typing import Any, Self
+from itertools import count, product
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import get_config
@@ -10,21 +11,29 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
+from ._data.frames import is_on_dask
+from ._estimator import export
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
+from ._estimator.predict import WINNER
 from ._logistic.estimator import (
     LOGISTIC_RULES,
+    UNSET,
     LogisticModel,
+    inverse,
     model_attributes,
     warn_unless_converged,
 )
 from ._logistic.folds import Fold, run_folds
+from ._logistic.legacy import to_legacy
 from ._logistic.path import GRID_RULE, expand_grid, follow_path
 from ._logistic.problem import LogisticProblem, Model, Watcher
-from ._logistic.reading import read_rows, weigh
+from ._logistic.reading import read, weigh
+from ._logistic.scoring import accuracies, scores_by, with_classes
 from ._runtime.memory import require_memory
 from ._solvers.minimise import Solution
+from ._sums.source import Sharded
 from .logistic import LogisticRegression
 
 __all__ = ["LogisticRegressionCV"]
@@ -33,7 +42,9 @@ _WARN = rules.one_of("warn")  # scikit-learn's stand-in for its current defaults
 _RULES = {
     **LOGISTIC_RULES,
     "penalty": rules.one_of("l2", "l1", "elasticnet", "deprecated"),
-    "Cs": GRID_RULE,
+    "Cs": GRID_RULE | UNSET,
+    "alphas": rules.integer_from(1)
+    | rules.list_of("finite numbers of at least 0", lambda values: (values >= 0) & (values < np.inf)),
     "l1_ratios": (
         rules.list_of("numbers from 0 to 1", lambda values: (values >= 0) & (values <= 1))
         | rules.NONE
@@ -46,7 +57,7 @@ _RULES = {
     | rules.NONE
     | _WARN,
     "refit": rules.BOOLEAN,
-    "use_legacy_attributes": rules.BOOLEAN | _WARN,
+    "use_legacy_attributes": rules.BOOLEAN | _WARN | UNSET,
 }
 
 
@@ -60,12 +71,16 @@ class LogisticRegressionCV(LogisticModel):
     ----------
     Cs : int or array-like of shape (n_Cs,), default=10
         The values of C, or how many to space evenly in logarithm from 1e-4 to 1e4.
+    alphas : int or array-like of shape (n_Cs,), default=10
+        The same for ``1 / C``, as scikit-learn spells it from 1.10. Set one or the other.
     l1_ratios : array-like of shape (n_l1_ratios,), default=None
         The L1 shares to try. None is L2 alone.
     cv : int, splitter or iterable of (train, test), default=None
         None is five stratified folds, or fewer if no class has five rows.
     scoring : str or callable, default=None
-        A scikit-learn scorer. None is accuracy.
+        A scikit-learn scorer. None is accuracy, which often ties on imbalanced classes;
+        "neg_log_loss" does not. With three or more Cs, the fit warns if they all tie, or if the
+        chosen model predicts only one class.
     refit : bool, default=True
         Fit all the rows with the penalty whose mean score is best. If False, average each fold's
         own best model, C and `l1_ratio`.
@@ -80,9 +95,9 @@ class LogisticRegressionCV(LogisticModel):
 
     Attributes
     ----------
-    Cs_, l1_ratios_ : ndarray
+    Cs_, alphas_, l1_ratios_ : ndarray
         The grid.
-    C_, l1_ratio_ : float
+    C_, alpha_, l1_ratio_ : float
         The choice. The legacy form repeats it once per row of ``coef_``.
     scores_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
         The legacy form maps each class to shape (n_folds, n_Cs[, n_l1_ratios]).
@@ -96,7 +111,7 @@ class LogisticRegressionCV(LogisticModel):
         the folds' models is no optimum, so without `refit` it may be large, and causes no warning.
     optimality_gap_ : float
         The estimate of the refit, or else the largest on the paths.
-    classes_, coef_, intercept_, n_features_in_, feature_names_in_
+    classes_, coef_, intercept_, solver_, n_features_in_, feature_names_in_
         As in `LogisticRegression`.
 
     Examples
@@ -109,11 +124,17 @@ class LogisticRegressionCV(LogisticModel):
     (1.0, (5, 1, 2))
     """
 
+    # Whether `score` uses weights is for its scorer to say. scikit-learn reads this mangled name.
+    __metadata_request__score: ClassVar = {"sample_weight": True}
+
     Cs: Any
+    Cs_: np.ndarray
     C_: Any
+    alphas: Any
     cv: Any
     l1_ratio_: Any
     l1_ratios: Any
+    l1_ratios_: np.ndarray
     penalty: str
     refit: bool
     scoring: Any
@@ -123,6 +144,7 @@ class LogisticRegressionCV(LogisticModel):
         self,
         *,
         Cs: Any = 10,
+        alphas: Any = 10,
         l1_ratios: Any = None,
         fit_intercept: bool = True,
         cv: Any = None,
@@ -143,6 +165,16 @@ class LogisticRegressionCV(LogisticModel):
     ) -> None:
         self._store_parameters(locals())
 
+    @property
+    def alpha_(self) -> Any:
+        """The chosen strength, ``1 / C_``."""
+        return inverse(self.C_)[()]
+
+    @property
+    def alphas_(self) -> np.ndarray:
+        """The strengths that were tried, ``1 / Cs_``."""
+        return inverse(self.Cs_)
+
     @with_callbacks
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Choose the penalty, and fit.
@@ -150,7 +182,7 @@ class LogisticRegressionCV(LogisticModel):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
+            The rows. A Dask array or data frame stays on its workers.
         y : array-like of shape (n_samples,)
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -165,19 +197,21 @@ class LogisticRegressionCV(LogisticModel):
             The fitted estimator.
         """
         rules.check_parameters(self, _RULES)
-        Cs, (l1_ratios, has_ratio_axis) = expand_grid(self.Cs), self._l1_grid()
-        source, outline = read_rows(X, y, sample_weight, self.n_jobs)
-        fixed, response, costs = outline.attributes, source.shard.response, source.costs
-        to_splitter, to_scorer = self._route("fit", response.weights, params)
-        rows, unit = weigh(source, fixed["classes_"], self.class_weight)
-        whole = LogisticProblem(rows, unit, outline, self.multi_class == "ovr")
-        labels = (
-            fixed["classes_"][response.targets] if hasattr(self.cv, "split") else response.targets
-        )
+        (Cs, is_by_alpha), (l1_ratios, has_ratio_axis) = self._C_grid(), self._l1_grid()
+        source, outline = read(X, y, sample_weight, self.n_jobs, params)
+        fixed, costs = outline.attributes, source.costs
+        given = source.response().weights
+        to_splitter, to_scorer = self._route("fit", given, outline.metadata)
+        weighed = weigh(source, outline.classes, self.class_weight)
+        whole = LogisticProblem(*weighed, outline, self.multi_class == "ovr")
+        response = whole.given.response()
+        labels = outline.classes[response.targets]
         # Five folds need five rows of some class.
         cv = int(np.bincount(response.targets).max().clip(2, 5)) if self.cv is None else self.cv
         splitter = check_cv(cv, response.targets, classifier=True)
-        splits = list(splitter.split(X, labels, **to_splitter))
+        rows = source.array() if is_on_dask(X) else X  # whose size is known
+        is_own = hasattr(self.cv, "split")
+        splits = list(splitter.split(rows, labels if is_own else response.targets, **to_splitter))
         if not splits:
             raise ValueError("cv has no folds. Is it a generator that was already used?")
         grid = len(splits), len(l1_ratios), len(Cs)
@@ -190,39 +224,43 @@ class LogisticRegressionCV(LogisticModel):
             return Model(paths[place][:, :-1], paths[place][:, -1])
 
         def follow(number: int, fold: Fold, watcher: Watcher) -> Iterator[str]:
-            problem = fold.problem(whole)
             for ratio, l1_ratio in enumerate(l1_ratios):
-                results: Any = ((index, fold.constant_model(), []) for index in range(len(Cs)))
-                if problem:
-                    results = follow_path(problem, self._settings(1, l1_ratio), Cs, watcher)
-                for index, model, found in results:
+                settings = self._settings(1, l1_ratio)
+                for index, model, found in follow_path(fold.problem, settings, Cs, watcher):
                     paths[number, ratio, index] = np.column_stack(model)
-                    n_iter[number, ratio, index] = max((each.n_iter for each in found), default=0)
+                    n_iter[number, ratio, index] = max(each.n_iter for each in found)
                     solutions.extend(found)
-                    gap = max((each.gap for each in found), default=0)
+                    gap = max(each.gap for each in found)
                     yield f"fold {number + 1}, C={Cs[index]:.3g}, gap {gap:.1e}"
 
         has_class = np.empty((len(splits), len(fixed["classes_"])), bool)
         with Monitor(self, X, y, sample_weight, scores.size) as monitor:
             n_done = count(1)
             for number, fold in run_folds(
-                rows.shard,
+                whole,
+                response,
                 splits,
                 follow,
                 lambda text: monitor.step(next(n_done) / scores.size, text, None),
             ):
                 has_class[number] = fold.has_class
                 models = [model_at(number, *place) for place in np.ndindex(grid[1:])]
-                scores[number].flat = self._score_fold(fold, models, fixed, to_scorer)
+                points = zip(models, product(l1_ratios, Cs), strict=True)
+                estimators = [self._at(each, outline.classes, *point) for each, point in points]
+                scores[number].flat = self._score_fold(fold, estimators, labels, to_scorer)
 
             best = self._best_places(scores)
             model = _mean_model([model_at(*place) for place in best], has_class)
             C, l1_ratio = Cs[best[:, 2]].mean(), l1_ratios[best[:, 1]].mean()
+            if is_by_alpha:
+                C = inverse(inverse(Cs[best[:, 2]]).mean())
             if self.refit:
                 C, l1_ratio = Cs[best[0, 2]], l1_ratios[best[0, 1]]
             model, final = whole.solve(self._settings(C, l1_ratio), model, is_final=not self.refit)
             gap = max(each.gap for each in (final if self.refit else solutions))
             warn_unless_converged(solutions + final, self.max_iter, stacklevel=3)
+            if len(Cs) >= 3:
+                _warn_if_empty(scores, self._at(model, outline.classes, l1_ratio, C), source.array())
             paths = paths if self.fit_intercept else paths[..., :-1]
             fitted = {
                 **fixed,
@@ -235,8 +273,18 @@ class LogisticRegressionCV(LogisticModel):
                 "coefs_paths_": paths,
                 "n_iter_": n_iter,
             }
-            self._publish(_legacy(fitted, has_ratio_axis) if self.use_legacy_attributes else fitted)
+            is_legacy = self.use_legacy_attributes not in (False, "deprecated")
+            self._publish(to_legacy(fitted, has_ratio_axis) if is_legacy else fitted)
         return self
+
+    def _C_grid(self) -> tuple[np.ndarray, bool]:
+        """Return the values of C to try, and whether they were given as `alphas`."""
+        Cs, is_count = 10 if isinstance(self.Cs, str) else self.Cs, np.ndim(self.alphas) == 0
+        if is_count and self.alphas == 10:
+            return expand_grid(Cs), False
+        if not np.array_equal(Cs, 10):
+            raise ValueError("Set either alphas or Cs, but not both. Each is 1 over the other.")
+        return expand_grid(self.alphas if is_count else inverse(self.alphas)), True
 
     def _l1_grid(self) -> tuple[np.ndarray, bool]:
         """Return the L1 shares to try, and whether the user listed them."""
@@ -263,17 +311,22 @@ class LogisticRegressionCV(LogisticModel):
             )
         return {}, weighted
 
-    def _score_fold(self, fold: Fold, models: list[Model], fixed: dict, metadata: dict) -> Any:
-        if self.scoring in (None, "warn", "accuracy"):
-            return fold.accuracies(models, metadata.get("sample_weight"))
-        classes, scores = fixed["classes_"], []
-        if isinstance(self.scoring, str) and len(classes) == 2:
-            classes = np.arange(2)  # named scorers take 1 for the positive class
-        for model in models:
-            estimator = LogisticRegression(multi_class=self.multi_class, n_jobs=self.n_jobs)
-            estimator.classes_, (estimator.coef_, estimator.intercept_) = classes, model
-            scores.append(fold.score(self._scorer(), estimator, metadata))
-        return scores
+    def _at(self, model: Model, classes: np.ndarray, l1_ratio: float, C: float) -> Any:
+        """Return the fitted estimator that a scorer is shown."""
+        estimator = export.same_options(LogisticRegression, self, penalty="deprecated")
+        vars(estimator).update(C=float(C), alpha=float(inverse(C)), l1_ratio=float(l1_ratio))
+        estimator.classes_, (estimator.coef_, estimator.intercept_) = classes, model
+        estimator._is_eager = True
+        return estimator
+
+    def _score_fold(self, fold: Fold, estimators: list, labels: np.ndarray, metadata: dict) -> Any:
+        weights = metadata.get("sample_weight")
+        if weights is not None and not weights[fold.test].any():
+            return np.nan
+        if self.scoring in (None, "warn", "accuracy") and isinstance(fold.source, Sharded):
+            return accuracies(fold.source, fold.test, weights, estimators)
+        scorer = with_classes(self._scorer(), estimators[0].classes_)
+        return scores_by(scorer, fold.source, fold.test, labels, metadata, estimators)
 
     def _best_places(self, scores: np.ndarray) -> np.ndarray:
         """Return (fold, ratio, C) indices of the model to take from each fold."""
@@ -309,7 +362,11 @@ class LogisticRegressionCV(LogisticModel):
         score : float
             Higher is better.
         """
-        return self._scorer()(self, X, y, **self._route("score", sample_weight, score_params)[1])
+        model, X, y, weights, *others = self._for_scoring(
+            X, y, sample_weight, *score_params.values()
+        )
+        metadata = self._route("score", weights, dict(zip(score_params, others, strict=True)))[1]
+        return self._scorer()(model, X, y, **metadata)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how metadata reaches the splitter and the scorer."""
@@ -334,20 +391,19 @@ def _mean_model(models: list[Model], has_class: np.ndarray) -> Model:
     return Model(mean[:, :-1].copy(), mean[:, -1].copy())
 
 
-def _legacy(fitted: dict[str, Any], has_ratio_axis: bool) -> dict[str, Any]:
-    """Reshape the attributes as scikit-learn does with use_legacy_attributes=True."""
-
-    def reorder(values: np.ndarray) -> np.ndarray:
-        return values.swapaxes(1, 2) if has_ratio_axis else values[:, 0]
-
-    n_outputs = len(fitted["coef_"])
-    keys = list(fitted["classes_"][-n_outputs:])
-    return fitted | {
-        "C_": np.full(n_outputs, fitted["C_"]),
-        "l1_ratio_": np.full(n_outputs, fitted["l1_ratio_"]),
-        "scores_": {key: reorder(fitted["scores_"]) for key in keys},
-        "coefs_paths_": {
-            key: reorder(fitted["coefs_paths_"][..., index, :]) for index, key in enumerate(keys)
-        },
-        "n_iter_": reorder(fitted["n_iter_"])[None],
-    }
+def _warn_if_empty(scores: np.ndarray, chosen: LogisticRegression, X: Any) -> None:
+    """Warn if the scores could not choose, or chose a model that has learnt nothing of use."""
+    totals = scores[~np.isnan(scores).all(axis=(1, 2))].sum(axis=0)
+    if np.allclose(totals, totals.flat[0], rtol=1e-12, atol=0):
+        finding = f"Every C has the same mean score, so C={chosen.C:.3g} was chosen for no reason."
+    elif not np.ptp(winners := chosen._output(X, WINNER)):
+        label = chosen.classes_.tolist()[winners[0]]
+        finding = f"The chosen model, at C={chosen.C:.3g}, predicts {label!r} for every row."
+    else:
+        return
+    warnings.warn(
+        f"{finding} Accuracy often does this to imbalanced classes. Choose C by the "
+        "probabilities, with scoring='neg_log_loss'. To predict a rare class, lower the threshold "
+        "on predict_proba, or use class_weight='balanced'.",
+        stacklevel=4,
+    )

@@ -271,6 +271,25 @@ class LinearNeuron(RegressorMixin, OnlineModel):
         """
         return self._output(X, SCORES)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², the share of y's variance that the predictions explain.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each counts.
+
+        Returns
+        -------
+        r_squared : float
+            At most 1. Predicting the mean gives 0.
+        """
+        return RegressorMixin.score(*self._for_scoring(X, y, sample_weight))
+
     def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
         return _neuron_rule(self, kernels.RuleKind.LINEAR)
 

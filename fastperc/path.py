@@ -9,7 +9,7 @@ from ._estimator import parameters as rules
 from ._logistic.estimator import LOGISTIC_RULES, warn_unless_converged
 from ._logistic.path import GRID_RULE, expand_grid, follow_path
 from ._logistic.problem import LogisticProblem, Settings
-from ._logistic.reading import read_rows, weigh
+from ._logistic.reading import read, weigh
 
 __all__ = ["RegularisationPath", "logistic_path"]
 
@@ -86,7 +86,7 @@ def logistic_path(
     for name, value in list(locals().items()):
         if name in checks:
             rules.check_value("logistic_path", name, value, checks[name])
-    source, outline = read_rows(X, y, sample_weight, n_jobs)
+    source, outline = read(X, y, sample_weight, n_jobs)
     problem = LogisticProblem(*weigh(source, outline.classes, class_weight), outline)
     Cs, settings = (
         expand_grid(Cs),

@@ -3,18 +3,22 @@
 Each function draws on `ax`, or on a new figure if that is None, and needs no screen.
 """
 
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from ._data.conversion import as_matrix
+from ._data.frames import in_memory
 from ._data.targets import as_column, encode_labels
+from ._logistic.legacy import grids_of
 from ._runtime.parallel import Workers
 from .line import Line
+from .logistic_cv import LogisticRegressionCV
 from .path import RegularisationPath
 
 try:
@@ -26,7 +30,7 @@ try:
 except ImportError as error:
     raise ImportError("fastperc.plot needs matplotlib: pip install 'fastperc[plot]'") from error
 
-__all__ = ["animate_training", "boundary", "curves", "errors", "path", "training"]
+__all__ = ["animate_training", "boundary", "curves", "errors", "path", "scores", "training"]
 
 _GRID = 300  # cells along each side of the shading
 _MOST_LINES = 40
@@ -38,10 +42,11 @@ def _axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1] if ax is None else ax
 
 
-def _points(X: Any, n_columns: int) -> np.ndarray:
+def _points(X: Any, *widths: int) -> np.ndarray:
     matrix = as_matrix(X)
-    if matrix.n_features != n_columns:
-        raise ValueError(f"This plot needs {n_columns} feature(s), but X has {matrix.n_features}.")
+    if matrix.n_features not in widths:
+        wanted = " or ".join(map(str, widths))
+        raise ValueError(f"This plot needs {wanted} feature(s), but X has {matrix.n_features}.")
     matrix.largest_magnitude(Workers(1))
     return matrix.array().toarray() if matrix.is_sparse else matrix.array()
 
@@ -54,15 +59,18 @@ def _legend(ax: Axes, handles: Sequence, names: Iterable) -> None:
 
 
 def _scatter(ax: Axes, X: Any, y: Any, classes: Any = None) -> tuple[np.ndarray, ...]:
-    """Draw the points by class, and fix the view on them. Return points, indices and classes."""
-    points = _points(X, 2)
+    """Draw the points by class, and fix the view on them. Return them, their places and labels."""
+    points = _points(X, 2) if classes is None else _points(X, 1, 2)
     present, labels = encode_labels(as_column(y, len(points)))
     names = (present if classes is None else classes).tolist()
     if unknown := [name for name in present.tolist() if name not in names]:
         raise ValueError(f"y has labels {unknown} that the model does not know.")
     labels = np.array([names.index(name) for name in present.tolist()])[labels]
+    places = points
+    if points.shape[1] == 1:  # at the height that the class's curve should have
+        places = np.column_stack([points, labels if len(names) == 2 else np.ones(len(labels))])
     handles = [
-        ax.scatter(*points[labels == index].T, color=f"C{index}", edgecolor="white", zorder=3)
+        ax.scatter(*places[labels == index].T, color=f"C{index}", edgecolor="white", zorder=3)
         for index in range(len(names))
     ]
     _legend(ax, handles, names)
@@ -70,7 +78,7 @@ def _scatter(ax: Axes, X: Any, y: Any, classes: Any = None) -> tuple[np.ndarray,
         axis.set_label_text(str(name), parse_math=False)
     ax.margins(0.12)
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
-    return points, labels, np.array(names, object)
+    return points, places, labels
 
 
 def _nearest_point(ax: Axes, line: Line) -> np.ndarray:
@@ -93,28 +101,56 @@ def _draw_line(ax: Axes, line: Line, normal: bool = False, **style: Any) -> list
     return artists
 
 
-def _probabilities(model: Any, points: np.ndarray) -> np.ndarray:
+def _probabilities(model: Any, points: Any, X: Any) -> np.ndarray:
     """Return each class's probability, or 1 for the predicted class."""
     if isinstance(model, Line):
         return np.eye(2)[(model.score(*points.T) > 0).astype(int)]
-    unnamed = object.__new__(type(model))  # the grid has no column names
-    unnamed.__dict__.update(vars(model))
-    unnamed.__dict__.pop("feature_names_in_", None)
-    if hasattr(model, "predict_proba"):
-        return unnamed.predict_proba(points)
-    return (unnamed.predict(points)[:, None] == model.classes_).astype(float)
+    if hasattr(model, "feature_names_in_") and hasattr(X, "columns"):  # a pipeline may need them
+        points = type(X)(dict(zip(X.columns, points.T, strict=True)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        if hasattr(model, "predict_proba"):
+            return model.predict_proba(points)
+        return (model.predict(points)[:, None] == model.classes_).astype(float)
+
+
+def _draw_curves(ax: Axes, model: Any, X: Any) -> None:
+    xs = np.linspace(*ax.get_xlim(), _GRID)
+    p = _probabilities(model, xs[:, None], X)
+    for index in range(p.shape[1] == 2, p.shape[1]):
+        ax.plot(xs, p[:, index], color=f"C{index}")
+    for cell in np.flatnonzero(np.diff(p.argmax(axis=1))):
+        ax.axvline(xs[cell : cell + 2].mean(), color="k", linewidth=1)
+    ax.set(ylim=(-0.12, 1.12), ylabel="probability" if hasattr(model, "predict_proba") else "class")
+
+
+def _draw_sides(ax: Axes, model: Any, X: Any) -> None:
+    xs, ys = np.meshgrid(np.linspace(*ax.get_xlim(), _GRID), np.linspace(*ax.get_ylim(), _GRID))
+    p = _probabilities(model, np.column_stack([xs.ravel(), ys.ravel()]), X)
+    n_classes, winners = p.shape[1], p.argmax(axis=1)
+    colours = np.array([to_rgb(f"C{index}") for index in range(n_classes)])[winners]
+    confidence = (p.max(axis=1) * n_classes - 1) / (n_classes - 1)
+    image = np.column_stack([colours, 0.35 * confidence.clip(0, 1)]).reshape(_GRID, _GRID, 4)
+    ax.imshow(image, extent=(*ax.get_xlim(), *ax.get_ylim()), origin="lower", aspect="auto")
+    if n_classes > 2 or not (isinstance(model, Line) or hasattr(model, "coef_")):
+        for index in np.unique(winners)[1:]:
+            lead = p[:, index] - np.delete(p, index, axis=1).max(axis=1)
+            ax.contour(xs, ys, lead.reshape(xs.shape), [0], colors="k", linewidths=1)
+    elif np.ptp(winners):
+        _draw_line(ax, model if isinstance(model, Line) else Line.from_estimator(model), color="k")
 
 
 def boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the points, the boundary and the sides, and ring the mistakes.
 
-    A model with probabilities shades each side by its confidence.
+    A model with probabilities shades each side by its confidence. On one feature, it draws the
+    probabilities as curves: for two classes, the sigmoid over the data.
 
     Parameters
     ----------
-    model : fitted linear classifier, or Line
+    model : fitted classifier, Pipeline or Line
         A `Line` predicts the second class where its score is positive.
-    X : array-like of shape (n_samples, 2)
+    X : array-like of shape (n_samples, 2) or (n_samples, 1)
         The points.
     y : array-like of shape (n_samples,)
         Their labels.
@@ -133,29 +169,17 @@ def boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     >>> plot.boundary(LogisticRegression().fit(X, y), X, y).get_title()
     '0 of 4 wrong'
     """
+    X, y = in_memory(X, y)
     if not isinstance(model, Line):
         check_is_fitted(model)
         names = getattr(model, "feature_names_in_", None)
         if names is not None and list(getattr(X, "columns", names)) != list(names):
             raise ValueError(f"X must have the columns {list(names)}, in that order.")
     ax = _axes(ax)
-    points, labels, _ = _scatter(ax, X, y, getattr(model, "classes_", None))
-    xs, ys = np.meshgrid(np.linspace(*ax.get_xlim(), _GRID), np.linspace(*ax.get_ylim(), _GRID))
-    p = _probabilities(model, np.column_stack([xs.ravel(), ys.ravel()]))
-    n_classes, winners = p.shape[1], p.argmax(axis=1)
-    colours = np.array([to_rgb(f"C{index}") for index in range(n_classes)])[winners]
-    confidence = (p.max(axis=1) * n_classes - 1) / (n_classes - 1)
-    image = np.column_stack([colours, 0.35 * confidence.clip(0, 1)]).reshape(_GRID, _GRID, 4)
-    ax.imshow(image, extent=(*ax.get_xlim(), *ax.get_ylim()), origin="lower", aspect="auto")
-    if n_classes > 2:
-        for index in np.unique(winners)[1:]:
-            ax.contour(
-                xs, ys, (winners == index).reshape(xs.shape), [0.5], colors="k", linewidths=1
-            )
-    elif np.ptp(winners):
-        _draw_line(ax, model if isinstance(model, Line) else Line.from_estimator(model), color="k")
-    wrong = _probabilities(model, points).argmax(axis=1) != labels
-    across, up = points[wrong].T
+    points, places, labels = _scatter(ax, X, y, getattr(model, "classes_", None))
+    (_draw_curves if points.shape[1] == 1 else _draw_sides)(ax, model, X)
+    wrong = _probabilities(model, points, X).argmax(axis=1) != labels
+    across, up = places[wrong].T
     ax.scatter(across, up, s=140, facecolor="none", edgecolor="red", zorder=4, gid="mistakes")
     ax.set_title(f"{wrong.sum()} of {len(wrong)} wrong")
     return ax
@@ -165,6 +189,11 @@ def _lines_of(history: Any, X: Any, y: Any) -> dict[str, Line]:
     """Return the lines to draw, by their captions."""
     if not hasattr(history, "fit"):
         lines = {f"step {index}": line for index, line in enumerate(history)}
+    elif not (is_classifier(history) and "callback" in history.get_params(deep=False)):
+        raise ValueError(
+            f"{type(history).__name__} has no boundary that moves by epochs. Pass a Perceptron, a "
+            "SigmoidNeuron or a sequence of Line, or draw a fitted model with plot.boundary."
+        )
     else:
         lines = {}
 
@@ -206,7 +235,7 @@ def training(history: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     >>> plot.training(Perceptron(max_iter=3, tol=None), X, y).get_title()
     'epoch 1 to epoch 3'
     """
-    ax = _axes(ax)
+    ax, (X, y) = _axes(ax), in_memory(X, y)
     _scatter(ax, X, y)
     captions, lines = zip(*_lines_of(history, X, y).items(), strict=True)
     chosen = np.unique(np.linspace(0, len(lines) - 1, _MOST_LINES).round().astype(int))
@@ -246,7 +275,7 @@ def animate_training(
     >>> X, y = [[0, 0], [1, 0], [1, 2], [2, 2]], [0, 0, 1, 1]
     >>> page = plot.animate_training(Perceptron(max_iter=2, tol=None), X, y).to_jshtml()
     """
-    axes = _axes(ax)
+    axes, (X, y) = _axes(ax), in_memory(X, y)
     _scatter(axes, X, y)
     frames = list(_lines_of(history, X, y).items())
     drawn: list = []
@@ -287,6 +316,7 @@ def errors(model: Any, x: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     'errors sum to 2; their squares to 6'
     """
     line = model if isinstance(model, Line) else Line.from_estimator(model)
+    x, y = in_memory(x, y)
     x = _points(np.reshape(np.asarray(x), (len(x), -1)), 1)[:, 0]
     y = _points(as_column(y, len(x))[:, None], 1)[:, 0]
     gaps = line.error(x, y)
@@ -341,13 +371,24 @@ def curves(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def path(result: RegularisationPath, *, ax: Axes | None = None) -> Axes:
+def _mean_path(model: LogisticRegressionCV) -> RegularisationPath:
+    """Return the folds' mean coefficients, at the l1_ratio that is nearest to the chosen one."""
+    check_is_fitted(model)
+    ratio = abs(np.nan_to_num(model.l1_ratios_.astype(float)) - model._penalty()[1]).argmin()
+    coefs, width = grids_of(model)[1][:, ratio].mean(axis=0), model.n_features_in_
+    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(width)])
+    intercepts = coefs[..., width:].sum(axis=-1)
+    return RegularisationPath(model.Cs_, coefs[..., :width], intercepts, model.classes_, list(names))
+
+
+def path(result: RegularisationPath | LogisticRegressionCV, *, ax: Axes | None = None) -> Axes:
     """Draw each coefficient against C. The ten largest are named, and at most 200 are drawn.
 
     Parameters
     ----------
-    result : RegularisationPath
-        What `fastperc.logistic_path` returned.
+    result : RegularisationPath or fitted LogisticRegressionCV
+        What `fastperc.logistic_path` returned. A model gives the mean of its folds' paths at the
+        chosen `l1_ratio`, and a dashed line at the chosen C.
     ax : matplotlib Axes, default=None
         Where to draw.
 
@@ -362,6 +403,9 @@ def path(result: RegularisationPath, *, ax: Axes | None = None) -> Axes:
     >>> len(plot.path(logistic_path([[0, 1], [1, 0]], [0, 1])).lines)
     2
     """
+    chosen = None
+    if isinstance(result, LogisticRegressionCV):
+        result, chosen = _mean_path(result), result._penalty()[0]
     ax, order = _axes(ax), np.argsort(result.Cs)
     coefs = result.coefs[order].reshape(len(order), -1)
     largest = np.argsort(-abs(coefs).max(axis=0), kind="stable")[:_MOST_PATHS]
@@ -375,5 +419,49 @@ def path(result: RegularisationPath, *, ax: Axes | None = None) -> Axes:
             f"{name} ({label})" for name, label in zip(names, result.classes[outputs], strict=True)
         ]
     _legend(ax, handles, names)
+    if chosen is not None:
+        ax.axvline(chosen, color="k", linestyle="--", linewidth=1)
     ax.set(xscale="log", xlabel="C", ylabel="coefficient")
+    return ax
+
+
+def scores(model: LogisticRegressionCV, *, ax: Axes | None = None) -> Axes:
+    """Draw the mean held-out score against C, in a band of one standard error across the folds.
+
+    There is a curve for each `l1_ratio`, and a dashed line at the chosen C.
+
+    Parameters
+    ----------
+    model : fitted LogisticRegressionCV
+        The estimator whose choice to show.
+    ax : matplotlib Axes, default=None
+        Where to draw.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        What was drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastperc import LogisticRegressionCV, plot
+    >>> model = LogisticRegressionCV(Cs=4, scoring="neg_log_loss").fit(*load_wine(return_X_y=True))
+    >>> plot.scores(model).get_ylabel()
+    'neg_log_loss'
+    """
+    check_is_fitted(model)
+    if not isinstance(model, LogisticRegressionCV):
+        raise ValueError(f"{type(model).__name__} has no scores by C. Pass a LogisticRegressionCV.")
+    ax, order, grid = _axes(ax), np.argsort(model.Cs_), grids_of(model)[0]
+    grid, Cs = grid[~np.isnan(grid).all(axis=(1, 2))][..., order], model.Cs_[order]
+    means, margins = grid.mean(axis=0), grid.std(axis=0) / np.sqrt(max(1, len(grid) - 1))
+    handles = ax.plot(Cs, means.T, ".-")
+    for handle, mean, margin in zip(handles, means, margins, strict=True):
+        ax.fill_between(Cs, mean - margin, mean + margin, color=handle.get_color(), alpha=0.2, lw=0)
+    if len(handles) > 1:
+        _legend(ax, handles, (f"l1_ratio={ratio:g}" for ratio in model.l1_ratios_))
+    ax.axvline(model._penalty()[0], color="k", linestyle="--", linewidth=1)
+    name = "accuracy" if model.scoring in (None, "warn") else model.scoring
+    ax.set(xscale="log", xlabel="C", ylabel=name if isinstance(name, str) else "score")
     return ax

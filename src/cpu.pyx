@@ -2,7 +2,7 @@
 
 cdef extern from *:
     """
-    #if defined(__x86_64__)
+    #if defined(HAS_X86_BUILDS)
     #define HAS(feature) __builtin_cpu_supports(feature)
     #else
     #define HAS(feature) 0
@@ -15,6 +15,6 @@ cdef extern from *:
 
 
 def instruction_sets():
-    """The builds that this CPU and operating system can run, slowest first."""
+    """The builds that were made, and that this CPU and system can run, slowest first."""
     runs = {"baseline": True, "avx2": HAS_AVX2, "avx512": HAS_AVX512}
     return [name for name in runs if runs[name]]

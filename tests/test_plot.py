@@ -6,8 +6,21 @@ import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from reference import make_classes
+from scipy.special import expit
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
 
-from fastperc import Line, LogisticRegression, Perceptron, SigmoidNeuron, logistic_path, plot
+from fastperc import (
+    Line,
+    LinearNeuron,
+    LogisticRegression,
+    LogisticRegressionCV,
+    Perceptron,
+    SigmoidNeuron,
+    logistic_path,
+    plot,
+)
 
 X, y = make_classes(60, 2)
 
@@ -75,7 +88,50 @@ def test_path_names_the_largest_coefficients_first():
     assert_allclose(ax.lines[0].get_xydata(), np.c_[[1, 1e4], result.coefs[::-1, 0, 1]])
 
 
-def test_a_plot_needs_two_features():
+def test_a_plot_needs_few_features():
     X, y = make_classes()
-    with pytest.raises(ValueError, match="needs 2 feature"):
+    with pytest.raises(ValueError, match="needs 1 or 2 feature"):
         plot.boundary(Perceptron().fit(X, y), X, y)
+
+
+def test_the_boundary_of_a_pipeline_is_where_it_is_undecided():
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    squares = make_column_transformer((PolynomialFeatures(), ["a", "b"]))
+    model = make_pipeline(squares, LogisticRegression()).fit(frame, np.hypot(*X.T) > 1)
+    curve = plot.boundary(model, frame, np.hypot(*X.T) > 1).collections[-2].get_paths()[0]
+    on_it = pd.DataFrame(curve.vertices, columns=["a", "b"])
+    assert_allclose(model.predict_proba(on_it), 0.5, atol=1e-3)
+
+
+def test_one_feature_draws_the_sigmoid_over_the_data():
+    x = X @ LogisticRegression().fit(X, y).coef_.T
+    model = LogisticRegression().fit(x, y)
+    ax = plot.boundary(model, x, y)
+    xs, ps = ax.lines[0].get_data()
+    assert_allclose(ps, expit(model.coef_.item() * xs + model.intercept_))
+    assert_allclose(ax.collections[1].get_offsets(), np.c_[x, y][y == 1])
+    assert ax.get_title() == f"{np.sum(model.predict(x) != y)} of 60 wrong"
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), LinearNeuron(), make_pipeline(Perceptron())])
+def test_training_says_what_it_can_draw(model):
+    with pytest.raises(ValueError, match="Pass a Perceptron"):
+        plot.training(model, X, y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("l1_ratios", [None, [0.1, 1]])
+def test_a_cross_validation_is_drawn_from_either_form_of_its_attributes(n_classes, l1_ratios):
+    X, y = make_classes(90, 2, n_classes)
+    options = {"Cs": [1, 0.1, 10], "l1_ratios": l1_ratios, "scoring": "neg_log_loss"}
+    simple, legacy = (
+        LogisticRegressionCV(**options, use_legacy_attributes=form).fit(X, y)
+        for form in (False, True)
+    )
+    ratio = (l1_ratios or [0]).index(simple.l1_ratio_)
+    coefs = simple.coefs_paths_[:, ratio, [1, 0, 2], :, :-1].mean(axis=0).reshape(3, -1)
+    for model in simple, legacy:
+        *curves, chosen = plot.scores(model).lines
+        assert_allclose([c.get_ydata() for c in curves], simple.scores_.mean(0)[:, [1, 0, 2]])
+        assert chosen.get_xdata()[0] == simple.C_
+        assert_allclose(plot.path(model).lines[0].get_ydata(), coefs[:, abs(coefs).max(0).argmax()])

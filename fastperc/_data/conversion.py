@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._runtime.dispatch import kernels
+from .frames import refuse_lazy
 from .matrix import DenseMatrix, Matrix, SparseMatrix
 
 
@@ -20,6 +21,7 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
     if sparse.issparse(X):
         return _sparse_matrix(X)
     refuse_masked(X, "X")
+    refuse_lazy(X, "X")
     if hasattr(X, "sparse"):
         X = _convertible(X)
     X = check_array(

@@ -1,74 +1,131 @@
-"""Cut Dask collections into blocks of whole rows."""
+"""Cut Dask collections into blocks of whole rows, which all come from one computation.
 
-from collections.abc import Callable
+After a shuffle, Dask orders a partition's rows anew each time that it computes them. It also gives
+each selection of columns a shuffle of its own as it optimises. So graphs are left as they are.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
+from scipy import sparse
 
-from .targets import as_column, encode_labels
-
-
-def _as_rows(X: Any) -> da.Array:
-    """Return X as a Dask array whose blocks hold whole rows."""
-    if not isinstance(X, da.Array):
-        X = X.astype(np.float32 if (X.dtypes == np.float32).all() else np.float64).to_dask_array()
-    if X.ndim != 2:
-        raise ValueError(f"Expected a 2D array for X, got {X.ndim}D instead.")
-    return X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
+SHUFFLES = "diskshuffle", "shuffle-transfer", "hash-join-transfer"  # tasks whose order is by chance
 
 
-def _with_known_chunks(values: da.Array) -> da.Array:
-    if not np.isnan(values.shape).any():
+class Blocks(NamedTuple):
+    """A collection that has been computed, and is held by Dask."""
+
+    parts: list[Delayed]
+    lengths: list[int]
+    meta: Any  # a data frame or a series with no rows, or else the shape of a row
+
+    def gather(self) -> Any:
+        """Bring it into memory."""
+        return _join(*dask.compute(*self.parts))
+
+    def collection(self) -> Any:
+        """Return it as a Dask data frame or array."""
+        if isinstance(self.meta, tuple):
+            return stack(self.parts, self.lengths, *self.meta)
+        import dask.dataframe as dd
+
+        return dd.from_delayed(self.parts, self.meta, verify_meta=False)
+
+
+def stack(parts: Iterable[Delayed], lengths: Iterable[int], dtype: Any, *row: int) -> da.Array:
+    """Return the Dask array whose blocks these are."""
+    pairs = zip(parts, lengths, strict=True)
+    return da.concatenate([da.from_delayed(part, (count, *row), dtype) for part, count in pairs])
+
+
+def _as_rows(values: Any) -> Any:
+    """Return a data frame, a series, or an array whose blocks hold whole rows."""
+    if hasattr(values, "map_partitions"):
         return values
-    return values.persist().compute_chunk_sizes()
+    values = da.asarray(values)
+    return values.rechunk(dict.fromkeys(range(1, values.ndim), -1)) if values.ndim > 1 else values
 
 
-def _blocks_beside(values: Any, X: da.Array, name: str) -> list:
-    """Cut one value per row into the blocks of X."""
-    if values is None:
-        if name == "y":
-            as_column(None, 0)
-        return [None] * X.numblocks[0]
-    if np.isscalar(values):
-        return [values] * X.numblocks[0]
-    if not dask.is_dask_collection(values):
-        values = as_column(values, X.shape[0])
-        return [
-            dask.delayed(part, traverse=False)
-            for part in np.split(values, np.cumsum(X.chunks[0])[:-1])
-        ]
-    if not isinstance(values, da.Array):
-        is_numpy = isinstance(getattr(values, "dtype", None), np.dtype | None)
-        values = (values if is_numpy else values.astype(object)).to_dask_array()
-    values = _with_known_chunks(values)
-    if values.shape not in ((X.shape[0],), (X.shape[0], 1)):
-        raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: X has {X.shape[0]} rows, "
-            f"but {name} has shape {values.shape}."
+def _count_rows(part: Any) -> int:
+    return part.shape[0]
+
+
+def _head(part: Any) -> Any:
+    return part.iloc[:0]
+
+
+def _warn_of_separate_shuffles(collections: Iterable[Delayed]) -> None:
+    names = ({key[0] for key in each.dask if isinstance(key, tuple)} for each in collections)
+    shuffles = [{name for name in each if name.startswith(SHUFFLES)} for each in names]
+    if any(one - other and other - one for one in shuffles for other in shuffles):
+        warnings.warn(
+            "X and y, or another input with a value per row, come from separate shuffles, so "
+            "their rows may be in different orders. Pass columns of one Dask data frame, or call "
+            "persist() on it before you turn them into arrays.",
+            stacklevel=2,
         )
-    return list(values.rechunk({0: X.chunks[0]}).to_delayed(optimize_graph=False).ravel())
 
 
-def _distinct(y: Any) -> np.ndarray:
-    return encode_labels(as_column(y, len(y)))[0]
-
-
-def labelled_blocks(X: Any, y: Any, sample_weight: Any) -> tuple[list[list], np.ndarray]:
-    """Return the lazy X, y and weights of each block that has rows, and the sorted classes."""
-    X = _with_known_chunks(_as_rows(X))
-    if 0 in X.shape:
-        raise ValueError(f"X must have at least one row and column; got shape {X.shape}.")
-    columns = (
-        X.to_delayed(optimize_graph=False).ravel(),
-        _blocks_beside(y, X, "y"),
-        _blocks_beside(sample_weight, X, "sample_weight"),
+def hold(*inputs: Any) -> list[Any]:
+    """Compute the Dask collections together, and return them as `Blocks`, and the others as is."""
+    lazy = {i: _as_rows(each) for i, each in enumerate(inputs) if dask.is_dask_collection(each)}
+    parts = {i: each.to_delayed(optimize_graph=False) for i, each in lazy.items()}
+    parts = {i: list(getattr(each, "flat", each)) for i, each in parts.items()}
+    _warn_of_separate_shuffles(each[0] for each in parts.values())
+    (parts,) = dask.persist(parts, optimize_graph=False)
+    lengths, metas = dask.compute(
+        {i: [dask.delayed(_count_rows)(part) for part in each] for i, each in parts.items()},
+        {
+            i: (each.dtype, *each.shape[1:])
+            if isinstance(each, da.Array)
+            else dask.delayed(_head)(parts[i][0])
+            for i, each in lazy.items()
+        },
     )
-    blocks = [block for *block, count in zip(*columns, X.chunks[0], strict=True) if count]
-    distinct = dask.compute(*(dask.delayed(_distinct)(labels) for _, labels, _ in blocks))
-    return blocks, encode_labels(np.concatenate(distinct))[0]
+    held = {i: Blocks(parts[i], lengths[i], metas[i]) for i in lazy}
+    return [held.get(i, each) for i, each in enumerate(inputs)]
+
+
+def gathered(values: Any) -> Any:
+    """Bring one of the results of `hold` into memory."""
+    return values.gather() if isinstance(values, Blocks) else values
+
+
+def _join(*parts: Any) -> Any:
+    if any(map(sparse.issparse, parts)):
+        return sparse.vstack([sparse.csr_array(part) for part in parts], "csr")
+    if hasattr(parts[0], "iloc"):
+        import pandas as pd
+
+        return pd.concat([part for part in parts if len(part)] or parts[:1])
+    return (np.ma if any(map(np.ma.isMaskedArray, parts)) else np).concatenate(parts)
+
+
+def _join_spans(spans: list[slice], *parts: Any) -> Any:
+    pairs = zip(parts, spans, strict=True)
+    return _join(*(getattr(part, "iloc", part)[span] for part, span in pairs))
+
+
+def cut_like(values: Blocks | np.ndarray, lengths: Sequence[int]) -> list[Delayed]:
+    """Return blocks of these lengths, without the empty ones."""
+    spans = [span for span in pairwise(accumulate(lengths, initial=0)) if span[0] < span[1]]
+    if not isinstance(values, Blocks):
+        return [dask.delayed(values[slice(*span)], traverse=False) for span in spans]
+    if list(lengths) == values.lengths:
+        return [part for part, count in zip(values.parts, lengths, strict=True) if count]
+    starts, blocks = np.cumsum([0, *values.lengths]), []
+    for start, stop in spans:
+        taken = slice(starts.searchsorted(start, "right") - 1, starts.searchsorted(stop))
+        within = [slice(max(0, start - first), stop - first) for first in starts[taken].tolist()]
+        blocks.append(dask.delayed(partial(_join_spans, within))(*values.parts[taken]))
+    return blocks
 
 
 def _predict_block(predict: Callable, empty: np.ndarray, block: Any) -> np.ndarray:
@@ -78,6 +135,10 @@ def _predict_block(predict: Callable, empty: np.ndarray, block: Any) -> np.ndarr
 def predict_lazily(X: Any, predict: Callable, n_features: int) -> da.Array:
     """Map a function of rows over X's blocks."""
     rows = _as_rows(X)
+    if rows.ndim != 2:
+        raise ValueError(f"Expected a 2D array for X, got {rows.ndim}D instead.")
+    if not isinstance(rows, da.Array):
+        rows = rows.astype("f" if (rows.dtypes == np.float32).all() else "d").to_dask_array()
     empty = predict(np.zeros((1, n_features), rows.dtype))[:0]
     return rows.map_blocks(
         partial(_predict_block, predict, empty),

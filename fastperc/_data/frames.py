@@ -1,5 +1,7 @@
-"""The names of X's columns, in memory or on Dask."""
+"""Data frames and Dask collections, and the names of their columns."""
 
+import sys
+from collections.abc import Sequence
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
@@ -13,11 +15,28 @@ _READS_POLARS = find_spec("sklearn.callback") is not None  # both came in scikit
 
 def is_on_dask(X: Any) -> bool:
     """Say whether X is a Dask collection, without importing Dask."""
-    return hasattr(type(X), "__dask_graph__")
+    is_capable = hasattr(type(X), "__dask_graph__") and "dask" in sys.modules
+    return is_capable and sys.modules["dask"].is_dask_collection(X)  # an xarray need not be
+
+
+def in_memory(*inputs: Any) -> Sequence[Any]:
+    """Return the inputs, with those on Dask computed together so that their rows correspond."""
+    if not any(map(is_on_dask, inputs)):
+        return inputs
+    from .dask_blocks import gathered, hold
+
+    return list(map(gathered, hold(*inputs)))
+
+
+def refuse_lazy(values: Any, name: str) -> None:
+    """Refuse a Polars query, which has no rows yet."""
+    if hasattr(type(values), "collect_schema") and hasattr(type(values), "collect"):
+        raise ValueError(f"{name} is a lazy frame, which has no rows yet. Pass {name}.collect().")
 
 
 def header(X: Any) -> Any:
     """Return X, or something in memory whose column names scikit-learn can read."""
+    refuse_lazy(X, "X")
     if is_on_dask(X):
         return X.columns.to_frame().T if hasattr(X, "columns") else np.empty((1, 1))
     if _READS_POLARS or not hasattr(X, "collect_schema"):

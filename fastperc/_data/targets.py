@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from .conversion import refuse_masked
+from .frames import refuse_lazy
 
 NO_WEIGHT = "Sample weights must contain at least one non-zero number."
 TABLE_SPAN = 2**16  # integer labels within this span are encoded by a table, without a sort
@@ -21,6 +22,13 @@ def as_column(y: Any, n_rows: int) -> np.ndarray:
         if sparse.issparse(y):
             raise ValueError("y must be dense, with one value per row; it is a sparse matrix.")
         refuse_masked(y, "y")
+        refuse_lazy(y, "y")
+        if len(shape := getattr(y, "shape", None) or np.asarray(y).shape) == 2 and shape[1] > 1:
+            raise ValueError(
+                f"y should be a 1d array, got an array of shape {shape} instead. For one-hot "
+                "rows, pass y.argmax(axis=1). For several targets, wrap the model in "
+                "sklearn.multioutput.MultiOutputClassifier or MultiOutputRegressor."
+            )
         y = column_or_1d(y, warn=True)
     if len(y) != n_rows:
         raise ValueError(

@@ -24,15 +24,24 @@ def same_options(kind: type, model: Any, **changes: Any) -> Any:
     return kind(**{name: ours[name] for name in ours.keys() & theirs.keys()} | changes)
 
 
+def penalty_options(C: float, l1_ratio: float) -> dict[str, Any]:
+    """Spell a penalty as the installed scikit-learn does."""
+    defaults = LogisticRegression().get_params()
+    options: dict[str, Any] = {"alpha": 1 / C} if "alpha" in defaults else {"C": C}
+    if l1_ratio:
+        options["l1_ratio"] = l1_ratio
+        if defaults.get("penalty") == "l2":  # before 1.8
+            options["penalty"] = "elasticnet"
+    return options
+
+
 def logistic(
     model: Any, coef: np.ndarray, intercept: np.ndarray, C: float, l1_ratio: float, **options: Any
 ) -> Any:
     """Return a fitted LogisticRegression."""
-    twin = LogisticRegression(C=C, **options)
+    twin = LogisticRegression(**penalty_options(C, l1_ratio), **options)
     if l1_ratio:
-        twin.set_params(l1_ratio=l1_ratio, solver="saga")
-        if twin.penalty == "l2":  # before scikit-learn 1.8
-            twin.set_params(penalty="elasticnet")
+        twin.set_params(solver="saga")
     return fill(twin, model, coef, intercept, n_iter_=np.array([np.max(model.n_iter_)], np.int32))
 
 

@@ -1,15 +1,17 @@
 """What every estimator shares: checking features, predicting, publishing and pickling."""
 
+import copy
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._data.conversion import as_matrix
-from .._data.frames import header, is_on_dask
+from .._data.frames import header, in_memory, is_on_dask
 from .._data.matrix import Matrix, SparseMatrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
@@ -25,10 +27,14 @@ from .predict import (
     predict_block,
 )
 
+# Not every fit or batch sets these, so those of the last must go. A subclass's attributes stay.
+OPTIONAL_ATTRIBUTES = "coef_", "feature_names_in_", "intercept_"
+
 
 class LinearModel(CallbackSupportMixin, BaseEstimator):
     """An estimator whose predictions are a function of X @ coef_.T + intercept_."""
 
+    _is_eager = False  # it predicts into NumPy arrays, wherever X is
     coef_: Any
     intercept_: Any
     n_features_in_: int
@@ -40,7 +46,9 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def _publish(self, fitted: dict[str, Any]) -> None:
         """Replace the fitted attributes in one step, which an interrupt cannot split."""
-        kept = {name: value for name, value in vars(self).items() if not _is_fitted_name(name)}
+        kept = vars(self).copy()
+        for name in OPTIONAL_ATTRIBUTES:
+            kept.pop(name, None)
         self.__dict__ = kept | fitted
 
     def _check_features(self, X: Any, narrow: bool = False) -> Matrix:
@@ -92,7 +100,8 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
                 return out
         check_is_fitted(self)
         if is_on_dask(X):
-            return self._output_lazily(X, link)
+            lazy = self._output_lazily(X, link)
+            return lazy.compute() if self._is_eager else lazy
         matrix = self._check_features(X, narrow=True)
         n_features, columns = matrix.n_features, matrix.few_columns() if matrix.n_entries else None
         if columns is not None and isinstance(matrix, SparseMatrix):
@@ -107,9 +116,20 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         coef, intercept = self._fitted_weights()
         if X.ndim == 2:
             self._check_width(X.shape[1])
-        classes = np.array(vars(self)["classes_"]) if link in (WINNER, WINNER_FROM_ZERO) else None
+        is_named = link in (WINNER, WINNER_FROM_ZERO) and not self._is_eager
+        classes = np.array(vars(self)["classes_"]) if is_named else None
         predict = partial(predict_block, coef.copy("K"), intercept, link, classes)
         return predict_lazily(X, predict, coef.shape[1])
+
+    def _for_scoring(self, X: Any, *per_row: Any) -> tuple[Any, ...]:
+        """Return a model, X and the other inputs, such that a metric sees only NumPy arrays."""
+        if not is_on_dask(X):
+            return self, X, *in_memory(*per_row)
+        from .._data.dask_blocks import gathered, hold
+
+        eager, (X, *others) = copy.copy(self), hold(X, *per_row)
+        eager._is_eager = True
+        return eager, X.collection(), *map(gathered, others)
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         raise NotImplementedError
@@ -141,7 +161,10 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
             This estimator.
         """
         check_is_fitted(self)
-        self.coef_ = sparse.csr_matrix(self.coef_)
+        is_array = get_config().get("sparse_interface") == "sparray"
+        self.coef_ = (sparse.csr_array if is_array else sparse.csr_matrix)(
+            self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
+        )
         return self
 
     def densify(self) -> Self:
@@ -170,10 +193,6 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrations.migrate(type(self), state))
-
-
-def _is_fitted_name(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("__")
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):
@@ -211,6 +230,25 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         """
         winners = self._output(X, self._winner_link())
         return np.asarray(self.classes_).take(winners) if type(winners) is np.ndarray else winners
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows whose class is predicted rightly.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows to classify.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each counts.
+
+        Returns
+        -------
+        accuracy : float
+            From 0 to 1.
+        """
+        return ClassifierMixin.score(*self._for_scoring(X, y, sample_weight))
 
     def _winner_link(self) -> int:
         return WINNER

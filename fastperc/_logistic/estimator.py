@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
 from .._estimator import export
 from .._estimator import parameters as rules
@@ -14,20 +15,22 @@ from .._estimator.linear import ProbabilisticClassifier
 from .._estimator.monitor import Monitor
 from .._estimator.predict import OVR_LINKS
 from .._solvers.minimise import Solution
+from .._sums.source import Sharded
 from ..summary import Summary
 from .inference import summarise
 from .problem import Model, Settings, Watcher
-from .reading import read_rows
+from .reading import read
 
-SOLVERS = "auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
+SOLVERS = "auto lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-cholesky sag saga"
+UNSET = rules.one_of("deprecated")  # scikit-learn's default for a parameter that it is dropping
 LOGISTIC_RULES = {
     **{name: rule for name, rule in rules.SHARED_RULES.items() if name != "warm_start"},
     "penalty": rules.one_of("l2", "l1", "elasticnet", "none", "deprecated") | rules.NONE,
-    "dual": rules.BOOLEAN,
+    "dual": rules.BOOLEAN | UNSET,
     "tol": rules.NON_NEGATIVE,
-    "intercept_scaling": rules.POSITIVE,
+    "intercept_scaling": rules.POSITIVE | UNSET,
     "class_weight": rules.CLASS_WEIGHT,
-    "solver": rules.one_of(*SOLVERS),
+    "solver": rules.one_of(*SOLVERS.split()),
     "max_iter": rules.integer_from(0),
     "multi_class": rules.one_of("auto", "multinomial", "ovr", "deprecated"),
 }
@@ -43,6 +46,12 @@ _ADVICE = {
         "coefficients' sizes are arbitrary, and the probabilities overconfident. Use a finite C."
     ),
 }
+
+
+def inverse(values: Any) -> Any:
+    """Turn C into alpha, or alpha into C."""
+    with np.errstate(divide="ignore", over="ignore"):
+        return 1 / np.asarray(values, float)
 
 
 def model_attributes(
@@ -95,7 +104,15 @@ class LogisticModel(ProbabilisticClassifier):
     n_iter_: np.ndarray
     optimality_bound_: float
     optimality_gap_: float
+    solver: str
     tol: float
+
+    @property
+    def solver_(self) -> str:
+        """The `solver` that was named or, for "auto", scikit-learn's nearest to the method."""
+        check_is_fitted(self)
+        nearest = "newton-cd-gram" if self._penalty()[1] else "lbfgs"
+        return nearest if self.solver == "auto" else self.solver
 
     def _settings(self, C: float, l1_ratio: float) -> Settings:
         target_gap = min(float(self.tol), 1e3) ** 2
@@ -173,7 +190,8 @@ class LogisticModel(ProbabilisticClassifier):
                 "A one-vs-rest model has no joint likelihood to summarise. Fit it with "
                 "multi_class='multinomial', or summarise one binary model per class."
             )
-        source, outline = read_rows(X, y, sample_weight, self.n_jobs)
+        source, outline = read(X, y, sample_weight, self.n_jobs)
+        assert isinstance(source, Sharded)
         self._check_names(X)
         self._check_width(source.costs.n_features)
         found = outline.classes

@@ -10,9 +10,10 @@ import numpy as np
 from .._data.matrix import DenseMatrix
 from .._estimator.predict import PROBABILITY, apply_model
 from .._sums.grams import exact_hessian
-from .._sums.source import InMemory
+from .._sums.shard import Shard
+from .._sums.source import Sharded
 from ..summary import Summary
-from .design import Design
+from .design import Design, count_observations
 from .problem import LogisticProblem, Model, Settings
 from .reading import Outline, weigh
 
@@ -32,7 +33,7 @@ SEPARATED = (
 
 
 def summarise(
-    source: InMemory,
+    source: Sharded,
     outline: Outline,
     model: Model,
     settings: Settings,
@@ -49,10 +50,10 @@ def summarise(
     problem = LogisticProblem(source, unit, outline._replace(dtype=np.dtype(float)))
     if len(problem.present) < len(classes):
         raise ValueError("A class has no weight, so it has no coefficients. Fit without its rows.")
-    shard, total = source.shard, float(source.weighing.totals.sum())
+    total = float(source.weighing.totals.sum())
     sampling = source.weighing.is_weighted and (sampling or class_weight is not None)
     if sampling:
-        unit = len(shard.response.weighted_rows()) / total
+        unit = source.reduce(count_observations) / total
         kind = "Sample weights times class weights" if class_weight else "Weights"
         notes.append(
             f"{kind} are taken as sampling weights, so errors are robust, the log-likelihood is a "
@@ -65,7 +66,7 @@ def summarise(
 
     def loss_at(model: Model) -> float:
         parameters = np.vstack([model.coef.T, model.intercept])
-        return unit * shard.fused_loss(np.ascontiguousarray(parameters, np.float64))[0]
+        return unit * source.evaluate(np.ascontiguousarray(parameters, np.float64))[0]
 
     names = ["intercept"] * settings.fit_intercept + [str(name) for name in feature_names]
     coef, loss, nan = _terms(model, settings), loss_at(model), math.nan
@@ -89,11 +90,15 @@ def summarise(
             "The model is not at the optimum of this data. Pass the X, y and sample_weight that "
             "it was fitted on, and let the fit converge."
         )
-    design = Design(source, settings.fit_intercept)
-    basis, determined = design.independent_directions()
-    hessian, scatter = _information(design, basis, model, unit, sampling, robust or sampling)
+    design = Design.of(source, settings.fit_intercept)
+    basis, determined = design.independent_directions(source)
+    upper, scatter = np.empty((2, 0, 0))
+    if basis.size:
+        arguments = design, basis, model, unit, sampling, robust or sampling
+        upper, scatter = source.reduce(_information, *arguments)
+    hessian = upper + np.triu(upper, 1).T
     curved = not hessian.size or np.linalg.eigvalsh(hessian)[0] > CLEARLY_CURVED * unit * total
-    if not curved and design.is_separated():
+    if not curved and design.is_separated(source):
         notes.append(SEPARATED)
         return summary
 
@@ -101,7 +106,7 @@ def summarise(
     units = np.maximum(abs(to_terms).max(axis=1, initial=0), 1e-300)  # so that no square overflows
     to_terms /= units[:, None]
     responses = np.linalg.solve(hessian, to_terms.T).T
-    variances = np.sum(responses * (to_terms if scatter is None else responses @ scatter), axis=1)
+    variances = np.sum(responses * (responses @ scatter if robust or sampling else to_terms), 1)
     errors = np.where(determined, (units * np.sqrt(abs(variances))).reshape(coef.shape), nan)
     if not determined.all():
         culprits = ", ".join(
@@ -130,15 +135,19 @@ def _terms(model: Model, settings: Settings) -> np.ndarray:
 
 
 def _information(
-    design: Design, basis: np.ndarray, model: Model, unit: float, sampling: bool, robust: bool
-) -> tuple[np.ndarray, Any]:
-    """Return the loss's Hessian in the basis and, if `robust`, the scatter of its gradients."""
-    shard, size = design.shard, basis.shape[1]
-    if not size:
-        return np.empty((0, 0)), None
-    n_classes, upper, scatter = max(2, shard.costs.n_outputs), np.zeros(1), 0
+    shard: Shard,
+    design: Design,
+    basis: np.ndarray,
+    model: Model,
+    unit: float,
+    sampling: bool,
+    robust: bool,
+) -> tuple[Any, Any]:
+    """Return the Hessian's upper triangle in the basis and, if `robust`, the gradients' scatter."""
+    size, n_classes = basis.shape[1], max(2, shard.costs.n_outputs)
+    upper, scatter = np.zeros(1), 0
     chosen = np.outer(np.arange(n_classes) > 0, np.arange(size + 1) < size)
-    for rows, block in design.blocks():
+    for rows, block in design.blocks(shard):
         block, weights = block @ basis, np.ones(len(rows)) * unit * shard.response.weights_of(rows)
         taken = shard.matrix.take_rows(rows, shard.workers)
         p = apply_model(taken, *model, PROBABILITY, shard.workers)
@@ -147,4 +156,4 @@ def _information(
             residuals = (p - np.eye(n_classes)[shard.response.targets[rows]])[:, 1:]
             left = residuals * weights[:, None] ** (1 + sampling)
             scatter += np.block([[block.T * (a * b) @ block for b in residuals.T] for a in left.T])
-    return upper + np.triu(upper, 1).T, scatter if robust else None
+    return upper, scatter

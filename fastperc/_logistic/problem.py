@@ -53,6 +53,7 @@ class LogisticProblem:
         self, source: Source, weight_unit: float, outline: Outline, one_vs_rest: bool = False
     ) -> None:
         self.weight_unit, self.outline, costs = weight_unit, outline, source.costs
+        self.given = source  # with every class and column
         self.n_classes = max(2, costs.n_outputs)
         self.one_vs_rest = one_vs_rest and self.n_classes > 2
         if costs.is_sparse and source.weighing.is_weighted:
@@ -60,11 +61,7 @@ class LogisticProblem:
         has_weight = source.weighing.totals > 0
         self.present = np.flatnonzero(has_weight)
         n_present = len(self.present)
-        if n_present < 2:
-            raise ValueError(
-                "Fitting needs samples of at least 2 classes, but only one class has weight."
-            )
-        if n_present < self.n_classes:
+        if 1 < n_present < self.n_classes:
             new_labels = np.maximum(np.cumsum(has_weight) - 1, 0)
             source = source.with_response(
                 methodcaller("relabelled", new_labels, count_outputs(n_present))
@@ -93,6 +90,8 @@ class LogisticProblem:
 
         If the start `is_final`, return it, and solve only to bound its distance from the optimum.
         """
+        if len(self.present) == 1:
+            return self._sure_model(), [Solution(np.empty(0), 0, 0.0, 0.0, "converged", 0.0, 0.0)]
         initial = None if start is None else self._parameters(start, settings)
         try:
             # Every result is tested for overflow where it matters.
@@ -106,6 +105,15 @@ class LogisticProblem:
         raise ValueError(
             "A column of X is so small that its squares underflow. Rescale it, or use a finite C."
         )
+
+    def _sure_model(self) -> Model:
+        """Return the model that is sure of the only class with weight, and so has no loss."""
+        _ = self.source.largest_value  # no pass is made, so none would meet a NaN
+        intercept = np.where(np.arange(self.n_classes) == self.present, 0, ABSENT_INTERCEPT)
+        intercept = (np.diff(intercept) if self.n_classes == 2 else intercept).astype(
+            self.outline.dtype
+        )
+        return Model(np.zeros((len(intercept), self.n_features), intercept.dtype), intercept)
 
     def _objectives(
         self, settings: Settings, trail: Trail | None

@@ -1,14 +1,13 @@
 """Check the data, and pick the source that holds it."""
 
 from collections.abc import Mapping
-from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .._data.conversion import as_matrix
-from .._data.frames import describe_features, is_on_dask
+from .._data.frames import describe_features, in_memory, is_on_dask
 from .._data.targets import (
     NO_WEIGHT,
     as_column,
@@ -32,6 +31,7 @@ class Outline(NamedTuple):
     attributes: dict[str, Any]  # the fitted ones that describe X and y
     dtype: np.dtype  # of coef_
     workers: Workers
+    metadata: dict[str, Any]  # for a splitter or a scorer, in memory
 
     @property
     def classes(self) -> np.ndarray:
@@ -52,24 +52,25 @@ def _block_shard(classes: np.ndarray, X: Any, y: Any, weights: Any) -> Shard:
     return _shard(X, y, weights, Workers(1), classes)[0]
 
 
-def read_rows(X: Any, y: Any, sample_weight: Any, n_jobs: int | None) -> tuple[InMemory, Outline]:
-    """Bring the data into this process."""
-    shard, classes = _shard(X, y, sample_weight, Workers(n_jobs))
-    attributes = {**describe_features(X, shard.costs.n_features), "classes_": classes}
-    return InMemory(shard), Outline(attributes, shard.matrix.dtype, shard.workers)
+def read(
+    X: Any, y: Any, sample_weight: Any, n_jobs: int | None, metadata: Mapping[str, Any] = {}
+) -> tuple[Source, Outline]:
+    """Leave X where it is. Other inputs with a value per row come back in the outline."""
+    workers, inputs = Workers(n_jobs), (y, sample_weight, *metadata.values())
+    source: Source
+    if is_on_dask(X):
+        from .._data.dask_blocks import gathered, hold
+        from .dask_reading import read_blocks
 
-
-def read(X: Any, y: Any, sample_weight: Any, n_jobs: int | None) -> tuple[Source, Outline]:
-    """Leave the data where it is."""
-    if not is_on_dask(X):
-        return read_rows(X, y, sample_weight, n_jobs)
-    from .._data.dask_blocks import labelled_blocks
-    from .._sums.cluster import Cluster
-
-    blocks, classes = labelled_blocks(X, y, sample_weight)
-    cluster = Cluster.of(partial(_block_shard, classes), blocks)
-    attributes = {**describe_features(X, cluster.costs.n_features), "classes_": classes}
-    return cluster, Outline(attributes, cluster.dtype, Workers(n_jobs))
+        blocks, y, sample_weight, *others = hold(X, *inputs)
+        cluster, classes = read_blocks(_block_shard, blocks, y, sample_weight)
+        source, dtype, others = cluster, cluster.dtype, list(map(gathered, others))
+    else:
+        y, sample_weight, *others = in_memory(*inputs)
+        shard, classes = _shard(X, y, sample_weight, workers)
+        source, dtype = InMemory(shard), shard.matrix.dtype
+    attributes = {**describe_features(X, source.costs.n_features), "classes_": classes}
+    return source, Outline(attributes, dtype, workers, dict(zip(metadata, others, strict=True)))
 
 
 def weigh(

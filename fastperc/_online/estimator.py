@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from .._data.conversion import as_matrix
-from .._data.frames import describe_features
+from .._data.frames import describe_features, in_memory
 from .._data.matrix import Matrix
 from .._data.targets import check_weights, require_some_weight
 from .._estimator import parameters as rules
@@ -151,6 +151,7 @@ class OnlineModel(LinearModel):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, *initial: Any) -> None:
         rules.check_parameters(self, self._RULES)
+        X, y, sample_weight = in_memory(X, y, sample_weight)
         matrix, workers = as_matrix(X), Workers(self.n_jobs)
         weights = check_weights(sample_weight, matrix.n_rows)
         require_some_weight(weights)
@@ -235,6 +236,7 @@ class OnlineModel(LinearModel):
             rules.check_parameters(self, self._RULES)
             if self.early_stopping:
                 raise ValueError("early_stopping should be False with partial_fit")
+        X, y, weights = in_memory(X, y, weights)
         fitted, old, class_weight = vars(self), self._stream, getattr(self, "class_weight", None)
         matrix = self._check_features(X) if "n_features_in_" in fitted else as_matrix(X)
         names = fitted.keys() & {"n_features_in_", "feature_names_in_"}

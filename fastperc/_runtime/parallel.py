@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
 Span = tuple[int, int]
@@ -35,6 +36,12 @@ def _usable_cores() -> int:
     return cpu_count()
 
 
+@cache
+def _openmp() -> ThreadpoolController:
+    # scikit-learn's own loops obey these libraries, which it has loaded. The search is slow.
+    return ThreadpoolController().select(user_api="openmp")
+
+
 os.register_at_fork(after_in_child=_pool.cache_clear)
 os.register_at_fork(after_in_child=_usable_cores.cache_clear)
 
@@ -43,7 +50,7 @@ def count_threads(n_jobs: int | None) -> int:
     """Resolve `n_jobs`. None and -1 are all usable cores, and -2 is all but one."""
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    cores = _usable_cores()
+    cores = min([_usable_cores(), *(each.num_threads for each in _openmp().lib_controllers)])
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if limit.isdecimal() and int(limit) > 0:
         cores = min(cores, int(limit))
@@ -93,8 +100,12 @@ class Workers:
 
         helpers = []
         try:
-            for _ in range(min(self.n_threads, len(tasks)) - 1):
-                helpers.append(_pool().submit(work))
+            try:
+                for _ in range(min(self.n_threads, len(tasks)) - 1):
+                    helpers.append(_pool().submit(work))
+            except RuntimeError as error:  # once the main thread has returned, work alone
+                if "cannot schedule" not in str(error):
+                    raise
             work()
         finally:
             deque(waiting, maxlen=0)  # after an interrupt, leave the helpers nothing to start

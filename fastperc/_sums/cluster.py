@@ -4,9 +4,10 @@ Each block of rows becomes one shard, which stays on its worker and runs on one 
 only state is a cache, so Dask can rebuild a lost one with no change to the result.
 """
 
+import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial, reduce
+from dataclasses import dataclass, replace
+from functools import partial
 from operator import add
 from typing import Any, Self
 from uuid import uuid4
@@ -15,11 +16,12 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
-from .._runtime.parallel import cut
+from .._data.dask_blocks import cut_like, stack
+from .._runtime.parallel import Workers, cut
 from .costs import Costs
 from .response import Weighing
 from .shard import Shard
-from .source import Source
+from .source import Sharded
 
 FAN_IN = 8  # results that one task of the tree merges
 TASK_COST = 600e3  # the scheduler's overhead for one task
@@ -30,7 +32,7 @@ def _sum(*parts: Any) -> Any:
     with np.errstate(all="ignore"):  # the objective tests for overflow
         if isinstance(parts[0], tuple):
             return tuple(_sum(*column) for column in zip(*parts, strict=True))
-        return reduce(add, parts)
+        return functools.reduce(add, parts)
 
 
 def _aligned(value: Any) -> Any:
@@ -64,14 +66,22 @@ def _describe(shard: Shard) -> list[tuple]:
     return [(shard.costs, shard.response.weighing, shard.matrix.dtype)]
 
 
-class Cluster(Source):
+def _weighted(shard: Shard, weights: np.ndarray) -> Shard:
+    return shard.with_response(partial(replace, weights=_aligned(weights)))
+
+
+def _take(shard: Shard, rows: Any) -> Any:
+    return shard.matrix.array()[rows]
+
+
+class Cluster(Sharded):
     """Lazy shards, which it computes once and keeps on the workers."""
 
     def __init__(self, shards: list[Delayed]) -> None:
         self._shards = dask.persist(*shards)
         self._graph = {key: task for shard in self._shards for key, task in shard.dask.items()}
         self._groups = [[shard.key] for shard in self._shards]
-        costs, weighings, dtypes = zip(*self._reduce(_describe), strict=True)
+        costs, weighings, dtypes = zip(*self.reduce(_describe), strict=True)
         n_rows, n_features, n_outputs, n_entries, is_sparse, one_pass, _ = zip(*costs, strict=True)
         if any(is_sparse) != all(is_sparse):
             raise ValueError("X mixes dense and sparse blocks. Convert them to one kind.")
@@ -81,8 +91,8 @@ class Cluster(Source):
         shape = sum(n_rows), n_features[0], n_outputs[0], sum(n_entries)
         self.costs = Costs(*shape, is_sparse[0], sum(one_pass), TASK_COST * (4 + len(self._groups)))
         totals, largest, is_weighted = zip(*weighings, strict=True)
-        self.weighing = Weighing(reduce(add, totals), max(largest), all(is_weighted))
-        self.dtype = np.result_type(*set(dtypes))
+        self.weighing = Weighing(_sum(*totals), max(largest), all(is_weighted))
+        self.dtype, self._lengths = np.result_type(*set(dtypes)), n_rows
 
     @classmethod
     def of(cls, function: Callable[..., Shard], blocks: Iterable[Iterable]) -> Self:
@@ -90,7 +100,7 @@ class Cluster(Source):
         lazy = dask.delayed(function, pure=False)
         return cls([lazy(*block) for block in blocks])
 
-    def _reduce(self, function: Callable, *arguments: Any, merge: Callable | None = None) -> Any:
+    def reduce(self, function: Callable, *arguments: Any, merge: Callable | None = None) -> Any:
         name, merge = f"fastperc-{uuid4().hex}", merge or _sum
         # As one node, the job and the parameters in it are sent to each worker once.
         graph: dict[Any, Any] = {**self._graph, name: _Job(function, arguments)}
@@ -105,3 +115,16 @@ class Cluster(Source):
 
     def _derive(self, function: Callable, *arguments: Any) -> Self:
         return self.of(partial(_run, _Job(function, arguments)), zip(self._shards))
+
+    def with_weights(self, weights: np.ndarray, workers: Workers) -> Self:
+        return self.of(_weighted, zip(self._shards, cut_like(weights, self._lengths), strict=True))
+
+    def array(self, rows: np.ndarray | None = None) -> Any:
+        take, row = dask.delayed(_take), (self.dtype, self.costs.n_features)
+        if rows is None:
+            return stack((take(each, slice(None)) for each in self._shards), self._lengths, *row)
+        starts = np.cumsum([0, *self._lengths])
+        owners = starts.searchsorted(rows, "right") - 1
+        runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(owners)) + 1)
+        parts = (take(self._shards[owners[run[0]]], rows[run] - starts[owners[run]]) for run in runs)
+        return stack(parts, map(len, runs), *row)

@@ -1,8 +1,10 @@
 """The cross-entropy's Hessian at one point, in each form that a solver may ask for."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from functools import partial
-from typing import NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,29 +20,57 @@ class OutOfRangeError(ArithmeticError):
     """A sum is not finite: X holds NaN or infinity, or values whose squares overflow."""
 
 
-class Curvature(NamedTuple):
+class Curvature(ABC):
     """It holds its own point, so its answers never depend on what was evaluated since."""
 
-    reduce: Callable  # that of its source
-    site: Site
-    total: float  # the sum over rows of weight * p (1 - p)
-    pruned: Pruned | None = None  # if the pass was asked for it
+    def __init__(self, site: Site, total: float, pruned: Pruned | None = None) -> None:
+        self.site, self.pruned = site, pruned
+        self.total = max(total, 1e-300)  # the sum over rows of weight * p (1 - p)
 
-    def damped(self, damping: float) -> "Curvature":
+    def damped(self, damping: float) -> Self:
         """Return that of odds raised by damping / weight / (1 + margin)**2, as by a barrier.
 
         The loss's own vanishes so fast that a Newton step is blind to rows that it would overturn.
         """
-        return self._replace(site=Site(self.site.parameters, None, damping)) if damping else self
+        if not damping:
+            return self
+        damped = copy(self)
+        damped.site = Site(self.site.parameters, None, damping)
+        return damped
 
+    @abstractmethod
     def product(self, direction: np.ndarray, clipped: bool = False) -> tuple[np.ndarray, float]:
-        """Return Hessian @ direction, and direction @ that, by the kernel `hessian_product`."""
-        return self.reduce(Shard.hessian_product, self.site, direction, clipped)
+        """Return Hessian @ direction, and direction @ that; see the kernel `hessian_product`."""
+
+    @abstractmethod
+    def _column_sums(self, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
+
+    @abstractmethod
+    def class_blocks(self, plan: Plan, ridge: float) -> np.ndarray:
+        """Estimate the upper triangle of each output's own block."""
+
+    @abstractmethod
+    def covariance(self, plan: Plan) -> np.ndarray:
+        """Estimate the mean of [x - centre, 1] times its transpose, under the rows' curvature."""
+
+    @abstractmethod
+    def hessian(
+        self, plan: Plan, chosen: np.ndarray, ridge: float, coupling: float = 0
+    ) -> np.ndarray:
+        """Estimate the upper triangle in the parameters of a mask, which has a row per output.
+
+        Each coefficient gains `ridge`, and each two of one column lose `coupling`.
+        """
+
+    def low_rank(self, rank: int) -> LowRank:
+        """Return the terms of the rows that have most curvature, if they are sparse."""
+        raise NotImplementedError
 
     def moments(self, centre: np.ndarray | None, left_out: LowRank | None = None) -> Moments:
         """Return the diagonal, centred. Dense rows need a rough `centre` to keep their digits."""
         shift = np.zeros(len(self.site.parameters) - 1) if centre is None else centre
-        sums = totals, first, second = self.reduce(Shard.column_moments, self.site, shift)
+        sums = totals, first, second = self._column_sums(shift)
         for whole, part in zip(sums, left_out.moments() if left_out else (), strict=False):
             whole -= (1 - 1e-6) * part  # what stays outweighs the subtraction's rounding error
         totals = np.maximum(totals, 1e-300)
@@ -51,20 +81,31 @@ class Curvature(NamedTuple):
             raise OutOfRangeError
         return Moments(totals, means if centre is None else means + centre[:, None], second)
 
+
+class ShardCurvature(Curvature):
+    """The sums of the kernels, over a source's shards."""
+
+    def __init__(self, reduce: Callable, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.reduce = reduce
+
+    def product(self, direction: np.ndarray, clipped: bool = False) -> tuple[np.ndarray, float]:
+        return self.reduce(Shard.hessian_product, self.site, direction, clipped)
+
+    def _column_sums(self, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+        return self.reduce(Shard.column_moments, self.site, centre)
+
     def low_rank(self, rank: int) -> LowRank:
-        """Return the terms of the sparse rows that have most curvature."""
         arguments = self.site, rank
         return LowRank(self.reduce(heaviest_terms, *arguments, merge=partial(merge_heaviest, rank)))
 
     def class_blocks(self, plan: Plan, ridge: float) -> np.ndarray:
-        """Estimate the upper triangle of each output's own block."""
         size, stride = kernels.gram_shape(len(plan.centre))
         grams = self.reduce(sum_grams, self.site, plan, None).reshape(-1, size * stride)
         grams[:, : (size - 1) * (stride + 1) : stride + 1] += ridge
         return grams.reshape(-1, size, stride)[:, :, :size]
 
     def covariance(self, plan: Plan) -> np.ndarray:
-        """Estimate the mean of [x - centre, 1] times its transpose, under the rows' curvature."""
         size, stride = kernels.gram_shape(len(plan.centre))
         gram = self.reduce(sum_grams, self.site, plan._replace(is_pooled=True), None)
         gram = gram.reshape(size, stride)[:, :size]
@@ -73,7 +114,6 @@ class Curvature(NamedTuple):
     def hessian(
         self, plan: Plan, chosen: np.ndarray, ridge: float, coupling: float = 0
     ) -> np.ndarray:
-        """Estimate the upper triangle in the parameters of a mask, which has a row per output."""
         if not chosen[:, :-1].any():  # the intercepts' Hessian needs no row of X
             whole = np.full((1, 1), self.total)
             if len(chosen) > 1:

@@ -60,3 +60,11 @@ class Response:
     def relabelled(self, new_labels: np.ndarray, n_outputs: int) -> Self:
         """Give each class a new index."""
         return replace(self, targets=new_labels.astype(np.int32)[self.targets], n_outputs=n_outputs)
+
+    def followed_by(self, *others: "Response") -> Self:
+        """Return these rows and then those of the others."""
+        parts = self, *others
+        targets, weights = np.concatenate([part.targets for part in parts]), self.weights
+        if weights is not None:
+            weights = np.concatenate([part.weights_of(slice(None)) for part in parts])
+        return replace(self, targets=targets, weights=weights)

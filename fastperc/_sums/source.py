@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +13,9 @@ from .._algebra.basis import Basis
 from .._algebra.vectors import Algebra
 from .._data.matrix import DenseMatrix
 from .._runtime.dispatch import kernels
+from .._runtime.parallel import Workers
 from .costs import Costs
-from .curvature import Curvature
+from .curvature import Curvature, ShardCurvature
 from .duals import DUAL_BYTES, Duals
 from .pruned import pruning_pass
 from .response import Response, Weighing
@@ -21,55 +24,54 @@ from .shard import Shard, Site
 
 
 class Source(ABC):
-    """Labelled rows in one or more shards, which give out only model-sized sums."""
+    """Labelled rows, which give a solver only model-sized sums."""
 
     costs: Costs
     weighing: Weighing
 
     @abstractmethod
-    def _reduce(self, function: Callable, *arguments: Any, merge: Callable | None = None) -> Any:
-        """Call function(shard, *arguments) on every shard, and add up or merge the results."""
-
-    @abstractmethod
-    def _derive(self, function: Callable, *arguments: Any) -> Self:
-        """Return the source whose shards are function(shard, *arguments)."""
-
-    def _room_for_rows(self) -> np.ndarray | None:
-        return None
-
     def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
         """Make one pass. The caller must not change `parameters` afterwards."""
-        by_row = self._room_for_rows()
-        loss, total, gradient = self._reduce(Shard.fused_loss, parameters, by_row)
-        return loss, gradient, Curvature(self._reduce, Site(parameters, by_row), max(total, 1e-300))
 
     @cached_property
+    @abstractmethod
     def typical_row(self) -> np.ndarray:
         """The columns' medians, roughly."""
-        return self._reduce(Shard.typical_row, merge=_middle)
 
     @cached_property
+    @abstractmethod
     def largest_value(self) -> float:
         """The largest |value| in X. It refuses NaN and infinity."""
-        return self._reduce(Shard.largest_value, merge=lambda *parts: max(parts))
+
+    @abstractmethod
+    def with_response(self, change: Callable[[Response], Response]) -> Self:
+        """Share X, under labels or weights that each row's own determine."""
+
+    @abstractmethod
+    def restricted(self, columns: np.ndarray) -> Self:
+        """Copy some columns."""
+
+    @abstractmethod
+    def thinned(self, step: int, least_variance: float) -> Self:
+        """Copy about one row in `step`, with weights that make them stand for all."""
+
+    # The next three serve cross-validation, whose splits and scores are by the row.
+
+    @abstractmethod
+    def response(self) -> Response:
+        """Return every row's label and weight."""
+
+    @abstractmethod
+    def with_weights(self, weights: np.ndarray, workers: Workers) -> Self:
+        """Share X and the labels, under these weights."""
+
+    @abstractmethod
+    def array(self, rows: np.ndarray | None = None) -> Any:
+        """Return X, or some of its rows, as an array that stays where X is."""
 
     def used_columns(self) -> np.ndarray:
         """Return the columns that have stored entries."""
-        return np.flatnonzero(self._reduce(Shard.used_columns))
-
-    def with_response(self, change: Callable[[Response], Response]) -> Self:
-        """Share X, under other labels or weights."""
-        return self._derive(Shard.with_response, change)
-
-    def restricted(self, columns: np.ndarray) -> Self:
-        """Copy some columns."""
-        return self._derive(Shard.restricted, columns)
-
-    def thinned(self, step: int, least_variance: float) -> Self:
-        """Copy about one row in `step`, with weights that make them stand for all."""
-        thinned = self._derive(thin, step, least_variance)
-        thinned.typical_row = self.typical_row
-        return thinned
+        return np.arange(self.costs.n_features)
 
     def row_span(self) -> tuple["Source", Basis] | None:
         """Return the rows in an orthonormal basis of their span, if they are in one place."""
@@ -84,18 +86,64 @@ class Source(ABC):
         return None
 
 
-def _middle(*rows: np.ndarray | None) -> np.ndarray | None:
+class Sharded(Source):
+    """Rows in one or more shards, which the kernels read."""
+
+    @abstractmethod
+    def reduce(self, function: Callable, *arguments: Any, merge: Callable | None = None) -> Any:
+        """Call function(shard, *arguments) on every shard, and add up or merge the results."""
+
+    @abstractmethod
+    def _derive(self, function: Callable, *arguments: Any) -> Self:
+        """Return the source whose shards are function(shard, *arguments)."""
+
+    def _room_for_rows(self) -> np.ndarray | None:
+        return None
+
+    def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
+        site = Site(parameters, by_row := self._room_for_rows())
+        loss, total, gradient = self.reduce(Shard.fused_loss, parameters, by_row)
+        return loss, gradient, ShardCurvature(self.reduce, site, total)
+
+    @cached_property
+    def typical_row(self) -> np.ndarray:
+        return self.reduce(Shard.typical_row, merge=middle)
+
+    @cached_property
+    def largest_value(self) -> float:
+        return self.reduce(Shard.largest_value, merge=lambda *parts: max(parts))
+
+    def used_columns(self) -> np.ndarray:
+        return np.flatnonzero(self.reduce(Shard.used_columns))
+
+    def with_response(self, change: Callable[[Response], Response]) -> Self:
+        return self._derive(Shard.with_response, change)
+
+    def restricted(self, columns: np.ndarray) -> Self:
+        return self._derive(Shard.restricted, columns)
+
+    def thinned(self, step: int, least_variance: float) -> Self:
+        thinned = self._derive(thin, step, least_variance)
+        thinned.typical_row = self.typical_row
+        return thinned
+
+    def response(self) -> Response:
+        return self.reduce(attrgetter("response"), merge=Response.followed_by)
+
+
+def middle(*rows: np.ndarray | None) -> np.ndarray | None:
+    """Merge the shards' medians, of which those with no weight have none."""
     known = [row for row in rows if row is not None]
     return np.sort(known, axis=0)[len(known) // 2] if known else None
 
 
-class InMemory(Source):
+class InMemory(Sharded):
     """One shard, in this process."""
 
     def __init__(self, shard: Shard) -> None:
         self.shard, self.costs, self.weighing = shard, shard.costs, shard.response.weighing
 
-    def _reduce(self, function: Callable, *arguments: Any, merge: Callable | None = None) -> Any:
+    def reduce(self, function: Callable, *arguments: Any, merge: Callable | None = None) -> Any:
         return function(self.shard, *arguments)
 
     def _derive(self, function: Callable, *arguments: Any) -> Self:
@@ -103,6 +151,13 @@ class InMemory(Source):
 
     def _room_for_rows(self) -> np.ndarray:
         return np.empty(self.costs.n_rows, np.float32)
+
+    def with_weights(self, weights: np.ndarray, workers: Workers) -> Self:
+        response = replace(self.shard.response, weights=weights)
+        return type(self)(Shard(self.shard.matrix, response, workers))
+
+    def array(self, rows: np.ndarray | None = None) -> Any:
+        return self.shard.matrix.array() if rows is None else self.shard.matrix.array()[rows]
 
     def row_span(self) -> tuple[Source, Basis]:
         matrix, response, workers = self.shard.matrix, self.shard.response, self.shard.workers
@@ -134,4 +189,4 @@ class Pruning(InMemory):
         site = Site(parameters, by_row := self._room_for_rows())
         arguments = parameters, by_row, self.typical_row, self.is_rough
         loss, total, gradient, pruned = pruning_pass(self.shard, *arguments)
-        return loss, gradient, Curvature(self._reduce, site, max(total, 1e-300), pruned)
+        return loss, gradient, ShardCurvature(self.reduce, site, total, pruned)

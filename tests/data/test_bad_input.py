@@ -89,3 +89,17 @@ def test_every_parameter_is_checked(model):
 def test_bad_class_weights(model, class_weight, message):
     with pytest.raises(ValueError, match=message):
         model.set_params(class_weight=class_weight).fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, Perceptron])
+def test_errors_of_form_come_with_a_remedy(kind):
+    rows, labels = np.eye(3), np.arange(3)
+    query = pytest.importorskip("polars").LazyFrame(rows)
+    with pytest.raises(ValueError, match=r"y\.argmax.*MultiOutputClassifier"):
+        kind().fit(rows, rows)
+    with pytest.raises(ValueError, match=r"X\.collect\(\)"):
+        kind().fit(query, labels)
+    with pytest.raises(ValueError, match=r"X\.collect\(\)"):
+        kind().fit(rows, labels).predict(query)
+    with pytest.raises(ValueError, match=r"y\.collect\(\)"):
+        kind().fit(rows, query)

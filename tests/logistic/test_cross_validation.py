@@ -1,11 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
 from reference import make_classes, relative_gap, weights_of
 from sklearn import linear_model
-from sklearn.metrics import get_scorer, log_loss
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, cross_val_score
+from sklearn.metrics import average_precision_score, fbeta_score, get_scorer, log_loss, make_scorer
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, cross_val_score, cross_validate
 
 from fastperc import LogisticRegression, LogisticRegressionCV
 
@@ -127,3 +128,109 @@ def test_named_scorers_take_the_last_class_as_positive(scoring, names):
     model = LogisticRegressionCV(Cs=[1], scoring=scoring).fit(X, np.array(names)[y])
     expected = cross_val_score(LogisticRegression(), X, y, scoring=scoring)
     assert_allclose(model.scores_[names[1]][:, 0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("names", [["no", "yes"], [1, 2]], ids=str)
+@pytest.mark.parametrize(
+    ("metric", "options"),
+    [(fbeta_score, {"beta": 2}), (average_precision_score, {"response_method": "predict_proba"})],
+)
+def test_a_scorer_object_takes_the_last_class_as_positive_unless_told(names, metric, options):
+    X, y = make_classes()
+    for told, positives in ({}, y), ({"pos_label": names[0]}, 1 - y):
+        scorer = make_scorer(metric, **options, **told)
+        model = LogisticRegressionCV(Cs=[1], scoring=scorer).fit(X, np.array(names)[y])
+        plain = make_scorer(metric, **options)
+        expected = cross_val_score(LogisticRegression(), X, positives, scoring=plain)
+        assert_allclose(model.scores_[names[1]][:, 0], expected, rtol=1e-6)
+        assert repr(scorer) == repr(make_scorer(metric, **options, **told))
+
+
+def test_a_scorer_sees_its_penalty_and_no_weights_that_were_not_given():
+    X, y = make_classes(n_classes=3)
+    seen = set()
+
+    def scorer(estimator, X, y, **metadata):
+        seen.add((estimator.C, estimator.alpha, estimator.l1_ratio, *metadata))
+        return estimator.score(X, y)
+
+    options = {"Cs": [0.5, 4], "l1_ratios": [0.25], "class_weight": "balanced", "cv": KFold(3)}
+    LogisticRegressionCV(**options, scoring=scorer).fit(X[np.argsort(y)], np.sort(y))
+    assert seen == {(0.5, 2, 0.25), (4, 0.25, 0.25)}
+
+
+def test_a_macro_score_counts_a_class_that_a_fold_lacks():
+    X, y = make_classes()
+    y[:3], split = 2, (np.arange(100), np.arange(100, 200))
+    with pytest.warns(UserWarning, match="no true samples"):
+        model = LogisticRegressionCV(Cs=[1], cv=[split], scoring="recall_macro").fit(X, y)
+    is_right = LogisticRegression().fit(X[:100], y[:100]).predict(X[100:]) == y[100:]
+    recalls = [is_right[y[100:] == label].mean() for label in (0, 1)]
+    assert model.scores_[0].item() == pytest.approx(sum(recalls) / 3)
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_log_loss", "f1"])
+def test_a_fold_with_no_weight_to_score_has_no_vote(scoring):
+    X, y = make_classes()
+    model = LogisticRegressionCV(**SIMPLE, cv=KFold(4), scoring=scoring)
+    scores = model.fit(X, y, np.arange(200) >= 50).scores_[:, 0]
+    assert np.isnan(scores).all(axis=1).tolist() == [True, False, False, False]
+    assert Cs[scores[1:].sum(axis=0).argmax()] == model.C_
+
+
+def test_routed_metadata_keeps_its_container():
+    X, y = make_classes()
+    deals = pd.DataFrame({"amount": np.arange(200.0)}, index=np.arange(200)[::-1])
+
+    def takings(truth, predicted, deals):
+        return deals["amount"].sum()
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        scorer = make_scorer(takings).set_score_request(deals=True)
+        model = LogisticRegressionCV(Cs=1, cv=KFold(2), scoring=scorer).fit(X, y, deals=deals)
+    assert model.scores_[1].ravel().tolist() == [sum(range(100)), sum(range(100, 200))]
+
+
+def test_the_scorers_request_for_weights_is_enough():
+    X, y = make_classes()
+    weights, split = 1.0 + 9 * y, (np.arange(100), np.arange(100, 200))
+    with sklearn.config_context(enable_metadata_routing=True):
+        scorer = get_scorer("accuracy").set_score_request(sample_weight=True)
+        model = LogisticRegressionCV(Cs=[1], scoring=scorer).set_fit_request(sample_weight=True)
+        found = cross_validate(model, X, y, cv=[split], params={"sample_weight": weights})
+        model.set_score_request(sample_weight=True)  # which is still allowed
+    single = LogisticRegression().fit(X[:100], y[:100], weights[:100])
+    assert found["test_score"] == pytest.approx(single.score(X[100:], y[100:], weights[100:]))
+
+
+def test_an_empty_model_is_not_returned_in_silence():
+    X, y = make_classes(1000, 2)
+    rare = y * (np.arange(1000) % 10 == 0)
+    with pytest.warns(UserWarning, match=r"same mean score.*neg_log_loss") as warned:
+        LogisticRegressionCV().fit(X, rare)
+    assert warned[0].filename == __file__
+    with pytest.warns(UserWarning, match=r"predicts 0 for every row.*threshold"):
+        LogisticRegressionCV(scoring=lambda model, X, y: -model.C).fit(X, rare)
+    LogisticRegressionCV(Cs=2).fit(X, rare)
+    LogisticRegressionCV(scoring="neg_log_loss", class_weight="balanced").fit(X, rare)
+
+
+@pytest.mark.parametrize(("alphas", "Cs"), [(4, 4), ([100, 0.5, 0], [0.01, 2, np.inf])])
+def test_alphas_are_the_inverses_of_cs(alphas, Cs):
+    X, y = make_classes()
+    new = LogisticRegressionCV(alphas=alphas, Cs="deprecated", use_legacy_attributes="deprecated")
+    old = LogisticRegressionCV(Cs=Cs, use_legacy_attributes=False).fit(X, y)
+    assert_allclose(new.fit(X, y).scores_, old.scores_)
+    assert_allclose(new.alphas_, 1 / old.Cs_)
+    assert (new.alpha_, new.C_) == (1 / old.C_, old.C_)
+    with pytest.raises(ValueError, match="either alphas or Cs"):
+        LogisticRegressionCV(alphas=alphas, Cs=Cs).fit(X, y)
+
+
+def test_without_a_refit_alphas_are_averaged_as_alphas():
+    X, y = make_classes(60, 10)
+    alphas = np.array([30, 3, 0.03])
+    model = LogisticRegressionCV(alphas=alphas, refit=False).fit(X, y)
+    picks = alphas[model.scores_[1].argmax(axis=1)]
+    assert np.ptp(picks)
+    assert model.alpha_ == pytest.approx([picks.mean()])

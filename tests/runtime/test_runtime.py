@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 from joblib import cpu_count
+from threadpoolctl import threadpool_limits
 
 from fastperc._runtime import dispatch
 from fastperc._runtime.parallel import Workers, count_threads
@@ -42,3 +44,38 @@ def test_results_keep_their_order_and_errors_come_back():
     assert Workers(3).map(divmod, tasks) == [divmod(*task) for task in tasks]
     with pytest.raises(ZeroDivisionError):
         Workers(3).map(divmod, [*tasks, (1, 0), *tasks])
+
+
+def test_threadpool_limits_hold_the_default_and_not_a_given_count():
+    before = count_threads(None)
+    with threadpool_limits(1):
+        assert (count_threads(None), count_threads(3)) == (1, 3)
+    with threadpool_limits(1, "blas"):
+        assert count_threads(None) == before
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()",
+        "atexit.register(work)",
+    ],
+    ids=["thread", "atexit"],
+)
+def test_work_goes_on_after_the_main_thread_has_returned(start):
+    script = f"""if True:
+        import atexit, threading
+        from fastperc._runtime.parallel import Workers
+        work = lambda: print(Workers(2).map(pow, [(2, 3), (3, 2)]))
+        {start}
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout == "[8, 9]\n", result.stderr
+
+
+def test_every_instruction_set_on_offer_was_built_and_a_lost_one_fails_loudly():
+    assert all(find_spec(f"fastperc._kernels.{name}") for name in dispatch.SUPPORTED)
+    lost = f"fastperc._kernels.{dispatch.INSTRUCTION_SET}"
+    script = f"import sys; sys.modules['{lost}'] = None; import fastperc"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert f"ModuleNotFoundError: import of {lost}" in result.stderr

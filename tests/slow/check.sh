@@ -27,6 +27,7 @@ packages) # needs qemu-user
     sed -n '/^```python/,/^```/{/^```/!p}' README.md >"$work/example.py"
     "$PYTHON" -m build --outdir "$work/dist" >/dev/null
     cd "$work"
+    tar -tf dist/*.tar.gz | grep -c -E '/(conftest|reference|internals).py$' | grep -x 4
     for package in dist/*.tar.gz "git+file://$work/source" dist/*.whl; do
         "$PYTHON" -m venv --clear empty
         empty/bin/pip install --quiet "$package"
@@ -37,10 +38,13 @@ packages) # needs qemu-user
     ;;
 stacks) # needs micromamba
     "$PYTHON" -m venv "$work/oldest"
-    micromamba create --quiet --yes --prefix "$work/newest" --channel conda-forge python=3.13 pip
+    micromamba create --quiet --yes --prefix "$work/newest" --channel conda-forge python=3.14 pip
     "$work/oldest/bin/pip" install --quiet --editable '.[test]' \
         'numpy==1.26.*' 'scipy==1.11.*' 'scikit-learn==1.6.*' 'pandas==2.1.*' 'pyarrow==14.*'
-    "$work/newest/bin/pip" install --quiet --editable '.[test]'
+    "$work/newest/bin/pip" wheel --quiet --no-deps --wheel-dir "$work/dist" .
+    "$work/newest/bin/pip" install --quiet "$(echo "$work"/dist/*.whl)[test,dask]"
+    "$work/newest/bin/python" -W error:::fastperc examples/demo.py
+    cp "$work"/newest/lib/python3.14/site-packages/fastperc/_kernels/*.so fastperc/_kernels
     for stack in oldest newest; do
         "$work/$stack/bin/python" -c "import fastperc; fastperc.show_config()"
         "$work/$stack/bin/python" -m pytest -q

@@ -10,7 +10,7 @@ from fastperc import LogisticRegression, logistic_path
 from fastperc._solvers.objective import Objective, Trail
 from fastperc._solvers.penalty import Penalty
 from fastperc._solvers.preconditioners.factored import Hessians
-from fastperc._sums.curvature import Curvature
+from fastperc._sums.curvature import ShardCurvature
 from fastperc._sums.shard import Shard
 
 
@@ -45,7 +45,7 @@ def test_a_point_moves_to_another_penalty_with_no_pass(monkeypatch):
 def test_a_path_shares_passes_and_hessians_and_still_reaches_each_optimum(monkeypatch, n_classes):
     (X, y), Cs = make_classes(20_000, 8, n_classes), np.logspace(-3, 4, 8)
     passes = count_calls(monkeypatch, Shard, "fused_loss")
-    sums = count_calls(monkeypatch, Curvature, "hessian" if n_classes > 2 else "class_blocks")
+    sums = count_calls(monkeypatch, ShardCurvature, "hessian" if n_classes > 2 else "class_blocks")
     path = logistic_path(X, y, Cs)
     shared = len(passes), len(sums)
     passes.clear(), sums.clear()

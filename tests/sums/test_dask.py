@@ -10,8 +10,19 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import documents, make_classes, weights_of
 from scipy import sparse
+from sklearn import config_context
+from sklearn.model_selection import GroupKFold, ShuffleSplit
 
-from fastperc import LinearNeuron, LogisticRegression, Perceptron, SigmoidNeuron
+from fastperc import (
+    LinearNeuron,
+    LogisticRegression,
+    LogisticRegressionCV,
+    Perceptron,
+    SigmoidNeuron,
+    functional,
+    logistic_path,
+)
+from fastperc._data.dask_blocks import Blocks
 
 dask = pytest.importorskip("dask")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
@@ -201,3 +212,136 @@ def test_tall_rows_with_weightless_blocks():
     weights = 1.0 * (np.arange(600_000) >= 300_000)
     held = (da.from_array(each, 300_000) for each in (rows, labels, weights))
     assert_same_fit(held, (rows[300_000:], labels[300_000:]))
+
+
+COLUMNS = list("abcdef")
+TABLE = FRAME.assign(y=y, weight=WEIGHTS + 0.1, key=np.arange(3000) % 97)
+SHUFFLES = {
+    "merge": lambda frame: frame.merge(
+        dd.from_pandas(pd.DataFrame({"key": np.arange(97), "other": 1.0}), 4), broadcast=False
+    ),
+    "shuffle": lambda frame: frame.shuffle("key"),
+    "set_index": lambda frame: frame.set_index("key"),
+}
+
+
+@pytest.mark.parametrize("step", SHUFFLES)
+def test_rows_keep_their_labels_after_a_shuffle(scheduler, step):
+    frame = SHUFFLES[step](dd.from_pandas(TABLE, 8))
+    rows = frame.drop(columns=frame.columns.difference(COLUMNS))
+    held = rows, frame.y.repartition(npartitions=3), 2 * frame.weight
+    plain = TABLE[COLUMNS], TABLE.y, 2 * TABLE.weight
+    model = assert_same_fit(held, plain)
+    assert model.score(*held) == pytest.approx(model.score(*plain))
+
+
+def mean_loss(X, y, weights):
+    return functional.loss_and_gradient(X, y, np.eye(3, 6), np.zeros(3), sample_weight=weights)[0]
+
+
+def full_batch():
+    return LinearNeuron(batch_size=None, max_iter=3, tol=None)
+
+
+USES = {
+    "path": lambda X, y, w: logistic_path(X, y, 2, sample_weight=w, tol=1e-8).coefs,
+    "summary": lambda *data: LogisticRegression(C=np.inf).fit(*data).summary(*data).std_error,
+    "fit": lambda *data: full_batch().fit(*data).coef_,
+    "partial_fit": lambda X, y, w: full_batch().partial_fit(X, y, sample_weight=w).coef_,
+    "r_squared": lambda *data: full_batch().fit(TABLE[COLUMNS], y).score(*data),
+    "cv_score": lambda *data: (
+        LogisticRegressionCV(Cs=1, scoring="neg_log_loss").fit(TABLE[COLUMNS], y).score(*data)
+    ),
+    "functional": mean_loss,
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_every_method_takes_its_inputs_from_one_computation(use):
+    frame = dd.from_pandas(TABLE, 8).shuffle("key")
+    found, expected = (USES[use](each[COLUMNS], each.y, each.weight) for each in (frame, TABLE))
+    assert_allclose(found, expected, rtol=1e-5, atol=1e-9)
+
+
+def test_arrays_from_separate_shuffles_get_a_warning():
+    frame = dd.from_pandas(TABLE, 8).shuffle("key")
+    with pytest.warns(UserWarning, match="separate shuffles"):
+        LogisticRegression().fit(frame[COLUMNS].to_dask_array(), frame.y.to_dask_array())
+    frame = frame.persist()
+    assert_same_fit((frame[COLUMNS].to_dask_array(), frame.y.to_dask_array()), (X, y))
+
+
+@pytest.mark.parametrize("dtype", ["category", "Int64", "boolean", "int64[pyarrow]", "string"])
+def test_labels_with_a_pandas_dtype_are_read_as_in_memory(dtype):
+    table = TABLE.assign(y=(TABLE.y > 0).astype(int).astype(dtype))
+    found, expected = (
+        LogisticRegression().fit(each[COLUMNS], each.y).classes_
+        for each in (dd.from_pandas(table, 4), table)
+    )
+    assert_array_equal(found, expected, strict=True)
+
+
+def test_sparse_blocks_come_into_memory_for_a_per_sample_rule():
+    blocks = da.from_array(X, (700, -1)).map_blocks(sparse.csr_matrix)
+    found, expected = (Perceptron().fit(each, y) for each in (blocks, sparse.csr_array(X)))
+    assert_array_equal(weights_of(found), weights_of(expected))
+
+
+@pytest.mark.parametrize("chunks", [None, 1000])
+def test_an_xarray(chunks):
+    held = pytest.importorskip("xarray").DataArray(X)
+    model = assert_same_fit((held.chunk(chunks) if chunks else held, y), (X, y))
+    assert_array_equal(model.predict(held), model.predict(X))
+
+
+@pytest.fixture
+def x_stays(monkeypatch):
+    """Fail if a Dask collection with X's columns is brought to the client."""
+    gather, compute = Blocks.gather, da.Array.compute
+
+    def checked(method):
+        def call(*arguments, **options):
+            result = method(*arguments, **options)
+            assert result.shape[1:] != (6,)
+            return result
+
+        return call
+
+    monkeypatch.setattr(Blocks, "gather", checked(gather))
+    monkeypatch.setattr(da.Array, "compute", checked(compute))
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_log_loss"])
+def test_cross_validation_leaves_x_on_the_cluster(scheduler, x_stays, scoring):
+    options = {"Cs": [1e-4, 1e-2, 1], "scoring": scoring, "use_legacy_attributes": False}
+    options |= {"cv": ShuffleSplit(2, random_state=0), "tol": 1e-7, "class_weight": "balanced"}
+    found, expected = (
+        LogisticRegressionCV(**options).fit(rows, y, WEIGHTS)
+        for rows in (da.from_array(X, ((900, 0, 2100), 6)), X)
+    )
+    assert_allclose(found.scores_, expected.scores_, rtol=1e-5)
+    assert_allclose(weights_of(found), weights_of(expected), rtol=1e-4, atol=1e-6)
+
+
+def test_routed_groups_come_from_the_same_computation(x_stays):
+    frame = dd.from_pandas(TABLE, 8).shuffle("weight")
+    with config_context(enable_metadata_routing=True):
+        found, expected = (
+            LogisticRegressionCV(Cs=[1], cv=GroupKFold(3)).fit(t[COLUMNS], t.y, groups=t.key)
+            for t in (frame, TABLE)
+        )
+    assert_allclose(found.scores_[0], expected.scores_[0])
+
+
+@pytest.mark.parametrize("is_separated", [False, True])
+def test_a_summary_leaves_x_on_the_cluster(scheduler, x_stays, is_separated):
+    rows = X.copy()
+    rows[:, 0] = (np.arange(3000) > 2990) if is_separated else rows[:, 0]
+    model = LogisticRegression(C=np.inf).fit(rows, y > 1, WEIGHTS)
+    found, expected = (
+        model.summary(each, y > 1, WEIGHTS, robust=True)
+        for each in (da.from_array(rows, (400, 6)), rows)
+    )
+    assert found.notes == expected.notes
+    assert np.isnan(found.std_error).all() == is_separated
+    assert_allclose(found.std_error, expected.std_error, rtol=1e-6)
