@@ -149,7 +149,8 @@ class LogisticRegression(LogisticModel):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows. A Dask array or data frame stays on its workers.
+            The rows. A Dask array or data frame stays on its workers, and an array on a GPU stays
+            there.
         y : array-like of shape (n_samples,)
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -166,7 +167,9 @@ class LogisticRegression(LogisticModel):
             message = f"l1_ratio={self.l1_ratio} is ignored, because penalty={self.penalty!r}."
             warnings.warn(message, stacklevel=3)
         if self._inverse_strength() not in (C, 1):
-            warnings.warn("Setting penalty=None will ignore the C parameter, and alpha.", stacklevel=3)
+            warnings.warn(
+                "Setting penalty=None will ignore the C parameter, and alpha.", stacklevel=3
+            )
         settings = self._settings(C, l1_ratio)
         source, outline = read(X, y, sample_weight, self.n_jobs)
         weighed = weigh(source, outline.classes, self.class_weight)
@@ -208,5 +211,7 @@ class LogisticRegression(LogisticModel):
         if self.warm_start and np.shape(getattr(self, "coef_", ())) == (n_outputs, n_features):
             if hasattr(self, "intercept_"):
                 return Model(*self._model(None, n_features))
-            return Model(as_matrix(self.coef_).dense_rows(np.arange(n_outputs)), np.zeros(n_outputs))
+            return Model(
+                as_matrix(self.coef_).dense_rows(np.arange(n_outputs)), np.zeros(n_outputs)
+            )
         return None

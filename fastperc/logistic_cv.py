@@ -44,7 +44,9 @@ _RULES = {
     "penalty": rules.one_of("l2", "l1", "elasticnet", "deprecated"),
     "Cs": GRID_RULE | UNSET,
     "alphas": rules.integer_from(1)
-    | rules.list_of("finite numbers of at least 0", lambda values: (values >= 0) & (values < np.inf)),
+    | rules.list_of(
+        "finite numbers of at least 0", lambda values: (values >= 0) & (values < np.inf)
+    ),
     "l1_ratios": (
         rules.list_of("numbers from 0 to 1", lambda values: (values >= 0) & (values <= 1))
         | rules.NONE
@@ -182,7 +184,7 @@ class LogisticRegressionCV(LogisticModel):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows. A Dask array or data frame stays on its workers.
+            The rows. They stay on Dask's workers or on a GPU.
         y : array-like of shape (n_samples,)
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -260,7 +262,9 @@ class LogisticRegressionCV(LogisticModel):
             gap = max(each.gap for each in (final if self.refit else solutions))
             warn_unless_converged(solutions + final, self.max_iter, stacklevel=3)
             if len(Cs) >= 3:
-                _warn_if_empty(scores, self._at(model, outline.classes, l1_ratio, C), source.array())
+                _warn_if_empty(
+                    scores, self._at(model, outline.classes, l1_ratio, C), source.array()
+                )
             paths = paths if self.fit_intercept else paths[..., :-1]
             fitted = {
                 **fixed,

@@ -378,7 +378,9 @@ def _mean_path(model: LogisticRegressionCV) -> RegularisationPath:
     coefs, width = grids_of(model)[1][:, ratio].mean(axis=0), model.n_features_in_
     names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(width)])
     intercepts = coefs[..., width:].sum(axis=-1)
-    return RegularisationPath(model.Cs_, coefs[..., :width], intercepts, model.classes_, list(names))
+    return RegularisationPath(
+        model.Cs_, coefs[..., :width], intercepts, model.classes_, list(names)
+    )
 
 
 def path(result: RegularisationPath | LogisticRegressionCV, *, ax: Axes | None = None) -> Axes:

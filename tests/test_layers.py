@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     {"public"},
     {"_logistic", "_online", "_racing"},
-    {"_solvers", "summary"},
+    {"_device", "_solvers", "summary"},
     {"_sums", "_estimator"},
     {"_algebra", "_data"},
     {"_runtime"},

@@ -113,7 +113,9 @@ def test_one_feature_draws_the_sigmoid_over_the_data():
     assert ax.get_title() == f"{np.sum(model.predict(x) != y)} of 60 wrong"
 
 
-@pytest.mark.parametrize("model", [LogisticRegression(), LinearNeuron(), make_pipeline(Perceptron())])
+@pytest.mark.parametrize(
+    "model", [LogisticRegression(), LinearNeuron(), make_pipeline(Perceptron())]
+)
 def test_training_says_what_it_can_draw(model):
     with pytest.raises(ValueError, match="Pass a Perceptron"):
         plot.training(model, X, y)

@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._runtime.dispatch import kernels
+from .devices import is_foreign, is_on_device
 from .frames import refuse_lazy
 from .matrix import DenseMatrix, Matrix, SparseMatrix
 
@@ -16,6 +17,13 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
 
     If `narrow`, arrays of uint8, int8, bool and float16 stay so, which only batch kernels read.
     """
+    if type(X) is not np.ndarray and is_foreign(X):
+        if is_on_device(X):
+            raise ValueError(
+                f"X is a {X.dtype} array on the device {X.device}, which NumPy cannot read. Only "
+                "logistic regression's fits, and predictions, take those. Copy it to NumPy."
+            )
+        X = np.asarray(X)
     if type(X) in (np.ndarray, np.memmap) and (view := kernels.dense_matrix(X, narrow)):
         return DenseMatrix(view)
     if sparse.issparse(X):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,16 @@ from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers, cut, split
 
 COMPACT_FROM = 2**16  # entries, whose handling outweighs the overhead of a few calls
+
+
+def refuse_non_finite(has_nan: bool) -> NoReturn:
+    """Say that X holds NaN, or else infinity."""
+    if has_nan:
+        raise ValueError(
+            "Input X contains NaN. Drop those rows, or fill them in, for example with "
+            "sklearn.impute.SimpleImputer."
+        )
+    raise ValueError("Input X contains infinity.")
 
 
 class Matrix(ABC):
@@ -65,12 +75,7 @@ class Matrix(ABC):
         for (start, stop), largest in zip(spans, found, strict=True):
             if largest != largest:
                 rows = self.array()[start:stop]
-                if np.isnan(rows.data if self.is_sparse else rows).any():
-                    raise ValueError(
-                        "Input X contains NaN. Drop those rows, or fill them in, for example with "
-                        "sklearn.impute.SimpleImputer."
-                    )
-                raise ValueError("Input X contains infinity.")
+                refuse_non_finite(np.isnan(rows.data if self.is_sparse else rows).any())
         return max(found)
 
     def pass_cost(self, n_outputs: int) -> float:

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from .conversion import refuse_masked
+from .devices import to_host
 from .frames import refuse_lazy
 
 NO_WEIGHT = "Sample weights must contain at least one non-zero number."
@@ -22,7 +23,7 @@ def as_column(y: Any, n_rows: int) -> np.ndarray:
         if sparse.issparse(y):
             raise ValueError("y must be dense, with one value per row; it is a sparse matrix.")
         refuse_masked(y, "y")
-        refuse_lazy(y, "y")
+        refuse_lazy(y := to_host(y), "y")
         if len(shape := getattr(y, "shape", None) or np.asarray(y).shape) == 2 and shape[1] > 1:
             raise ValueError(
                 f"y should be a 1d array, got an array of shape {shape} instead. For one-hot "
@@ -112,7 +113,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     """Return None, or finite, non-negative float64 weights. They may be the caller's array."""
     if sample_weight is None:
         return None
-    refuse_masked(sample_weight, "sample_weight")
+    refuse_masked(sample_weight := to_host(sample_weight), "sample_weight")
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(

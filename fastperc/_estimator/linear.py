@@ -11,12 +11,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._data.conversion import as_matrix
+from .._data.devices import DeviceMatrix, is_foreign, is_on_device, send_like, to_host
 from .._data.frames import header, in_memory, is_on_dask
 from .._data.matrix import Matrix, SparseMatrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
 from . import migrations
 from .compat import CallbackSupportMixin
+from .device_predict import apply_on_device
 from .predict import (
     LOG_PROBABILITY,
     PROBABILITY,
@@ -102,12 +104,33 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         if is_on_dask(X):
             lazy = self._output_lazily(X, link)
             return lazy.compute() if self._is_eager else lazy
+        if is_foreign(X):
+            return self._output_beside(X, link)
         matrix = self._check_features(X, narrow=True)
         n_features, columns = matrix.n_features, matrix.few_columns() if matrix.n_entries else None
         if columns is not None and isinstance(matrix, SparseMatrix):
             # a few sparse rows should not cost a copy of a wide model
             matrix = matrix.by_entries()
         return apply_model(matrix, *self._model(columns, n_features), link, Workers(self.n_jobs))
+
+    def _output_beside(self, X: Any, link: int) -> Any:
+        """Predict for another library's array. Winners that are numbers are named on its device."""
+        if not is_on_device(X):
+            out = self._output(np.asarray(X), link)
+            if self._is_eager or not get_config()["array_api_dispatch"]:
+                return out
+            out = send_like(X, out)
+        else:
+            self._check_names(X)
+            matrix = DeviceMatrix(X)
+            self._check_width(matrix.n_features)
+            out = apply_on_device(matrix, *self._model(None, matrix.n_features), link)
+        if self._is_eager:
+            return to_host(out)
+        if link in (WINNER, WINNER_FROM_ZERO):
+            classes = np.asarray(vars(self)["classes_"])
+            return send_like(X, classes)[out] if classes.dtype.kind in "biuf" else to_host(out)
+        return out
 
     def _output_lazily(self, X: Any, link: int) -> Any:
         from .._data.dask_blocks import predict_lazily
@@ -123,13 +146,16 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def _for_scoring(self, X: Any, *per_row: Any) -> tuple[Any, ...]:
         """Return a model, X and the other inputs, such that a metric sees only NumPy arrays."""
-        if not is_on_dask(X):
-            return self, X, *in_memory(*per_row)
-        from .._data.dask_blocks import gathered, hold
+        if is_on_dask(X):
+            from .._data.dask_blocks import gathered, hold
 
-        eager, (X, *others) = copy.copy(self), hold(X, *per_row)
-        eager._is_eager = True
-        return eager, X.collection(), *map(gathered, others)
+            blocks, *held = hold(X, *per_row)
+            X, per_row = blocks.collection(), tuple(map(gathered, held))
+        model = self
+        if is_on_dask(X) or is_foreign(X):
+            model = copy.copy(self)
+            model._is_eager = True
+        return model, X, *map(to_host, in_memory(*per_row))
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """Apply coefficients to rows."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -26,6 +26,13 @@ def predict_block(
     return out if classes is None else classes.take(out)
 
 
+def refuse_scores(largest: float, coef: np.ndarray, intercept: np.ndarray) -> NoReturn:
+    """Say why the scores of a finite X are not finite."""
+    if np.isfinite(coef).all() and np.isfinite(intercept).all():
+        raise ValueError(f"The scores overflow: X holds values as large as {largest:.3g}.")
+    raise ValueError("coef_ or intercept_ contains NaN or infinity.")
+
+
 def apply_model(
     matrix: Matrix, coef: np.ndarray, intercept: np.ndarray, link: int, workers: Workers
 ) -> np.ndarray:
@@ -34,8 +41,5 @@ def apply_model(
     coef = np.require(coef, np.float64, ["A", matrix.coef_order])
     task = partial(kernels.predict, matrix.view, coef, intercept, link, out)
     if not all(workers.map(task, split(matrix.n_rows, matrix.pass_cost(len(coef)) / 2))):
-        largest = matrix.largest_magnitude(workers)
-        if np.isfinite(coef).all() and np.isfinite(intercept).all():
-            raise ValueError(f"The scores overflow: X holds values as large as {largest:.3g}.")
-        raise ValueError("coef_ or intercept_ contains NaN or infinity.")
+        refuse_scores(matrix.largest_magnitude(workers), coef, intercept)
     return out

@@ -63,7 +63,9 @@ class Design(NamedTuple):
     def blocks(self, shard: Shard) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield row numbers and their values."""
         weighted = shard.response.weighted_rows()
-        for start, stop in cut(len(weighted), 1 + len(weighted) * len(self.scales) // BLOCK_ENTRIES):
+        for start, stop in cut(
+            len(weighted), 1 + len(weighted) * len(self.scales) // BLOCK_ENTRIES
+        ):
             if len(rows := weighted[start:stop]):
                 values = shard.matrix.dense_rows(rows) - self.centre
                 if self.fit_intercept:

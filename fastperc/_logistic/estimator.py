@@ -191,7 +191,8 @@ class LogisticModel(ProbabilisticClassifier):
                 "multi_class='multinomial', or summarise one binary model per class."
             )
         source, outline = read(X, y, sample_weight, self.n_jobs)
-        assert isinstance(source, Sharded)
+        if not isinstance(source, Sharded):
+            raise ValueError("summary does not take X on a device. Copy it to NumPy.")
         self._check_names(X)
         self._check_width(source.costs.n_features)
         found = outline.classes

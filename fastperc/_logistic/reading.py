@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._data.conversion import as_matrix
+from .._data.devices import DeviceMatrix, is_on_device, to_host
 from .._data.frames import describe_features, in_memory, is_on_dask
 from .._data.targets import (
     NO_WEIGHT,
@@ -17,6 +18,7 @@ from .._data.targets import (
     encode_labels,
     require_two_classes,
 )
+from .._device.source import OnDevice
 from .._runtime.parallel import Workers
 from .._sums.response import CROSS_ENTROPY, Response
 from .._sums.shard import Shard
@@ -38,18 +40,18 @@ class Outline(NamedTuple):
         return self.attributes["classes_"]
 
 
-def _shard(X: Any, y: Any, weights: Any, workers: Workers, known: Any = None) -> tuple[Shard, Any]:
-    matrix = as_matrix(X, narrow=True)
-    classes, labels = encode_labels(as_column(y, matrix.n_rows))
+def _response(y: Any, weights: Any, n_rows: int, known: Any = None) -> tuple[Response, Any]:
+    classes, labels = encode_labels(as_column(y, n_rows))
     if known is not None:
         classes, labels = known, np.searchsorted(known, classes).astype(np.int32)[labels]
     require_two_classes(classes)
-    weights, n_outputs = check_weights(weights, matrix.n_rows), count_outputs(len(classes))
-    return Shard(matrix, Response(CROSS_ENTROPY, labels, weights, n_outputs), workers), classes
+    weights, n_outputs = check_weights(weights, n_rows), count_outputs(len(classes))
+    return Response(CROSS_ENTROPY, labels, weights, n_outputs), classes
 
 
 def _block_shard(classes: np.ndarray, X: Any, y: Any, weights: Any) -> Shard:
-    return _shard(X, y, weights, Workers(1), classes)[0]
+    matrix = as_matrix(X, narrow=True)
+    return Shard(matrix, _response(y, weights, matrix.n_rows, classes)[0], Workers(1))
 
 
 def read(
@@ -66,9 +68,13 @@ def read(
         cluster, classes = read_blocks(_block_shard, blocks, y, sample_weight)
         source, dtype, others = cluster, cluster.dtype, list(map(gathered, others))
     else:
-        y, sample_weight, *others = in_memory(*inputs)
-        shard, classes = _shard(X, y, sample_weight, workers)
-        source, dtype = InMemory(shard), shard.matrix.dtype
+        y, sample_weight, *others = map(to_host, in_memory(*inputs))
+        matrix = DeviceMatrix(X) if is_on_device(X) else as_matrix(X, narrow=True)
+        (response, classes), dtype = _response(y, sample_weight, matrix.n_rows), matrix.dtype
+        if isinstance(matrix, DeviceMatrix):
+            source = OnDevice(matrix, response)
+        else:
+            source = InMemory(Shard(matrix, response, workers))
     attributes = {**describe_features(X, source.costs.n_features), "classes_": classes}
     return source, Outline(attributes, dtype, workers, dict(zip(metadata, others, strict=True)))
 

@@ -15,7 +15,6 @@ from .smooth import SmoothStepper
 from .stepper import Proposal, Step
 
 FEWEST_CLASSES, FEWEST_FEATURES = 5, 32  # with fewer, memory or the softmax is the limit
-CHEAPEST_PASS = 3e6  # below this, rounding the model for each task eats the gain
 ROUGH_GAP = 1e-10  # float32's gradient can be followed this far
 
 
@@ -37,7 +36,7 @@ class RoughFirst:
         """Return the first point and the stepper, if arithmetic is the limit of a pass."""
         costs = objective.costs
         is_large = costs.n_outputs >= FEWEST_CLASSES and costs.n_features >= FEWEST_FEATURES
-        is_large &= costs.one_pass > CHEAPEST_PASS and costs.row_span() == np.inf
+        is_large &= costs.rewards_float32() and costs.row_span() == np.inf
         if is_large and objective.penalty.l2 and (rough := objective.pruning(is_rough=True)):
             with suppress(OutOfRangeError):  # float32's range is the narrower
                 return discriminant_start(rough.first_point(start)), cls(objective, rough, goal)

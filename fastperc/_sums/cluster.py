@@ -126,5 +126,7 @@ class Cluster(Sharded):
         starts = np.cumsum([0, *self._lengths])
         owners = starts.searchsorted(rows, "right") - 1
         runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(owners)) + 1)
-        parts = (take(self._shards[owners[run[0]]], rows[run] - starts[owners[run]]) for run in runs)
+        parts = (
+            take(self._shards[owners[run[0]]], rows[run] - starts[owners[run]]) for run in runs
+        )
         return stack(parts, map(len, runs), *row)

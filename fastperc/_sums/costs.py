@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._runtime.dispatch import kernels
 
 BASIS_BYTES = 2**28  # the most that a basis of the rows may take
+CHEAPEST_ROUGH_PASS = 3e6  # below this, rounding the model for each task eats float32's gain
 
 
 class Costs(NamedTuple):
@@ -26,13 +27,17 @@ class Costs(NamedTuple):
     def narrowed(self, width: float) -> "Costs":
         """Return the shape of so many average columns, which are read from the whole of X."""
         n_entries = int(self.n_entries * width / self.n_features)
-        return Costs(self.n_rows, math.ceil(width), self.n_outputs, n_entries, *self[4:])
+        return self._replace(n_features=math.ceil(width), n_entries=n_entries)
 
     def thinned(self, step: int) -> "Costs":
         """Return the shape of one row in `step`."""
         n_rows, n_entries = self.n_rows // step, self.n_entries // step
         one_pass = self.one_pass / step + 4 * self.n_features * self.n_outputs  # the sums are whole
         return self._replace(n_rows=n_rows, n_entries=n_entries, one_pass=one_pass)
+
+    def rewards_float32(self) -> bool:
+        """Say whether a pass is long enough to gain from it."""
+        return self.one_pass > CHEAPEST_ROUGH_PASS
 
     def in_float32(self) -> "Costs":
         """Return the same, with a pass's products at twice the speed, and the rest as slow."""

@@ -45,6 +45,14 @@ class Response:
         """Return the numbers of the rows that count."""
         return np.arange(len(self.targets)) if self.weights is None else self.weights.nonzero()[0]
 
+    def spaced_rows(self, count: int) -> np.ndarray:
+        """Return at most `count` of those, evenly spaced."""
+        present = None if self.weights is None else self.weighted_rows()
+        n_present = len(self.targets if present is None else present)
+        count = min(count, n_present)
+        rows = (2 * np.arange(count) + 1) * n_present // (2 * count)
+        return rows if present is None else present[rows]
+
     def weights_of(self, rows: np.ndarray | slice) -> np.ndarray | float:
         """Return some rows' weights."""
         return 1.0 if self.weights is None else self.weights[rows]

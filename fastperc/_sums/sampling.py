@@ -7,12 +7,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import cut, split
+from .response import Response
 from .shard import Shard, Site
 
 CURVATURE_FLOOR = 0.03  # share of the mean curvature that every row is credited with
@@ -47,19 +48,25 @@ def class_pairs(n_classes: int) -> np.ndarray:
     return np.column_stack((classes[:, None] < classes).nonzero())
 
 
-def thin(shard: Shard, step: int, least_variance: float) -> Shard:
-    """Copy about one row in `step`, with weights that make them stand for all."""
-    response, rows, weights = shard.response, np.zeros(1, np.int64), np.zeros(1)  # never empty
+def thin_response(response: Response, step: int, leverage: Any) -> tuple[np.ndarray, Response]:
+    """Draw about one row in `step`. Return them, with weights that make them stand for all."""
+    rows, weights = np.zeros(1, np.int64), np.zeros(1)  # never empty
     if response.weighing.largest:
         # An ordinary row's leverage is about 2, so the cap is where a row is sure to be drawn.
-        leverage = np.minimum(shard.leverage(least_variance), 2 * step)
+        leverage = np.minimum(leverage, 2 * step)
         shares = np.ones_like(leverage) if response.weights is None else response.weights
         drawn = kernels.sample_rows(shares.astype("f", copy=False), leverage, 0, len(shares) / step)
         rows, weights = drawn if len(drawn[0]) else (rows, weights)
     own = np.sign(weights) * response.weights_of(rows)
-    response = replace(
+    return rows, replace(
         response, targets=response.targets[rows], weights=weights * own, own_weights=own
     )
+
+
+def thin(shard: Shard, step: int, least_variance: float) -> Shard:
+    """Copy the rows that `thin_response` draws."""
+    leverage = shard.response.weighing.largest and shard.leverage(least_variance)
+    rows, response = thin_response(shard.response, step, leverage)
     return Shard(shard.matrix.take_rows(rows, shard.workers), response, shard.workers)
 
 

@@ -88,11 +88,7 @@ class Shard:
 
     def spaced_rows(self, count: int) -> tuple[Any, np.ndarray]:
         """Return at most `count` evenly spaced rows that have weight, as `Matrix.compact_rows`."""
-        present = None if self.response.weights is None else self.response.weighted_rows()
-        n_present = self.costs.n_rows if present is None else len(present)
-        count = min(count, n_present)
-        rows = (2 * np.arange(count) + 1) * n_present // (2 * count)
-        return self.matrix.compact_rows(rows if present is None else present[rows])
+        return self.matrix.compact_rows(self.response.spaced_rows(count))
 
     def typical_row(self) -> np.ndarray | None:
         """Return the columns' medians on a few rows, unless no row has weight."""

@@ -78,7 +78,7 @@ class Source(ABC):
         return None
 
     def pruning(self, is_rough: bool) -> "Source | None":
-        """Return one whose passes, perhaps in float32, give `Pruned` curvature, if that can be."""
+        """Return one whose passes may be in float32, and keep what `pruned_product` prices."""
         return None
 
     def duals(self) -> Duals | None:

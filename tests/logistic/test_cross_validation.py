@@ -6,7 +6,13 @@ from numpy.testing import assert_allclose
 from reference import make_classes, relative_gap, weights_of
 from sklearn import linear_model
 from sklearn.metrics import average_precision_score, fbeta_score, get_scorer, log_loss, make_scorer
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, cross_val_score, cross_validate
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    StratifiedKFold,
+    cross_val_score,
+    cross_validate,
+)
 
 from fastperc import LogisticRegression, LogisticRegressionCV
 

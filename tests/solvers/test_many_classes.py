@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import scikit_learn_gap, weights_of
 
 from fastperc import LogisticRegression
-from fastperc._solvers import pruned_newton, rough_first
+from fastperc._solvers import pruned_newton
 from fastperc._solvers.discriminant import discriminant_start
 from fastperc._solvers.preconditioners.shared import SharedCovariance
 from fastperc._sums.pruned import Pruned
@@ -21,7 +21,7 @@ FEW, MANY = (4000, 48, 12), (2000, 32, 60)
 @pytest.fixture(params=[FEW, MANY], ids=["lbfgs", "pruned"])
 def shape(request, monkeypatch):
     """Let small data take the large data's ways."""
-    monkeypatch.setattr(rough_first, "CHEAPEST_PASS", 0)
+    monkeypatch.setattr("fastperc._sums.costs.CHEAPEST_ROUGH_PASS", 0)
     monkeypatch.setattr(pruned_newton, "LEAST_SAVING", 0 if request.param is MANY else np.inf)
     return request.param
 

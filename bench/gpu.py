@@ -1,0 +1,174 @@
+"""Race LogisticRegression against its peers on one GPU: python gpu.py [workload ...].
+
+Every side gets the same float32 tensor, and is timed to a relative 1e-6 from the optimum. A peer's
+tolerance cannot be set to that, so it is given just the iterations that it needs.
+"""
+
+import os
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+os.environ["SCIPY_ARRAY_API"] = "1"  # which scikit-learn needs before SciPy is imported
+
+import sklearn
+import torch
+from sklearn import linear_model
+from torch.nn.functional import cross_entropy
+from workloads import load
+
+import fastperc
+
+WORKLOADS = "probe", "probe_many", "fashion", "imagenet_size"
+TARGET_GAP = 1e-6
+TURNS, TURN_BUDGET = 5, 4  # a side takes no more turns once it has used so many seconds
+SLOWEST_RATIO, LEAST_CAP = 6, 5  # a peer is given up after so many times our time, or seconds
+BLOCK_ROWS = 2**16
+
+
+def imagenet_size() -> tuple[torch.Tensor, torch.Tensor]:
+    """Make unit embeddings of 1,000 classes in 50 families, with a spectrum that decays."""
+    n_rows, n_features, n_classes = 1_281_167, 768, 1000
+    generator = torch.Generator("cuda").manual_seed(0)
+    normal = partial(torch.randn, device="cuda", generator=generator)
+    spreads = torch.arange(1, n_features + 1, device="cuda") ** -0.5
+    mixing = spreads[:, None] * torch.linalg.qr(normal(n_features, n_features))[0]
+    means = 0.3 * normal(50, n_features).repeat(20, 1) + 0.15 * normal(n_classes, n_features)
+    y = torch.randint(n_classes, (n_rows,), device="cuda", generator=generator)
+    X = (normal(n_rows, n_features) + means[y] + normal(n_features)) @ mixing
+    return X / X.norm(dim=1, keepdim=True), y
+
+
+def on_gpu(name: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return a workload's X and y."""
+    if name == "imagenet_size":
+        return imagenet_size()
+    X, y = load(name)
+    return torch.tensor(X, dtype=torch.float32).cuda(), torch.tensor(y).cuda()
+
+
+def objective(X: torch.Tensor, y: torch.Tensor, model: tuple) -> float:
+    """Return the penalised cross-entropy at C=1, in float64."""
+    coef, intercept = (torch.as_tensor(each).detach().cuda().double() for each in model)
+    blocks = zip(X.split(BLOCK_ROWS), y.split(BLOCK_ROWS), strict=True)
+    losses = (cross_entropy(a.double() @ coef.T + intercept, b, reduction="sum") for a, b in blocks)
+    return float(sum(losses) + coef.square().sum() / 2)
+
+
+def ours(X: torch.Tensor, y: torch.Tensor, tol: float) -> tuple:
+    """Fit, and prove the optimum."""
+    model = fastperc.LogisticRegression(tol=tol).fit(X, y)
+    return model.coef_, model.intercept_
+
+
+def scikit_learn(solver: str, X: torch.Tensor, y: torch.Tensor, max_iter: int) -> tuple:
+    """Fit through the array API."""
+    with sklearn.config_context(array_api_dispatch=True):
+        model = linear_model.LogisticRegression(solver=solver, tol=0, max_iter=max_iter).fit(X, y)
+    return model.coef_, model.intercept_
+
+
+def torch_lbfgs(history: int, X: torch.Tensor, y: torch.Tensor, max_iter: int) -> tuple:
+    """Minimise the mean objective, with a strong Wolfe line search."""
+    coef = X.new_zeros((int(y.max()) + 1, X.shape[1]), requires_grad=True)
+    intercept = X.new_zeros(len(coef), requires_grad=True)
+    optimiser = torch.optim.LBFGS(
+        [coef, intercept], 1, max_iter, 10**9, 0, 0, history, line_search_fn="strong_wolfe"
+    )
+
+    def closure() -> torch.Tensor:
+        optimiser.zero_grad()
+        loss = cross_entropy(torch.addmm(intercept, X, coef.T), y)
+        loss = loss + coef.square().sum() / (2 * len(y))
+        loss.backward()
+        return loss
+
+    optimiser.step(closure)
+    return coef, intercept
+
+
+PEERS = {
+    "scikit-learn lbfgs": partial(scikit_learn, "lbfgs"),
+    "scikit-learn newton-cg": partial(scikit_learn, "newton-cg"),
+    "torch LBFGS, 10 pairs": partial(torch_lbfgs, 10),
+    "torch LBFGS, 100 pairs": partial(torch_lbfgs, 100),
+}
+
+
+def timed(fit: Callable[[], tuple]) -> tuple[float, tuple]:
+    """Return the time of a fit, and its model."""
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        model = fit()
+    torch.cuda.synchronize()
+    return time.perf_counter() - started, model
+
+
+def median_time(fit: Callable[[], tuple], first: float) -> float:
+    """Time more turns, as the budget allows."""
+    times = [first]
+    while len(times) < TURNS and sum(times) < TURN_BUDGET:
+        times.append(timed(fit)[0])
+    return statistics.median(times)
+
+
+def calibrate(fit: Callable, gap_of: Callable, cap: float) -> tuple[Any, float, float]:
+    """Return about the fewest iterations that reach the target, or None; their time; their gap."""
+    count, last_gap = 4, float("inf")
+    while True:
+        seconds, model = timed(partial(fit, count))
+        if (gap := gap_of(model)) <= TARGET_GAP:
+            break
+        if seconds > cap or gap >= last_gap:
+            return None, seconds, gap
+        fewer, last_gap = count, gap
+        count = max(count + 1, int(count * min(2, 1.1 * cap / seconds)))
+    fewer = fewer if last_gap < float("inf") else 0
+    while count - fewer > max(1, count // 10):
+        took, model = timed(partial(fit, middle := (fewer + count) // 2))
+        if (found := gap_of(model)) <= TARGET_GAP:
+            count, seconds, gap = middle, took, found
+        else:
+            fewer = middle
+    return count, seconds, gap
+
+
+def race(name: str) -> None:
+    """Print a table row for each side."""
+    X, y = on_gpu(name)
+    optimum = objective(X, y, ours(X, y, 1e-5))
+
+    def gap_of(model: tuple) -> float:
+        gap = objective(X, y, model) / optimum - 1
+        assert gap > -1e-8, "the optimum is our own, so no side may get below it"
+        return gap
+
+    our_time, model = timed(fit := partial(ours, X, y, 1e-4))
+    our_time = median_time(fit, our_time)
+    assert gap_of(model) <= TARGET_GAP
+    print(f"| {name} | fastperc, default `tol` | {our_time:.3g} s | | {gap_of(model):.0e} |")
+    for peer, call in PEERS.items():
+        timed(partial(call, X, y, 1))
+        cap = max(SLOWEST_RATIO * our_time, LEAST_CAP)
+        count, seconds, gap = calibrate(partial(call, X, y), gap_of, cap)
+        if count:
+            seconds = median_time(partial(call, X, y, count), seconds)
+        figures = (
+            f"{'' if count else 'over '}{each:.3g}" for each in (seconds, seconds / our_time)
+        )
+        print("| | {} | {} s | {}× | {:.0e} |".format(peer, *figures, gap), flush=True)
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        sys.exit("This benchmark needs a CUDA GPU.")
+    versions = f"PyTorch {torch.__version__}, scikit-learn {sklearn.__version__}"
+    print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, {versions}\n")
+    print("| Workload | Side | Time | Ratio | Distance |\n|---|---|---|---|---|")
+    for workload in sys.argv[1:] or WORKLOADS:
+        race(workload)

@@ -1,0 +1,136 @@
+"""The forms of the Hessian, from rows on a device."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._sums.curvature import Curvature
+from .._sums.sampling import Plan
+from .._sums.shard import MOST_LEVERAGE, Site
+from .rows import Block, DeviceRows
+
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples have no period that the rows' order could share
+
+
+class DeviceCurvature(Curvature):
+    """Only Gram matrices are ever summed in float32, so a proof needs no setting of the device."""
+
+    def __init__(self, rows: DeviceRows, site: Site, total: float) -> None:
+        super().__init__(site, total)
+        self.rows, self.xp, self.send = rows, rows.xp, rows.matrix.send
+
+    def _blocks(self, width: int = 0, single: bool = False) -> Iterator[tuple[Block, Any]]:
+        """Yield each block, and its probabilities."""
+        xp, rows = self.xp, self.rows
+        is_single = single and rows.matrix.X.dtype != xp.float64  # which must be centred first
+        for block in rows.blocks(
+            self.site.parameters, xp.float32 if is_single else xp.float64, width
+        ):
+            yield block, rows.probabilities(block, self.site)
+
+    def product(self, direction: np.ndarray, clipped: bool = False) -> tuple[np.ndarray, float]:
+        xp, rows, along = self.xp, self.rows, self.send(direction)
+
+        def terms(block: Block, p: Any) -> tuple:
+            ratios = rows.scores(block.values, along)
+            # Less the likeliest class's, or a confident row's would be rounding error.
+            ratios -= xp.take_along_axis(ratios, xp.argmax(p, axis=1, keepdims=True), axis=1)
+            ratios -= xp.sum(p * ratios, axis=1, keepdims=True)
+            if clipped:
+                kept = xp.where(ratios < -1, -1.0, ratios)
+                excess = xp.sum(p * (kept - ratios), axis=1, keepdims=True)
+                ratios = (kept - excess) / (1 + excess)
+            changes = block.weights * p * ratios
+            return rows.transposed_product(block.values, rows.outputs(changes)), xp.sum(
+                changes * ratios
+            )
+
+        product, size = rows.add_up(terms(*each) for each in self._blocks())
+        return product, float(size)
+
+    def _column_sums(self, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+        rows, sent = self.rows, self.send(centre)
+
+        def terms(block: Block, p: Any) -> tuple:
+            values, curvatures = block.values - sent, rows.curvatures(block, p)
+            return rows.transposed_product(values, curvatures), (values * values).T @ curvatures
+
+        first, second = rows.add_up(terms(*each) for each in self._blocks(len(centre)))
+        return first[-1], first[:-1], second
+
+    def _grams(self, plan: Plan, n_grams: int) -> np.ndarray:
+        """Sum [x - centre, 1] times its transpose, under each output's curvature or their sum."""
+        xp, size, share = self.xp, len(plan.centre) + 1, min(1.0, plan.share)
+        centre, dtype = self.send(plan.centre), xp.float32 if plan.single else xp.float64
+
+        def terms(block: Block, p: Any) -> tuple:
+            curvatures = self.rows.curvatures(block, p).T
+            if n_grams == 1:
+                curvatures = xp.sum(curvatures, axis=0, keepdims=True)
+            values = xp.astype(block.values - xp.astype(centre, p.dtype), dtype, copy=False)
+            if share < 1:
+                values, curvatures = self._draw(values, curvatures, plan)
+            roots = xp.astype(xp.sqrt(curvatures), dtype)[:, :, None]
+            scaled = xp.concat([values * roots, roots], axis=2)
+            return (scaled.mT @ scaled,)
+
+        blocks = self._blocks(math.ceil(size * (1 + n_grams * share)), plan.single)
+        return self.rows.add_up(terms(*each) for each in blocks)[0]
+
+    def _draw(self, values: Any, curvatures: Any, plan: Plan) -> tuple[Any, Any]:
+        """Draw a share of the rows for each Gram matrix, by curvature times leverage.
+
+        Return them, and the weights that make them stand for all. Every matrix draws as many, one
+        from each equal stretch of its cumulative chances, so no shape waits for the device.
+        """
+        xp, (n_grams, n_rows) = self.xp, curvatures.shape
+        count, squares = math.ceil(plan.share * n_rows), values * values
+        precisions = 1 / (xp.mean(squares, axis=0) + (plan.least_variance + 1e-30))
+        leverages = xp.astype(1 + squares @ precisions / values.shape[1], xp.float64)
+        leverages = xp.where(leverages < MOST_LEVERAGE, leverages, MOST_LEVERAGE)
+        chances = curvatures * leverages + 1e-300
+        totals = xp.sum(chances, axis=1, keepdims=True)
+        stretches = np.arange(n_grams * count)
+        tickets = self.send((stretches + (stretches + 1) * GOLDEN_RATIO % 1) / count)
+        drawn = xp.searchsorted(xp.cumulative_sum(xp.reshape(chances / totals, (-1,))), tickets)
+        drawn %= n_rows
+        weights = totals / count / xp.reshape(xp.take(leverages, drawn), (n_grams, count))
+        return xp.reshape(xp.take(values, drawn, axis=0), (n_grams, count, -1)), weights
+
+    def class_blocks(self, plan: Plan, ridge: float) -> np.ndarray:
+        grams, columns = self._grams(plan, self.rows.n_outputs), np.arange(len(plan.centre))
+        grams[:, columns, columns] += ridge
+        return grams
+
+    def covariance(self, plan: Plan) -> np.ndarray:
+        (gram,) = self._grams(plan, 1)
+        return gram / max(gram[-1, -1], 1e-300)
+
+    def hessian(
+        self, plan: Plan, chosen: np.ndarray, ridge: float, coupling: float = 0
+    ) -> np.ndarray:
+        xp, rows, (outputs, columns) = self.xp, self.rows, chosen.nonzero()
+        centre, by_output, by_column = map(self.send, (plan.centre, outputs, columns))
+        is_own = by_output[:, None] == by_output
+
+        def terms(block: Block, p: Any) -> tuple:
+            values = xp.concat([block.values - centre, xp.ones_like(p[:, :1])], axis=1)
+            values = xp.take(values, by_column, axis=1)
+
+            def gram(roots: Any) -> Any:
+                scaled = values * xp.take(roots, by_output, axis=1)
+                return scaled.T @ scaled
+
+            own = gram(xp.sqrt(rows.curvatures(block, p)))
+            if rows.n_outputs == 1:
+                return (own,)
+            return (xp.where(is_own, own, -gram(block.weights**0.5 * p)),)
+
+        blocks = self._blocks(len(plan.centre) + len(columns))
+        (hessian,) = rows.add_up(terms(*each) for each in blocks)
+        is_coefficient = columns < len(plan.centre)
+        hessian -= coupling * ((columns[:, None] == columns) & is_coefficient)
+        hessian[np.diag_indices(len(columns))] += ridge * is_coefficient
+        return np.triu(hessian)

@@ -1,0 +1,67 @@
+"""The source for a dense X on a device."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from .._data.devices import DeviceMatrix, fetch
+from .._runtime.parallel import Workers
+from .._sums.curvature import Curvature
+from .._sums.response import Response
+from .._sums.sampling import thin_response
+from .._sums.shard import TYPICAL_ROWS, Site
+from .._sums.source import Source
+from .costs import DeviceCosts
+from .curvature import DeviceCurvature
+from .rows import DeviceRows
+
+
+class OnDevice(Source):
+    """Its passes are in float64, a block at a time, unless it was asked for rough ones."""
+
+    def __init__(self, matrix: DeviceMatrix, response: Response) -> None:
+        self.matrix, self.rows = matrix, DeviceRows(matrix, response)
+        self.costs = DeviceCosts.of(matrix.n_rows, matrix.n_features, response.n_outputs)
+        self.weighing, self._dtype = response.weighing, matrix.xp.float64
+
+    def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
+        blocks = self.rows.blocks(parameters, self._dtype)
+        loss, total, gradient = self.rows.add_up(map(self.rows.loss_terms, blocks))
+        return float(loss), gradient, DeviceCurvature(self.rows, Site(parameters), float(total))
+
+    @cached_property
+    def typical_row(self) -> np.ndarray:
+        xp, few = self.matrix.xp, self.response().spaced_rows(TYPICAL_ROWS)
+        return fetch(xp.sort(xp.astype(self.array(few), xp.float64), axis=0)[len(few) // 2, :])
+
+    @cached_property
+    def largest_value(self) -> float:
+        return self.matrix.largest_magnitude()
+
+    def with_response(self, change: Callable[[Response], Response]) -> Self:
+        return type(self)(self.matrix, change(self.response()))
+
+    def restricted(self, columns: np.ndarray) -> Self:
+        return type(self)(DeviceMatrix(self.matrix.take(columns, axis=1)), self.response())
+
+    def thinned(self, step: int, least_variance: float) -> Self:
+        rows, response = thin_response(self.response(), step, np.ones(self.costs.n_rows, "f"))
+        return type(self)(DeviceMatrix(self.array(rows)), response)
+
+    def response(self) -> Response:
+        return self.rows.response
+
+    def with_weights(self, weights: np.ndarray, workers: Workers) -> Self:
+        return type(self)(self.matrix, replace(self.response(), weights=weights))
+
+    def array(self, rows: np.ndarray | None = None) -> Any:
+        return self.matrix.X if rows is None else self.matrix.take(rows)
+
+    def pruning(self, is_rough: bool) -> Self:
+        same = copy(self)
+        same._dtype = self.matrix.xp.float32 if is_rough else self.matrix.xp.float64
+        return same

@@ -1,0 +1,299 @@
+"""Fits and predictions on each device. The strict library's second refuses NumPy, as a GPU does."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tracemalloc
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import reference
+from internals import count_calls, make_objective
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import make_classes, weights_of
+from sklearn import config_context
+
+import fastperc
+from fastperc import LogisticRegression, LogisticRegressionCV, logistic_path
+from fastperc._data import devices
+from fastperc._device import rows
+
+
+class Device(NamedTuple):
+    put: Callable
+    get: Callable
+
+
+def strict(monkeypatch):
+    xp = pytest.importorskip("array_api_strict")
+    return Device(
+        lambda values: xp.asarray(values, device=xp.Device("device1")),
+        lambda array: np.asarray(array.to_device(xp.Device("CPU_DEVICE"))),
+    )
+
+
+def torch_cpu(monkeypatch):
+    monkeypatch.setattr(devices, "HOST_MEMORY", ())
+    return Device(import_module("torch").tensor, np.asarray)
+
+
+def torch_cuda(monkeypatch):
+    torch = import_module("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return Device(lambda values: torch.tensor(values).cuda(), lambda array: array.cpu().numpy())
+
+
+def cupy(monkeypatch):
+    return Device(import_module("cupy").asarray, lambda array: array.get())
+
+
+DEVICES = [strict]
+if os.environ.get("FASTPERC_ALL_DEVICES"):  # as by `make devices`
+    DEVICES += [torch_cpu, torch_cuda] + [cupy] * bool(find_spec("cupy"))
+
+
+@pytest.fixture(params=DEVICES)
+def device(request, monkeypatch):
+    pytest.importorskip("array_api_compat")
+    monkeypatch.setattr(devices, "BLOCK_ENTRIES", (2**13, 2**25))  # small data spans blocks too
+    return request.param(monkeypatch)
+
+
+@pytest.fixture
+def torch():
+    if torch_cpu not in DEVICES:
+        pytest.skip("run by `make devices`")
+    return import_module("torch")
+
+
+def assert_within_the_bound(model, X, y, weights=None):
+    """Judge a model by the objective of a tight fit on the host."""
+    best = LogisticRegression(**model.get_params() | {"tol": 1e-7}).fit(X.astype(float), y, weights)
+    found, lowest = (
+        reference.objective(weights_of(each), X.astype(float), y, model.C, weights, model.l1_ratio)
+        for each in (model, best)
+    )
+    assert 1 - lowest / found <= model.optimality_bound_ + 1e-13 <= 1.01e-6
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("damping", [0, 0.3])
+def test_every_sum_is_that_of_the_kernels(device, n_classes, damping):
+    X, y = make_classes(3000, 4, n_classes)
+    rng = np.random.default_rng(0)
+    weights = rng.random(3000) * (rng.random(3000) < 0.8)
+    parameters, direction = 3 * rng.normal(size=(2, 5, n_classes - (n_classes == 2)))
+    chosen = rng.random(parameters.shape[::-1]) < 0.7
+
+    def sums(held):
+        objective = make_objective(held, y, weights)
+        with np.errstate(divide="ignore"):
+            point, plan = objective.evaluate(parameters), objective.plan(3000)
+            curvature = point.curvature.damped(damping)
+            yield from (
+                point.value,
+                point.gradient,
+                objective.centre,
+                *curvature.moments(plan.centre),
+            )
+            yield from (*curvature.product(direction), *curvature.product(direction, clipped=True))
+            yield np.triu(curvature.class_blocks(plan, 2.0))
+            yield np.triu(curvature.covariance(plan))
+            yield curvature.hessian(plan, chosen, 2.0, 0.5)
+
+    for found, expected in zip(sums(device.put(X + 5)), sums(X + 5), strict=True):
+        assert_allclose(found, expected, rtol=1e-6, atol=1e-5)  # the kernels' weights are float32
+
+
+def test_sampled_blocks_are_near_the_whole(device):
+    X, y = make_classes(20_000, 4, 3)
+    X[:, 3] *= np.arange(20_000) % 500 == 0
+    objective = make_objective(device.put(X), y)
+    curvature = objective.evaluate(np.eye(5, 3)).curvature
+    sampled, whole = (curvature.class_blocks(objective.plan(n), 0) for n in (2000, 20_000))
+    sizes = np.sqrt(whole.diagonal(0, 1, 2))
+    assert 1e-4 < abs((sampled - whole) / sizes[:, None] / sizes[:, :, None]).max() < 0.15
+
+
+@pytest.mark.parametrize("n_classes", [2, 7])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"l1_ratio": 1, "C": 0.05}, {"l1_ratio": 0.5}, {"fit_intercept": False}],
+    ids=str,
+)
+def test_a_fit_is_within_its_bound(device, n_classes, dtype, options):
+    X, y = make_classes(1500, 34, n_classes)
+    X = ((X + 2) * np.logspace(-1, 3, 34)).astype(dtype)
+    weights = np.random.default_rng(0).exponential(size=1500) * (np.arange(1500) % 7 > 0)
+    held = device.put(X)
+    model = LogisticRegression(**options).fit(held, device.put(y), device.put(weights))
+    assert_within_the_bound(model, X, y, weights)
+    assert_array_equal(device.get(held), X)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_shapes(device, seed):
+    rng = np.random.default_rng(seed)
+    n_rows, n_features = (int(10 ** rng.uniform(*span)) for span in [(1.2, 3.5), (0, 2.3)])
+    X, y = make_classes(n_rows, n_features, rng.choice([2, 2, 3, 9]), seed, rng.choice([0.1, 1]))
+    X = (X + rng.choice([0, 100])) * 10 ** rng.uniform(-2, 3, n_features)
+    model = LogisticRegression(C=10 ** rng.uniform(-3, 3), l1_ratio=rng.choice([0, 0, 0.5, 1]))
+    assert_within_the_bound(model.fit(device.put(X), y), X, y)
+
+
+def test_tall_rows_start_from_a_sample(device, monkeypatch):
+    monkeypatch.setattr("fastperc._solvers.objective.THIN_FROM", 0)
+    monkeypatch.setattr("fastperc._device.costs.NUMBERS", 1)
+    X, y = make_classes(40_000, 3)
+    sources = count_calls(monkeypatch, rows.DeviceRows, "__init__")
+    assert_within_the_bound(LogisticRegression().fit(device.put(X), y), X, y)
+    assert sources[1][1].n_rows < 4000
+
+
+@pytest.mark.parametrize("options", [{"multi_class": "ovr"}, {"class_weight": "balanced"}], ids=str)
+def test_other_options_and_text_labels(device, options):
+    X, y = make_classes(300, 4, 3)
+    labels, pixels = np.array(["a", "b", "c"])[y], (30 * X + 128).astype(np.uint8)
+    found, expected = (
+        LogisticRegression(**options, tol=1e-7).fit(held, labels)
+        for held in (device.put(pixels), pixels)
+    )
+    assert_allclose(weights_of(found), weights_of(expected), rtol=1e-5, atol=1e-6)
+    assert_array_equal(found.predict(device.put(pixels)), expected.predict(pixels))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("scoring", [None, "neg_log_loss"])
+def test_cross_validation_and_the_path(device, n_classes, scoring):
+    X, y = make_classes(300, 6, n_classes)
+    data, Cs = (X, y, 1.0 + y), [0.01, 0.1, 10]
+    options = {"Cs": Cs, "l1_ratios": [0, 1], "scoring": scoring, "cv": 3, "tol": 1e-7}
+    held = tuple(map(device.put, data))
+    found, expected = (LogisticRegressionCV(**options).fit(*each) for each in (held, data))
+    assert_allclose(found.scores_[1], expected.scores_[1], atol=1e-6)
+    assert_allclose(weights_of(found), weights_of(expected), atol=1e-5)
+    assert found.score(*held) == pytest.approx(expected.score(*data))
+    paths = (logistic_path(*each[:2], Cs, tol=1e-7).coefs for each in (held, data))
+    assert_allclose(*paths, atol=1e-5)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "model",
+    [
+        LogisticRegression(),
+        LogisticRegression(multi_class="ovr"),
+        fastperc.Perceptron(zero_is_positive=True, fit_intercept=False),
+        fastperc.SigmoidNeuron(),
+        fastperc.LinearNeuron(),
+    ],
+    ids=repr,
+)
+def test_every_estimator_predicts_on_the_device(device, model, n_classes, dtype):
+    X, y = make_classes(2000, 5, n_classes)
+    X, y = X.astype(dtype), 10 * y - 3
+    model.fit(X, y)
+    X[0], X[1:20] = 0, 100 * X[1:20]
+    held = device.put(X)
+    for method in "predict", "decision_function", "predict_proba", "predict_log_proba":
+        if hasattr(model, method):
+            found, expected = getattr(model, method)(held), getattr(model, method)(X)
+            assert (found.device, device.get(found).dtype) == (held.device, expected.dtype)
+            assert_allclose(device.get(found), expected, 1e4 * np.finfo(dtype).eps, 1e-300)
+    assert model.score(held, device.put(y)) == pytest.approx(model.score(X, y))
+
+
+def test_only_model_sized_sums_come_back(device, monkeypatch):
+    X, y = make_classes(5000, 32, 6)
+    fetched = count_calls(monkeypatch, rows, "fetch")
+    model = LogisticRegression().fit(device.put(X), y)
+    assert max(array.shape[0] for (array,) in fetched) <= (33 * 6) ** 2
+    modules = {name for name in ("strict", "torch", "cupy") if name.encode() in pickle.dumps(model)}
+    assert not modules
+
+
+def test_neither_x_nor_its_scores_are_held_whole_in_float64(monkeypatch):
+    monkeypatch.setattr(devices, "BLOCK_ENTRIES", (2**13, 2**16))
+    pytest.importorskip("array_api_compat")
+    X, y = make_classes(30_000, 40, 40)
+    held = strict(monkeypatch).put(X.astype(np.float32))
+    tracemalloc.start()
+    LogisticRegression(tol=1e-2).fit(held, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes
+
+
+def test_bad_input(device):
+    X, y = make_classes()
+    model = LogisticRegression().fit(X, y)
+    for value, message in (np.nan, "contains NaN"), (np.inf, "contains infinity"):
+        bad = X.copy()
+        bad[77, 2] = value
+        with pytest.raises(ValueError, match=message):
+            model.fit(device.put(bad), y)
+        with pytest.raises(ValueError, match=message):
+            model.predict(device.put(bad))
+    with pytest.raises(ValueError, match="must be 2-D"):
+        model.fit(device.put(X[:, 0]), y)
+    with pytest.raises(ValueError, match="has 4 features"):
+        model.predict(device.put(X[:, :4]))
+    with pytest.raises(ValueError, match="Complex"):
+        model.fit(device.put(X + 0j), y)
+    for call in fastperc.Perceptron().fit, model.summary:
+        with pytest.raises(ValueError, match="Copy it to NumPy"):
+            call(device.put(X), y)
+
+
+def test_a_device_without_float64_is_refused():
+    xp = pytest.importorskip("array_api_strict")
+    X, y = make_classes()
+    with pytest.raises(ValueError, match="has no float64"):
+        LogisticRegression().fit(xp.asarray(X.astype("f"), device=xp.Device("no_float64")), y)
+
+
+def test_host_arrays_use_the_kernels(monkeypatch):
+    xp = pytest.importorskip("array_api_strict")
+    X, y = make_classes()
+    held, expected = xp.asarray(X), LogisticRegression().fit(X, y)
+    assert np.shares_memory(make_objective(held, y).source.array(), X)
+    model = LogisticRegression().fit(held, xp.asarray(y))
+    assert_array_equal(model.predict_proba(held), expected.predict_proba(X), strict=True)
+    assert type(model.predict(held)) is np.ndarray
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
+    with config_context(array_api_dispatch=True):
+        model = LogisticRegressionCV(Cs=[1]).fit(held, xp.asarray(y))
+        assert type(model.predict(held)) is type(model.predict_proba(held)) is type(held)
+        assert model.score(held, xp.asarray(y)) == expected.score(X, y)
+
+
+def test_the_import_loads_no_array_library():
+    names = {"torch", "cupy", "jax", "array_api_compat"}
+    script = f"import sys, fastperc; sys.exit(bool({names} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("precision", ["highest", "medium"])
+def test_narrow_tensors_under_any_setting_of_fast_products(torch, name, precision):
+    X, y = make_classes(20_000, 128, 12)
+    place, before = (
+        "cuda" if torch.cuda.is_available() else "cpu",
+        torch.get_float32_matmul_precision(),
+    )
+    held = torch.tensor(X + 1, dtype=getattr(torch, name), device=place, requires_grad=True)
+    torch.set_float32_matmul_precision(precision)
+    try:
+        model = LogisticRegression().fit(held, torch.tensor(y, device=place))
+        assert torch.get_float32_matmul_precision() == precision
+    finally:
+        torch.set_float32_matmul_precision(before)
+    assert_within_the_bound(model, held.detach().double().cpu().numpy(), y)
