@@ -407,7 +407,8 @@ def path(result: RegularisationPath | LogisticRegressionCV, *, ax: Axes | None =
     """
     chosen = None
     if isinstance(result, LogisticRegressionCV):
-        result, chosen = _mean_path(result), result._penalty()[0]
+        model = result
+        result, chosen = _mean_path(model), model._penalty()[0]
     ax, order = _axes(ax), np.argsort(result.Cs)
     coefs = result.coefs[order].reshape(len(order), -1)
     largest = np.argsort(-abs(coefs).max(axis=0), kind="stable")[:_MOST_PATHS]

@@ -32,10 +32,14 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 def inline_code(page):
-    """Yield the spans of the prose that are calls, or that set a parameter."""
+    """Yield the spans of the prose that are calls or set a parameter, and are not maths."""
     prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
     for span in re.findall(r"`([^`]+)`", prose):
-        if re.fullmatch(r"[\w.]+\(.*\)|(C|Cs|[a-z][a-z0-9_]+)=\S+", span) and span.isascii():
+        if (
+            re.fullmatch(r"[\w.]+\(.*\)|(C|Cs|[a-z][a-z0-9_]+)=\S+", span)
+            and span.isascii()
+            and " + " not in span
+        ):
             yield ast.parse(span).body[0]
 
 
@@ -59,7 +63,16 @@ def test_the_code_within_the_prose_runs(page):
     X, y = make_classes()
     model = fastperc.LogisticRegression().fit(X, y)
     joblib.dump(model, "model.joblib")
-    names = {**vars(fastperc), "X": X, "y": y, "model": model, "path": "model.joblib", "f": id}
+    names = {
+        **vars(fastperc),
+        "X": X,
+        "y": y,
+        "model": model,
+        "path": "model.joblib",
+        "f": id,
+        "n": len(y),
+        "z": 0.5,
+    }
     names |= {"fastperc": fastperc, "joblib": joblib, "np": np, "threadpoolctl": threadpoolctl}
     for statement in inline_code(page):
         with threadpoolctl.threadpool_limits(None):  # a sample may set limits

@@ -39,7 +39,7 @@ class Blocks(NamedTuple):
         return dd.from_delayed(self.parts, self.meta, verify_meta=False)
 
 
-def stack(parts: Iterable[Delayed], lengths: Iterable[int], dtype: Any, *row: int) -> da.Array:
+def stack(parts: Iterable[Delayed], lengths: Iterable[Any], dtype: Any, *row: int) -> da.Array:
     """Return the Dask array whose blocks these are."""
     pairs = zip(parts, lengths, strict=True)
     return da.concatenate([da.from_delayed(part, (count, *row), dtype) for part, count in pairs])
@@ -137,11 +137,15 @@ def predict_lazily(X: Any, predict: Callable, n_features: int) -> da.Array:
     rows = _as_rows(X)
     if rows.ndim != 2:
         raise ValueError(f"Expected a 2D array for X, got {rows.ndim}D instead.")
+    dtypes = [rows.dtype] if isinstance(rows, da.Array) else rows.dtypes
+    is_single = all(dtype == np.float32 for dtype in dtypes)
+    empty = predict(np.zeros((1, n_features), "f" if is_single else "d"))[:0]
+    predict = partial(_predict_block, predict, empty)
     if not isinstance(rows, da.Array):
-        rows = rows.astype("f" if (rows.dtypes == np.float32).all() else "d").to_dask_array()
-    empty = predict(np.zeros((1, n_features), rows.dtype))[:0]
+        parts = list(map(dask.delayed(predict), rows.to_delayed()))
+        return stack(parts, [np.nan] * len(parts), empty.dtype, *empty.shape[1:])
     return rows.map_blocks(
-        partial(_predict_block, predict, empty),
+        predict,
         chunks=(rows.chunks[0], *((size,) for size in empty.shape[1:])),
         drop_axis=[] if empty.ndim == 2 else [1],
         meta=empty,

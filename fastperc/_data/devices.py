@@ -62,7 +62,7 @@ def to_host(values: Any) -> Any:
 
 def send_like(X: Any, values: np.ndarray) -> Any:
     """Return an array of X's library, on X's device."""
-    return _namespace(X).asarray(np.require(values, requirements="CW"), device=X.device)
+    return _namespace(X).asarray(np.require(values, requirements=["C", "W"]), device=X.device)
 
 
 class DeviceMatrix:
@@ -88,7 +88,7 @@ class DeviceMatrix:
 
     def send(self, values: np.ndarray, dtype: Any = None) -> Any:
         """Copy an array to the device."""
-        sent = self.xp.asarray(np.require(values, requirements="CW"), device=self.device)
+        sent = self.xp.asarray(np.require(values, requirements=["C", "W"]), device=self.device)
         return sent if dtype is None else self.xp.astype(sent, dtype, copy=False)
 
     def take(self, places: np.ndarray, axis: int = 0) -> Any:

@@ -103,7 +103,8 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         check_is_fitted(self)
         if is_on_dask(X):
             lazy = self._output_lazily(X, link)
-            return lazy.compute() if self._is_eager else lazy
+            # Dask's optimiser for arrays loses the partitions of a frame from `from_delayed`.
+            return lazy.compute(optimize_graph=False) if self._is_eager else lazy
         if is_foreign(X):
             return self._output_beside(X, link)
         matrix = self._check_features(X, narrow=True)

@@ -24,8 +24,8 @@ def _hits(shard: Shard, models: list[tuple]) -> np.ndarray:
     n_slabs = 1 + n_entries // max(SLAB_ENTRIES, matrix.n_entries // SLABS)
     for rows in filter(len, np.array_split(tested, n_slabs)):
         slab, labels = matrix.take_rows(rows, workers), response.targets[rows]
-        for index, model in enumerate(models):
-            is_right = apply_model(slab, *model, WINNER, workers) == labels
+        for index, (coef, intercept) in enumerate(models):
+            is_right = apply_model(slab, coef, intercept, WINNER, workers) == labels
             hits[index] += np.sum(response.weights_of(rows[is_right]))
     return hits
 
@@ -45,7 +45,8 @@ def with_classes(scorer: Any, classes: np.ndarray) -> Callable:
     # No public name leads to a scorer's metric. Without these two, it is used as it is.
     if not (hasattr(scorer, "_score_func") and hasattr(scorer, "_kwargs")):
         return scorer
-    known = {"labels": classes} | ({"pos_label": classes[1]} if len(classes) == 2 else {})
+    known = {"labels": classes, "zero_division": 0}  # a fold may lack a class, and that is no news
+    known |= {"pos_label": classes[1]} if len(classes) == 2 else {}
     wanted, told = signature(scorer._score_func).parameters, copy(scorer)
     told._kwargs = {name: known[name] for name in known if name in wanted} | scorer._kwargs
     return told

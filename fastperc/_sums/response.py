@@ -71,7 +71,7 @@ class Response:
 
     def followed_by(self, *others: "Response") -> Self:
         """Return these rows and then those of the others."""
-        parts = self, *others
+        parts = [self, *others]
         targets, weights = np.concatenate([part.targets for part in parts]), self.weights
         if weights is not None:
             weights = np.concatenate([part.weights_of(slice(None)) for part in parts])

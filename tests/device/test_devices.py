@@ -102,7 +102,7 @@ def test_every_sum_is_that_of_the_kernels(device, n_classes, damping):
                 objective.centre,
                 *curvature.moments(plan.centre),
             )
-            yield from (*curvature.product(direction), *curvature.product(direction, clipped=True))
+            yield from (*curvature.product(direction), *point.curvature.product(direction, True))
             yield np.triu(curvature.class_blocks(plan, 2.0))
             yield np.triu(curvature.covariance(plan))
             yield curvature.hessian(plan, chosen, 2.0, 0.5)

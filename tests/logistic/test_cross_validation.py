@@ -168,8 +168,7 @@ def test_a_scorer_sees_its_penalty_and_no_weights_that_were_not_given():
 def test_a_macro_score_counts_a_class_that_a_fold_lacks():
     X, y = make_classes()
     y[:3], split = 2, (np.arange(100), np.arange(100, 200))
-    with pytest.warns(UserWarning, match="no true samples"):
-        model = LogisticRegressionCV(Cs=[1], cv=[split], scoring="recall_macro").fit(X, y)
+    model = LogisticRegressionCV(Cs=[1], cv=[split], scoring="recall_macro").fit(X, y)
     is_right = LogisticRegression().fit(X[:100], y[:100]).predict(X[100:]) == y[100:]
     recalls = [is_right[y[100:] == label].mean() for label in (0, 1)]
     assert model.scores_[0].item() == pytest.approx(sum(recalls) / 3)

@@ -240,7 +240,7 @@ def mean_loss(X, y, weights):
 
 
 def full_batch():
-    return LinearNeuron(batch_size=None, max_iter=3, tol=None)
+    return LinearNeuron(learning_rate="constant", eta0=1e-9, batch_size=None, max_iter=3, tol=None)
 
 
 USES = {
@@ -260,7 +260,7 @@ USES = {
 def test_every_method_takes_its_inputs_from_one_computation(use):
     frame = dd.from_pandas(TABLE, 8).shuffle("key")
     found, expected = (USES[use](each[COLUMNS], each.y, each.weight) for each in (frame, TABLE))
-    assert_allclose(found, expected, rtol=1e-5, atol=1e-9)
+    assert_allclose(found, expected, rtol=1e-5)
 
 
 def test_arrays_from_separate_shuffles_get_a_warning():
