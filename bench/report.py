@@ -203,6 +203,14 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         "traffic": traffic(sections["traffic"]),
         "memory": memory(sections["memory"]),
         **{name: speed_ups(sections[name]) for name in ("latency", "batch", "epoch", "functions")},
+        "streams": speed_ups(sections["streams"]),
+        "orders": table(
+            ["Data", "Median", "Worst"],
+            [
+                [case["case"], *(f"{pick(case['gaps']):.1e}" for pick in (median, max))]
+                for case in sections["orders"]
+            ],
+        ),
         "neurons": accuracies(sections["neurons"]),
         "equal_loss": speed_ups(sections["equal_loss"], "Distance"),
         **{name: slow_downs(sections[name]) for name in ("pass", "layouts", "growth")},

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import sparse, special
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 from workloads import OPTIMA, flight_table, load
 
@@ -19,6 +19,26 @@ CASES += ["spam", "breast_cancer", "vehicle", "digits"]
 
 def value(model, X, y):
     return objective((model.coef_, model.intercept_), X, y)
+
+
+N_ORDERS, ORDER_ROWS = 100, 20_000
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_one_pass_in_many_orders(benchmark, name):
+    X, y = load(name)
+    X, y = X[:: 1 + len(y) // ORDER_ROWS], y[:: 1 + len(y) // ORDER_ROWS]
+    optimum, options = value(LogisticRegression().fit(X, y), X, y), {"max_iter": 1, "tol": None}
+
+    def gaps():
+        models = (
+            SigmoidNeuron(alpha=1 / len(y), random_state=seed, **options)
+            for seed in range(N_ORDERS)
+        )
+        return [value(model.fit(X, y), X, y) / optimum - 1 for model in models]
+
+    case = f"{name}, {len(y):,} rows"
+    benchmark.extra_info.update(section="orders", case=case, gaps=benchmark.pedantic(gaps))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -62,6 +82,44 @@ def test_epoch(duel, name, ours, theirs):
     calls = {"fastperc": ours(**options), "scikit-learn": theirs(**options)}
     calls = {side: partial(model.fit, X, y) for side, model in calls.items()}
     duel(calls, section="epoch", case=f"{ours.__name__}, {name}")
+
+
+@pytest.mark.parametrize("n_rows", [1, 100, 1000])
+def test_hashed_chunks(duel, n_rows):
+    X, y = (each[:20_000] for each in load("flights_hashed"))
+    X = sparse.csr_matrix((X.data, X.indices % 2**20, X.indptr), (len(y), 2**20))
+    chunks = [(X[at : at + n_rows], y[at : at + n_rows]) for at in range(0, 20 * n_rows, n_rows)]
+
+    def stream(model):
+        model.partial_fit(*chunks[0], classes=[0, 1])
+        return lambda: [model.partial_fit(*chunk) for chunk in chunks]
+
+    calls = {"fastperc": stream(SigmoidNeuron()), "scikit-learn": stream(LogisticSGD())}
+    duel(calls, section="streams", case=f"20 chunks of {n_rows:,} × 2²⁰ hashed")
+
+
+def test_test_then_train(duel):
+    from river import linear_model
+
+    X, y = (each[:1000] for each in load("flights"))
+    ours, theirs = (
+        SigmoidNeuron().partial_fit(X, y, classes=[0, 1]),
+        linear_model.LogisticRegression(),
+    )
+    arrays = [(X[at : at + 1], y[at : at + 1]) for at in range(len(y))]
+    dicts = [
+        (dict(enumerate(row)), label)
+        for row, label in zip(X.tolist(), (y > 0).tolist(), strict=True)
+    ]
+    calls = {
+        "fastperc": lambda: [
+            (ours.predict(row), ours.partial_fit(row, label)) for row, label in arrays
+        ],
+        "river": lambda: [
+            (theirs.predict_one(row), theirs.learn_one(row, label)) for row, label in dicts
+        ],
+    }
+    duel(calls, section="streams", case="1,000 rows of flights, each predicted and then learnt")
 
 
 def river_fit(X, y, folder):

@@ -8,9 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from ._data.conversion import as_matrix
+from ._data.targets import stream_classes
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
+from ._logistic.batches import Batch, recorder
 from ._logistic.estimator import (
     LOGISTIC_RULES,
     UNSET,
@@ -29,6 +31,7 @@ _RULES = {
     **LOGISTIC_RULES,
     "C": rules.number("a number above 0", lambda value: value > 0) | UNSET,
     "alpha": rules.NON_NEGATIVE,
+    "half_life": rules.HALF_LIFE,
     "l1_ratio": rules.FRACTION | rules.NONE,
     "warm_start": rules.BOOLEAN,
 }
@@ -81,6 +84,9 @@ class LogisticRegression(LogisticModel):
     multi_class : {"auto", "multinomial", "ovr"}, default="auto"
         With more than two classes, "ovr" fits one binary model per class and normalises their
         sigmoids. The others fit one softmax.
+    half_life : float, default=None
+        In `partial_fit`, the rows after which earlier batches count half as much. None forgets
+        nothing. `fit` ignores it.
 
     Attributes
     ----------
@@ -116,6 +122,7 @@ class LogisticRegression(LogisticModel):
 
     C: Any
     alpha: float
+    half_life: float | None
     l1_ratio: float | None
     penalty: str | None
     warm_start: bool
@@ -139,6 +146,7 @@ class LogisticRegression(LogisticModel):
         warm_start: bool = False,
         n_jobs: int | None = None,
         multi_class: str = "auto",
+        half_life: float | None = None,
     ) -> None:
         self._store_parameters(locals())
 
@@ -180,12 +188,85 @@ class LogisticRegression(LogisticModel):
         )
         most_steps = None if problem.one_vs_rest else self.max_iter
         with Monitor(self, X, y, sample_weight, most_steps) as monitor:
-            model, solutions = problem.solve(settings, start, watch_with(monitor, settings, fixed))
+            watcher, (finish, kept) = (
+                watch_with(monitor, settings, fixed),
+                recorder(problem, settings),
+            )
+            model, solutions = problem.solve(settings, start, watcher, finish=finish)
             warn_unless_converged(solutions, self.max_iter, stacklevel=3)
             n_iter = [solution.n_iter for solution in solutions]
             gap = max(solution.gap for solution in solutions)
             bound = max(solution.bound for solution in solutions)
-            self._publish(fixed | model_attributes(model, n_iter, gap, bound))
+            self._publish(
+                fixed | model_attributes(model, n_iter, gap, bound) | {"_quadratics": kept}
+            )
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn one more batch, after `fit` or earlier batches, without their rows.
+
+        Those are kept as a quadratic: their whole Hessian up to 100 coefficients, and above that
+        its diagonal. So the result is close to the optimum of all the rows, but is not proven to
+        be: ``optimality_bound_`` is infinite. Large batches come closest. L1 is refused.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        classes : array-like of shape (n_classes,), default=None
+            Every label in the stream. An unfitted model needs it.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights, on the same scale in every call.
+
+        Returns
+        -------
+        self : LogisticRegression
+            The updated estimator, whose ``coef_`` is float64.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> from fastperc import LogisticRegression
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = LogisticRegression().fit(X[::2], y[::2]).partial_fit(X[1::2], y[1::2])
+        >>> round(model.score(X, y), 2), model.optimality_bound_
+        (0.96, inf)
+        """
+        rules.check_parameters(self, _RULES)
+        settings, fitted = self._settings(*self._penalty()), vars(self)
+        if settings.l1_ratio and math.inf > settings.C:
+            raise ValueError(
+                "partial_fit does not take an L1 penalty. Use l1_ratio=0, or call fit."
+            )
+        is_first, kept = not self.__sklearn_is_fitted__(), fitted.get("_quadratics")
+        if not (is_first or kept):
+            raise ValueError(
+                "partial_fit needs a summary of the earlier rows, and this model has none: it was "
+                "stored by an older release, or fitted with L1 or with a class that had no weight, "
+                "or its weights were assigned. Call fit again."
+            )
+        classes = stream_classes(classes, fitted.get("classes_"), self.class_weight)
+        source, outline = read(X, y, sample_weight, self.n_jobs, classes=classes)
+        fixed, start = outline.attributes, None
+        if not is_first:
+            self._check_names(X)
+            self._check_width(source.costs.n_features)
+            start = Model(*self._fitted_weights())
+            fixed = {
+                name: fitted[name]
+                for name in ("classes_", "feature_names_in_", "n_features_in_")
+                if name in fitted
+            }
+        batch = Batch(
+            *weigh(source, classes, self.class_weight), outline, self.multi_class == "ovr"
+        )
+        model, solutions, kept = batch.solve(settings, start, kept, self.half_life or math.inf)
+        unfinished = (each for each in solutions if each.status == "max_iter")
+        warn_unless_converged(unfinished, self.max_iter, stacklevel=2)
+        found = [each.n_iter for each in solutions], max(each.gap for each in solutions)
+        self._publish(fixed | model_attributes(model, *found) | {"_quadratics": kept})
         return self
 
     def _inverse_strength(self) -> float:

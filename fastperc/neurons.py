@@ -22,6 +22,7 @@ _NEURON_RULES = {
     **ONLINE_RULES,
     "average": ONLINE_RULES["average"] | rules.one_of("auto"),
     "batch_size": rules.integer_from(1) | rules.NONE,
+    "half_life": rules.HALF_LIFE,
     "learning_rate": rules.one_of("auto", "constant", "invscaling"),
     "power_t": rules.NON_NEGATIVE,
 }
@@ -39,6 +40,7 @@ def _neuron_rule(neuron: Any, kind: kernels.RuleKind) -> kernels.Rule:
         intercept_rate=bool(neuron.fit_intercept),
         average_from=float(average) or math.inf,
         batch_size=min(neuron.batch_size or 0, 2**62),
+        memory=(neuron.half_life or math.inf) / math.log(2),
     )
 
 
@@ -66,6 +68,9 @@ class SigmoidNeuron(OnlineModel, ProbabilisticClassifier):
         Predict with the mean of the weights after every step; an integer starts the mean at that
         step. With the automatic rate, later steps weigh more. "auto" averages with that rate only,
         unless `batch_size` is None.
+    half_life : float, default=None
+        The rows after which a row counts half as much in the average and in the automatic rates,
+        so that the model follows change. None forgets nothing. A `fit` by full batches ignores it.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
     max_iter : int, default=1000
@@ -138,6 +143,7 @@ class SigmoidNeuron(OnlineModel, ProbabilisticClassifier):
         power_t: float = 0.5,
         batch_size: int | None = 1,
         average: str | bool | int = "auto",
+        half_life: float | None = None,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         tol: float | None = 1e-3,
@@ -186,7 +192,7 @@ class LinearNeuron(RegressorMixin, OnlineModel):
         Stop by the R² on a hold-out instead of by the loss.
     batch_size, average, fit_intercept, max_iter, tol, n_iter_no_change, validation_fraction
         As in `SigmoidNeuron`.
-    shuffle, random_state, warm_start, callback, verbose, n_jobs
+    half_life, shuffle, random_state, warm_start, callback, verbose, n_jobs
         As in `SigmoidNeuron`.
 
     Attributes
@@ -222,6 +228,7 @@ class LinearNeuron(RegressorMixin, OnlineModel):
         power_t: float = 0.25,
         batch_size: int | None = 1,
         average: str | bool | int = "auto",
+        half_life: float | None = None,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         tol: float | None = 1e-3,

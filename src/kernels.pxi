@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport INFINITY, copysign, fabs, isnan, pow, sqrt
+from libc.math cimport INFINITY, copysign, exp, expm1, fabs, isnan, pow, sqrt
 from libc.stdint cimport (
     INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
@@ -49,6 +49,7 @@ include "online/shuffle.pxi"
 include "online/learner.pxi"
 include "online/rules.pxi"
 include "online/sketch.pxi"
+include "online/columns.pxi"
 include "online/adaptive.pxi"
 include "online/steps.pxi"
 include "online/walk.pxi"

@@ -196,3 +196,21 @@ def perceptron(X, y, epochs, *, argmax=False, average=False, zero_is_positive=Fa
         weights = weights + np.outer(moved * signs, np.append(x, decay))
         history.append(weights)
     return np.mean(history[int(average) - 1 :], axis=0) if average else weights
+
+
+def random_stream(seed):
+    """Shuffled rows in random units, offsets and sparsity, with 40 or more for each coefficient."""
+    rng = np.random.default_rng(seed)
+    n_features, n_classes = int(10 ** rng.uniform(0, 1.7)), rng.choice([2, 2, 2, 3, 5])
+    n_rows = int(40 * (n_features + 1) * (n_classes - (n_classes == 2)) * 4 ** rng.random())
+    shape, density = (n_rows, n_features), rng.choice([1, 1, 0.5, 0.1, 0.03])
+    tails = [rng.normal(size=shape), rng.uniform(-2, 2, shape), rng.lognormal(0, 1, shape)]
+    plain = np.choose(rng.integers(3, size=n_features), tails)
+    is_sparse = density < 1 and rng.random() < 0.5
+    plain += rng.choice([0, 1, 5] if density < 1 else [0, 5, 1e3, 1e6], n_features)
+    plain *= rng.random(shape) < density
+    standard = (plain - plain.mean(axis=0)) / (plain.std(axis=0) + 1e-300)
+    scores = standard @ rng.normal(size=(n_features, n_classes)) * rng.uniform(0.5, 4)
+    y = np.argmax(scores / np.sqrt(n_features) + rng.gumbel(size=scores.shape), axis=1)
+    X = plain * 10 ** rng.uniform(-2, 6, n_features)
+    return csr(X) if is_sparse else X, np.unique(y, return_inverse=True)[1]

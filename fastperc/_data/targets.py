@@ -104,6 +104,34 @@ def require_two_classes(classes: np.ndarray) -> None:
         )
 
 
+def stream_classes(classes: Any, known: Any, class_weight: Any) -> np.ndarray:
+    """Check the `classes` argument of `partial_fit` against those of the last call."""
+    if isinstance(class_weight, str):
+        raise ValueError(
+            "class_weight 'balanced' is not supported for partial_fit, which never sees all "
+            "the labels. Pass a dict, for example from sklearn.utils.compute_class_weight."
+        )
+    if classes is None:
+        if known is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        return np.asarray(known)
+    listed = np.asarray(list(classes) if isinstance(classes, set | frozenset) else classes)
+    if listed.ndim != 1 or not listed.size:
+        raise ValueError(f"classes must list the labels; got {classes!r}.")
+    listed = encode_labels(listed)[0]
+    if known is not None and listed.tolist() != np.asarray(known).tolist():
+        raise ValueError(f"classes={listed} is not the same as on the last call: {known}.")
+    return listed if known is None else np.asarray(known)
+
+
+def known_labels(present: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Turn indices into the classes that are present into indices into all of them."""
+    indices = {name: index for index, name in enumerate(classes.tolist())}
+    if unknown := [name for name in present.tolist() if name not in indices]:
+        raise ValueError(f"y has labels {unknown} that are not in classes, {classes}.")
+    return np.array([indices[name] for name in present.tolist()], np.int32)[labels]
+
+
 def count_outputs(n_classes: int) -> int:
     """Two classes need one score, and more need one each."""
     return 1 if n_classes == 2 else n_classes

@@ -14,13 +14,13 @@ from .._sums.curvature import Curvature
 from .._sums.response import Response
 from .._sums.sampling import thin_response
 from .._sums.shard import TYPICAL_ROWS, Site
-from .._sums.source import Source
+from .._sums.source import RowSource
 from .costs import DeviceCosts
 from .curvature import DeviceCurvature
 from .rows import DeviceRows
 
 
-class OnDevice(Source):
+class OnDevice(RowSource):
     """Its passes are in float64, a block at a time, unless it was asked for rough ones."""
 
     def __init__(self, matrix: DeviceMatrix, response: Response) -> None:

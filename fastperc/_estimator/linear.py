@@ -1,6 +1,5 @@
 """What every estimator shares: checking features, predicting, publishing and pickling."""
 
-import copy
 from functools import partial
 from typing import Any, Self
 
@@ -30,7 +29,7 @@ from .predict import (
 )
 
 # Not every fit or batch sets these, so those of the last must go. A subclass's attributes stay.
-OPTIONAL_ATTRIBUTES = "coef_", "feature_names_in_", "intercept_"
+OPTIONAL_ATTRIBUTES = "_quadratics", "coef_", "feature_names_in_", "intercept_"
 
 
 class LinearModel(CallbackSupportMixin, BaseEstimator):
@@ -94,12 +93,26 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         intercept = np.broadcast_to(intercept, coef.shape[0]).astype(np.float64)
         return coef.toarray() if sparse.issparse(coef) else coef, intercept
 
-    def _output(self, X: Any, link: int) -> Any:
-        fitted = self.__dict__
+    def _quick_model(self, fitted: dict[str, Any], X: Any) -> tuple[Any, Any]:
+        """Return coef_ and intercept_, if they are at hand."""
+        return fitted.get("coef_"), fitted.get("intercept_")
+
+    def _holding(self, fitted: dict[str, Any]) -> Self:
+        """Return an estimator with these attributes, which no later fit of this one changes."""
+        held = object.__new__(type(self))
+        held.__dict__ = fitted
+        return held
+
+    def _output(self, X: Any, link: int, fitted: dict[str, Any] | None = None) -> Any:
+        """Predict from one reading of the attributes, since another thread may replace them."""
+        fitted = fitted or self.__dict__
         if "feature_names_in_" not in fitted:
-            out = kernels.predict_small(X, fitted.get("coef_"), fitted.get("intercept_"), link)
-            if out is not None:
+            coef, intercept = self._quick_model(fitted, X)
+            if (out := kernels.predict_small(X, coef, intercept, link)) is not None:
                 return out
+        return self._holding(fitted)._checked_output(X, link)
+
+    def _checked_output(self, X: Any, link: int) -> Any:
         check_is_fitted(self)
         if is_on_dask(X):
             lazy = self._output_lazily(X, link)
@@ -154,8 +167,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
             X, per_row = blocks.collection(), tuple(map(gathered, held))
         model = self
         if is_on_dask(X) or is_foreign(X):
-            model = copy.copy(self)
-            model._is_eager = True
+            model = self._holding(vars(self) | {"_is_eager": True})
         return model, X, *map(to_host, in_memory(*per_row))
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
@@ -255,8 +267,11 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         labels : ndarray of shape (n_samples,)
             Elements of ``classes_``.
         """
-        winners = self._output(X, self._winner_link())
-        return np.asarray(self.classes_).take(winners) if type(winners) is np.ndarray else winners
+        winners = self._output(X, self._winner_link(), fitted := self.__dict__)
+        if type(winners) is not np.ndarray:
+            return winners
+        classes = fitted.get("classes_")  # a subclass may have it as a property
+        return np.asarray(self.classes_ if classes is None else classes).take(winners)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of rows whose class is predicted rightly.

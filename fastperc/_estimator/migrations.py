@@ -5,7 +5,9 @@ from collections.abc import Callable
 from inspect import Parameter, signature
 from typing import Any
 
-FORMAT_VERSION = 2
+import numpy as np
+
+FORMAT_VERSION = 3
 
 
 def _add_bound(kind: type, state: dict[str, Any]) -> None:
@@ -13,8 +15,18 @@ def _add_bound(kind: type, state: dict[str, Any]) -> None:
         state["optimality_bound_"] = math.inf  # nothing was proven
 
 
+def _add_extremes(kind: type, state: dict[str, Any]) -> None:
+    """Guess each column's lowest and highest value, from its mean and its spread."""
+    learner = state.get("_learner") or {}
+    if (statistics := learner.get("statistics")) is not None:
+        mean, reach = statistics[0], 2 * np.sqrt(statistics[2])
+        state["_learner"] = learner | {
+            "statistics": np.vstack([statistics, mean - reach, mean + reach])
+        }
+
+
 # MIGRATIONS[n] rewrites the state of an estimator of some class, from format n to the next.
-MIGRATIONS: dict[int, Callable[[type, dict[str, Any]], None]] = {1: _add_bound}
+MIGRATIONS: dict[int, Callable[[type, dict[str, Any]], None]] = {1: _add_bound, 2: _add_extremes}
 
 
 def stamp(state: dict[str, Any]) -> dict[str, Any]:

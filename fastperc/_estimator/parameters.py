@@ -67,6 +67,7 @@ SHARED_RULES = {
     "verbose": integer_from(0) | BOOLEAN,
     "warm_start": BOOLEAN,
 }
+HALF_LIFE = number("a number of at least 1", lambda value: value >= 1) | NONE
 CLASS_WEIGHT = Rule("a dict", lambda value: isinstance(value, Mapping)) | one_of("balanced") | NONE
 
 

@@ -31,11 +31,16 @@ def _distinct(y: Any) -> np.ndarray:
     return encode_labels(as_column(y, len(y)))[0]
 
 
-def read_blocks(make_shard: Callable, X: Blocks, y: Any, weights: Any) -> tuple[Cluster, Any]:
-    """Call make_shard(classes, X, y, weights) on each block. Return those, and the classes."""
+def read_blocks(
+    make_shard: Callable, X: Blocks, y: Any, weights: Any, classes: Any
+) -> tuple[Cluster, Any]:
+    """Call make_shard(classes, X, y, weights) on each block. Return those and the classes."""
     if not sum(X.lengths):
         raise ValueError("X must have at least one row.")
     labels, weights = _blocks_beside(y, X, "y"), _blocks_beside(weights, X, "sample_weight")
-    classes = encode_labels(np.concatenate(dask.compute(*map(dask.delayed(_distinct), labels))))[0]
+    if classes is None:
+        classes = encode_labels(
+            np.concatenate(dask.compute(*map(dask.delayed(_distinct), labels)))
+        )[0]
     blocks = zip(cut_like(X, X.lengths), labels, weights, strict=True)
     return Cluster.of(partial(make_shard, classes), blocks), classes

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
@@ -12,11 +13,11 @@ from .._algebra.vectors import Algebra
 from .._data.targets import count_outputs
 from .._runtime.memory import require_memory
 from .._solvers.minimise import Solution, minimise
-from .._solvers.objective import Objective, Trail
+from .._solvers.objective import Memo, Objective, Trail
 from .._solvers.penalty import Penalty
 from .._solvers.stopping import allowed_bound
 from .._sums.curvature import OutOfRangeError
-from .._sums.source import Source
+from .._sums.source import RowSource
 from .reading import Outline
 
 MODEL_COPIES = 18  # the solver's history, gradients and preconditioner
@@ -46,11 +47,26 @@ class Settings(NamedTuple):
 Watcher = Callable[[int, float, Callable[[], float], Callable[[], Model]], bool]
 
 
+@contextmanager
+def in_range(source: RowSource) -> Iterator[None]:
+    """Let sums overflow, since each is tested where it matters, and then name the cause."""
+    with suppress(OutOfRangeError), np.errstate(all="ignore"):
+        yield
+        return
+    if (largest := source.largest_value) > 1e100:
+        message = f"X holds values as large as {largest:.3g}, whose squares overflow."
+    else:
+        message = (
+            "A column of X is so small that its squares underflow. Rescale it, or use a finite C."
+        )
+    raise ValueError(message) from None
+
+
 class LogisticProblem:
     """One weighed data set, with its weightless classes set aside."""
 
     def __init__(
-        self, source: Source, weight_unit: float, outline: Outline, one_vs_rest: bool = False
+        self, source: RowSource, weight_unit: float, outline: Outline, one_vs_rest: bool = False
     ) -> None:
         self.weight_unit, self.outline, costs = weight_unit, outline, source.costs
         self.given = source  # with every class and column
@@ -85,26 +101,18 @@ class LogisticProblem:
         watcher: Watcher | None = None,
         is_final: bool = False,
         trail: Trail | None = None,
+        finish: Callable[[Objective, Solution], Any] | None = None,
     ) -> tuple[Model, list[Solution]]:
         """Return the fitted model, and how each of its objectives was minimised.
 
         If the start `is_final`, return it, and solve only to bound its distance from the optimum.
+        `finish` is shown each objective, with a memo, once it is minimised.
         """
         if len(self.present) == 1:
             return self._sure_model(), [Solution(np.empty(0), 0, 0.0, 0.0, "converged", 0.0, 0.0)]
         initial = None if start is None else self._parameters(start, settings)
-        try:
-            # Every result is tested for overflow where it matters.
-            with np.errstate(all="ignore"):
-                return self._solve_each(settings, initial, watcher, is_final, trail)
-        except OutOfRangeError:
-            pass  # diagnose it outside this block, for a short traceback
-        largest = self.source.largest_value
-        if largest > 1e100:
-            raise ValueError(f"X holds values as large as {largest:.3g}, whose squares overflow.")
-        raise ValueError(
-            "A column of X is so small that its squares underflow. Rescale it, or use a finite C."
-        )
+        with in_range(self.source):
+            return self._solve_each(settings, initial, watcher, is_final, trail, finish)
 
     def _sure_model(self) -> Model:
         """Return the model that is sure of the only class with weight, and so has no loss."""
@@ -137,6 +145,7 @@ class LogisticProblem:
         watcher: Watcher | None,
         is_final: bool,
         trail: Trail | None,
+        finish: Callable[[Objective, Solution], Any] | None,
     ) -> tuple[Model, list[Solution]]:
         costs, dtype = self.source.costs, self.outline.dtype
         n_outputs = len(self.present) if self.one_vs_rest else costs.n_outputs
@@ -155,7 +164,10 @@ class LogisticProblem:
         for outputs, objective in self._objectives(settings, trail):
             start = None if initial is None else np.ascontiguousarray(initial[:, outputs])
             observer = watcher and partial(observe, outputs, objective.total_weight)
+            objective.memo = Memo() if finish else None
             solution = minimise(objective, start, settings.target_gap, settings.max_iter, observer)
+            if finish:
+                finish(objective, solution)
             if is_final and start is not None:
                 solution = solution.moved_to(objective, start)
             parameters[:, outputs] = solution.parameters

@@ -16,15 +16,16 @@ from .._data.targets import (
     class_weights,
     count_outputs,
     encode_labels,
+    known_labels,
     require_two_classes,
 )
 from .._device.source import OnDevice
 from .._runtime.parallel import Workers
 from .._sums.response import CROSS_ENTROPY, Response
 from .._sums.shard import Shard
-from .._sums.source import InMemory, Source
+from .._sums.source import InMemory, RowSource
 
-AnySource = TypeVar("AnySource", bound=Source)
+AnySource = TypeVar("AnySource", bound=RowSource)
 
 
 class Outline(NamedTuple):
@@ -43,7 +44,7 @@ class Outline(NamedTuple):
 def _response(y: Any, weights: Any, n_rows: int, known: Any = None) -> tuple[Response, Any]:
     classes, labels = encode_labels(as_column(y, n_rows))
     if known is not None:
-        classes, labels = known, np.searchsorted(known, classes).astype(np.int32)[labels]
+        classes, labels = known, known_labels(classes, labels, known)
     require_two_classes(classes)
     weights, n_outputs = check_weights(weights, n_rows), count_outputs(len(classes))
     return Response(CROSS_ENTROPY, labels, weights, n_outputs), classes
@@ -55,22 +56,30 @@ def _block_shard(classes: np.ndarray, X: Any, y: Any, weights: Any) -> Shard:
 
 
 def read(
-    X: Any, y: Any, sample_weight: Any, n_jobs: int | None, metadata: Mapping[str, Any] = {}
-) -> tuple[Source, Outline]:
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    n_jobs: int | None,
+    metadata: Mapping[str, Any] = {},
+    classes: Any = None,
+) -> tuple[RowSource, Outline]:
     """Leave X where it is. Other inputs with a value per row come back in the outline."""
     workers, inputs = Workers(n_jobs), (y, sample_weight, *metadata.values())
-    source: Source
+    source: RowSource
     if is_on_dask(X):
         from .._data.dask_blocks import gathered, hold
         from .dask_reading import read_blocks
 
         blocks, y, sample_weight, *others = hold(X, *inputs)
-        cluster, classes = read_blocks(_block_shard, blocks, y, sample_weight)
+        cluster, classes = read_blocks(_block_shard, blocks, y, sample_weight, classes)
         source, dtype, others = cluster, cluster.dtype, list(map(gathered, others))
     else:
         y, sample_weight, *others = map(to_host, in_memory(*inputs))
         matrix = DeviceMatrix(X) if is_on_device(X) else as_matrix(X, narrow=True)
-        (response, classes), dtype = _response(y, sample_weight, matrix.n_rows), matrix.dtype
+        (response, classes), dtype = (
+            _response(y, sample_weight, matrix.n_rows, classes),
+            matrix.dtype,
+        )
         if isinstance(matrix, DeviceMatrix):
             source = OnDevice(matrix, response)
         else:

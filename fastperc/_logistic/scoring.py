@@ -11,7 +11,7 @@ from sklearn.utils import _safe_indexing  # public, in spite of its name
 from .._estimator.predict import WINNER, apply_model
 from .._runtime.parallel import Workers
 from .._sums.shard import Shard
-from .._sums.source import Sharded, Source
+from .._sums.source import RowSource, Sharded
 
 SLABS, SLAB_ENTRIES = 48, 2**15  # a copy of test rows holds one in so many of X's, or this much
 
@@ -54,7 +54,7 @@ def with_classes(scorer: Any, classes: np.ndarray) -> Callable:
 
 def scores_by(
     scorer: Callable,
-    source: Source,
+    source: RowSource,
     test: np.ndarray,
     labels: np.ndarray,
     metadata: dict[str, Any],

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from functools import cached_property
 from operator import itemgetter
 from typing import Any, ClassVar, Self
 
@@ -12,7 +11,7 @@ from sklearn.utils import check_random_state
 from .._data.conversion import as_matrix
 from .._data.frames import describe_features, in_memory
 from .._data.matrix import Matrix
-from .._data.targets import check_weights, require_some_weight
+from .._data.targets import check_weights, require_some_weight, stream_classes
 from .._estimator import parameters as rules
 from .._estimator.compat import with_callbacks
 from .._estimator.linear import LinearClassifier, LinearModel
@@ -24,9 +23,9 @@ from .epochs import DivergedError, Walk, divergence
 from .fitting import run_epochs
 from .full_batch import FullBatch
 from .hold_out import HoldOut
-from .learner import Clock, Learner
+from .learner import Learner
 from .stream import Setup, Stream
-from .targets import Targets, class_targets, number_targets, row_encoder, stream_classes
+from .targets import Targets, class_targets, number_targets, row_encoder
 from .training import Stopping, Training
 
 MODEL_COPIES = 6
@@ -44,18 +43,42 @@ ONLINE_RULES = {
     "validation_fraction": rules.INSIDE_0_1,
 }
 
+WEIGHTS = "coef_", "intercept_"
+
+
+class _FromStream:
+    """Weights that are computed when they are read, unless the estimator holds its own."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Any:
+        if estimator is None:
+            return self
+        if (stream := estimator._stream) is None:
+            raise AttributeError(
+                f"{type(estimator).__name__!r} object has no attribute {self.name!r}"
+            )
+        if self.name not in (shown := stream.shown):
+            is_coef = self.name == "coef_"
+            value = estimator._shaped(stream.model()[0]) if is_coef else stream.model(slice(0))[1]
+            shown.setdefault(self.name, (value, value.copy()))
+        return shown[self.name][0]
+
 
 class OnlineModel(LinearModel):
     """A linear model trained by a per-sample rule.
 
     `coef_` and `intercept_` are computed from its stream when they are read, so that a call costs
     its rows and not the model's width. If the user has changed them by the next call, the stream
-    restarts from them.
+    goes on from them.
     """
 
     _RULES: ClassVar[Mapping[str, rules.Rule]]
     _get_parameters: ClassVar[itemgetter]  # of the names in _RULES
     _stream: Stream | None = None
+    coef_: Any = _FromStream()
+    intercept_: Any = _FromStream()
     alpha: float
     average: Any
     class_weight: Any
@@ -78,38 +101,43 @@ class OnlineModel(LinearModel):
     def _shaped(self, coef: np.ndarray) -> np.ndarray:
         return coef if isinstance(self, LinearClassifier) else coef[0]
 
-    @cached_property
-    def coef_(self) -> np.ndarray:
-        return self._shaped(self._fitted_stream("coef_").model()[0])
+    def _given_weights(self) -> dict[str, Any]:
+        """Return those that `fit` published, or that the user has assigned or edited."""
+        fitted, edits = vars(self), self._stream.edits() if self._stream else {}
+        return edits | {name: fitted[name] for name in WEIGHTS if name in fitted}
 
-    @cached_property
-    def intercept_(self) -> np.ndarray:
-        return self._fitted_stream("intercept_").model(slice(0))[1]
-
-    def _fitted_stream(self, name: str) -> Stream:
-        if self._stream is None:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return self._stream
+    def _quick_model(self, fitted: dict[str, Any], X: Any) -> tuple[Any, Any]:
+        stream = fitted.get("_stream")
+        if "coef_" in fitted or "intercept_" in fitted or stream is None or stream.shown:
+            return fitted.get("coef_"), fitted.get("intercept_")
+        if type(X) is not np.ndarray or stream.setup is None or stream.setup.is_sparse:
+            return None, None
+        coef, intercept = kernels.dense_model(stream.learner)
+        if stream.coef_type == "float64":
+            return coef, intercept
+        return coef.astype(stream.coef_type), intercept.astype(stream.coef_type)
 
     def _model(self, columns: np.ndarray | None, n_features: int) -> tuple[np.ndarray, np.ndarray]:
-        if self._stream is None or "coef_" in vars(self):
+        if (stream := self._stream) is None or "coef_" in vars(self) or "coef_" in stream.shown:
             return super()._model(columns, n_features)
-        coef, intercept = self._stream.model(slice(None) if columns is None else columns)
-        intercept = np.broadcast_to(vars(self).get("intercept_", intercept), len(coef))
+        coef, intercept = stream.model(slice(None) if columns is None else columns)
+        intercept = np.broadcast_to(self._given_weights().get("intercept_", intercept), len(coef))
         return coef, intercept.astype(coef.dtype)
 
-    def _resume(self, shape: tuple[int, int]) -> Learner:
-        """Return the stream's learner, or a new one at the weights that the user has assigned."""
-        fitted, stream = vars(self), self._stream
-        if stream:
-            coef, intercept = stream.model(slice(None if "coef_" in fitted else 0))
-            known = {"coef_": self._shaped(coef), "intercept_": intercept}
-            if all(np.array_equal(fitted[name], known[name]) for name in known.keys() & fitted):
-                return stream.learner
-        weights = getattr(self, "coef_", None), getattr(self, "intercept_", None)
-        return Learner.from_user(
-            *weights, shape, stream.learner.clock[Clock.STEPS] if stream else 0
-        )
+    def _resume(self, shape: tuple[int, int], rule: kernels.Rule) -> Learner:
+        """Return the stream's learner, or a new one at the weights that the user has given."""
+        given, stream = self._given_weights(), self._stream
+        if stream is None:
+            weights = Learner.checked(given.get("coef_"), given.get("intercept_"), shape)
+            return Learner.starting_at(*weights)
+        if not given:
+            return stream.learner
+        coef, intercept = stream.model()
+        known = {"coef_": self._shaped(coef), "intercept_": intercept}
+        if all(np.array_equal(given[name], known[name]) for name in given):
+            return stream.learner
+        coef, intercept = (known | given).values()
+        return stream.learner.moved_to(*Learner.checked(coef, intercept, shape), rule)
 
     def _read(self, matrix: Matrix, y: Any, weights: Any, classes: Any) -> tuple[Targets, Walk]:
         """Check y and X's values, and leave out the rows that have no weight."""
@@ -162,7 +190,7 @@ class OnlineModel(LinearModel):
             options = bool(targets.fitted), self.validation_fraction, self.random_state
             hold_out = HoldOut(walk, weights, *options, workers)
         rule = self._rule(targets.n_outputs, matrix.is_sparse)
-        start = self._start(matrix, targets, *initial).equipped(rule, targets.own_weights)
+        start = self._start(matrix, targets, rule, *initial).equipped(rule, targets.own_weights)
         stopping = Stopping(self.tol, self.n_iter_no_change, self.max_iter)
         training = (Training if rule.batch_size else FullBatch)(
             rule, start, walk, stopping, workers
@@ -175,7 +203,12 @@ class OnlineModel(LinearModel):
                 raise divergence(rule, walk) from None
 
     def _start(
-        self, matrix: Matrix, targets: Targets, coef_init: Any = None, intercept_init: Any = None
+        self,
+        matrix: Matrix,
+        targets: Targets,
+        rule: kernels.Rule,
+        coef_init: Any = None,
+        intercept_init: Any = None,
     ) -> Learner:
         shape = targets.n_outputs, matrix.n_features
         if self.warm_start and self.__sklearn_is_fitted__():
@@ -186,12 +219,12 @@ class OnlineModel(LinearModel):
             if width != shape[1]:
                 raise ValueError(f"warm_start needs {width} features, but X has {shape[1]}.")
             if coef_init is None and intercept_init is None:
-                learner = copy.copy(self._resume(shape))
+                learner = copy.copy(self._resume(shape, rule))
                 learner.l1_paid = None  # like scikit-learn, each fit opens a new account
                 return learner
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
-        return Learner.from_user(coef_init, intercept_init, shape)
+        return Learner.starting_at(*Learner.checked(coef_init, intercept_init, shape))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Run one epoch over some rows, going on from the current weights and rates.
@@ -221,6 +254,7 @@ class OnlineModel(LinearModel):
             or "coef_" in fitted
             or "intercept_" in fitted
             or "feature_names_in_" in fitted
+            or (stream.shown and stream.edits())
             or not (tallies := stream.learn_row(setup, X, y, classes))
         ):
             self._fit_batch(X, y, classes, sample_weight, setup)
@@ -245,9 +279,12 @@ class OnlineModel(LinearModel):
         if isinstance(self, LinearClassifier):
             classes = stream_classes(classes, fitted.get("classes_"), class_weight)
         targets, walk = self._read(matrix, y, check_weights(weights, matrix.n_rows), classes)
-        learner = self._resume((targets.n_outputs, matrix.n_features))
-        if not (old and setup and setup.is_sparse == matrix.is_sparse and learner is old.learner):
-            rule = self._rule(targets.n_outputs, matrix.is_sparse)
+        is_set_up = setup is not None and setup.is_sparse == matrix.is_sparse
+        rule = (
+            setup.rule if setup and is_set_up else self._rule(targets.n_outputs, matrix.is_sparse)
+        )
+        learner = self._resume((targets.n_outputs, matrix.n_features), rule)
+        if not (old and is_set_up and learner is old.learner):
             learner = learner.equipped(rule, targets.own_weights).arranged(matrix.is_sparse)
             values = self._get_parameters(fitted)
             parameters = tuple(dict(each) if isinstance(each, Mapping) else each for each in values)
@@ -256,13 +293,13 @@ class OnlineModel(LinearModel):
         before = old.coef_type if old else getattr("t_" in fitted and self.coef_, "dtype", "f")
         stream = Stream(learner, np.result_type(before, matrix.dtype).name, setup)
         is_in_use = old is not None and learner is old.learner
-        loss, mistakes = stream.learn_batch(setup.rule, walk, Workers(self.n_jobs), is_in_use)
+        loss, mistakes = stream.learn_batch(rule, walk, Workers(self.n_jobs), is_in_use)
         self._publish(
             {
                 **features,
                 **targets.fitted,
                 "loss_curve_": [loss],
-                **({} if setup.rule.is_neuron else {"mistake_curve_": [mistakes]}),
+                **({} if rule.is_neuron else {"mistake_curve_": [mistakes]}),
                 "validation_curve_": None,
                 "n_iter_": 1,
                 "t_": fitted.get("t_", 1.0) + matrix.n_rows,
@@ -273,7 +310,7 @@ class OnlineModel(LinearModel):
     def sparsify(self) -> Any:
         """Store ``coef_`` as a CSR matrix, which saves memory when most of it is zero.
 
-        A later `partial_fit` goes on from those weights alone, and starts a new average.
+        A later `partial_fit` goes on from those weights alone, as if they had been assigned.
 
         Returns
         -------
@@ -288,6 +325,7 @@ class OnlineModel(LinearModel):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if stream := state.pop("_stream", None):
+            state = stream.edits() | state
             state.update(_learner=stream.learner.as_dict(), _coef_type=stream.coef_type)
         return state
 
@@ -295,4 +333,4 @@ class OnlineModel(LinearModel):
         super().__setstate__(state)
         arrays, coef_type = (self.__dict__.pop(name, None) for name in ("_learner", "_coef_type"))
         if arrays:
-            self._stream = Stream(Learner(**arrays), coef_type)
+            self._stream = Stream(Learner.from_dict(**arrays), coef_type)

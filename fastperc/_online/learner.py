@@ -1,5 +1,6 @@
 """The arrays in which a per-sample rule keeps what it has learnt; see src/online/learner.pxi."""
 
+import math
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -10,6 +11,9 @@ from .._runtime.dispatch import kernels
 
 Clock, Unit, Statistic = kernels.ClockField, kernels.UnitField, kernels.Statistic
 _TABLES = "coef", "sums", "l1_paid"  # the arrays of shape (n_outputs, n_features)
+# Weights that come with no rates count as learnt from at least so many rows, each with so much
+# evidence. A hundred more rows then make up less than half of the average.
+TRUSTED_ROWS, USUAL_EVIDENCE = 1000, 0.1
 
 
 def _aligned(values: np.ndarray, sparse: bool) -> np.ndarray:
@@ -20,7 +24,8 @@ def _aligned(values: np.ndarray, sparse: bool) -> np.ndarray:
     memory = np.zeros(count * stride + 8)
     start = -memory.ctypes.data % 64 // 8
     copy = memory[start : start + count * stride].reshape(count, stride)[:, :length]
-    copy[...] = lines
+    if lines.any():  # or else its pages need not be touched
+        copy[...] = lines
     return copy.T if sparse else copy
 
 
@@ -35,6 +40,7 @@ class Learner:
     l1_paid: np.ndarray | None = None
     statistics: np.ndarray | None = None  # for the automatic rate; see src/online/adaptive.pxi
     alpha: float = 0.0  # ... and the penalty of the shrinks that it has put off
+    memory: float = math.inf  # that of its rule
 
     @classmethod
     def starting_at(cls, coef: np.ndarray, intercept: np.ndarray, n_steps: float = 0) -> Self:
@@ -51,11 +57,9 @@ class Learner:
         learner.unit(Unit.OWN_WEIGHT)[:] = 1
         return learner
 
-    @classmethod
-    def from_user(
-        cls, coef: Any, intercept: Any, shape: tuple[int, int], n_steps: float = 0
-    ) -> Self:
-        """Check weights that the user gave, and start at them. None stands for zeros."""
+    @staticmethod
+    def checked(coef: Any, intercept: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """Return weights that the user gave. None stands for zeros."""
         if coef is None:
             coef = np.broadcast_to(0.0, shape)
         else:
@@ -71,7 +75,7 @@ class Learner:
                 f"Provided intercept does not match dataset: it must be finite, with shape "
                 f"{shape[:1]}; its shape is {intercept.shape}."
             )
-        return cls.starting_at(coef, intercept.ravel(), n_steps)
+        return coef, intercept.ravel()
 
     def measure(self) -> None:
         """Compute the norms afresh."""
@@ -87,7 +91,7 @@ class Learner:
 
     def arranged(self, sparse: bool, outputs: Any = slice(None)) -> Self:
         """Copy some outputs, or all, laid out for dense or for sparse rows."""
-        tables = {
+        tables: dict[str, Any] = {
             name: _aligned(table[outputs], sparse)
             for name in _TABLES
             if (table := getattr(self, name)) is not None
@@ -95,7 +99,7 @@ class Learner:
         n_outputs = len(tables["coef"])
         units = kernels.padded_table(Unit.N_UNIT_FIELDS, n_outputs)
         units[:, :n_outputs] = self.units[:, : len(self.coef)][:, outputs]
-        copy = type(self)(units=units, clock=self.clock.copy(), alpha=self.alpha, **tables)
+        copy = replace(self, units=units, clock=self.clock.copy(), **tables)
         if self.statistics is not None:
             copy.statistics = _aligned(self.statistics, sparse)
             if not sparse:  # dense rows expect no shrink to be pending
@@ -113,18 +117,56 @@ class Learner:
             learner.set_average(*self.model(), self.clock[Clock.AVERAGE_WEIGHT])
         return learner
 
+    def moved_to(self, coef: np.ndarray, intercept: np.ndarray, rule: kernels.Rule) -> Self:
+        """Return one with these weights. A neuron keeps its rates, and its average's weight."""
+        learner = self.starting_at(coef, intercept, self.clock[Clock.STEPS])
+        if not rule.is_neuron:
+            return learner
+        learner.alpha, learner.memory, clock = rule.l2, rule.memory, learner.clock
+        if rule.rate == 0:
+            statistics, is_new = (
+                kernels.padded_table(Statistic.N_STATISTICS, coef.shape[1]),
+                coef != 0,
+            )
+            if self.statistics is not None:
+                statistics[...], clock[Clock.ROWS_SEEN :] = (
+                    self.statistics,
+                    self.clock[Clock.ROWS_SEEN :],
+                )
+                is_new = ~np.isclose(coef, self.model()[0], 1e-6, 0)  # float32 may have held them
+            learner.statistics = statistics
+            learner._trust(np.flatnonzero(is_new.any(axis=0)))
+        n_steps = clock[Clock.STEPS] + 1 - rule.average_from
+        if n_steps > 0:
+            weight = rule.average_weight_at(clock[Clock.STEPS]) * n_steps / (1 if rule.rate else 5)
+            learner.sums, clock[[Clock.SCALE_SUM, Clock.AVERAGE_WEIGHT]] = (
+                np.zeros(coef.shape),
+                weight,
+            )
+        if learner.statistics is not None and clock[Clock.TIME]:
+            learner.statistics[Statistic.SHRUNK_AT_TIME] = clock[Clock.TIME]
+            learner.statistics[Statistic.SHRUNK_AT_WEIGHT] = clock[Clock.AVERAGE_WEIGHT]
+        return learner
+
+    def _trust(self, columns: np.ndarray) -> None:
+        """Make the next steps small, and take none along a column until its scale is known."""
+        assert self.statistics is not None
+        if len(columns):
+            n_rows = max(self.clock[Clock.STEPS], TRUSTED_ROWS)
+            evidence = USUAL_EVIDENCE * min(n_rows, self.memory)
+            names = [Clock.STEPS, Clock.TIME, Clock.TOTAL_EVIDENCE]
+            self.clock[names] = np.maximum(self.clock[names], [n_rows, n_rows, evidence])
+            np.maximum.at(self.statistics[Statistic.EVIDENCE], columns, evidence)
+            self.statistics[Statistic.STIFFNESS, columns] = math.inf
+
     def equipped(self, rule: kernels.Rule, own_weights: np.ndarray | float) -> Self:
-        """Return a learner that shares this one's tables, and has those that the rule needs."""
+        """Return a learner that may share this one's tables, and has those that the rule needs."""
         average, automatic = rule.average_from < np.inf, rule.rate == 0
         learner = replace(self, units=self.units.copy(), clock=self.clock.copy())
-        if automatic != (self.statistics is not None) or (automatic and rule.l2 != self.alpha):
-            # The two kinds of rate weigh the steps in an average differently, so it starts anew.
-            learner = self.starting_at(*self.latest(), self.clock[Clock.STEPS])
-            if automatic:
-                learner.statistics = kernels.padded_table(
-                    Statistic.N_STATISTICS, self.coef.shape[1]
-                )
-                learner.alpha = rule.l2
+        has_changed = automatic != (self.statistics is not None) or rule.memory != self.memory
+        has_changed |= (automatic and rule.l2 != self.alpha) or average < (self.sums is not None)
+        if rule.is_neuron and has_changed:
+            learner = self.moved_to(*self.model(), rule)
         if average != (learner.sums is not None):
             learner.sums = np.zeros(self.coef.shape) if average else None
             learner.clock[[Clock.SCALE_SUM, Clock.AVERAGE_WEIGHT]] = 0
@@ -147,8 +189,12 @@ class Learner:
             return coef, sums
         statistics = self.statistics[:, : self.coef.shape[1]][:, columns]
         now, weight = self.clock[[Clock.TIME, Clock.AVERAGE_WEIGHT]]
-        missed = self.alpha * (statistics[Statistic.SHRUNK_AT_TIME] - now)
-        change = coef * (missed / (self.alpha * now + statistics[Statistic.STIFFNESS] + 1e-300))
+        then, age = statistics[Statistic.SHRUNK_AT_TIME], min(now, self.memory)
+        wait = self.alpha * age + statistics[Statistic.STIFFNESS] + 1e-300
+        change = self.alpha * (np.minimum(then, age) - age) / wait  # as in the kernel `catch_up`
+        if now > age:
+            change += (1 + change) * np.expm1(self.alpha * (np.maximum(then, age) - now) / wait)
+        change = coef * change
         if sums is not None:
             sums = sums + change * ((statistics[Statistic.SHRUNK_AT_WEIGHT] + weight) / 2)
         return coef + change, sums
@@ -190,5 +236,26 @@ class Learner:
         return [(array, at, array[at].copy("K")) for array, at in places if array is not None]
 
     def as_dict(self) -> dict[str, Any]:
-        """Return the plain arrays that a pickle holds."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        """Return the plain arrays that a pickle holds: of a few columns, if the rest are unused."""
+        state, width = (
+            {field.name: getattr(self, field.name) for field in fields(self)},
+            self.coef.shape[1],
+        )
+        names = [name for name in (*_TABLES, "statistics") if state[name] is not None]
+        is_used = np.any([state[name].any(axis=0) for name in names if name in _TABLES], axis=0)
+        if self.statistics is not None:  # a column with no news has no others that matter
+            is_used |= self.statistics[Statistic.N_NEWS, :width] > 0
+        if 2 * len(columns := np.flatnonzero(is_used)) < width:
+            state |= {name: state[name][:, columns] for name in names}
+            state |= {"columns": columns, "n_features": width}
+        return state
+
+    @classmethod
+    def from_dict(cls, columns: Any = None, n_features: int = 0, **state: Any) -> Self:
+        """Undo `as_dict`."""
+        for name in (*_TABLES, "statistics") if n_features else ():
+            if (used := state[name]) is not None:
+                shape = len(used), n_features
+                state[name] = np.zeros(shape) if name in _TABLES else kernels.padded_table(*shape)
+                state[name][:, columns] = used
+        return cls(**state)

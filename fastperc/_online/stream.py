@@ -1,7 +1,7 @@
 """All that a per-sample estimator keeps between calls, and one more batch or row of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,14 @@ class Stream:
     learner: Learner
     coef_type: str
     setup: Setup | None = None  # it is not pickled
+    # Weights that were read since the last step, and may be edited, each beside a copy. A step
+    # replaces this dict, so what another thread reads meanwhile is never taken for an edit.
+    shown: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+
+    def edits(self) -> dict[str, np.ndarray]:
+        """Return the weights that the user has changed in place."""
+        pairs = self.shown.copy().items()
+        return {name: given for name, (given, kept) in pairs if not np.array_equal(given, kept)}
 
     def model(self, columns: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Return the coefficients of some columns, and the intercepts, as the user sees them."""
@@ -51,6 +59,7 @@ class Stream:
         tallies = kernels.train(rule, self.learner, view, values, weights, largest, None, 0, 1)
         if tallies is None:
             return None
+        self.shown = {}
         if not view.is_single:
             self.coef_type = "float64"
         if weights is not None and rule.is_neuron:
@@ -73,6 +82,8 @@ class Stream:
     def _columns_at_risk(self, walk: Walk, rule: kernels.Rule) -> Any:
         """Return an index of the coefficients that the walk may change."""
         columns, clock = walk.matrix.few_columns(), self.learner.clock
+        if rule.may_scale_average(clock[Clock.AVERAGE_WEIGHT], len(walk.order)):
+            columns = None
         if columns is not None and rule.l2 and rule.rate:
             # The scale falls by no more than this, and folding it rewrites every coefficient.
             rate = rule.rate_at(clock[Clock.STEPS] + 1)

@@ -12,6 +12,7 @@ from .._data.targets import (
     class_weights,
     count_outputs,
     encode_labels,
+    known_labels,
     require_two_classes,
     row_weights,
 )
@@ -41,10 +42,7 @@ def class_targets(
     classes = present if known is None else known
     require_two_classes(classes)
     if known is not None:
-        indices = {name: index for index, name in enumerate(classes.tolist())}
-        if unknown := [name for name in present.tolist() if name not in indices]:
-            raise ValueError(f"y has labels {unknown} that are not in classes, {classes}.")
-        labels = np.array([indices[name] for name in present.tolist()])[labels]
+        labels = known_labels(present, labels, classes)
     n_outputs = count_outputs(len(classes))
     own_weights: np.ndarray | float = 1.0
     if class_weight is not None:
@@ -55,26 +53,6 @@ def class_targets(
         else:
             weights = row_weights(per_class, labels, weights)
     return Targets(labels.astype(float), weights, n_outputs, own_weights, {"classes_": classes})
-
-
-def stream_classes(classes: Any, known: Any, class_weight: Any) -> np.ndarray:
-    """Check the `classes` argument of `partial_fit` against those of the last call."""
-    if isinstance(class_weight, str):
-        raise ValueError(
-            "class_weight 'balanced' is not supported for partial_fit, which never sees all "
-            "the labels. Pass a dict, for example from sklearn.utils.compute_class_weight."
-        )
-    if classes is None:
-        if known is None:
-            raise ValueError("classes must be passed on the first call to partial_fit.")
-        return np.asarray(known)
-    listed = np.asarray(list(classes) if isinstance(classes, set | frozenset) else classes)
-    if listed.ndim != 1 or not listed.size:
-        raise ValueError(f"classes must list the labels; got {classes!r}.")
-    listed = encode_labels(listed)[0]
-    if known is not None and listed.tolist() != np.asarray(known).tolist():
-        raise ValueError(f"classes={listed} is not the same as on the last call: {known}.")
-    return listed if known is None else np.asarray(known)
 
 
 def row_encoder(targets: Targets, class_weight: Any) -> Callable:

@@ -11,6 +11,7 @@ import numpy as np
 from .._algebra.vectors import Algebra
 from .._sums.curvature import Curvature, OutOfRangeError
 from .._sums.low_rank import LowRank
+from .._sums.quadratics import Diagonal
 from .._sums.response import Response
 from .._sums.sampling import Plan
 from .._sums.shard import Moments
@@ -40,12 +41,20 @@ class Point(NamedTuple):
         """Return the loss's centred diagonal."""
         source = self.objective.source
         centre = None if source.costs.is_sparse else source.typical_row
-        return self.curvature.moments(centre, left_out)
+        moments = self.curvature.moments(centre, left_out)
+        return moments if left_out else self.noted(moments)
+
+    def noted(self, moments: Moments) -> Moments:
+        """Keep a copy of this point's moments, if the objective has a memo."""
+        if self.objective.memo:
+            self.objective.memo.diagonal = Diagonal.of(moments, self.curvature.total)
+        return moments
 
     def rough_moments(self) -> Moments:
         """Return about the same, from the likely classes if the pass kept them."""
         moments = self.curvature.pruned and self.curvature.pruned.moments()
-        return moments if moments and np.isfinite(moments.scatters).all() else self.moments()
+        is_usable = moments and np.isfinite(moments.scatters).all()
+        return self.noted(moments) if moments and is_usable else self.moments()
 
 
 def spread_out(columns: np.ndarray, n_features: int, parameters: np.ndarray) -> np.ndarray:
@@ -62,6 +71,14 @@ class Trail:
     point: Point | None = None  # where it ended
     subset: Source | None = None
     schedule: Any = None  # its `Schedule`
+
+
+@dataclass
+class Memo:
+    """The curvature that a fit has met, from which later batches can go on."""
+
+    diagonal: Diagonal | None = None  # the latest that a preconditioner took
+    last: Curvature | None = None  # where it ended
 
 
 class Objective:
@@ -83,6 +100,7 @@ class Objective:
         ridge = penalty.l2 and 256.0 ** round(math.log(penalty.l2, 256))
         self._least_variance = ridge / (USUAL_CURVATURE * self.total_weight)
         self.noise = VALUE_NOISE
+        self.memo: Memo | None = None
         # Returns the parameters of the objective that this one was made from.
         self.expand: Callable[[np.ndarray], np.ndarray] = np.asarray
 
@@ -127,6 +145,8 @@ class Objective:
 
     def leave_at(self, point: Point | None) -> None:
         """Put the last point on the trail, if there is one, with no reference back to that."""
+        if self.memo and point and point.objective.memo is self.memo:
+            self.memo.last = point.curvature
         if self.trail:
             is_own = point and point.objective is self
             self.trail.point = (
@@ -189,7 +209,7 @@ class Objective:
         if (source := self.source.pruning(is_rough)) is None:
             return None
         same = self._over(source)
-        same.trail = self.trail
+        same.trail, same.memo = self.trail, self.memo
         same.noise = ROUGH_NOISE if is_rough else VALUE_NOISE
         return same
 

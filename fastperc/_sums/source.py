@@ -43,19 +43,33 @@ class Source(ABC):
     def largest_value(self) -> float:
         """The largest |value| in X. It refuses NaN and infinity."""
 
-    @abstractmethod
     def with_response(self, change: Callable[[Response], Response]) -> Self:
-        """Share X, under labels or weights that each row's own determine."""
+        """Share X, under labels or weights that each row's own determine. A proof asks for this."""
+        raise NotImplementedError
 
-    @abstractmethod
     def restricted(self, columns: np.ndarray) -> Self:
-        """Copy some columns."""
+        """Copy some columns. Only an L1 penalty asks for this."""
+        raise NotImplementedError
 
-    @abstractmethod
     def thinned(self, step: int, least_variance: float) -> Self:
-        """Copy about one row in `step`, with weights that make them stand for all."""
+        """Copy about one row in `step`, weighted to stand for all: for a cold start or a proof."""
+        raise NotImplementedError
 
-    # The next three serve cross-validation, whose splits and scores are by the row.
+    def row_span(self) -> tuple["Source", Basis] | None:
+        """Return the rows in an orthonormal basis of their span, if they are in one place."""
+        return None
+
+    def pruning(self, is_rough: bool) -> "Source | None":
+        """Return one whose passes may be in float32, and keep what `pruned_product` prices."""
+        return None
+
+    def duals(self) -> Duals | None:
+        """Return the state of dual ascent, if the rows are sparse and can be walked in turn."""
+        return None
+
+
+class RowSource(Source):
+    """A source whose rows are at hand, for the splits and scores of a cross-validation."""
 
     @abstractmethod
     def response(self) -> Response:
@@ -73,20 +87,8 @@ class Source(ABC):
         """Return the columns that have stored entries."""
         return np.arange(self.costs.n_features)
 
-    def row_span(self) -> tuple["Source", Basis] | None:
-        """Return the rows in an orthonormal basis of their span, if they are in one place."""
-        return None
 
-    def pruning(self, is_rough: bool) -> "Source | None":
-        """Return one whose passes may be in float32, and keep what `pruned_product` prices."""
-        return None
-
-    def duals(self) -> Duals | None:
-        """Return the state of dual ascent, if the rows are sparse and can be walked in turn."""
-        return None
-
-
-class Sharded(Source):
+class Sharded(RowSource):
     """Rows in one or more shards, which the kernels read."""
 
     @abstractmethod

@@ -55,6 +55,11 @@ cdef struct Row:
     Py_ssize_t count
 
 
+cdef inline Rows dense_shape(Py_ssize_t n_features) noexcept nogil:
+    """No rows of so many dense columns."""
+    return Rows(ROW_MAJOR, 0, n_features, FLOAT64, NULL, n_features, False, NULL, NULL, n_features)
+
+
 cdef inline bint is_sparse(const Rows* X) noexcept nogil:
     return X.layout == CSR
 

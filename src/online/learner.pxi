@@ -15,7 +15,7 @@ cpdef enum ClockField:
     ROWS_SEEN
     WEIGHT_SEEN
     TIME  # the total of the rows' damped weights
-    TOTAL_CURVATURE
+    TOTAL_EVIDENCE
     N_CLOCK_FIELDS
 
 
@@ -53,6 +53,14 @@ cdef struct Moves:
 
 cdef inline double* field(const Learner* learner, UnitField name) noexcept nogil:
     return learner.units.data + <int>name * learner.units.stride
+
+
+cdef inline double* entry_of(
+    const Learner* learner, Table table, Py_ssize_t output, Py_ssize_t column
+) noexcept nogil:
+    if learner.sparse:
+        return table.data + column * table.stride + output
+    return table.data + output * table.stride + column
 
 
 cdef inline void _add_row(Table table, Row row, Moves moves, Py_ssize_t n_outputs) noexcept nogil:
@@ -112,6 +120,17 @@ cdef void _fold_scale(const Learner* learner) noexcept nogil:
         field(learner, ABSOLUTE_NORM)[j] *= fabs(scale)
         field(learner, SQUARED_NORM)[j] *= scale * scale
     learner.clock[<int>SCALE], learner.clock[<int>SCALE_SUM] = 1, 0
+
+
+cdef void scale_average(const Learner* learner, double factor) noexcept nogil:
+    """Multiply the weight of every step so far, which leaves their average as it is."""
+    cdef Py_ssize_t k, j
+    for k in range(learner.n_outputs):
+        field(learner, INTERCEPT_SUM)[k] *= factor
+        for j in range(learner.n_features):
+            entry_of(learner, learner.sums, k, j)[0] *= factor
+    learner.clock[<int>SCALE_SUM] *= factor
+    learner.clock[<int>AVERAGE_WEIGHT] *= factor
 
 
 cpdef inline double smallest_scale(bint averaging) noexcept nogil:

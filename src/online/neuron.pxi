@@ -34,7 +34,6 @@ cdef inline bint _textbook_batch(
     cdef Fetch fetch
     for i in range(count):
         fetch = look_ahead(walk, learner, first + i)
-        prefetch_next_statistics(walk, learner, first + i)
         read_sample(walk, first + i, &space.sample)
         score_sample(learner, &space.sample, fetch)
         space.moves.steps = space.batch_steps + i * width
@@ -63,7 +62,8 @@ cdef bint _automatic_batch(
     cdef double* clock = learner.clock
     cdef bint intercept = rule.intercept_rate != 0, centred = intercept and not learner.sparse
     cdef Py_ssize_t width = learner.units.stride, i
-    cdef double response = 0, elapsed = 0, unit, factor
+    cdef double response = 0, elapsed = 0, unit, factor, loss, evidence
+    cdef double penalty = rule.l2 * min(clock[<int>TIME], rule.memory)
     cdef Table statistics
     cdef Direction direction
     cdef Fetch fetch
@@ -71,8 +71,8 @@ cdef bint _automatic_batch(
         fetch = look_ahead(walk, learner, first + i)
         prefetch_next_statistics(walk, learner, first + i)
         read_sample(walk, first + i, sample)
-        if learner.sparse and rule.l2:
-            shrink_sparse(learner, sample.row, rule.l2)
+        if learner.sparse:
+            catch_up(learner, sample.row, rule.l2, rule.memory)
         score_sample(learner, sample, fetch)
         space.moves.steps = space.batch_steps + i * width
         if not _consult(rule, learner, sample, &space.moves):
@@ -81,19 +81,26 @@ cdef bint _automatic_batch(
         clock[<int>ROWS_SEEN] += 1
         clock[<int>WEIGHT_SEEN] += sample.weight
         unit = clock[<int>ROWS_SEEN] / clock[<int>WEIGHT_SEEN]
+        statistics = row_statistics(learner, sample.row, space.statistics)
+        evidence = unit * sample.weight / learner.n_outputs * (
+            sample.curvature + SURPRISE_SHARE * (sample.surprise - sample.curvature)
+        )
+        if observe(learner, sample.row, statistics, evidence, centred, rule.memory):
+            loss = field(learner, LOSS)[0]
+            score_sample(learner, sample, fetch)
+            if not _consult(rule, learner, sample, &space.moves):
+                return False
+            field(learner, LOSS)[0] = loss
         scale_moves(space.moves, unit)
         elapsed += unit * sample.weight
-        sample.curvature *= unit * sample.weight
-        statistics = row_statistics(learner, sample.row, space.statistics)
-        observe(learner, sample.row, statistics, sample.curvature / learner.n_outputs, centred)
-        direction = precondition(learner, sample.row, statistics, rule.l2, intercept,
+        direction = precondition(learner, sample.row, statistics, penalty, intercept,
                                  space.direction)
-        response += direction.leverage * sample.curvature
+        response += direction.leverage * unit * sample.weight * sample.curvature
     for i in range(count):
         if count > 1:
             read_sample(walk, first + i, sample)
             statistics = row_statistics(learner, sample.row, space.statistics)
-            direction = precondition(learner, sample.row, statistics, rule.l2, intercept,
+            direction = precondition(learner, sample.row, statistics, penalty, intercept,
                                      space.direction)
         space.moves.steps = space.batch_steps + i * width
         factor = 1 / (1 + response)
@@ -105,7 +112,7 @@ cdef bint _automatic_batch(
     elapsed /= 1 + response
     clock[<int>TIME] += elapsed
     if rule.l2 and not learner.sparse:
-        shrink_dense(learner, rule.l2, elapsed, centred, space.direction)
+        shrink_dense(learner, rule.l2, rule.memory, elapsed, centred, space.direction)
     return True
 
 
@@ -126,5 +133,7 @@ cdef bint train_neuron(
         if not safe:
             return False
         end_step(rule, learner)
+        if rule.memory < INFINITY and learner.sums.data != NULL:
+            forget_steps(rule, learner, count)
         first += count
     return True

@@ -16,6 +16,7 @@ cdef struct Sample:
     double* scores  # padded with zeros
     double largest  # no |value| in the row is larger
     double curvature  # of the loss in the scores; the neurons' rules set it
+    double surprise  # the squared gradient, whose mean is the curvature; 1 where y has units
 
 
 cdef inline double score_of(const Learner* learner, Py_ssize_t k, double product) noexcept nogil:
@@ -168,7 +169,7 @@ cdef inline void argmax_rule(
 cdef inline void sigmoid_rule(const Learner* learner, Sample* sample, Moves* moves) noexcept nogil:
     cdef RowTerms terms = binary_terms(splat(sample.scores[0]), splat(sample.target))
     field(learner, LOSS)[0] += sample.weight * (terms.loss + log1p_nonnegative(terms.excess))[0]
-    sample.curvature = terms.curvature[0]
+    sample.curvature, sample.surprise = terms.curvature[0], terms.residual[0] * terms.residual[0]
     _push(moves, 0, -sample.weight * terms.residual[0])
 
 
@@ -185,15 +186,16 @@ cdef inline void softmax_rule(const Learner* learner, Sample* sample, Moves* mov
     field(learner, LOSS)[0] += sample.weight * (
         highest - sample.scores[own] + log1p_nonnegative(splat(mass - 1))[0]
     )
-    sample.curvature = 0
+    sample.curvature = sample.surprise = 0
     for k in range(n_classes):
         p = moves.steps[k] / mass
         sample.curvature += p * (1 - p)
+        sample.surprise += ((k == own) - p) * ((k == own) - p)
         _push(moves, k, sample.weight * ((k == own) - p))
 
 
 cdef inline void linear_rule(const Learner* learner, Sample* sample, Moves* moves) noexcept nogil:
     cdef double error = sample.target - sample.scores[0]
     field(learner, LOSS)[0] += sample.weight * error * error / 2
-    sample.curvature = 1
+    sample.curvature = sample.surprise = 1
     _push(moves, 0, sample.weight * error)

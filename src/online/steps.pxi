@@ -4,6 +4,9 @@
 cdef double LARGEST_MOVE = 1e250
 # A linear neuron has diverged when its error is this many times the largest target.
 cdef double RUNAWAY_ERROR = 1e6
+# An average that forgets gives its steps ever more weight. Past the first figure they are all
+# scaled by the second, which is more than a step can add, and still leaves far more than steps**5.
+cdef double HEAVIEST_AVERAGE = 1e80, AVERAGE_SCALING = 1e-25
 
 
 @cython.final
@@ -15,6 +18,7 @@ cdef class Rule:
     cdef readonly double power  # the rate at step t is rate / t ** power
     cdef readonly double l2, l1, intercept_rate
     cdef readonly double average_from  # the first step in the average; infinite for none
+    cdef readonly double memory  # the rows over which a weight falls by e; infinite for none
     cdef readonly Py_ssize_t batch_size  # 0 for all the rows
     cdef readonly bint is_neuron
     cdef bint zero_is_positive
@@ -22,11 +26,12 @@ cdef class Rule:
     def __init__(
         self, RuleKind kind, *, double rate, double power=0, double l2=0, double l1=0,
         double intercept_rate=1, double average_from=INFINITY, Py_ssize_t batch_size=1,
-        bint zero_is_positive=False,
+        bint zero_is_positive=False, double memory=INFINITY,
     ):
         self.kind, self.rate, self.power, self.l2, self.l1 = kind, rate, power, l2, l1
         self.intercept_rate, self.average_from = intercept_rate, average_from
         self.batch_size, self.zero_is_positive = batch_size, zero_is_positive
+        self.memory = memory
         self.is_neuron = kind != PERCEPTRON and kind != ARGMAX_PERCEPTRON
 
     cpdef double rate_at(self, double step) noexcept:
@@ -36,6 +41,12 @@ cdef class Rule:
     cpdef double average_weight_at(self, double step) noexcept:
         """A step's weight in the average."""
         return _average_weight_at(self, step)
+
+    cpdef bint may_scale_average(self, double weight, double n_rows) noexcept:
+        """Whether an average with this total weight may be rewritten within so many rows."""
+        return max(weight, HEAVIEST_AVERAGE * AVERAGE_SCALING) * exp(n_rows / self.memory) > (
+            HEAVIEST_AVERAGE
+        )
 
 
 cdef inline double _rate_at(Rule rule, double step) noexcept nogil:
@@ -54,6 +65,24 @@ cdef inline void end_step(Rule rule, const Learner* learner) noexcept nogil:
     cdef double weight = _average_weight_at(rule, learner.clock[<int>STEPS])
     learner.clock[<int>AVERAGE_WEIGHT] += weight
     learner.clock[<int>SCALE_SUM] += weight * learner.clock[<int>SCALE]
+
+
+cdef void forget_steps(Rule rule, const Learner* learner, Py_ssize_t n_rows) noexcept nogil:
+    """After `end_step`, give that step at least the share of the average that its rows should."""
+    cdef double own = _average_weight_at(rule, learner.clock[<int>STEPS])
+    cdef double growth = min(expm1(n_rows / rule.memory), 1 / sqrt(AVERAGE_SCALING))
+    cdef double more = max(0.0, growth * (learner.clock[<int>AVERAGE_WEIGHT] - own) - own)
+    cdef Py_ssize_t width = learner.statistics.stride, j
+    learner.clock[<int>AVERAGE_WEIGHT] += more
+    learner.clock[<int>SCALE_SUM] += more * learner.clock[<int>SCALE]
+    if learner.clock[<int>AVERAGE_WEIGHT] > HEAVIEST_AVERAGE:
+        scale_average(learner, AVERAGE_SCALING)
+        if learner.statistics.data != NULL:
+            for j in range(learner.n_features):
+                learner.statistics.data[
+                    j * <Py_ssize_t>N_STATISTICS + <int>SHRUNK_AT_WEIGHT if learner.sparse
+                    else <int>SHRUNK_AT_WEIGHT * width + j
+                ] *= AVERAGE_SCALING
 
 
 cdef inline void end_unpenalised_steps(

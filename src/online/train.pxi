@@ -25,6 +25,31 @@ def padded_table(Py_ssize_t n_lines, Py_ssize_t length):
     return np.zeros((n_lines, padded(length)))
 
 
+def dense_model(state):
+    """`Learner.model` in one quick call, for a learner that is arranged for dense rows."""
+    cdef cnp.ndarray coef = state.coef
+    require(coef is not None and coef.ndim == 2 and coef.shape[0] > 0)
+    cdef Rows X = dense_shape(coef.shape[1])
+    cdef Learner learner = _view_learner(state, &X)
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(2, coef.shape, cnp.NPY_FLOAT64, False)
+    cdef cnp.ndarray offsets = cnp.PyArray_EMPTY(1, coef.shape, cnp.NPY_FLOAT64, False)
+    cdef double* intercept = writable_doubles(offsets, 0)
+    cdef double* line = writable_doubles(out, 0)
+    cdef double weight = 0 if learner.sums.data == NULL else learner.clock[<int>AVERAGE_WEIGHT]
+    cdef double scale = learner.clock[<int>(SCALE_SUM if weight else SCALE)]
+    cdef Py_ssize_t k, j
+    for k in range(learner.n_outputs):
+        intercept[k] = field(&learner, INTERCEPT)[k]
+        for j in range(X.n_features):
+            line[j] = scale * learner.coef.data[k * learner.coef.stride + j]
+        if weight:
+            intercept[k] -= field(&learner, INTERCEPT_SUM)[k] / weight
+            for j in range(X.n_features):
+                line[j] = (line[j] - learner.sums.data[k * learner.sums.stride + j]) / weight
+        line += X.n_features
+    return out, offsets
+
+
 def train(
     Rule rule not None, state, Matrix X not None, cnp.ndarray targets not None,
     cnp.ndarray weights, double largest, cnp.ndarray order, Py_ssize_t start, Py_ssize_t stop,

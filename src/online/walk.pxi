@@ -54,7 +54,8 @@ cdef inline void prefetch_next_statistics(
         column = column_at(walk.X, entry) * sizeof(double)
         prefetch_bytes(learner.coef.data, column * learner.coef.stride,
                        learner.n_outputs * sizeof(double))
-        prefetch(learner.statistics.data, column * <Py_ssize_t>N_STATISTICS)
+        prefetch_bytes(learner.statistics.data, column * <Py_ssize_t>N_STATISTICS,
+                       <Py_ssize_t>N_STATISTICS * sizeof(double))
         prefetch(learner.sums.data, column * learner.sums.stride)
 
 

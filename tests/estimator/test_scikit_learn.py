@@ -16,7 +16,7 @@ import fastperc
 
 
 def expected_failures(estimator):
-    if not hasattr(estimator, "partial_fit"):
+    if not hasattr(estimator, "shuffle"):
         return {}
     reason = "a per-sample rule depends on the order of the rows"
     return {

@@ -6,6 +6,7 @@ import pickle
 import pickletools
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from reference import weights_of
@@ -28,7 +29,14 @@ def test_a_stored_model_predicts_and_resumes(kernels, path):
     assert_allclose(
         getattr(model, "decision_function", model.predict)(X), stored["scores"], atol=1e-12
     )
-    if "resumed" in stored:
+    if path.name < "v3" and getattr(model, "learning_rate", None) == "auto":
+        # The rule is another, so it goes as far and the same way, but not to the same numbers.
+        before, moved = weights_of(model), weights_of(model.partial_fit(X, y))
+        assert (
+            np.linalg.norm(moved - stored["resumed"])
+            < np.linalg.norm(before - stored["resumed"]) / 2
+        )
+    elif "resumed" in stored:
         assert_allclose(weights_of(model.partial_fit(X, y)), stored["resumed"], atol=1e-10)
 
 

@@ -22,6 +22,7 @@ MODELS = {
     "argmax": partial(Perceptron, multi_class="argmax", class_weight={0: 2, 1: 0, 2: 1}),
     "sigmoid": partial(SigmoidNeuron, alpha=0.01, class_weight={0: 3}),
     "invscaling": partial(SigmoidNeuron, learning_rate="invscaling", average=9, alpha=0.5, eta0=1),
+    "forgetful": partial(SigmoidNeuron, alpha=0.1, half_life=1),
     "linear": LinearNeuron,
     "constant": partial(LinearNeuron, learning_rate="constant"),
 }

@@ -8,6 +8,7 @@ import numpy as np
 from ..._algebra.centring import solve_factored
 from ..._algebra.cholesky import Cholesky, cholesky_cost
 from ..._sums.costs import Costs
+from ..._sums.quadratics import MOST_IN_FULL, moments_of
 from ..objective import Objective, Point
 from .base import Preconditioner
 
@@ -28,7 +29,10 @@ class Hessians(NamedTuple):
         size, ridge = n_rows - (not objective.fit_intercept), objective.penalty.l2
         plan = objective.plan(budget, single)
         if not coupled:
-            return cls(point.curvature.class_blocks(plan, ridge)[:, :size, :size], coupled, ridge)
+            blocks = point.curvature.class_blocks(plan, ridge)
+            if objective.memo and point.parameters.size > MOST_IN_FULL:
+                point.noted(moments_of(blocks, plan.centre, ridge))
+            return cls(blocks[:, :size, :size], coupled, ridge)
         chosen = np.zeros((n_outputs, n_rows), bool)
         chosen[:-1, :size] = True
         # The ridge acts on the classes less their mean.

@@ -1,0 +1,138 @@
+"""Fit one batch after another, each against a quadratic summary of the earlier rows.
+
+The last model minimised that summary plus its ridge, so the ridge gives the summary's gradient.
+Only the Hessian has to be kept.
+"""
+
+from collections.abc import Callable
+from operator import methodcaller
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._algebra.vectors import Algebra
+from .._runtime.memory import require_memory
+from .._solvers.minimise import Solution, minimise
+from .._solvers.objective import Memo, Objective
+from .._solvers.penalty import Penalty
+from .._sums.history import Past, WithPast
+from .._sums.quadratics import MOST_IN_FULL, Diagonal, Full
+from .._sums.source import RowSource
+from .problem import MODEL_COPIES, LogisticProblem, Model, Settings, in_range
+from .reading import Outline
+
+ROWS_PER_FEATURE = 200  # in a sample for the whole Hessian, which is then right to about 15%
+FIRST_CURVATURE = 1e-3  # of each intercept, in rows; it keeps that of an unseen class finite
+
+Record = dict[str, Any]  # as it is pickled: the fields of a Hessian, "ridge" and "weight"
+
+
+def _record(objective: Objective, parameters: np.ndarray, unit: float, is_fresh: bool) -> Record:
+    """Summarise an objective at its optimum, by the curvature that its memo has if that will do."""
+    assert objective.memo is not None
+    curvature, hessian = objective.memo.last, None if is_fresh else objective.memo.diagonal
+    curvature = curvature or objective.evaluate(parameters).curvature
+    kept: Diagonal | Full
+    if parameters.size <= MOST_IN_FULL:
+        plan, chosen = (
+            objective.plan(ROWS_PER_FEATURE * len(parameters)),
+            np.ones_like(parameters.T, bool),
+        )
+        kept = Full.of(curvature.hessian(plan, chosen, 0), plan.centre, curvature.total).times(unit)
+    else:
+        if hessian is None:
+            centre = None if objective.costs.is_sparse else objective.source.typical_row
+            hessian = Diagonal.of(curvature.moments(centre), curvature.total)
+        kept = hessian.times(unit * curvature.total / hessian.total)
+        kept = kept._replace(roots=kept.roots.astype("f"))
+    ridge, weight = unit * objective.penalty.l2, unit * objective.total_weight
+    return kept._asdict() | {"ridge": ridge, "weight": weight}
+
+
+def recorder(problem: LogisticProblem, settings: Settings) -> tuple[Callable | None, list[Record]]:
+    """Return the `finish` of a fit from which batches can go on, and the list that it fills."""
+    records: list[Record] = []
+
+    def finish(objective: Objective, solution: Solution) -> None:
+        record = _record(objective, solution.parameters, problem.weight_unit, False)
+        if problem.columns is not None:  # the others are empty
+            hessian, n_outputs = _hessian(record), objective.costs.n_outputs
+            moments, tables = hessian.moments(), np.zeros((2, problem.n_features, n_outputs), "f")
+            tables[:, problem.columns] = Diagonal.of(moments, 0)[1:3]
+            scalars = {name: record[name] for name in ("ridge", "weight")}
+            record = (
+                Diagonal(moments.totals, tables[0], tables[1], hessian.total)._asdict() | scalars
+            )
+        records.append(record)
+
+    has_l1 = settings.l1_ratio and np.inf > settings.C
+    return None if has_l1 or len(problem.present) < problem.n_classes else finish, records
+
+
+def _hessian(record: Record) -> Diagonal | Full:
+    kind: Any = Full if "triangle" in record else Diagonal
+    return kind(*map(record.get, kind._fields))
+
+
+class Batch(NamedTuple):
+    """Weighed rows, which may lack some classes."""
+
+    source: RowSource
+    weight_unit: float
+    outline: Outline
+    one_vs_rest: bool
+
+    def solve(
+        self, settings: Settings, start: Model | None, records: Any, half_life: float
+    ) -> tuple[Model, list[Solution], list[Record]]:
+        """Return the model of these rows and the recorded ones, and the records of both."""
+        costs, sources = self.source.costs, [self.source]
+        require_memory(MODEL_COPIES, costs.n_outputs, costs.n_features)
+        if self.one_vs_rest and costs.n_outputs > 1:
+            relabellings = (methodcaller("relabelled", row, 1) for row in np.eye(costs.n_outputs))
+            sources = list(map(self.source.with_response, relabellings))
+        if records and len(records) != len(sources):
+            raise ValueError("multi_class has changed since the earlier rows. Call fit again.")
+        parameters = np.zeros((costs.n_features + 1, costs.n_outputs))
+        if start is not None:
+            parameters[:-1], parameters[-1] = start.coef.T, start.intercept * settings.fit_intercept
+        solutions, kept, share = [], [], 0.5 ** (costs.n_rows / half_life)
+        with in_range(self.source):
+            if costs.is_sparse:
+                _ = (
+                    self.source.largest_value
+                )  # passes skip weightless rows, so would miss their NaN
+            for index, part in enumerate(np.hsplit(parameters, len(sources))):
+                record = records[index] if records else None
+                objective = self._objective(sources[index], part.copy(), settings, record, share)
+                limits = settings.target_gap, settings.max_iter
+                solution = minimise(objective, part.copy(), *limits, needs_proof=False)
+                part[...] = solution.parameters
+                solutions.append(solution)
+                kept.append(_record(objective, solution.parameters, self.weight_unit, True))
+        return Model(parameters[:-1].T.copy(), parameters[-1].copy()), solutions, kept
+
+    def _objective(
+        self, batch: RowSource, start: np.ndarray, settings: Settings, record: Any, share: float
+    ) -> Objective:
+        """Join the batch to a share of the recorded rows, all in the unit of its own weights."""
+        ridge, share = 1 / max(settings.C * self.weight_unit, 1e-200), share / self.weight_unit
+        gradient, value, weight = np.zeros_like(start), 0.0, 1.0
+        if record is None:
+            totals, means = np.full(start.shape[1], FIRST_CURVATURE), batch.typical_row[:, None]
+            means = np.broadcast_to(means * settings.fit_intercept, start[:-1].shape)
+            hessian: Diagonal | Full = Diagonal(totals, means, 0 * means, FIRST_CURVATURE)
+        else:
+            hessian, weight = _hessian(record).times(share), share * record["weight"] + 1e-300
+        if record and ridge:
+            # The constant makes the least of these terms and the ridge zero. So `tol` is a share
+            # of this batch's loss, and a small batch is not lost in a long history.
+            pull = share * record["ridge"]
+            gradient[:-1] = -pull * start[:-1]
+            value = float(np.sum(start[:-1] ** 2)) * pull * (pull / ridge / 2 - 1)
+        source = WithPast(batch, Past(start, value, gradient, hessian), weight)
+        objective = Objective(
+            source, Penalty(ridge), settings.fit_intercept, Algebra(self.outline.workers)
+        )
+        objective.memo = Memo()
+        return objective
