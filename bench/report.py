@@ -203,6 +203,7 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         "traffic": traffic(sections["traffic"]),
         "memory": memory(sections["memory"]),
         **{name: speed_ups(sections[name]) for name in ("latency", "batch", "epoch", "functions")},
+        "frames": speed_ups(sections["frames"]),
         "streams": speed_ups(sections["streams"]),
         "orders": table(
             ["Data", "Median", "Worst"],

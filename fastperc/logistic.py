@@ -24,6 +24,7 @@ from ._logistic.estimator import (
 )
 from ._logistic.problem import LogisticProblem, Model
 from ._logistic.reading import read, weigh
+from ._logistic.responses import PerRow
 
 __all__ = ["LogisticRegression"]
 
@@ -87,12 +88,28 @@ class LogisticRegression(LogisticModel):
     half_life : float, default=None
         In `partial_fit`, the rows after which earlier batches count half as much. None forgets
         nothing. `fit` ignores it.
+    categorical_features : "auto", "from_dtype" or list, default="auto"
+        The columns that get a term for each level. "auto" takes those of a frame that cannot be
+        read as numbers, "from_dtype" every category and text column, and a list those that it
+        names. A missing level is a level, and an unseen one adds nothing. With no penalty, each
+        column's first level is the reference, and has a zero.
+    missing : {"raise", "indicate"}, default="raise"
+        "indicate" fills a missing number with its column's mean, and gives a column that had any
+        the term ``name[missing]``.
+    penalty_factor : dict or array-like, default=None
+        What each term's penalty is multiplied by; 0 leaves it unpenalised. A dict has the names of
+        columns or terms, and an array has one number for each column or for each term.
+    bounds : dict, tuple or list, default=None
+        (lower, upper) limits on the coefficients, where None is no limit: a dict of such pairs by
+        name, a list with one for each column or term, or one tuple of two numbers or arrays.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
-    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    terms_ : ndarray of shape (n_terms,)
+        The names of X's columns or, in their place, of their levels, such as ``job[fixed]``.
+    coef_ : ndarray of shape (1, n_terms) or (n_classes, n_terms)
         The coefficients; float32 if X was, unless that rounding would lose the optimum.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         The intercepts.
@@ -147,11 +164,17 @@ class LogisticRegression(LogisticModel):
         n_jobs: int | None = None,
         multi_class: str = "auto",
         half_life: float | None = None,
+        categorical_features: Any = "auto",
+        missing: str = "raise",
+        penalty_factor: Any = None,
+        bounds: Any = None,
     ) -> None:
         self._store_parameters(locals())
 
     @with_callbacks
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
+    ) -> Self:
         """Find the optimum. A float X is not copied, nor a dense one of uint8, int8 or bool.
 
         Parameters
@@ -163,6 +186,10 @@ class LogisticRegression(LogisticModel):
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights. A weight of 2 counts a row twice.
+        offset : array-like of shape (n_samples,), default=None
+            A known part of each row's log-odds, for two classes. Pass it to predictions too.
+        trials : array-like of shape (n_samples,), default=None
+            If given, y counts the successes in so many trials, and ``classes_`` is [0, 1].
 
         Returns
         -------
@@ -179,8 +206,8 @@ class LogisticRegression(LogisticModel):
                 "Setting penalty=None will ignore the C parameter, and alpha.", stacklevel=3
             )
         settings = self._settings(C, l1_ratio)
-        source, outline = read(X, y, sample_weight, self.n_jobs)
-        weighed = weigh(source, outline.classes, self.class_weight)
+        source, outline = self._read(X, PerRow(y, sample_weight, offset, trials), C)
+        weighed = weigh(source, outline, self.class_weight)
         problem = LogisticProblem(*weighed, outline, one_vs_rest=self.multi_class == "ovr")
         start, fixed = (
             self._warm_model(source.costs.n_outputs, source.costs.n_features),
@@ -207,7 +234,8 @@ class LogisticRegression(LogisticModel):
 
         Those are kept as a quadratic: their whole Hessian up to 100 coefficients, and above that
         its diagonal. So the result is close to the optimum of all the rows, but is not proven to
-        be: ``optimality_bound_`` is infinite. Large batches come closest. L1 is refused.
+        be: ``optimality_bound_`` is infinite. Large batches come closest. L1, bounds, penalty
+        factors and categorical columns are refused.
 
         Parameters
         ----------
@@ -240,15 +268,21 @@ class LogisticRegression(LogisticModel):
             raise ValueError(
                 "partial_fit does not take an L1 penalty. Use l1_ratio=0, or call fit."
             )
+        is_raw = self.missing != "raise" or not isinstance(self.categorical_features, str)
+        if is_raw or "_encoding" in fitted or not (self.bounds is self.penalty_factor is None):
+            raise ValueError(
+                "partial_fit does not take categorical columns, missing='indicate', bounds or "
+                "penalty_factor. Call fit."
+            )
         is_first, kept = not self.__sklearn_is_fitted__(), fitted.get("_quadratics")
         if not (is_first or kept):
             raise ValueError(
                 "partial_fit needs a summary of the earlier rows, and this model has none: it was "
-                "stored by an older release, or fitted with L1 or with a class that had no weight, "
+                "stored by an older release, or fitted with L1, an offset or a weightless class, "
                 "or its weights were assigned. Call fit again."
             )
         classes = stream_classes(classes, fitted.get("classes_"), self.class_weight)
-        source, outline = read(X, y, sample_weight, self.n_jobs, classes=classes)
+        source, outline = read(X, PerRow(y, sample_weight), self.n_jobs, classes=classes)
         fixed, start = outline.attributes, None
         if not is_first:
             self._check_names(X)
@@ -260,7 +294,7 @@ class LogisticRegression(LogisticModel):
                 if name in fitted
             }
         batch = Batch(
-            *weigh(source, classes, self.class_weight), outline, self.multi_class == "ovr"
+            *weigh(source, outline, self.class_weight), outline, self.multi_class == "ovr"
         )
         model, solutions, kept = batch.solve(settings, start, kept, self.half_life or math.inf)
         unfinished = (each for each in solutions if each.status == "max_iter")

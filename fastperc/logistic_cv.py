@@ -16,7 +16,6 @@ from ._estimator import export
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
-from ._estimator.predict import WINNER
 from ._logistic.estimator import (
     LOGISTIC_RULES,
     UNSET,
@@ -29,10 +28,12 @@ from ._logistic.folds import Fold, run_folds
 from ._logistic.legacy import to_legacy
 from ._logistic.path import GRID_RULE, expand_grid, follow_path
 from ._logistic.problem import LogisticProblem, Model, Watcher
-from ._logistic.reading import read, weigh
-from ._logistic.scoring import accuracies, scores_by, with_classes
+from ._logistic.reading import Outline, weigh
+from ._logistic.responses import PerRow
+from ._logistic.scoring import accuracies, held_out, with_classes
 from ._runtime.memory import require_memory
 from ._solvers.minimise import Solution
+from ._sums.response import Response
 from ._sums.source import Sharded
 from .logistic import LogisticRegression
 
@@ -92,6 +93,8 @@ class LogisticRegressionCV(LogisticModel):
         The older spelling. Only "elasticnet" uses `l1_ratios`.
     fit_intercept, dual, solver, tol, max_iter, class_weight, n_jobs, verbose
         As in `LogisticRegression`.
+    categorical_features, missing, penalty_factor, bounds
+        As in `LogisticRegression`. The levels and the means are those of all the rows.
     intercept_scaling, random_state, multi_class
         As in `LogisticRegression`. One-vs-rest classes share one penalty.
 
@@ -103,9 +106,9 @@ class LogisticRegressionCV(LogisticModel):
         The choice. The legacy form repeats it once per row of ``coef_``.
     scores_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
         The legacy form maps each class to shape (n_folds, n_Cs[, n_l1_ratios]).
-    coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, len(coef_), n_terms)
+    coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, len(coef_), n_terms + 1)
         Every fitted model, with its intercept last. The legacy form maps each class to shape
-        (n_folds, n_Cs[, n_l1_ratios], n_terms).
+        (n_folds, n_Cs[, n_l1_ratios], n_terms + 1).
     n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
         The legacy form has shape (1, n_folds, n_Cs[, n_l1_ratios]).
     optimality_bound_ : float
@@ -113,7 +116,7 @@ class LogisticRegressionCV(LogisticModel):
         the folds' models is no optimum, so without `refit` it may be large, and causes no warning.
     optimality_gap_ : float
         The estimate of the refit, or else the largest on the paths.
-    classes_, coef_, intercept_, solver_, n_features_in_, feature_names_in_
+    classes_, terms_, coef_, intercept_, solver_, n_features_in_, feature_names_in_
         As in `LogisticRegression`.
 
     Examples
@@ -164,6 +167,10 @@ class LogisticRegressionCV(LogisticModel):
         random_state: int | np.random.RandomState | None = None,
         use_legacy_attributes: bool | str = True,
         multi_class: str = "auto",
+        categorical_features: Any = "auto",
+        missing: str = "raise",
+        penalty_factor: Any = None,
+        bounds: Any = None,
     ) -> None:
         self._store_parameters(locals())
 
@@ -178,7 +185,16 @@ class LogisticRegressionCV(LogisticModel):
         return inverse(self.Cs_)
 
     @with_callbacks
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        **params: Any,
+    ) -> Self:
         """Choose the penalty, and fit.
 
         Parameters
@@ -189,6 +205,10 @@ class LogisticRegressionCV(LogisticModel):
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights, for the fits and for the scores.
+        offset : array-like of shape (n_samples,), default=None
+            A known part of each row's log-odds, for two classes. Pass it to predictions too.
+        trials : array-like of shape (n_samples,), default=None
+            If given, y counts the successes in so many trials, and ``classes_`` is [0, 1].
         **params : dict
             Metadata, such as `groups`, for the splitter and the scorer. This needs
             ``sklearn.set_config(enable_metadata_routing=True)``.
@@ -200,22 +220,16 @@ class LogisticRegressionCV(LogisticModel):
         """
         rules.check_parameters(self, _RULES)
         (Cs, is_by_alpha), (l1_ratios, has_ratio_axis) = self._C_grid(), self._l1_grid()
-        source, outline = read(X, y, sample_weight, self.n_jobs, params)
+        source, outline = self._read(X, PerRow(y, sample_weight, offset, trials), Cs, params)
         fixed, costs = outline.attributes, source.costs
-        given = source.response().weights
+        given = None if sample_weight is None else source.response().row_weights()
         to_splitter, to_scorer = self._route("fit", given, outline.metadata)
-        weighed = weigh(source, outline.classes, self.class_weight)
+        weighed = weigh(source, outline, self.class_weight)
         whole = LogisticProblem(*weighed, outline, self.multi_class == "ovr")
         response = whole.given.response()
-        labels = outline.classes[response.targets]
-        # Five folds need five rows of some class.
-        cv = int(np.bincount(response.targets).max().clip(2, 5)) if self.cv is None else self.cv
-        splitter = check_cv(cv, response.targets, classifier=True)
-        rows = source.array() if is_on_dask(X) else X  # whose size is known
-        is_own = hasattr(self.cv, "split")
-        splits = list(splitter.split(rows, labels if is_own else response.targets, **to_splitter))
-        if not splits:
-            raise ValueError("cv has no folds. Is it a generator that was already used?")
+        splits = self._splits(
+            source.array() if is_on_dask(X) else X, outline, response, to_splitter
+        )
         grid = len(splits), len(l1_ratios), len(Cs)
         require_memory(int(np.prod(grid)), costs.n_outputs, costs.n_features)
         paths = np.empty((*grid, costs.n_outputs, costs.n_features + 1))
@@ -249,7 +263,7 @@ class LogisticRegressionCV(LogisticModel):
                 models = [model_at(number, *place) for place in np.ndindex(grid[1:])]
                 points = zip(models, product(l1_ratios, Cs), strict=True)
                 estimators = [self._at(each, outline.classes, *point) for each, point in points]
-                scores[number].flat = self._score_fold(fold, estimators, labels, to_scorer)
+                scores[number].flat = self._score_fold(fold, estimators, response, to_scorer)
 
             best = self._best_places(scores)
             model = _mean_model([model_at(*place) for place in best], has_class)
@@ -262,9 +276,9 @@ class LogisticRegressionCV(LogisticModel):
             gap = max(each.gap for each in (final if self.refit else solutions))
             warn_unless_converged(solutions + final, self.max_iter, stacklevel=3)
             if len(Cs) >= 3:
-                _warn_if_empty(
-                    scores, self._at(model, outline.classes, l1_ratio, C), source.array()
-                )
+                chosen = self._at(model, outline.classes, l1_ratio, C)
+                chosen._offset = response.offsets
+                _warn_if_empty(scores, chosen, source.array())
             paths = paths if self.fit_intercept else paths[..., :-1]
             fitted = {
                 **fixed,
@@ -280,6 +294,18 @@ class LogisticRegressionCV(LogisticModel):
             is_legacy = self.use_legacy_attributes not in (False, "deprecated")
             self._publish(to_legacy(fitted, has_ratio_axis) if is_legacy else fitted)
         return self
+
+    def _splits(self, X: Any, outline: Outline, response: Response, metadata: dict) -> list[tuple]:
+        """Return the folds. A row of trials is stratified as its commoner outcome."""
+        indices = response.targets.round().astype(np.int32)
+        # Five folds need five rows of some class.
+        cv = int(np.bincount(indices).max().clip(2, 5)) if self.cv is None else self.cv
+        labels = outline.classes[indices] if hasattr(cv, "split") else indices
+        if not (
+            splits := list(check_cv(cv, indices, classifier=True).split(X, labels, **metadata))
+        ):
+            raise ValueError("cv has no folds. Is it a generator that was already used?")
+        return splits
 
     def _C_grid(self) -> tuple[np.ndarray, bool]:
         """Return the values of C to try, and whether they were given as `alphas`."""
@@ -323,14 +349,22 @@ class LogisticRegressionCV(LogisticModel):
         estimator._is_eager = True
         return estimator
 
-    def _score_fold(self, fold: Fold, estimators: list, labels: np.ndarray, metadata: dict) -> Any:
-        weights = metadata.get("sample_weight")
-        if weights is not None and not weights[fold.test].any():
+    def _score_fold(self, fold: Fold, estimators: list, response: Response, metadata: dict) -> Any:
+        rows, labels, metadata = held_out(fold.test, response, metadata)
+        if not (len(rows) and np.any(metadata.get("sample_weight", 1))):
             return np.nan
-        if self.scoring in (None, "warn", "accuracy") and isinstance(fold.source, Sharded):
-            return accuracies(fold.source, fold.test, weights, estimators)
-        scorer = with_classes(self._scorer(), estimators[0].classes_)
-        return scores_by(scorer, fold.source, fold.test, labels, metadata, estimators)
+        is_plain = response.offsets is None and response.trials is None
+        if (
+            self.scoring in (None, "warn", "accuracy")
+            and is_plain
+            and isinstance(fold.source, Sharded)
+        ):
+            return accuracies(fold.source, rows, metadata.get("sample_weight"), estimators)
+        for estimator in estimators:
+            estimator._offset = None if response.offsets is None else response.offsets[rows]
+        classes, X = estimators[0].classes_, fold.source.array(rows)
+        scorer = with_classes(self._scorer(), classes)
+        return [scorer(estimator, X, classes[labels], **metadata) for estimator in estimators]
 
     def _best_places(self, scores: np.ndarray) -> np.ndarray:
         """Return (fold, ratio, C) indices of the model to take from each fold."""
@@ -347,7 +381,9 @@ class LogisticRegressionCV(LogisticModel):
     def _penalty(self) -> tuple[float, float]:
         return float(np.ravel(self.C_)[0]), float(np.ravel(self.l1_ratio_)[0] or 0)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, **score_params: Any) -> float:
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **score_params: Any
+    ) -> float:
         """Return the value of `scoring` on some rows.
 
         Parameters
@@ -358,6 +394,8 @@ class LogisticRegressionCV(LogisticModel):
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
             Their weights.
+        offset : array-like of shape (n_samples,), default=None
+            Log-odds to add to their scores.
         **score_params : dict
             Metadata for the scorer.
 
@@ -366,8 +404,8 @@ class LogisticRegressionCV(LogisticModel):
         score : float
             Higher is better.
         """
-        model, X, y, weights, *others = self._for_scoring(
-            X, y, sample_weight, *score_params.values()
+        model, X, y, weights, *others = self._scoring_with(
+            X, offset, y, sample_weight, *score_params.values()
         )
         metadata = self._route("score", weights, dict(zip(score_params, others, strict=True)))[1]
         return self._scorer()(model, X, y, **metadata)
@@ -400,8 +438,8 @@ def _warn_if_empty(scores: np.ndarray, chosen: LogisticRegression, X: Any) -> No
     totals = scores[~np.isnan(scores).all(axis=(1, 2))].sum(axis=0)
     if np.allclose(totals, totals.flat[0], rtol=1e-12, atol=0):
         finding = f"Every C has the same mean score, so C={chosen.C:.3g} was chosen for no reason."
-    elif not np.ptp(winners := chosen._output(X, WINNER)):
-        label = chosen.classes_.tolist()[winners[0]]
+    elif ((winners := chosen.predict(X)) == winners[0]).all():
+        label = winners[:1].tolist()[0]
         finding = f"The chosen model, at C={chosen.C:.3g}, predicts {label!r} for every row."
     else:
         return

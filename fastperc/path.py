@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._data.tables import TableOptions
 from ._estimator import parameters as rules
 from ._logistic.estimator import LOGISTIC_RULES, warn_unless_converged
 from ._logistic.path import GRID_RULE, expand_grid, follow_path
 from ._logistic.problem import LogisticProblem, Settings
-from ._logistic.reading import read, weigh
+from ._logistic.reading import read, terms_of, weigh
+from ._logistic.responses import PerRow
 
 __all__ = ["RegularisationPath", "logistic_path"]
 
@@ -28,7 +30,7 @@ class RegularisationPath(NamedTuple):
     classes : ndarray of shape (n_classes,)
         The sorted labels.
     feature_names : list of str
-        X's column names, or x0, x1 and so on.
+        The terms: X's column names or x0, x1 and so on, and the levels of categorical columns.
 
     Examples
     --------
@@ -55,6 +57,12 @@ def logistic_path(
     tol: float = 1e-4,
     max_iter: int = 1000,
     n_jobs: int | None = None,
+    categorical_features: Any = "auto",
+    missing: str = "raise",
+    penalty_factor: Any = None,
+    bounds: Any = None,
+    offset: Any = None,
+    trials: Any = None,
 ) -> RegularisationPath:
     """Fit `LogisticRegression` at each C, starting each fit from the one before.
 
@@ -68,6 +76,8 @@ def logistic_path(
         The values of C, or how many to space evenly in logarithm from 1e-4 to 1e4.
     l1_ratio, sample_weight, class_weight, fit_intercept, tol, max_iter, n_jobs
         As in `LogisticRegression`.
+    categorical_features, missing, penalty_factor, bounds, offset, trials
+        As in `LogisticRegression` and its `fit`.
 
     Returns
     -------
@@ -86,16 +96,16 @@ def logistic_path(
     for name, value in list(locals().items()):
         if name in checks:
             rules.check_value("logistic_path", name, value, checks[name])
-    source, outline = read(X, y, sample_weight, n_jobs)
-    problem = LogisticProblem(*weigh(source, outline.classes, class_weight), outline)
-    Cs, settings = (
-        expand_grid(Cs),
-        Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter),
+    Cs = expand_grid(Cs)
+    options = TableOptions(
+        categorical_features, missing, bool(np.isfinite(Cs).any()), bool(fit_intercept)
     )
+    source, outline = read(X, PerRow(y, sample_weight, offset, trials), n_jobs, options)
+    outline = outline.controlled(penalty_factor, bounds)
+    problem = LogisticProblem(*weigh(source, outline, class_weight), outline)
+    settings = Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter)
     _, models, solutions = zip(*sorted(follow_path(problem, settings, Cs)), strict=True)
     warn_unless_converged((each for (each,) in solutions), max_iter, stacklevel=2)
-    names = outline.attributes.get(
-        "feature_names_in_", [f"x{j}" for j in range(source.costs.n_features)]
-    )
+    names = [name for each in terms_of(outline.attributes).values() for name in each]
     coefs, intercepts = map(np.stack, zip(*models, strict=True))
-    return RegularisationPath(Cs, coefs, intercepts, outline.classes, list(names))
+    return RegularisationPath(Cs, coefs, intercepts, outline.classes, names)

@@ -20,6 +20,7 @@ from ._runtime.parallel import Workers
 from .line import Line
 from .logistic_cv import LogisticRegressionCV
 from .path import RegularisationPath
+from .summary import Summary
 
 try:
     from matplotlib import pyplot
@@ -30,7 +31,16 @@ try:
 except ImportError as error:
     raise ImportError("fastperc.plot needs matplotlib: pip install 'fastperc[plot]'") from error
 
-__all__ = ["animate_training", "boundary", "curves", "errors", "path", "scores", "training"]
+__all__ = [
+    "animate_training",
+    "boundary",
+    "coefficients",
+    "curves",
+    "errors",
+    "path",
+    "scores",
+    "training",
+]
 
 _GRID = 300  # cells along each side of the shading
 _MOST_LINES = 40
@@ -375,8 +385,8 @@ def _mean_path(model: LogisticRegressionCV) -> RegularisationPath:
     """Return the folds' mean coefficients, at the l1_ratio that is nearest to the chosen one."""
     check_is_fitted(model)
     ratio = abs(np.nan_to_num(model.l1_ratios_.astype(float)) - model._penalty()[1]).argmin()
-    coefs, width = grids_of(model)[1][:, ratio].mean(axis=0), model.n_features_in_
-    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(width)])
+    coefs, width = grids_of(model)[1][:, ratio].mean(axis=0), len(model.terms_)
+    names = model.terms_
     intercepts = coefs[..., width:].sum(axis=-1)
     return RegularisationPath(
         model.Cs_, coefs[..., :width], intercepts, model.classes_, list(names)
@@ -467,4 +477,58 @@ def scores(model: LogisticRegressionCV, *, ax: Axes | None = None) -> Axes:
     ax.axvline(model._penalty()[0], color="k", linestyle="--", linewidth=1)
     name = "accuracy" if model.scoring in (None, "warn") else model.scoring
     ax.set(xscale="log", xlabel="C", ylabel=name if isinstance(name, str) else "score")
+    return ax
+
+
+def coefficients(summary: Summary, *, ax: Axes | None = None) -> Axes:
+    """Draw each coefficient but the intercept, with its confidence interval.
+
+    One that has no interval is hollow. Of more than 40, those with the largest z are drawn, or
+    the largest if there are no errors. One that is far beyond all the intervals is out of view.
+
+    Parameters
+    ----------
+    summary : fastperc.summary.Summary
+        What a model's `summary` returned.
+    ax : matplotlib Axes, default=None
+        Where to draw.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        What was drawn on.
+
+    Examples
+    --------
+    >>> from fastperc import LogisticRegression, plot
+    >>> X, y = [[0], [0], [0], [1], [1], [1]], [0, 0, 1, 0, 1, 1]
+    >>> summary = LogisticRegression(alpha=0).fit(X, y).summary(X, y, feature_names=["dose"])
+    >>> plot.coefficients(summary).get_yticklabels()[0].get_text()
+    'dose'
+    """
+    keys, coef, z = summary._keys()[1], summary.coef.ravel(), summary.z.ravel()
+    places = np.arange(len(keys))
+    places = places[(places % len(summary.names) > 0) | (summary.names[0] != "intercept")]
+    sizes = np.nan_to_num(abs(z if np.isfinite(z).any() else coef))[places]
+    places = np.sort(places[np.argsort(-sizes, kind="stable")[:_MOST_LINES]])
+    coef, lower, upper = (
+        each.ravel()[places] for each in (coef, summary.ci_lower, summary.ci_upper)
+    )
+    ax, heights, has_interval = _axes(ax), np.arange(len(places)), np.isfinite(lower)
+    ax.axvline(0, color="0.6", linewidth=1)
+    ax.hlines(heights[has_interval], lower[has_interval], upper[has_interval], color="C0")
+    ax.plot(coef[has_interval], heights[has_interval], "o", color="C0")
+    ax.plot(
+        coef[~has_interval],
+        heights[~has_interval],
+        "o",
+        mfc="white",
+        color="C0",
+        scalex=not has_interval.any(),
+    )
+    names = [
+        keys[place][-1] + "".join(f" ({label})" for label in keys[place][:-1]) for place in places
+    ]
+    ax.set_yticks(heights, names, parse_math=False)
+    ax.set(xlabel="change in log-odds", ylim=(len(places) - 0.5, -0.5))
     return ax

@@ -1,16 +1,48 @@
 """The result of `LogisticRegression.summary`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from textwrap import fill
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-__all__ = ["Summary"]
+__all__ = ["JointTest", "Summary"]
 
-_COLUMNS = "coef", "std_error", "z", "p_value", "ci_lower", "ci_upper", "odds_ratio"
+_COLUMNS: tuple[str, ...] = (
+    "coef",
+    "std_error",
+    "z",
+    "p_value",
+    "ci_lower",
+    "ci_upper",
+    "odds_ratio",
+)
+_COLUMNS += "odds_lower", "odds_upper"
+
+
+class JointTest(NamedTuple):
+    """Wald's test of whether all the levels of a categorical column are alike.
+
+    Attributes
+    ----------
+    statistic : float
+        It is chi-squared if they are.
+    degrees_of_freedom : int
+        The number of terms that have errors, or the rank of their covariance if that is less.
+    p_value : float
+        The chance of so large a statistic.
+
+    Examples
+    --------
+    >>> JointTest(3.84, 1, 0.05).p_value
+    0.05
+    """
+
+    statistic: float
+    degrees_of_freedom: int
+    p_value: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,6 +69,8 @@ class Summary:
         The fit, and two criteria that charge for its coefficients.
     notes : list of str
         How the figures were found, and what is not valid and why.
+    tests : dict of str to JointTest
+        A test of each categorical column as a whole.
 
     Examples
     --------
@@ -60,6 +94,7 @@ class Summary:
     aic: float
     bic: float
     notes: list[str]
+    tests: dict[str, JointTest] = field(default_factory=dict)
 
     @property
     def z(self) -> np.ndarray:
@@ -84,8 +119,17 @@ class Summary:
     @property
     def odds_ratio(self) -> np.ndarray:
         """The factor by which one unit of each term multiplies the odds."""
-        with np.errstate(over="ignore"):
-            return np.exp(self.coef)
+        return _odds(self.coef)
+
+    @property
+    def odds_lower(self) -> np.ndarray:
+        """The lower ends of the odds ratios' confidence intervals."""
+        return _odds(self.ci_lower)
+
+    @property
+    def odds_upper(self) -> np.ndarray:
+        """The upper ends of the odds ratios' confidence intervals."""
+        return _odds(self.ci_upper)
 
     def _keys(self) -> tuple[list[str], list[tuple]]:
         if self.coef.ndim == 1:
@@ -116,7 +160,14 @@ class Summary:
     def _remarks(self) -> list[str]:
         figures = {"log-likelihood": self.log_likelihood, "AIC": self.aic, "BIC": self.bic}
         fit = ", ".join(f"{name} {value:,.2f}" for name, value in figures.items() if value == value)
-        return [f"{self.n_observations:,.10g} observations, {fit}.", *map(_printable, self.notes)]
+        tests = (
+            f"{name} as a whole: chi-squared({count}) = {statistic:.4g}, p = {p:.3g}."
+            for name, (statistic, count, p) in getattr(self, "tests", {}).items()
+        )
+        return [
+            f"{self.n_observations:,.10g} observations, {fit}.",
+            *map(_printable, [*tests, *self.notes]),
+        ]
 
     def __repr__(self) -> str:
         cells, n_keys = self._cells(), self.coef.ndim
@@ -139,6 +190,11 @@ class Summary:
         remarks = "".join(f"<p>{escape(remark)}</p>" for remark in self._remarks())
         # These classes stop a notebook from typesetting names that hold dollar signs.
         return f'<div class="tex2jax_ignore mathjax_ignore"><table>{rows}</table>{remarks}</div>'
+
+
+def _odds(log_odds: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.exp(log_odds)
 
 
 def _figure(value: float) -> str:

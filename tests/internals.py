@@ -2,13 +2,14 @@
 
 from fastperc._algebra.vectors import Algebra
 from fastperc._logistic.reading import read
+from fastperc._logistic.responses import PerRow
 from fastperc._solvers.objective import Objective
 from fastperc._solvers.penalty import Penalty
 from fastperc._sums.shard import Shard
 
 
 def make_objective(X, y, weights=None, l2=1.0, l1=0.0, fit_intercept=True, n_jobs=1):
-    source, outline = read(X, y, weights, n_jobs)
+    source, outline = read(X, PerRow(y, weights), n_jobs)
     return Objective(source, Penalty(l2, l1), fit_intercept, Algebra(outline.workers))
 
 

@@ -137,3 +137,14 @@ def test_a_cross_validation_is_drawn_from_either_form_of_its_attributes(n_classe
         assert_allclose([c.get_ydata() for c in curves], simple.scores_.mean(0)[:, [1, 0, 2]])
         assert chosen.get_xdata()[0] == simple.C_
         assert_allclose(plot.path(model).lines[0].get_ydata(), coefs[:, abs(coefs).max(0).argmax()])
+
+
+def test_coefficients_are_drawn_with_their_intervals_and_their_names_as_text():
+    frame = pd.DataFrame({"$a{$": X[:, 0], "kind": np.array(["$\\b{$", "<i>"])[np.arange(60) % 2]})
+    summary = LogisticRegression(alpha=0).fit(frame, y).summary(frame, y)
+    ax = plot.coefficients(summary)
+    ax.figure.savefig(io.BytesIO())
+    assert [text.get_text() for text in ax.get_yticklabels()] == summary.names[1:]
+    ends = np.array(ax.collections[0].get_segments())[..., 0]
+    assert_allclose(ends, np.c_[summary.ci_lower, summary.ci_upper][[1, 3]])
+    assert "<i>" not in summary._repr_html_()

@@ -1,7 +1,9 @@
-"""Minimise a quadratic plus an L1 term, however ill-conditioned the quadratic is.
+"""Minimise a quadratic plus an L1 term within bounds, however ill-conditioned the quadratic is.
 
-Coordinate descent finds which signs to try, and Newton's method settles the values.
+Coordinate descent finds which signs and bounds to try, and Newton's method settles the values.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,15 +16,41 @@ SWEEPS = 4
 FORESEEN = 24  # pins whose solves are made at once, which takes about as long as three alone
 
 
+class Limits(NamedTuple):
+    """For each coordinate, the cost of its size, and its bounds."""
+
+    kinks: Any
+    lower: Any
+    upper: Any
+
+    def face(self, signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ends of the stretch on which the cost is linear, on these sides of zero."""
+        has_kink = self.kinks > 0
+        return (
+            np.where(has_kink & (signs >= 0), np.maximum(self.lower, 0), self.lower),
+            np.where(has_kink & (signs <= 0), np.minimum(self.upper, 0), self.upper),
+        )
+
+    def states(self, point: np.ndarray) -> np.ndarray:
+        """Return 0 for a coordinate at its kink or a bound, and else a mark of its face."""
+        lowest, highest = self.face(np.sign(point))
+        return ((lowest < point) & (point < highest)) * np.where(
+            (point < 0) & (self.kinks > 0), -1, 1
+        )
+
+
+NO_LIMITS = Limits(0.0, -np.inf, np.inf)
+
+
 def solve_lasso(
     algebra: Algebra,
     hessian: np.ndarray,
     gradient: np.ndarray,
     start: np.ndarray,
-    penalties: np.ndarray,
+    limits: Limits,
     enough: float,
 ) -> np.ndarray:
-    """Return the x that minimises g @ d + d @ H @ d / 2 + penalties @ |x|, where d = x - start.
+    """Return the x that minimises g @ d + d @ H @ d / 2 + kinks @ |x|, where d = x - start.
 
     Stop when a round adds less than the share `enough` to the fall.
     """
@@ -32,31 +60,41 @@ def solve_lasso(
 
     def fall(point: np.ndarray) -> float:
         smooth = (point - start) * (gradient + slopes_at(point)) / 2
-        return -float(np.sum(smooth + penalties * (abs(point) - abs(start))))
+        return -float(np.sum(smooth + limits.kinks * (abs(point) - abs(start))))
 
-    point, fallen, settled_signs = start.copy(), 0.0, np.empty(0)
+    point, fallen, table = start.copy(), 0.0, np.array(limits)
+    settled, settled_states = start, np.empty(0)
     for _ in range(MOST_ROUNDS):
         slopes = slopes_at(point)
-        kernels.sweep_coordinates(hessian, penalties, point, slopes, SWEEPS)
-        if np.array_equal(np.sign(point), settled_signs):  # that face's minimum is the lowest
-            break
-        support, settled = np.flatnonzero((point != 0) | (penalties == 0)), point.copy()
+        kernels.sweep_coordinates(hessian, table, point, slopes, SWEEPS)
+        states = limits.states(point)
+        if np.array_equal(states, settled_states) and (point == settled)[states == 0].all():
+            break  # that face's minimum is the lowest
+        support, settled = np.flatnonzero(states), point.copy()
         if len(support):
-            slopes += penalties * np.sign(point)
+            slopes += limits.kinks * np.sign(point)
             factor = Cholesky(algebra, hessian[support].take(support, axis=1)[None])
-            face = slopes[support], point[support], penalties[support] > 0
+            face = (each[support] for each in (slopes, point, *limits.face(np.sign(point))))
             settled[support] = _descend(algebra, factor, *face)
-        point, earlier = max(point, settled, key=fall), fallen  # rounding can spoil a descent
-        fallen, settled_signs = fall(point), np.sign(settled)
+        point, earlier = (
+            max(point, settled.copy(), key=fall),
+            fallen,
+        )  # rounding can spoil a descent
+        fallen, settled_states = fall(point), limits.states(settled)
         if not fallen - earlier > enough * fallen:
             break
     return point
 
 
 def _descend(
-    algebra: Algebra, factor: Cholesky, slopes: np.ndarray, point: np.ndarray, signed: np.ndarray
+    algebra: Algebra,
+    factor: Cholesky,
+    slopes: np.ndarray,
+    point: np.ndarray,
+    lowest: np.ndarray,
+    highest: np.ndarray,
 ) -> np.ndarray:
-    """Head for the quadratic's minimum, pinning each signed coordinate that reaches zero.
+    """Head for the quadratic's minimum, pinning each coordinate that reaches an end of its face.
 
     A pin changes that minimum by a multiple of one solve, so one factorisation serves them all.
     """
@@ -65,13 +103,14 @@ def _descend(
     pins = np.empty((size, size))  # their outer products are what the inverse has lost
     foreseen: dict[int, tuple[int, np.ndarray]] = {}  # responses, and how many pins they know of
     for count in range(size):
-        crossing = np.flatnonzero((target * point < 0) & signed)
+        crossing = np.flatnonzero((target < lowest) | (target > highest))
         if not len(crossing):
             return target
-        lengths = point[crossing] / (point[crossing] - target[crossing])
+        ends = target.clip(lowest, highest)
+        lengths = (ends - point)[crossing] / (target - point)[crossing]
         pinned = crossing[lengths.argmin()]
-        point = point + lengths.min() * (target - point)
-        point[pinned], free[pinned] = 0, False
+        point = (point + lengths.min() * (target - point)).clip(lowest, highest)
+        point[pinned], free[pinned] = ends[pinned], False
         if pinned not in foreseen:
             nearest = [
                 j for j in crossing[lengths.argsort(kind="stable")[:FORESEEN]] if j not in foreseen
@@ -82,8 +121,9 @@ def _descend(
         algebra.combine(response, -pins[since:count, pinned], pins[since:count], response)
         if not response[pinned] > 0:
             break
-        pins[count], force = response / np.sqrt(response[pinned]), target[pinned] / response[pinned]
-        target = (target - force * response) * free
+        pins[count] = response / np.sqrt(response[pinned])
+        force = (target[pinned] - point[pinned]) / response[pinned]
+        target = np.where(free, target - force * response, point)
     return point
 
 

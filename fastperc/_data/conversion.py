@@ -30,8 +30,19 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
         return _sparse_matrix(X)
     refuse_masked(X, "X")
     refuse_lazy(X, "X")
-    if hasattr(X, "sparse"):
-        X = _convertible(X)
+    if not hasattr(X, "columns"):
+        return _converted(_convertible(X) if hasattr(X, "sparse") else X)
+    labels = list(getattr(X, "column_names", X.columns))
+    try:
+        matrix = _converted(_convertible(X) if hasattr(X, "sparse") else X)
+    except (TypeError, ValueError):
+        _refuse_text(X, labels)
+        raise
+    matrix.labels = labels
+    return matrix
+
+
+def _converted(X: Any) -> Matrix:
     X = check_array(
         np.asarray(X) if isinstance(X, np.matrix) else X,
         dtype=[np.float64, np.float32],
@@ -42,6 +53,20 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
     if sparse.issparse(X):  # a data frame of sparse columns
         return _sparse_matrix(X)
     return DenseMatrix.of(X if kernels.dense_matrix(X) else np.array(X, _float_type(X), order="C"))
+
+
+def _refuse_text(frame: Any, labels: list) -> None:
+    """Name the first column that is not numbers, if there is one."""
+    for label in labels:
+        try:
+            if (values := np.asarray(frame[label])).dtype.kind in "mM":
+                raise TypeError(f"it is {values.dtype}")
+            values.real.astype(float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The column {label!r} cannot be read as numbers ({error}). Convert or encode it. "
+                "Only logistic regression takes categorical columns as they are."
+            ) from None
 
 
 def _convertible(frame: Any) -> Any:

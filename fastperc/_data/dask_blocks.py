@@ -16,6 +16,8 @@ import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
+from .matrix import DenseMatrix
+
 SHUFFLES = "diskshuffle", "shuffle-transfer", "hash-join-transfer"  # tasks whose order is by chance
 
 
@@ -128,19 +130,19 @@ def cut_like(values: Blocks | np.ndarray, lengths: Sequence[int]) -> list[Delaye
     return blocks
 
 
-def _predict_block(predict: Callable, empty: np.ndarray, block: Any) -> np.ndarray:
-    return predict(block) if block.shape[0] else empty
+def _predict_block(view: Callable, predict: Callable, empty: np.ndarray, block: Any) -> np.ndarray:
+    return predict(view(block)) if block.shape[0] else empty
 
 
-def predict_lazily(X: Any, predict: Callable, n_features: int) -> da.Array:
-    """Map a function of rows over X's blocks."""
+def predict_lazily(X: Any, view: Callable, predict: Callable, n_features: int) -> da.Array:
+    """Map a function of a `Matrix` over views of X's blocks."""
     rows = _as_rows(X)
     if rows.ndim != 2:
         raise ValueError(f"Expected a 2D array for X, got {rows.ndim}D instead.")
     dtypes = [rows.dtype] if isinstance(rows, da.Array) else rows.dtypes
     is_single = all(dtype == np.float32 for dtype in dtypes)
-    empty = predict(np.zeros((1, n_features), "f" if is_single else "d"))[:0]
-    predict = partial(_predict_block, predict, empty)
+    empty = predict(DenseMatrix.of(np.zeros((1, n_features), "f" if is_single else "d")))[:0]
+    predict = partial(_predict_block, view, predict, empty)
     if not isinstance(rows, da.Array):
         parts = list(map(dask.delayed(predict), rows.to_delayed()))
         return stack(parts, [np.nan] * len(parts), empty.dtype, *empty.shape[1:])

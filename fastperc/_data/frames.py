@@ -53,3 +53,9 @@ def describe_features(X: Any, n_features: int) -> dict[str, Any]:
     scratch = BaseEstimator()
     validate_data(scratch, header(X), skip_check_array=True)
     return {**vars(scratch), "n_features_in_": n_features}
+
+
+def stored_precision(X: Any) -> float:
+    """Return the relative rounding error of X's roughest column of float32 or float64."""
+    names = {str(each).lower() for each in getattr(X, "dtypes", [getattr(X, "dtype", "")])}
+    return float(np.finfo("f" if any("float32" in name for name in names) else "d").eps)

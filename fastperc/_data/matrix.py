@@ -1,6 +1,7 @@
 """X in each layout that the kernels read. No other Python knows how X is stored."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, NoReturn, Self
 
@@ -13,14 +14,14 @@ from .._runtime.parallel import Workers, cut, split
 COMPACT_FROM = 2**16  # entries, whose handling outweighs the overhead of a few calls
 
 
-def refuse_non_finite(has_nan: bool) -> NoReturn:
+def refuse_non_finite(has_nan: bool, where: str = "") -> NoReturn:
     """Say that X holds NaN, or else infinity."""
     if has_nan:
         raise ValueError(
-            "Input X contains NaN. Drop those rows, or fill them in, for example with "
-            "sklearn.impute.SimpleImputer."
+            f"Input X contains NaN{where}. Drop those rows, or fill them in: with "
+            "sklearn.impute.SimpleImputer or, in logistic regression, missing='indicate'."
         )
-    raise ValueError("Input X contains infinity.")
+    raise ValueError(f"Input X contains infinity{where}.")
 
 
 class Matrix(ABC):
@@ -30,6 +31,8 @@ class Matrix(ABC):
     coef_order: Literal["C", "F"]  # in which the kernels want (n_outputs, n_features) tables
     entry_costs: tuple[float, float]  # in a pass: of reading an entry, and of each output
 
+    labels: Sequence = ()  # of the columns, if X was a data frame
+
     def __init__(self, view: kernels.Matrix) -> None:
         self.view, self.has_scattered_rows = view, view.is_fortran
         self.n_rows, self.n_features, self.n_entries = view.n_rows, view.n_features, view.n_entries
@@ -37,15 +40,15 @@ class Matrix(ABC):
         self.is_mapped = isinstance(view.arrays, np.memmap)  # so it may be larger than memory
 
     @abstractmethod
-    def array(self) -> Any:
-        """Return the ndarray or CSR array."""
+    def array(self, rows: np.ndarray | None = None) -> Any:
+        """Return the ndarray or CSR array, or a copy of some of its rows."""
 
     @abstractmethod
     def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
         """Copy some rows, each to a contiguous run."""
 
     @abstractmethod
-    def take_columns(self, columns: np.ndarray) -> Self:
+    def take_columns(self, columns: np.ndarray) -> "Matrix":
         """Copy some distinct columns."""
 
     @abstractmethod
@@ -74,8 +77,10 @@ class Matrix(ABC):
         found = workers.map(partial(kernels.largest_magnitude, self.view), spans)
         for (start, stop), largest in zip(spans, found, strict=True):
             if largest != largest:
-                rows = self.array()[start:stop]
-                refuse_non_finite(np.isnan(rows.data if self.is_sparse else rows).any())
+                rows = sparse.coo_array(self.array()[start:stop].astype(float))
+                first = np.argmin(np.where(np.isnan(rows.data), -1, np.isfinite(rows.data)))
+                where = f", in the column {self.labels[rows.col[first]]!r}" if self.labels else ""
+                refuse_non_finite(np.isnan(rows.data[first]), where)
         return max(found)
 
     def pass_cost(self, n_outputs: int) -> float:
@@ -96,8 +101,8 @@ class DenseMatrix(Matrix):
         assert view is not None
         return cls(view)
 
-    def array(self) -> np.ndarray:
-        return self.view.arrays
+    def array(self, rows: np.ndarray | None = None) -> np.ndarray:
+        return self.view.arrays if rows is None else self.view.arrays[rows]
 
     def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
         if not self.has_scattered_rows:
@@ -113,7 +118,9 @@ class DenseMatrix(Matrix):
 
     def by_rows(self, workers: Workers) -> Self:
         if self.has_scattered_rows and not self.is_mapped:
-            return self.take_rows(np.arange(self.n_rows), workers)
+            copy = self.take_rows(np.arange(self.n_rows), workers)
+            copy.labels = self.labels
+            return copy
         return self
 
 
@@ -127,14 +134,15 @@ class SparseMatrix(Matrix):
         """View the three arrays, after checking every index in them."""
         return cls(kernels.sparse_matrix(values, columns, offsets, *shape))
 
-    def array(self) -> Any:
-        return sparse.csr_array(self.view.arrays, shape=(self.n_rows, self.n_features))
+    def array(self, rows: np.ndarray | None = None) -> Any:
+        X = sparse.csr_array(self.view.arrays, shape=(self.n_rows, self.n_features))
+        return X if rows is None else X[rows]
 
     def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
-        X = self.array()[rows]
+        X = self.array(rows)
         return self.of(X.data, X.indices, X.indptr, *X.shape)
 
-    def take_columns(self, columns: np.ndarray) -> Self:
+    def take_columns(self, columns: np.ndarray) -> Matrix:
         places = np.full(self.n_features, -1, np.int64)
         places[columns] = np.arange(len(columns))
         values, *indices = kernels.take_columns(self.view, places)
@@ -156,7 +164,7 @@ class SparseMatrix(Matrix):
     def compact_rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         if len(rows) * self.n_features < COMPACT_FROM:
             return super().compact_rows(rows)
-        X = self.array()[rows]
+        X = self.array(rows)
         columns, places = np.unique(X.indices, return_inverse=True)
         shape = len(rows), len(columns)
         return columns, sparse.csr_array((X.data, places, X.indptr), shape, float).toarray()
@@ -172,3 +180,66 @@ class SparseMatrix(Matrix):
         values, _, offsets = self.view.arrays
         places = np.arange(self.n_entries, dtype=offsets.dtype)
         return self.of(values, places, offsets, self.n_rows, self.n_entries)
+
+
+class TableMatrix(SparseMatrix):
+    """Dense numbers, and each row's levels as the columns in which it has a one."""
+
+    @classmethod
+    def of_codes(
+        cls,
+        numbers: np.ndarray,
+        places: np.ndarray,
+        codes: np.ndarray,
+        width: int,
+        labels: Sequence,
+    ) -> Self:
+        """View numbers that go in these places, and columns of levels, in which -1 is none."""
+        if codes.size >= 2**31:
+            raise ValueError(f"X has {codes.size:,} levels in all its rows; the limit is 2**31.")
+        offsets = np.arange(len(codes) + 1, dtype=np.int32) * np.int32(codes.shape[1])
+        if codes.min(initial=0) < 0:
+            np.cumsum(np.count_nonzero(codes >= 0, axis=1), out=offsets[1:])
+            codes = codes[codes >= 0]
+        table = cls(kernels.table_matrix(numbers, places, codes.ravel(), offsets, width))
+        table.labels = labels
+        return table
+
+    def array(self, rows: np.ndarray | None = None) -> Any:
+        if rows is not None:
+            return self.take_rows(rows, Workers(1)).array()
+        (numbers, places, levels, offsets, _), shape = (
+            self.view.arrays,
+            (self.n_rows, self.n_features),
+        )
+        starts = np.arange(self.n_rows + 1) * len(places)
+        dense = sparse.csr_array((numbers.ravel(), np.tile(places, self.n_rows), starts), shape)
+        return dense + sparse.csr_array((np.ones(len(levels)), levels, offsets), shape)
+
+    def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
+        numbers, places, levels, offsets, _ = self.view.arrays
+        counts, starts = offsets[rows + 1] - offsets[rows], np.zeros(len(rows) + 1, np.int32)
+        np.cumsum(counts, out=starts[1:])
+        levels = levels[np.arange(starts[-1]) + (offsets[rows] - starts[:-1]).repeat(counts)]
+        table = type(self)(
+            kernels.table_matrix(numbers[rows], places, levels, starts, self.n_features)
+        )
+        table.labels = self.labels
+        return table
+
+    def take_columns(self, columns: np.ndarray) -> Matrix:
+        X = self.array()
+        return SparseMatrix.of(X.data, X.indices, X.indptr, *X.shape).take_columns(columns)
+
+    def few_columns(self) -> None:
+        return None
+
+    def used_columns(self) -> np.ndarray:
+        return Matrix.used_columns(self)
+
+    def largest_magnitude(self, workers: Workers) -> float:
+        if not (numbers := self.view.arrays[0]).size:
+            return 1.0
+        dense = DenseMatrix.of(numbers)
+        dense.labels = self.labels
+        return max(1.0, dense.largest_magnitude(workers))

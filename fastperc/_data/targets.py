@@ -141,17 +141,20 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     """Return None, or finite, non-negative float64 weights. They may be the caller's array."""
     if sample_weight is None:
         return None
-    refuse_masked(sample_weight := to_host(sample_weight), "sample_weight")
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
-    )
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}!")
+    weights = check_numbers(sample_weight, n_rows, "sample_weight")
     if weights.min() < 0:
         raise ValueError("Negative values in data passed to `sample_weight`.")
-    return np.require(weights, np.float64, ["C", "A"])
+    return weights
+
+
+def check_numbers(values: Any, n_rows: int, name: str) -> np.ndarray:
+    """Return one finite float64 per row. It may be the caller's array."""
+    refuse_masked(values := to_host(values), name)
+    values = np.full(n_rows, values) if np.isscalar(values) else values
+    numbers = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
+    if numbers.shape != (n_rows,):
+        raise ValueError(f"{name}.shape == {numbers.shape}, expected {(n_rows,)}!")
+    return np.require(numbers, np.float64, ["C", "A"])
 
 
 def require_some_weight(weights: np.ndarray | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._sums.curvature import Curvature
+from .._sums.curvature import Curvature, add_ridge
 from .._sums.sampling import Plan
 from .._sums.shard import MOST_LEVERAGE, Site
 from .rows import Block, DeviceRows
@@ -99,18 +99,16 @@ class DeviceCurvature(Curvature):
         weights = totals / count / xp.reshape(xp.take(leverages, drawn), (n_grams, count))
         return xp.reshape(xp.take(values, drawn, axis=0), (n_grams, count, -1)), weights
 
-    def class_blocks(self, plan: Plan, ridge: float) -> np.ndarray:
+    def class_blocks(self, plan: Plan, ridge: Any) -> np.ndarray:
         grams, columns = self._grams(plan, self.rows.n_outputs), np.arange(len(plan.centre))
-        grams[:, columns, columns] += ridge
+        grams[:, columns, columns] += np.ravel(ridge)
         return grams
 
     def covariance(self, plan: Plan) -> np.ndarray:
         (gram,) = self._grams(plan, 1)
         return gram / max(gram[-1, -1], 1e-300)
 
-    def hessian(
-        self, plan: Plan, chosen: np.ndarray, ridge: float, coupling: float = 0
-    ) -> np.ndarray:
+    def hessian(self, plan: Plan, chosen: np.ndarray, ridge: Any, coupling: Any = 0) -> np.ndarray:
         xp, rows, (outputs, columns) = self.xp, self.rows, chosen.nonzero()
         centre, by_output, by_column = map(self.send, (plan.centre, outputs, columns))
         is_own = by_output[:, None] == by_output
@@ -130,7 +128,4 @@ class DeviceCurvature(Curvature):
 
         blocks = self._blocks(len(plan.centre) + len(columns))
         (hessian,) = rows.add_up(terms(*each) for each in blocks)
-        is_coefficient = columns < len(plan.centre)
-        hessian -= coupling * ((columns[:, None] == columns) & is_coefficient)
-        hessian[np.diag_indices(len(columns))] += ridge * is_coefficient
-        return np.triu(hessian)
+        return add_ridge(np.triu(hessian), chosen, ridge, coupling)

@@ -7,12 +7,13 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._data.conversion import as_matrix
 from .._data.devices import DeviceMatrix, is_foreign, is_on_device, send_like, to_host
 from .._data.frames import header, in_memory, is_on_dask
 from .._data.matrix import Matrix, SparseMatrix
+from .._data.tables import count_terms, encode
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
 from . import migrations
@@ -27,9 +28,10 @@ from .predict import (
     apply_model,
     predict_block,
 )
+from .table_export import table_transformer
 
 # Not every fit or batch sets these, so those of the last must go. A subclass's attributes stay.
-OPTIONAL_ATTRIBUTES = "_quadratics", "coef_", "feature_names_in_", "intercept_"
+OPTIONAL_ATTRIBUTES = "_encoding", "_quadratics", "coef_", "feature_names_in_", "intercept_"
 
 
 class LinearModel(CallbackSupportMixin, BaseEstimator):
@@ -55,12 +57,16 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
     def _check_features(self, X: Any, narrow: bool = False) -> Matrix:
         """View X, after checking that its columns are those of the fit."""
         self._check_names(X)
-        matrix = as_matrix(X, narrow)
-        self._check_width(matrix.n_features)
+        matrix = encode(X, encoding := vars(self).get("_encoding"), narrow)
+        if not encoding:  # which checks that itself
+            self._check_width(matrix.n_features)
         return matrix
 
     def _check_names(self, X: Any) -> None:
-        if type(X) is not np.ndarray or "feature_names_in_" in vars(self):
+        names = vars(self).get("feature_names_in_")
+        if names is not None and hasattr(X, "iloc") and X.columns.tolist() == names.tolist():
+            return  # in a tenth of scikit-learn's time
+        if type(X) is not np.ndarray or names is not None:
             validate_data(self, header(X), reset=False, skip_check_array=True, ensure_2d=False)
 
     def _check_width(self, n_features: int) -> None:
@@ -73,7 +79,10 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def _fitted_weights(self) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
-        return self._model(None, vars(self).get("n_features_in_") or np.shape(self.coef_)[-1])
+        width = count_terms(encoding) if (encoding := vars(self).get("_encoding")) else None
+        return self._model(
+            None, width or vars(self).get("n_features_in_") or np.shape(self.coef_)[-1]
+        )
 
     def _model(self, columns: np.ndarray | None, n_features: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the coefficients, of some columns or of all, as a 2-D array; and the intercept."""
@@ -106,7 +115,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
     def _output(self, X: Any, link: int, fitted: dict[str, Any] | None = None) -> Any:
         """Predict from one reading of the attributes, since another thread may replace them."""
         fitted = fitted or self.__dict__
-        if "feature_names_in_" not in fitted:
+        if "feature_names_in_" not in fitted and "_encoding" not in fitted:
             coef, intercept = self._quick_model(fitted, X)
             if (out := kernels.predict_small(X, coef, intercept, link)) is not None:
                 return out
@@ -118,7 +127,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
             lazy = self._output_lazily(X, link)
             # Dask's optimiser for arrays loses the partitions of a frame from `from_delayed`.
             return lazy.compute(optimize_graph=False) if self._is_eager else lazy
-        if is_foreign(X):
+        if is_foreign(X) and "_encoding" not in vars(self):
             return self._output_beside(X, link)
         matrix = self._check_features(X, narrow=True)
         n_features, columns = matrix.n_features, matrix.few_columns() if matrix.n_entries else None
@@ -156,7 +165,9 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         is_named = link in (WINNER, WINNER_FROM_ZERO) and not self._is_eager
         classes = np.array(vars(self)["classes_"]) if is_named else None
         predict = partial(predict_block, coef.copy("K"), intercept, link, classes)
-        return predict_lazily(X, predict, coef.shape[1])
+        return predict_lazily(
+            X, partial(encode, encoding=vars(self).get("_encoding")), predict, coef.shape[1]
+        )
 
     def _for_scoring(self, X: Any, *per_row: Any) -> tuple[Any, ...]:
         """Return a model, X and the other inputs, such that a metric sees only NumPy arrays."""
@@ -180,7 +191,8 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         -------
         estimator : scikit-learn estimator
             A `LogisticRegression`, a `OneVsRestClassifier` of them, a `Perceptron` or an
-            `SGDRegressor`. It shares no memory with this one.
+            `SGDRegressor`. It shares no memory with this one. A model with categorical columns or
+            filled-in numbers gives a `Pipeline` that ends in one, and needs pandas.
 
         Examples
         --------
@@ -189,7 +201,13 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         >>> type(twin).__module__.split(".")[0], twin.predict([[1]]).tolist()
         ('sklearn', ['yes'])
         """
-        return self._twin(*self._fitted_weights())
+        coef, intercept = self._fitted_weights()
+        if not (encoding := vars(self).get("_encoding")):
+            return self._twin(coef, intercept)
+        transformer, terms = table_transformer(encoding, hasattr(self, "feature_names_in_"))
+        plain = self._holding(vars(self) | {"n_features_in_": len(terms)})
+        plain.__dict__.pop("feature_names_in_", None)
+        return make_pipeline(transformer, plain._twin(coef[:, terms], intercept))
 
     def sparsify(self) -> Self:
         """Store ``coef_`` as a CSR matrix, which saves memory when most of it is zero.

@@ -1,11 +1,10 @@
 """Apply coefficients to rows."""
 
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
-from .._data.conversion import as_matrix
 from .._data.matrix import Matrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers, split
@@ -19,10 +18,10 @@ OVR_LINKS = int(kernels.Link.OVR_PROBABILITY), int(kernels.Link.OVR_LOG_PROBABIL
 
 
 def predict_block(
-    coef: np.ndarray, intercept: np.ndarray, link: int, classes: np.ndarray | None, X: Any
+    coef: np.ndarray, intercept: np.ndarray, link: int, classes: np.ndarray | None, matrix: Matrix
 ) -> np.ndarray:
     """Predict for one block of a Dask collection."""
-    out = apply_model(as_matrix(X, narrow=True), coef, intercept, link, Workers(1))
+    out = apply_model(matrix, coef, intercept, link, Workers(1))
     return out if classes is None else classes.take(out)
 
 

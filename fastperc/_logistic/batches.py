@@ -65,8 +65,11 @@ def recorder(problem: LogisticProblem, settings: Settings) -> tuple[Callable | N
             )
         records.append(record)
 
-    has_l1 = settings.l1_ratio and np.inf > settings.C
-    return None if has_l1 or len(problem.present) < problem.n_classes else finish, records
+    has_l1, is_whole = (
+        settings.l1_ratio and np.inf > settings.C,
+        len(problem.present) == problem.n_classes,
+    )
+    return finish if is_whole and problem.outline.is_plain and not has_l1 else None, records
 
 
 def _hessian(record: Record) -> Diagonal | Full:

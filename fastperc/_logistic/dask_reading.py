@@ -1,6 +1,5 @@
 """Check rows that are on Dask, and make a shard of each block."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,11 +7,15 @@ import dask
 import numpy as np
 
 from .._data.dask_blocks import Blocks, cut_like
+from .._data.tables import Encoding, TableOptions, choose_encoding, encode, survey
 from .._data.targets import as_column, encode_labels
+from .._runtime.parallel import Workers
 from .._sums.cluster import Cluster
+from .._sums.shard import Shard
+from .responses import PerRow, read_response
 
 
-def _blocks_beside(values: Any, X: Blocks, name: str) -> list:
+def _blocks_beside(X: Blocks, name: str, values: Any) -> list:
     """Cut one value per row into the blocks of X."""
     n_rows = sum(X.lengths)
     if name != "y" and (values is None or np.isscalar(values)):
@@ -31,16 +34,28 @@ def _distinct(y: Any) -> np.ndarray:
     return encode_labels(as_column(y, len(y)))[0]
 
 
+def _shard(classes: Any, encoding: Encoding | None, X: Any, *per_row: Any) -> Shard:
+    matrix = encode(X, encoding)
+    return Shard(matrix, read_response(PerRow(*per_row), matrix.n_rows, classes)[0], Workers(1))
+
+
+def block_encoding(X: Blocks, options: TableOptions) -> Encoding | None:
+    """Choose one encoding for all the blocks."""
+    surveys = map(dask.delayed(partial(survey, options=options)), cut_like(X, X.lengths))
+    return choose_encoding(dask.compute(*surveys), options)
+
+
 def read_blocks(
-    make_shard: Callable, X: Blocks, y: Any, weights: Any, classes: Any
-) -> tuple[Cluster, Any]:
-    """Call make_shard(classes, X, y, weights) on each block. Return those and the classes."""
+    X: Blocks, rows: PerRow, classes: Any, encoding: Encoding | None
+) -> tuple[Cluster, np.ndarray]:
+    """Return the shards, and the classes unless those are given."""
     if not sum(X.lengths):
         raise ValueError("X must have at least one row.")
-    labels, weights = _blocks_beside(y, X, "y"), _blocks_beside(weights, X, "sample_weight")
-    if classes is None:
-        classes = encode_labels(
-            np.concatenate(dask.compute(*map(dask.delayed(_distinct), labels)))
-        )[0]
-    blocks = zip(cut_like(X, X.lengths), labels, weights, strict=True)
-    return Cluster.of(partial(make_shard, classes), blocks), classes
+    columns = PerRow._make(map(partial(_blocks_beside, X), rows._fields, rows))
+    if rows.trials is not None:
+        classes = np.arange(2)
+    elif classes is None:
+        distinct = dask.compute(*map(dask.delayed(_distinct), columns.y))
+        classes = encode_labels(np.concatenate(distinct))[0]
+    blocks = zip(cut_like(X, X.lengths), *columns, strict=True)
+    return Cluster.of(partial(_shard, classes, encoding), blocks), classes

@@ -15,14 +15,10 @@ from .._sums.shard import TYPICAL_ROWS, Shard
 from .._sums.source import Sharded, middle
 
 BLOCK_ENTRIES = 2**20
-COLLINEAR = 1e-12  # an eigenvalue of the columns' correlations that is only rounding error
+# A singular value under so many rounding errors per column, as stored or as summed, is only those.
+ROUNDINGS, LEAST_ROUNDING = 4, 1e-14
 WRONG_SIDE = 1e-8  # a margin that is negative beyond the linear program's own tolerance
 MOST_CUTS = 2000  # constraints added to it at a time
-
-
-def count_observations(shard: Shard) -> int:
-    """Return the number of rows that have weight."""
-    return len(shard.response.weighted_rows())
 
 
 def _spreads(shard: Shard, median: np.ndarray) -> np.ndarray | None:
@@ -42,21 +38,31 @@ def _most_broken(count: int, *parts: np.ndarray) -> np.ndarray:
     return cuts[np.argsort(-cuts[:, 0], kind="stable")[:count]]
 
 
+def _stacked(*parts: tuple) -> tuple:
+    """Merge triangular factors of rows, with their columns' sums of squares and their counts."""
+    factors, squares, counts = zip(*parts, strict=True)
+    return np.linalg.qr(np.vstack(factors), "r"), sum(squares), sum(counts)
+
+
 class Design(NamedTuple):
     """Coordinates that are blind to the columns' units, for the rows that have weight."""
 
+    columns: np.ndarray  # of X; the others count as known
     centre: np.ndarray
     scales: np.ndarray
     fit_intercept: bool
 
     @classmethod
-    def of(cls, source: Sharded, fit_intercept: bool) -> Self:
+    def of(cls, source: Sharded, columns: np.ndarray, fit_intercept: bool) -> Self:
         """Take the coordinates from the rows."""
-        median = source.typical_row
-        plain = cls(median * fit_intercept, np.ones(len(median) + fit_intercept), fit_intercept)
+        spreads = source.reduce(_spreads, source.typical_row, merge=middle)[columns]
+        median = source.typical_row[columns]
+        plain = cls(
+            columns, median * fit_intercept, np.ones(len(median) + fit_intercept), fit_intercept
+        )
         largest = source.reduce(plain._largest, merge=lambda *parts: np.max(parts, axis=0))
         # One wild value must not make its column's other values look like zeros.
-        spread = np.hypot(median - plain.centre, source.reduce(_spreads, median, merge=middle))
+        spread = np.hypot(median - plain.centre, spreads)
         typical = np.append([1.0] * fit_intercept, spread)
         return plain._replace(scales=np.where(largest > 0, np.minimum(typical, largest), 1))
 
@@ -67,7 +73,7 @@ class Design(NamedTuple):
             len(weighted), 1 + len(weighted) * len(self.scales) // BLOCK_ENTRIES
         ):
             if len(rows := weighted[start:stop]):
-                values = shard.matrix.dense_rows(rows) - self.centre
+                values = shard.matrix.dense_rows(rows)[:, self.columns] - self.centre
                 if self.fit_intercept:
                     values = np.column_stack([np.ones(len(rows)), values])
                 yield rows, values / self.scales
@@ -75,15 +81,24 @@ class Design(NamedTuple):
     def _levelled_blocks(self, shard: Shard) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield labels, and rows cut down to one size: rank and separation are blind to that."""
         for rows, block in self.blocks(shard):
-            sizes = abs(block).max(axis=1, keepdims=True)
-            yield shard.response.targets[rows], block / np.where(sizes > 0, sizes, 1)
+            sizes, (places, labels, _) = (
+                abs(block).max(axis=1, keepdims=True),
+                shard.response.outcomes(rows),
+            )
+            yield labels, (block / np.where(sizes > 0, sizes, 1))[places]
 
     def _largest(self, shard: Shard) -> np.ndarray:
         parts = [abs(block).max(axis=0) for _, block in self.blocks(shard)]
         return np.max([0 * self.scales, *parts], axis=0)
 
-    def _gram(self, shard: Shard) -> np.ndarray | int:
-        return sum(block.T @ block for _, block in self._levelled_blocks(shard))
+    def _factor(self, shard: Shard) -> tuple:
+        """Return what `_stacked` merges. The squares are of the values before their centring."""
+        whole = np.empty((0, len(self.scales))), 0 * self.scales, 0
+        shifts = np.append([0.0] * self.fit_intercept, self.centre) / self.scales
+        for _, block in self._levelled_blocks(shard):
+            squares = np.sum((block + block[:, :1] * shifts) ** 2, axis=0)
+            whole = _stacked(whole, (block, squares, len(block)))
+        return whole
 
     def _gain(self, shard: Shard, directions: np.ndarray) -> np.ndarray | int:
         pulls = len(directions) * directions - 1
@@ -112,16 +127,24 @@ class Design(NamedTuple):
             change[0, 1:] = -self.centre
         return change / self.scales
 
-    def independent_directions(self, source: Sharded) -> tuple[np.ndarray, np.ndarray]:
-        """Return a basis in which the rows are uncorrelated, and which terms they determine."""
-        gram = source.reduce(self._gram) / source.reduce(count_observations)
-        spreads = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
-        sizes, directions = np.linalg.eigh(gram / np.outer(spreads, spreads))
-        real = sizes > COLLINEAR * max(1, sizes[-1])
-        terms = self.to_terms() / spreads
+    def independent_directions(
+        self, source: Sharded, precision: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return a basis in which the rows are uncorrelated, and which terms they determine.
+
+        A Gram matrix would square the conditioning, and lose a cubic in the year.
+        """
+        if not len(self.scales):
+            return np.empty((0, 0)), np.empty(0, bool)
+        factor, squares, count = source.reduce(self._factor, merge=_stacked)
+        norms = np.sqrt(squares) + (squares == 0)  # each column's rounding error is a share of this
+        _, found, directions = np.linalg.svd(factor / norms)
+        sizes = np.append(found, np.zeros(len(norms) - len(found)))
+        noise = ROUNDINGS * max(precision, LEAST_ROUNDING) * len(norms) ** 0.5
+        is_real, terms = sizes > noise, self.to_terms() / norms
         terms /= abs(terms).max(axis=1, keepdims=True)
-        determined = np.linalg.norm(terms @ directions[:, ~real], axis=1) < 1e-7
-        return directions[:, real] / np.sqrt(sizes[real]) / spreads[:, None], determined
+        is_determined = np.linalg.norm(terms @ directions[~is_real].T, axis=1) < noise**0.5
+        return directions[is_real].T / sizes[is_real] / norms[:, None] * count**0.5, is_determined
 
     def is_separated(self, source: Sharded) -> bool:
         """Say whether some direction helps a row and harms none, so that no optimum exists.

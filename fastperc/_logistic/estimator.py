@@ -2,30 +2,41 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from .._data.frames import stored_precision
+from .._data.tables import TableOptions
 from .._estimator import export
 from .._estimator import parameters as rules
-from .._estimator.linear import ProbabilisticClassifier
 from .._estimator.monitor import Monitor
 from .._estimator.predict import OVR_LINKS
 from .._solvers.minimise import Solution
-from .._sums.source import Sharded
+from .._sums.source import RowSource, Sharded
 from ..summary import Summary
-from .inference import summarise
+from .inference import Request, summarise
+from .offsets import OffsetClassifier
 from .problem import Model, Settings, Watcher
-from .reading import read
+from .reading import Outline, read, terms_of
+from .responses import PerRow
 
 SOLVERS = "auto lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-cholesky sag saga"
 UNSET = rules.one_of("deprecated")  # scikit-learn's default for a parameter that it is dropping
+_LIST = rules.Rule(
+    "a list", lambda value: isinstance(value, Collection) and not isinstance(value, str | Mapping)
+)
+_PER_TERM = rules.Rule("a dict", lambda value: isinstance(value, Mapping)) | _LIST | rules.NONE
 LOGISTIC_RULES = {
     **{name: rule for name, rule in rules.SHARED_RULES.items() if name != "warm_start"},
     "penalty": rules.one_of("l2", "l1", "elasticnet", "none", "deprecated") | rules.NONE,
+    "bounds": _PER_TERM,
+    "categorical_features": rules.one_of("auto", "from_dtype") | _LIST,
+    "missing": rules.one_of("raise", "indicate"),
+    "penalty_factor": _PER_TERM,
     "dual": rules.BOOLEAN | UNSET,
     "tol": rules.NON_NEGATIVE,
     "intercept_scaling": rules.POSITIVE | UNSET,
@@ -94,16 +105,20 @@ def warn_unless_converged(solutions: Iterable[Solution], max_iter: int, stacklev
     warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
-class LogisticModel(ProbabilisticClassifier):
+class LogisticModel(OffsetClassifier):
     """A classifier that was fitted by minimising the penalised cross-entropy."""
 
+    bounds: Any
+    categorical_features: Any
     class_weight: Any
     fit_intercept: bool
     max_iter: int
+    missing: str
     multi_class: str
     n_iter_: np.ndarray
     optimality_bound_: float
     optimality_gap_: float
+    penalty_factor: Any
     solver: str
     tol: float
 
@@ -113,6 +128,24 @@ class LogisticModel(ProbabilisticClassifier):
         check_is_fitted(self)
         nearest = "newton-cd-gram" if self._penalty()[1] else "lbfgs"
         return nearest if self.solver == "auto" else self.solver
+
+    @property
+    def terms_(self) -> np.ndarray:
+        """The names of the columns of ``coef_``, such as ``income`` and ``job[fixed]``."""
+        check_is_fitted(self)
+        terms = terms_of({"n_features_in_": np.shape(self.coef_)[-1]} | vars(self))
+        return np.array([name for each in terms.values() for name in each], object)
+
+    def _read(
+        self, X: Any, rows: PerRow, Cs: Any, metadata: Mapping[str, Any] = {}
+    ) -> tuple[RowSource, Outline]:
+        """Read the data of a fit at these values of C."""
+        is_penalised = bool(np.isfinite(Cs).any())
+        options = TableOptions(
+            self.categorical_features, self.missing, is_penalised, bool(self.fit_intercept)
+        )
+        source, outline = read(X, rows, self.n_jobs, options, metadata)
+        return source, outline.controlled(self.penalty_factor, self.bounds)
 
     def _settings(self, C: float, l1_ratio: float) -> Settings:
         target_gap = min(float(self.tol), 1e3) ** 2
@@ -144,6 +177,10 @@ class LogisticModel(ProbabilisticClassifier):
         weights_as: str = "counts",
         robust: bool = False,
         confidence: float = 0.95,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        feature_names: Any = None,
     ) -> Summary:
         """Return the coefficients with standard errors, p-values and confidence intervals.
 
@@ -165,6 +202,13 @@ class LogisticModel(ProbabilisticClassifier):
             Use the sandwich estimator (HC0), which does not assume that the model is right.
         confidence : float, default=0.95
             The intervals' coverage.
+        offset, trials : array-like of shape (n_samples,), default=None
+            Those that it was fitted with.
+        groups : array-like of shape (n_samples,), default=None
+            Clusters, within which rows may be correlated. The errors are then the sandwich of the
+            groups' summed gradients, with the variance times G / (G - 1) for G groups.
+        feature_names : list of str, default=None
+            A name for each column of X, in place of its own.
 
         Returns
         -------
@@ -190,16 +234,31 @@ class LogisticModel(ProbabilisticClassifier):
                 "A one-vs-rest model has no joint likelihood to summarise. Fit it with "
                 "multi_class='multinomial', or summarise one binary model per class."
             )
-        source, outline = read(X, y, sample_weight, self.n_jobs)
+        self._check_names(X)
+        rows = PerRow(y, sample_weight, offset, trials, groups)
+        source, outline = read(X, rows, self.n_jobs, vars(self).get("_encoding"))
         if not isinstance(source, Sharded):
             raise ValueError("summary does not take X on a device. Copy it to NumPy.")
-        self._check_names(X)
-        self._check_width(source.costs.n_features)
+        self._check_width(outline.attributes["n_features_in_"])
         found = outline.classes
         if found.tolist() != np.asarray(self.classes_).tolist():
             raise ValueError(f"y has the classes {found}, but the model has {self.classes_}.")
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(model.coef.shape[1])])
-        return summarise(
-            source, outline, model, self._settings(*self._penalty()), names, self.class_weight,
-            weights_as == "sampling", bool(robust), confidence,
-        )  # fmt: skip
+        outline = outline._replace(attributes=outline.attributes | vars(self))
+        options = sample_weight is not None, weights_as == "sampling", bool(robust), confidence
+        terms = _renamed(terms_of(outline.attributes), feature_names)
+        request = Request(terms, self.class_weight, *options, stored_precision(X))
+        outline = outline.controlled(self.penalty_factor, self.bounds)
+        return summarise(source, outline, model, self._settings(*self._penalty()), request)
+
+
+def _renamed(terms: Mapping[str, list[str]], names: Any) -> Mapping[str, list[str]]:
+    if names is None:
+        return terms
+    if isinstance(names, str) or not len(terms) == len(names := list(map(str, names))) == len(
+        set(names)
+    ):
+        raise ValueError(f"feature_names must list {len(terms)} distinct names; got {names!r}.")
+    return {
+        new: [new + term[len(old) :] for term in terms[old]]
+        for old, new in zip(terms, names, strict=True)
+    }

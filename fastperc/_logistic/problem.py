@@ -78,6 +78,10 @@ class LogisticProblem:
         self.present = np.flatnonzero(has_weight)
         n_present = len(self.present)
         if 1 < n_present < self.n_classes:
+            if n_present == 2 and np.ndim(outline.controls.lower) and not self.one_vs_rest:
+                raise ValueError(
+                    "bounds on several classes need more than two of them to have weight."
+                )
             new_labels = np.maximum(np.cumsum(has_weight) - 1, 0)
             source = source.with_response(
                 methodcaller("relabelled", new_labels, count_outputs(n_present))
@@ -85,7 +89,8 @@ class LogisticProblem:
         # An empty column's coefficient is zero. Leave those out if that saves more than X's copy.
         self.n_features, self.columns = costs.n_features, None
         column_bytes, copy_bytes = 8 * MODEL_COPIES * costs.n_outputs, 12 * costs.n_entries
-        if costs.is_sparse and column_bytes * costs.n_features > copy_bytes:
+        is_bounded = np.ndim(outline.controls.lower) > 0
+        if costs.is_sparse and not is_bounded and column_bytes * costs.n_features > copy_bytes:
             used = source.used_columns()
             if len(used) and column_bytes * (costs.n_features - len(used)) > copy_bytes:
                 require_memory(1, costs.n_outputs, costs.n_features)
@@ -121,15 +126,18 @@ class LogisticProblem:
         intercept = (np.diff(intercept) if self.n_classes == 2 else intercept).astype(
             self.outline.dtype
         )
-        return Model(np.zeros((len(intercept), self.n_features), intercept.dtype), intercept)
+        coef = np.zeros((self.n_features, len(intercept))).clip(*self.outline.controls[1:])
+        return Model(coef.T.astype(intercept.dtype, "C"), intercept)
 
     def _objectives(
         self, settings: Settings, trail: Trail | None
     ) -> Iterator[tuple[slice, Objective]]:
         """Yield each objective, after the outputs that it fits."""
         C, l1_ratio, fit_intercept, *_ = settings
+        controls = self.outline.controls
+        controls = controls if self.columns is None else controls.restricted(self.columns)
         strength = 0 if math.inf == C else 1 / max(C * self.weight_unit, 1e-200)
-        penalty = Penalty((1 - l1_ratio) * strength, l1_ratio * strength)
+        penalty = Penalty((1 - l1_ratio) * strength, l1_ratio * strength, controls)
         rest = penalty, fit_intercept, Algebra(self.outline.workers)
         if not self.one_vs_rest:
             yield slice(None), Objective(self.source, *rest, trail)
@@ -176,7 +184,10 @@ class LogisticProblem:
                     objective, solution.parameters.astype("f").astype(float)
                 )
                 cost = (rounded.value - solution.value) / (solution.value + solution.floor)
-                if cost <= max(ROUNDING_COST, allowed_bound(settings.target_gap)):
+                is_within = np.array_equal(
+                    objective.penalty.projected(rounded.parameters), rounded.parameters
+                )
+                if is_within and cost <= max(ROUNDING_COST, allowed_bound(settings.target_gap)):
                     solution = rounded
                 else:
                     dtype = np.dtype(np.float64)

@@ -2,30 +2,41 @@
 
 from collections.abc import Mapping
 from operator import methodcaller
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from .._data.conversion import as_matrix
 from .._data.devices import DeviceMatrix, is_on_device, to_host
 from .._data.frames import describe_features, in_memory, is_on_dask
-from .._data.targets import (
-    NO_WEIGHT,
-    as_column,
-    check_weights,
-    class_weights,
-    count_outputs,
-    encode_labels,
-    known_labels,
-    require_two_classes,
+from .._data.tables import (
+    Encoding,
+    TableOptions,
+    choose_encoding,
+    encode,
+    may_need_encoding,
+    survey,
+    terms_by_column,
 )
+from .._data.targets import NO_WEIGHT, class_weights
 from .._device.source import OnDevice
 from .._runtime.parallel import Workers
-from .._sums.response import CROSS_ENTROPY, Response
+from .._solvers.penalty import NO_CONTROLS, Controls
 from .._sums.shard import Shard
 from .._sums.source import InMemory, RowSource
+from .controls import Terms, read_controls
+from .responses import PerRow, number_groups, read_response
 
 AnySource = TypeVar("AnySource", bound=RowSource)
+
+
+def terms_of(attributes: Mapping[str, Any]) -> Terms:
+    """Name each column's terms, from the fitted attributes."""
+    if encoding := attributes.get("_encoding"):
+        return terms_by_column(encoding)
+    names = attributes.get(
+        "feature_names_in_", (f"x{j}" for j in range(attributes["n_features_in_"]))
+    )
+    return {name: [name] for name in names}
 
 
 class Outline(NamedTuple):
@@ -35,64 +46,99 @@ class Outline(NamedTuple):
     dtype: np.dtype  # of coef_
     workers: Workers
     metadata: dict[str, Any]  # for a splitter or a scorer, in memory
+    has_offsets: bool
+    has_trials: bool
+    n_groups: int
+    controls: Controls = NO_CONTROLS
 
     @property
     def classes(self) -> np.ndarray:
         return self.attributes["classes_"]
 
+    @property
+    def encoding(self) -> Encoding | None:
+        return self.attributes.get("_encoding")
 
-def _response(y: Any, weights: Any, n_rows: int, known: Any = None) -> tuple[Response, Any]:
-    classes, labels = encode_labels(as_column(y, n_rows))
-    if known is not None:
-        classes, labels = known, known_labels(classes, labels, known)
-    require_two_classes(classes)
-    weights, n_outputs = check_weights(weights, n_rows), count_outputs(len(classes))
-    return Response(CROSS_ENTROPY, labels, weights, n_outputs), classes
+    @property
+    def references(self) -> list[int]:
+        """The terms that are left out of the rows."""
+        return [column["start"] for column in self.encoding or () if column["reference"]]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether X is a matrix, whose columns are treated alike and have no offset."""
+        return self.controls is NO_CONTROLS and not (self.encoding or self.has_offsets)
 
-def _block_shard(classes: np.ndarray, X: Any, y: Any, weights: Any) -> Shard:
-    matrix = as_matrix(X, narrow=True)
-    return Shard(matrix, _response(y, weights, matrix.n_rows, classes)[0], Workers(1))
+    def controlled(self, penalty_factor: Any, bounds: Any) -> Self:
+        """Return the outline under these parameters."""
+        if penalty_factor is None and bounds is None:
+            return self
+        terms = terms_of(self.attributes)
+        return self._replace(controls=read_controls(penalty_factor, bounds, terms, self.references))
 
 
 def read(
     X: Any,
-    y: Any,
-    sample_weight: Any,
+    rows: PerRow,
     n_jobs: int | None,
+    table: TableOptions | Encoding | None = None,
     metadata: Mapping[str, Any] = {},
     classes: Any = None,
 ) -> tuple[RowSource, Outline]:
-    """Leave X where it is. Other inputs with a value per row come back in the outline."""
-    workers, inputs = Workers(n_jobs), (y, sample_weight, *metadata.values())
+    """Leave X where it is. `table` is its encoding, or says how to choose one."""
+    workers, inputs, n_fields = Workers(n_jobs), (*rows, *metadata.values()), len(rows)
+    options = table if isinstance(table, TableOptions) and may_need_encoding(X, table) else None
+    encoding = None if isinstance(table, TableOptions) else table
     source: RowSource
     if is_on_dask(X):
         from .._data.dask_blocks import gathered, hold
-        from .dask_reading import read_blocks
+        from .dask_reading import block_encoding, read_blocks
 
-        blocks, y, sample_weight, *others = hold(X, *inputs)
-        cluster, classes = read_blocks(_block_shard, blocks, y, sample_weight, classes)
-        source, dtype, others = cluster, cluster.dtype, list(map(gathered, others))
+        blocks, *held = hold(X, *inputs)
+        rows, others = PerRow(*held[:n_fields]), list(map(gathered, held[n_fields:]))
+        rows = rows._replace(groups=number_groups(gathered(rows.groups)))
+        encoding = block_encoding(blocks, options) if options else encoding
+        cluster, classes = read_blocks(blocks, rows, classes, encoding)
+        source, dtype = cluster, cluster.dtype
     else:
-        y, sample_weight, *others = map(to_host, in_memory(*inputs))
-        matrix = DeviceMatrix(X) if is_on_device(X) else as_matrix(X, narrow=True)
-        (response, classes), dtype = (
-            _response(y, sample_weight, matrix.n_rows, classes),
-            matrix.dtype,
-        )
-        if isinstance(matrix, DeviceMatrix):
-            source = OnDevice(matrix, response)
+        held = list(map(to_host, in_memory(*inputs)))
+        rows, others = PerRow(*held[:n_fields]), held[n_fields:]
+        if rows.groups is not None:
+            rows = rows._replace(groups=number_groups(rows.groups))
+        if is_on_device(X):
+            if options or encoding or rows.offset is not None or rows.trials is not None:
+                raise ValueError(
+                    "offset, trials, categorical_features and missing='indicate' are not supported "
+                    "for X on a device. Copy it to NumPy."
+                )
+            on_device = DeviceMatrix(X)
+            response, classes = read_response(rows, on_device.n_rows, classes)
+            source, dtype = OnDevice(on_device, response), on_device.dtype
         else:
-            source = InMemory(Shard(matrix, response, workers))
-    attributes = {**describe_features(X, source.costs.n_features), "classes_": classes}
-    return source, Outline(attributes, dtype, workers, dict(zip(metadata, others, strict=True)))
+            encoding = choose_encoding([survey(X, options)], options) if options else encoding
+            matrix = encode(X, encoding)
+            response, classes = read_response(rows, matrix.n_rows, classes)
+            source, dtype = InMemory(Shard(matrix, response, workers)), matrix.dtype
+    attributes = describe_features(X, len(encoding) if encoding else source.costs.n_features)
+    attributes |= {"classes_": classes} | ({"_encoding": encoding} if encoding else {})
+    return source, Outline(
+        attributes,
+        dtype,
+        workers,
+        dict(zip(metadata, others, strict=True)),
+        rows.offset is not None,
+        rows.trials is not None,
+        0 if rows.groups is None else int(rows.groups.max()) + 1,
+    )
 
 
 def weigh(
-    source: AnySource, classes: np.ndarray, class_weight: Mapping | str | None
+    source: AnySource, outline: Outline, class_weight: Mapping | str | None
 ) -> tuple[AnySource, float]:
     """Multiply in the class weights. Return rows whose weights are at most 1, and their unit."""
-    unit = source.weighing.largest
+    unit, classes = source.weighing.largest, outline.classes
+    if outline.has_trials and class_weight is not None:
+        raise ValueError("class_weight is not supported with trials. Scale the counts instead.")
     if not unit:
         raise ValueError(NO_WEIGHT)
     if unit != 1:

@@ -10,8 +10,9 @@ from sklearn.utils import _safe_indexing  # public, in spite of its name
 
 from .._estimator.predict import WINNER, apply_model
 from .._runtime.parallel import Workers
+from .._sums.response import Response
 from .._sums.shard import Shard
-from .._sums.source import RowSource, Sharded
+from .._sums.source import Sharded
 
 SLABS, SLAB_ENTRIES = 48, 2**15  # a copy of test rows holds one in so many of X's, or this much
 
@@ -34,7 +35,7 @@ def accuracies(
     source: Sharded, test: np.ndarray, weights: np.ndarray | None, estimators: list
 ) -> np.ndarray:
     """Return each model's accuracy, with no whole copy of the rows or of the predictions."""
-    shares = np.bincount(test, None if weights is None else weights[test], source.costs.n_rows)
+    shares = np.bincount(test, weights, source.costs.n_rows)
     tested = source.with_weights(shares.astype(float), Workers(estimators[0].n_jobs))
     models = [(each.coef_, each.intercept_) for each in estimators]
     return tested.reduce(_hits, models) / shares.sum()
@@ -52,18 +53,19 @@ def with_classes(scorer: Any, classes: np.ndarray) -> Callable:
     return told
 
 
-def scores_by(
-    scorer: Callable,
-    source: RowSource,
-    test: np.ndarray,
-    labels: np.ndarray,
-    metadata: dict[str, Any],
-    estimators: list,
-) -> list[float]:
-    """Return each model's score. Metadata with a value per row is cut down, and keeps its type."""
-    X, sliced = source.array(test), dict(metadata)
+def held_out(
+    test: np.ndarray, response: Response, metadata: dict[str, Any]
+) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+    """Return the rows to score, their class indices, and their metadata, which keeps its types.
+
+    A row of trials is scored as its successes and its failures, weighted by their numbers.
+    """
+    places, labels, shares = response.outcomes(test)
+    rows, sliced = test[places], dict(metadata)
     for name, value in metadata.items():
         shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
-        if shape[:1] == labels.shape:
-            sliced[name] = _safe_indexing(value, test)
-    return [scorer(estimator, X, labels[test], **sliced) for estimator in estimators]
+        if shape[:1] == response.targets.shape:
+            sliced[name] = _safe_indexing(value, rows)
+    if response.trials is not None:
+        sliced["sample_weight"] = sliced.get("sample_weight", 1) * response.trials[rows] * shares
+    return rows, labels, sliced

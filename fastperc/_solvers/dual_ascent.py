@@ -58,8 +58,9 @@ def dual_ascent(
 
 
 def _suits(objective: Objective, saving: float) -> bool:
-    costs, (l2, l1) = objective.costs, objective.penalty
-    if l1 or not (l2 and costs.is_sparse and costs.one_pass > CHEAPEST_PASS):
+    costs, penalty = objective.costs, objective.penalty
+    is_ridge = penalty.l2 and penalty.is_smooth and penalty.is_even
+    if not (is_ridge and costs.is_sparse and costs.one_pass > CHEAPEST_PASS):
         return False
     is_cheap = costs.dual_sweep() <= saving * costs.lbfgs_iteration()
     return is_cheap and Schedule(objective).level == DIAGONAL

@@ -99,7 +99,7 @@ def minimise(
         gap, bound = stopping.estimate(proposal), min(bound, stopping.bound(proposal, whole, True))
         if status != "stopped" and gap <= stopping.goal and bound <= stopping.allowed:
             status = "converged"
-    if not any(objective.penalty) and point.value <= stopping.floor and status != "stopped":
+    if not objective.penalty.is_active and point.value <= stopping.floor and status != "stopped":
         status = "separated"
     objective.leave_at(whole)
     solution = Solution(
@@ -116,7 +116,9 @@ def minimise(
 
 def _parameters(point: Point) -> np.ndarray:
     parameters = point.objective.expand(point.parameters)
-    if parameters.shape[1] > 1 and point.objective.penalty.l1:  # its steps fix one intercept
+    if (
+        parameters.shape[1] > 1 and not point.objective.penalty.is_smooth
+    ):  # its steps fix one intercept
         parameters = np.vstack([parameters[:-1], parameters[-1] - parameters[-1].mean()])
     return parameters
 
@@ -125,7 +127,7 @@ def _begin(
     objective: Objective, start: np.ndarray | None, max_iter: int, stopping: Stopping
 ) -> tuple[Point, Stepper]:
     """Choose the method, and evaluate its first point."""
-    if objective.penalty.l1:
+    if not objective.penalty.is_smooth:
         return objective.first_point(start), WorkingSet(objective, stopping)
     if start is None and max_iter > 1 and (thinned := objective.thinned()):
         start = minimise(thinned, None, THIN_GAP, min(max_iter, 30), needs_proof=False).parameters

@@ -51,7 +51,7 @@ class NewtonCG:
         # Solve loosely far from the optimum, and closely near it (Eisenstat and Walker, 1996).
         share = min(max(math.sqrt(abs(self.decrement) / max(point.value, 1e-300)), 1e-6), 0.03)
         # Under a ridge, a residual r leaves at most |r|² / 2 ridge to be gained.
-        floor = 2 * objective.penalty.l2 * LEFT_OVER * self.goal * point.value
+        floor = 2 * objective.penalty.least_ridge * LEFT_OVER * self.goal * point.value
         step, n_products, has_converged = conjugate_gradients(
             objective.algebra, self._product(damped), solve, -point.gradient, share, limit, floor
         )
@@ -64,7 +64,7 @@ class NewtonCG:
     @staticmethod
     def _product(point: Point) -> Callable[[np.ndarray], np.ndarray]:
         product = point.objective.hessian_product(point.curvature)
-        if point.objective.penalty.l2 > NO_RIDGE:
+        if point.objective.penalty.least_ridge > NO_RIDGE:
             return product
         # A column that is a sum of others differs from it by rounding, which must not be fitted.
         floor = np.vstack([COLLINEAR * point.moments().scatters, 0 * point.parameters[-1]])

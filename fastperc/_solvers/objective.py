@@ -101,6 +101,7 @@ class Objective:
         self._least_variance = ridge / (USUAL_CURVATURE * self.total_weight)
         self.noise = VALUE_NOISE
         self.memo: Memo | None = None
+        self.column_sizes: np.ndarray | None = None  # about `centre`, once a proof needs them
         # Returns the parameters of the objective that this one was made from.
         self.expand: Callable[[np.ndarray], np.ndarray] = np.asarray
 
@@ -108,8 +109,7 @@ class Objective:
         """Make one pass over the data. The caller must not change `parameters` afterwards."""
         loss, gradient, curvature = self.source.evaluate(parameters)
         coef, slopes = parameters[:-1], gradient[:-1]
-        if self.penalty.l2:
-            self.algebra.combine(slopes, self.penalty.l2, coef, slopes)
+        self.penalty.add_ridge(self.algebra, slopes, coef)
         if not self.fit_intercept:
             gradient[-1] = 0
         value = loss + self.penalty.value(self.algebra, coef)
@@ -121,7 +121,7 @@ class Objective:
 
     def with_ridge(self, bent: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """Turn the loss's Hessian times `direction` into that of all the smooth terms."""
-        self.algebra.combine(bent[:-1], self.penalty.l2, direction[:-1], bent[:-1])
+        self.penalty.add_ridge(self.algebra, bent[:-1], direction[:-1])
         bent[-1] *= self.fit_intercept
         return bent
 
@@ -132,12 +132,15 @@ class Objective:
     def first_point(self, start: np.ndarray | None) -> Point:
         """Evaluate `start`, or, if that is of no use, the best parameters with no coefficients."""
         if start is not None:
-            point = self._resumed(start) or self.evaluate(start)
+            point = self._resumed(start) or self.evaluate(self.penalty.projected(start))
             # A start that is worse than guessing lies where the curvature has all but vanished.
             if point.value <= self.chance_value and math.isfinite(point.gradient.sum()):
                 return point
         origin = np.zeros((self.costs.n_features + 1, self.costs.n_outputs))
+        origin = self.penalty.projected(origin)
         origin[-1] = self.prior_intercept()
+        if self.penalty.is_bounded:
+            origin[-1] -= np.einsum("j,jk->k", self.centre, origin[:-1])
         point = self.evaluate(origin)
         if not math.isfinite(point.value + point.gradient.sum()):
             raise OutOfRangeError
@@ -161,7 +164,7 @@ class Objective:
         if not np.allclose(old.parameters, parameters, 2**-23, 0):  # float32 may have held them
             return None
         penalty, coef, gradient = old.objective.penalty, old.parameters[:-1], old.gradient.copy()
-        gradient[:-1] += (self.penalty.l2 - penalty.l2) * coef
+        gradient[:-1] += (self.penalty.ridges - penalty.ridges) * coef
         change = self.penalty.value(self.algebra, coef) - penalty.value(self.algebra, coef)
         return Point(self, old.parameters, old.value + change, gradient, old.curvature)
 
@@ -169,8 +172,9 @@ class Objective:
         """Return the best intercepts for coefficients of zero."""
         if not self.fit_intercept:
             return 0.0
-        logs = np.log(self.source.weighing.totals)
-        return logs[1] - logs[0] if len(logs) == 2 else logs - logs.mean()
+        weighing = self.source.weighing
+        logs, offset = np.log(weighing.totals), weighing.offset_total / self.total_weight
+        return logs[1] - logs[0] - offset if len(logs) == 2 else logs - logs.mean()
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -192,7 +196,8 @@ class Objective:
 
     def restricted(self, columns: np.ndarray) -> "Objective":
         """Return the objective on a copy of some columns."""
-        part = self._over(self.source.restricted(columns))
+        source, penalty = self.source.restricted(columns), self.penalty.restricted(columns)
+        part = Objective(source, penalty, self.fit_intercept, self.algebra)
         part.expand = partial(spread_out, columns, self.costs.n_features)
         return part
 
@@ -232,7 +237,7 @@ class Objective:
         if is_cheap or rows_per_parameter < step * THIN_ROWS_PER_PARAMETER:
             return None
         # A class that is thin in the sample may be separable there, and so mislead.
-        totals, largest, _ = self.source.weighing
+        totals, largest, *_ = self.source.weighing
         if totals.min() / largest < 3 * step * (costs.n_features + 1):
             return None
         return self._over(self.source.thinned(step, self._least_variance))

@@ -1,4 +1,4 @@
-"""L-BFGS on the coefficients that may move, none of which may cross zero.
+"""L-BFGS on the coefficients that may move, none of which may cross zero or a bound.
 
 This is Andrew and Gao's OWL-QN (2007), over a centred diagonal, and with each pair cut down
 to those coefficients. It needs no Hessian, so it suits thousands of them.
@@ -9,6 +9,7 @@ from collections import deque
 
 import numpy as np
 
+from .._algebra.lasso import NO_LIMITS, Limits
 from .._algebra.lbfgs import History
 from .._sums.shard import Moments
 from .objective import Point
@@ -35,19 +36,23 @@ class OrthantLBFGS:
 
     def propose(self, point: Point) -> Proposal:
         self.last, parameters, gradient = point, point.parameters, point.gradient
-        l1, dot, count = point.objective.penalty.l1, point.objective.algebra.dot, len(gradient[0])
+        penalty, dot, count = point.objective.penalty, point.objective.algebra.dot, len(gradient[0])
         slopes = np.vstack([gradient[:-1] - self.means * gradient[-1], gradient[-1]])
         n_rows = point.objective.costs.n_rows
-        is_free = point.objective.penalty.free_entries(parameters[:-1], slopes[:-1], 1, n_rows)
+        is_free = penalty.free_entries(parameters[:-1], slopes[:-1], 1, n_rows)
         free, slopes = np.flatnonzero(np.append(is_free, [True] * count)), slopes.ravel()
         features, outputs = free[:-count], free[:-count] % count
         means, inverses = self.means.ravel()[features], self.inverses[free]
         values, slopes = parameters.ravel()[free], slopes[free]
+        limits = Limits._make(
+            np.append(np.broadcast_to(each, is_free.shape)[is_free], [for_intercepts] * count)
+            for each, for_intercepts in zip(penalty.limits, NO_LIMITS, strict=True)
+        )
         signs = np.sign(np.where(values != 0, values, -slopes))
-        signs[-count:] = 0
-        slopes += l1 * signs
+        slopes += limits.kinks * signs
+        lowest, highest = limits.face(signs)
         # A column whose rows are all confident has no curvature to hold its step back.
-        longest = (abs(values) + BOLDEST / l1)[:-count]
+        longest = (abs(values) + BOLDEST / limits.kinks)[:-count]
         np.minimum(inverses[:-count], longest / abs(slopes[:-count]), out=inverses[:-count])
 
         def shift(step: np.ndarray) -> np.ndarray:
@@ -67,14 +72,14 @@ class OrthantLBFGS:
         for s, old, new in reversed(usable):
             history.add(s, 1.0, dot(s, old), old, new)
         step = history.direction(slopes, inverses.__mul__, 0.5)
-        step[(values == 0) & (step * signs < 0)] = 0
+        step[values == np.where(step < 0, lowest, highest)] = 0
         step[-count:] *= point.objective.fit_intercept
 
         def at(length: float) -> np.ndarray:
-            change = np.where((values + length * step) * signs < 0, -values, length * step)
-            change[-count:] -= shift(change)
+            moved = (values + length * step).clip(lowest, highest)
+            moved[-count:] -= shift(moved - values)
             trial = parameters.copy()
-            trial.ravel()[free] += change
+            trial.ravel()[free] = moved
             return trial
 
         return Proposal(point, at, -dot(slopes, step), point)

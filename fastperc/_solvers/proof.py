@@ -26,10 +26,23 @@ NEAR_MISS = 10  # times the allowance: a few more cheap steps may make that up
 STEEP = 1 / 32  # a column that would use up this share of the allowance joins the step
 
 
+def _slopes(point: Point, gradient: np.ndarray) -> np.ndarray:
+    """Centre a gradient. An unpenalised slope that is rounding error is zero, as an intercept's."""
+    objective, slopes = point.objective, point.objective.centred(gradient)
+    if objective.penalty.is_even:
+        return slopes
+    if objective.column_sizes is None:
+        totals, means, scatters = point.moments()
+        squares = scatters + totals * (means - objective.centre[:, None]) ** 2
+        objective.column_sizes = np.sqrt(squares.sum(axis=1, keepdims=True) / totals.sum())
+    is_balanced = abs(slopes) <= BALANCE * point.value * objective.column_sizes
+    return np.where(is_balanced & (objective.penalty.controls.factors == 0), 0, slopes)
+
+
 def duality_gap(point: Point, gradient: np.ndarray, divergence: float) -> tuple[float, bool]:
     """Return the bound from probabilities that would give this gradient, and whether it holds."""
-    objective, slopes = point.objective, point.objective.centred(gradient)
-    gap = objective.penalty.duality_gap(point.parameters[:-1], slopes, divergence, point.value)
+    slopes, penalty = _slopes(point, gradient), point.objective.penalty
+    gap = penalty.duality_gap(point.parameters[:-1], slopes, divergence, point.value)
     return max(gap, 0.0), gap < math.inf and abs(gradient[-1]).sum() <= BALANCE * point.value
 
 
@@ -42,10 +55,12 @@ def corrected_gap(
     is_urgent: bool,
 ) -> float:
     """Return the bound after a Newton step on some rows, in the parameters that `solve` moves."""
-    objective, (l2, l1), best = point.objective, point.objective.penalty, math.inf
+    objective, penalty, best = point.objective, point.objective.penalty, math.inf
     slopes = point.gradient
-    if l1:
-        slopes = np.vstack([slopes[:-1] + l1 * np.sign(point.parameters[:-1]), slopes[-1]])
+    if penalty.l1:
+        slopes = np.vstack(
+            [slopes[:-1] + penalty.kinks * np.sign(point.parameters[:-1]), slopes[-1]]
+        )
     step = solve(-slopes) if step is None else step
     for n_left in range(1 + is_urgent, -1, -1):
         change, divergence = curvature.product(step, clipped=True)
@@ -55,9 +70,11 @@ def corrected_gap(
         is_hopeful = divergence < point.value if is_urgent else gap < 2 * enough
         if best <= enough or not (n_left and is_hopeful) or (holds and divergence > enough):
             break
-        change[:-1] += l2 * step[:-1]
+        change[:-1] += penalty.ridges * step[:-1]
         product, rest = objective.hessian_product(curvature), -slopes - change
-        if rest.shape[1] > 1 and not l1:  # no step can remove its sum, which is rounding error
+        if (
+            rest.shape[1] > 1 and penalty.is_smooth
+        ):  # no step can remove its sum, which is rounding error
             rest -= rest.mean(axis=1, keepdims=True)
         limit = REFINING_PRODUCTS[is_urgent]
         step = step + conjugate_gradients(objective.algebra, product, solve, rest, 1e-10, limit)[0]
@@ -72,22 +89,23 @@ def _slope_errors(moments: Moments) -> np.ndarray:
 
 def is_beyond_proof(point: Point, enough: float) -> bool:
     """Say whether the gradient's rounding error alone may give a bound above `enough`."""
-    l2, l1 = point.objective.penalty
-    if not (l2 or l1):
+    if not (penalty := point.objective.penalty).is_active:
         return True
-    errors = _slope_errors(point.moments())
-    by_ridge = float(np.sum(errors**2)) / (2 * l2) if l2 else math.inf
-    return min(by_ridge, point.value * float(errors.max()) / l1 if l1 else math.inf) > enough
+    l2, l1, factors = penalty.l2, penalty.l1, penalty.controls.factors
+    errors, inverses = _slope_errors(point.moments()), 1 / np.where(factors, factors, np.inf)
+    by_ridge = float(np.sum(errors**2 * inverses)) / (2 * l2) if l2 else math.inf
+    by_kink = point.value * float(np.max(errors * inverses)) / l1 if l1 else math.inf
+    return min(by_ridge, by_kink) > enough
 
 
 def has_easy_gain(point: Point, enough: float) -> bool:
     """Say whether moving some one parameter would gain over `enough`, by its own curvature."""
-    (l2, l1), (totals, means, scatters) = point.objective.penalty, (moments := point.moments())
+    penalty, (totals, means, scatters) = point.objective.penalty, (moments := point.moments())
     coef, slopes, residuals = point.parameters[:-1], point.gradient[:-1], point.gradient[-1]
     if not point.objective.fit_intercept:
         scatters = scatters + totals * means**2
-    slopes = abs(slopes - means * residuals + l1 * np.sign(coef)) - l1 * (coef == 0)
-    is_steep = slopes - _slope_errors(moments) > np.sqrt(2 * enough * (scatters + l2))
+    slopes = abs(penalty.least_slopes(coef, slopes - means * residuals))
+    is_steep = slopes - _slope_errors(moments) > np.sqrt(2 * enough * (scatters + penalty.ridges))
     return bool(is_steep.any() or (residuals**2 > 2 * enough * totals).any())
 
 
@@ -139,17 +157,22 @@ class Prover:
         self, point: Point, is_flat: bool, enough: float, is_urgent: bool
     ) -> Iterator[np.ndarray]:
         """Yield masks of coefficients whose correction might be enough, the most wanted first."""
-        (l2, l1), coef = self.objective.penalty, point.parameters[:-1]
-        if l1 and not is_flat:
-            yield coef != 0
+        penalty, coef = self.objective.penalty, point.parameters[:-1]
+        is_moving = ~penalty.is_resting(coef)
+        # These must be balanced, as the intercepts must.
+        is_needed = is_moving & (penalty.controls.factors == 0)
+        if penalty.l1 and not is_flat:
+            if coef.shape[1] > 1:  # a column's slopes sum to zero, so the others settle the last
+                (whole,) = is_moving.all(axis=1).nonzero()
+                is_moving[whole, abs(coef[whole]).argmin(axis=1)] = False
+            yield is_moving
         elif not is_flat:
-            slopes = self.objective.centred(point.gradient)
-            shares = np.einsum("jk,jk->j", slopes, slopes) / (2 * l2 * enough)
+            shares = penalty.column_gaps(coef, _slopes(point, point.gradient)) / enough
             is_steep = shares > STEEP
             is_enough = shares[~is_steep].sum() <= 1
             if 4 * np.count_nonzero(is_steep) > len(coef) or not is_enough:
-                yield np.broadcast_to(True, coef.shape)
+                yield is_moving
             if is_enough or is_urgent:
-                yield np.broadcast_to(is_steep[:, None], coef.shape)
-        if is_flat or is_urgent:  # only the intercepts' residuals have to be balanced
-            yield np.broadcast_to(False, coef.shape)
+                yield is_needed | (is_moving & is_steep[:, None])
+        if is_flat or is_urgent:
+            yield is_needed

@@ -1,4 +1,4 @@
-"""Steps to the minimum of the objective's quadratic model plus its L1 term."""
+"""Steps to the minimum of the objective's quadratic model plus its L1 term, within bounds."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 
 from .._algebra.cholesky import Cholesky
 from .._algebra.conjugate_gradients import conjugate_gradients
-from .._algebra.lasso import follow_line, solve_lasso
+from .._algebra.lasso import NO_LIMITS, Limits, follow_line, solve_lasso
 from .._sums.curvature import OutOfRangeError
 from .damping import Damping
 from .objective import Objective, Point
@@ -43,7 +43,7 @@ class ProximalNewton:
             self.budget *= 2
 
     def propose(self, point: Point) -> Proposal:
-        objective, (l2, l1), coef = self.objective, self.objective.penalty, point.parameters[:-1]
+        objective, penalty, coef = self.objective, self.objective.penalty, point.parameters[:-1]
         slopes = objective.centred(point.gradient)
         entries = Entries(
             objective, objective.penalty.free_entries(coef, slopes, NEAR, self.n_rows)
@@ -51,29 +51,35 @@ class ProximalNewton:
         if not entries.count:
             return Proposal(point, lambda _: point.parameters, 0.0, point, is_exact=True)
         gradient, start = entries.gather(point.gradient), entries.coefficients(coef)
-        penalties = entries.coefficients(np.broadcast_to(l1, coef.shape))
+        limits = Limits._make(map(entries.coefficients, penalty.limits, NO_LIMITS))
+        penalties = limits.kinks
         curvature, self.budget = (
             self.damping.applied(point).curvature,
             min(self.budget, self.n_rows),
         )
-        upper = curvature.hessian(objective.plan(self.budget), entries.chosen, l2)
-        if (upper.diagonal() == l2 * (penalties > 0)).any() and self.budget < self.n_rows:
+        upper = curvature.hessian(objective.plan(self.budget), entries.chosen, penalty.ridges)
+        if (
+            upper.diagonal() == entries.coefficients(penalty.ridges)
+        ).any() and self.budget < self.n_rows:
             self.budget = self.n_rows  # the sample missed a column
             return self.propose(point)
         if not np.isfinite(upper.diagonal()).all():
             raise OutOfRangeError
         hessian, floor = np.add(upper, upper.T, order="C"), GRAM_ERROR * upper.diagonal()
         # No coefficient of the optimum is beyond value / l1, so no step need be.
-        least = (abs(gradient) + l1) / (abs(start) + point.value / l1) * (penalties > 0)
+        least = (abs(gradient) + penalties) / (abs(start) + point.value / penalties)
         diagonal = np.maximum(upper.diagonal() + floor, least) + 1e-300
-        if is_far := math.inf > self.decrement > NEAR_END * point.value and start.any():
+        if (
+            is_far := math.inf > self.decrement > NEAR_END * point.value
+            and start[penalties > 0].any()
+        ):
             # A barrier at zero, as heavy as the last decrement, spares the lasso most of its pins.
             sizes = np.maximum(abs(start), np.median(abs(start[start != 0])))
             diagonal += min(self.decrement, point.value) / len(start) / sizes**2 * (penalties > 0)
         np.fill_diagonal(hessian, diagonal)
         # Far from the optimum, the model is too rough to be worth solving well.
         enough = 1e-2 if self.decrement > 1e-4 * point.value else 1e-4
-        end = solve_lasso(objective.algebra, hessian, gradient, start, penalties, enough)
+        end = solve_lasso(objective.algebra, hessian, gradient, start, limits, enough)
 
         def decrement_to(end: np.ndarray) -> float:
             return -float(np.sum(gradient * (end - start) + penalties * (abs(end) - abs(start))))
@@ -84,13 +90,15 @@ class ProximalNewton:
         ):  # the floor holds it back
             product = partial(entries.apply, objective.hessian_product(curvature))
             slopes = gradient + product(end - start) + penalties * np.sign(end)
-            end = self._refine(hessian, product, slopes, end, penalties)
+            end = self._refine(hessian, product, slopes, end, limits)
         last, self.decrement = self.decrement, decrement_to(end)
         if last / 8 < self.decrement < 1e-3 * point.value:  # slow, though near the end
             self.budget *= 2
-        at = partial(
-            objective.algebra.combine, point.parameters, vectors=entries.scatter(end - start)
-        )
+        step = entries.scatter(end - start)
+
+        def at(length: float) -> np.ndarray:
+            return penalty.projected(objective.algebra.combine(point.parameters, length, step))
+
         return Proposal(point, at, self.decrement, point, is_exact, is_costly=True)
 
     def _refine(
@@ -99,10 +107,10 @@ class ProximalNewton:
         product: Callable,
         slopes: np.ndarray,
         end: np.ndarray,
-        penalties: np.ndarray,
+        limits: Limits,
     ) -> np.ndarray:
         """Go on among the entries in use, by products, which see far flatter directions."""
-        algebra, used = self.objective.algebra, np.flatnonzero((end != 0) | (penalties == 0))
+        algebra, used = self.objective.algebra, np.flatnonzero(limits.states(end))
         if not len(used):
             return end
         factor = Cholesky(algebra, hessian[np.ix_(used, used)][None])
@@ -114,4 +122,9 @@ class ProximalNewton:
 
         step, *_ = conjugate_gradients(algebra, product, solve, -slopes, 1e-6, MOST_PRODUCTS)
         decrement = -algebra.dot(slopes, step)
-        return follow_line(end, step, penalties, decrement) if decrement > 0 else end
+        if not decrement > 0:
+            return end
+        best = follow_line(end, step, limits.kinks, decrement)
+        inside = best.clip(limits.lower, limits.upper)
+        share = np.min((inside - end) / (best - end), initial=1, where=inside != best)
+        return best if share == 1 else end + share * (best - end)

@@ -1,4 +1,4 @@
-"""Steps on an objective with no L1 term."""
+"""Steps on an objective with no L1 term and no bounds."""
 
 import math
 
@@ -23,7 +23,7 @@ class SmoothStepper:
         self.n_short_steps, self.damping = 0, Damping()
         # In passes. It is paid once half of it has been spent without it.
         self.span_price = math.inf
-        if objective.penalty.l2:
+        if objective.penalty.l2 and objective.penalty.is_even:
             self.span_price = objective.costs.row_span() / self.method.schedule.pass_cost / 2 - 10
 
     def propose(self, point: Point) -> Proposal:

@@ -36,7 +36,7 @@ class Stopping:
         self.n_steps = self.idle_steps = 0
         self.floor, self.last_floor = (
             share * objective.chance_value
-            for share in (FLOORS if any(objective.penalty) else [UNPENALISED_FLOOR] * 2)
+            for share in (FLOORS if objective.penalty.is_active else [UNPENALISED_FLOOR] * 2)
         )
 
     def record(self, proposal: Proposal, step: Step) -> None:
@@ -70,7 +70,7 @@ class Stopping:
         scale = point.value + self.floor
         enough = self.allowed * scale
         gap = math.inf
-        if self.prover and any(point.objective.penalty) and point.value > enough / ALLOWANCE:
+        if self.prover and point.objective.penalty.is_active and point.value > enough / ALLOWANCE:
             if self.prover.objective is not point.objective:  # it has moved to the rows' span
                 self.prover = Prover(point.objective)
             gap = self.prover.attempt(point, enough, is_urgent and not proposal.newton)
@@ -95,7 +95,7 @@ class Stopping:
         bound = self.bound(proposal, point, is_spent or (proposal.is_exact and not proposal.newton))
         if bound <= self.allowed:
             return Verdict.STOP, bound
-        is_penalised = any(point.objective.penalty)
+        is_penalised = point.objective.penalty.is_active
         if not proposal.is_exact:
             is_hopeless = not proposal.is_costly and (self.prover.is_beaten or not is_penalised)
             return Verdict.ESCALATE if is_spent or is_hopeless else going_on, bound

@@ -1,4 +1,4 @@
-"""Steps under an L1 term, on the few columns that matter.
+"""Steps under an L1 term or bounds, on the few columns that matter.
 
 Each round looks at every column, keeps those that are in use or nearly so, and takes steps on
 them alone. A round ends before the fit can, so no column is left wanting to enter.
@@ -85,10 +85,10 @@ class WorkingSet:
             scatters, means = scatters + totals * means**2, 0 * means
         slopes = whole.gradient[:-1] - means * whole.gradient[-1]
         entries = penalty.free_entries(whole.parameters[:-1], slopes, NEAR, costs.n_rows)
-        wanted = np.flatnonzero(entries.any(axis=1))
-        is_entering = entries & (abs(slopes) > penalty.l1)
-        is_entering[self.columns] = False
-        if is_entering.any() or 0 < len(wanted) < len(self.columns) / 2:
+        wanted = np.flatnonzero((entries | (whole.parameters[:-1] != 0)).any(axis=1))
+        others = np.setdiff1d(wanted, self.columns, assume_unique=True)
+        entering = penalty.restricted(others).least_slopes(whole.parameters[others], slopes[others])
+        if entering[entries[others]].any() or 0 < len(wanted) < len(self.columns) / 2:
             part = point.objective
             # A copy of more columns would take too much memory.
             if len(wanted) > costs.n_features / (1.5 if costs.is_sparse else 4):
@@ -106,7 +106,7 @@ class WorkingSet:
                 point.objective, self.damping, self.must_be_exact
             )
         method = method if isinstance(method, OrthantLBFGS) else OrthantLBFGS()
-        scatters = scatters[self.columns] + (penalty.l2 + 1e-300)
+        scatters = scatters[self.columns] + (point.objective.penalty.ridges + 1e-300)
         method.precondition(Moments(totals, means[self.columns], scatters))
         return point, method
 

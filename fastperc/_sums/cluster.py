@@ -71,7 +71,7 @@ def _weighted(shard: Shard, weights: np.ndarray) -> Shard:
 
 
 def _take(shard: Shard, rows: Any) -> Any:
-    return shard.matrix.array()[rows]
+    return shard.matrix.array(rows)
 
 
 class Cluster(Sharded):
@@ -90,8 +90,8 @@ class Cluster(Sharded):
             self._groups = [keys[start:stop] for start, stop in cut(len(keys), n_groups)]
         shape = sum(n_rows), n_features[0], n_outputs[0], sum(n_entries)
         self.costs = Costs(*shape, is_sparse[0], sum(one_pass), TASK_COST * (4 + len(self._groups)))
-        totals, largest, is_weighted = zip(*weighings, strict=True)
-        self.weighing = Weighing(_sum(*totals), max(largest), all(is_weighted))
+        totals, largest, is_weighted, offsets = zip(*weighings, strict=True)
+        self.weighing = Weighing(_sum(*totals), max(largest), all(is_weighted), sum(offsets))
         self.dtype, self._lengths = np.result_type(*set(dtypes)), n_rows
 
     @classmethod
@@ -122,7 +122,7 @@ class Cluster(Sharded):
     def array(self, rows: np.ndarray | None = None) -> Any:
         take, row = dask.delayed(_take), (self.dtype, self.costs.n_features)
         if rows is None:
-            return stack((take(each, slice(None)) for each in self._shards), self._lengths, *row)
+            return stack((take(each, None) for each in self._shards), self._lengths, *row)
         starts = np.cumsum([0, *self._lengths])
         owners = starts.searchsorted(rows, "right") - 1
         runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(owners)) + 1)

@@ -20,6 +20,19 @@ class OutOfRangeError(ArithmeticError):
     """A sum is not finite: X holds NaN or infinity, or values whose squares overflow."""
 
 
+def add_ridge(upper: np.ndarray, chosen: np.ndarray, ridge: Any, coupling: Any) -> np.ndarray:
+    """Add the ridge and the coupling of `Curvature.hessian` to an upper triangle."""
+    columns, width = chosen.nonzero()[1], chosen.shape[1]
+    ridges, couplings = (
+        np.append(np.broadcast_to(np.ravel(each), width - 1), 0)[columns]
+        for each in (ridge, coupling)
+    )
+    if couplings.any():
+        upper -= np.triu(columns[:, None] == columns) * couplings
+    upper[np.diag_indices(len(columns))] += ridges
+    return upper
+
+
 class Curvature(ABC):
     """It holds its own point, so its answers never depend on what was evaluated since."""
 
@@ -47,7 +60,7 @@ class Curvature(ABC):
         """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
 
     @abstractmethod
-    def class_blocks(self, plan: Plan, ridge: float) -> np.ndarray:
+    def class_blocks(self, plan: Plan, ridge: Any) -> np.ndarray:
         """Estimate the upper triangle of each output's own block."""
 
     @abstractmethod
@@ -55,12 +68,11 @@ class Curvature(ABC):
         """Estimate the mean of [x - centre, 1] times its transpose, under the rows' curvature."""
 
     @abstractmethod
-    def hessian(
-        self, plan: Plan, chosen: np.ndarray, ridge: float, coupling: float = 0
-    ) -> np.ndarray:
+    def hessian(self, plan: Plan, chosen: np.ndarray, ridge: Any, coupling: Any = 0) -> np.ndarray:
         """Estimate the upper triangle in the parameters of a mask, which has a row per output.
 
-        Each coefficient gains `ridge`, and each two of one column lose `coupling`.
+        Each coefficient gains `ridge`, and each two of one column lose `coupling`. Both are one
+        number, or one per column.
         """
 
     def low_rank(self, rank: int) -> LowRank:
@@ -99,10 +111,10 @@ class ShardCurvature(Curvature):
         arguments = self.site, rank
         return LowRank(self.reduce(heaviest_terms, *arguments, merge=partial(merge_heaviest, rank)))
 
-    def class_blocks(self, plan: Plan, ridge: float) -> np.ndarray:
+    def class_blocks(self, plan: Plan, ridge: Any) -> np.ndarray:
         size, stride = kernels.gram_shape(len(plan.centre))
         grams = self.reduce(sum_grams, self.site, plan, None).reshape(-1, size * stride)
-        grams[:, : (size - 1) * (stride + 1) : stride + 1] += ridge
+        grams[:, : (size - 1) * (stride + 1) : stride + 1] += np.ravel(ridge)
         return grams.reshape(-1, size, stride)[:, :, :size]
 
     def covariance(self, plan: Plan) -> np.ndarray:
@@ -111,9 +123,7 @@ class ShardCurvature(Curvature):
         gram = gram.reshape(size, stride)[:, :size]
         return gram / max(gram[-1, -1], 1e-300)
 
-    def hessian(
-        self, plan: Plan, chosen: np.ndarray, ridge: float, coupling: float = 0
-    ) -> np.ndarray:
+    def hessian(self, plan: Plan, chosen: np.ndarray, ridge: Any, coupling: Any = 0) -> np.ndarray:
         if not chosen[:, :-1].any():  # the intercepts' Hessian needs no row of X
             whole = np.full((1, 1), self.total)
             if len(chosen) > 1:
@@ -123,4 +133,8 @@ class ShardCurvature(Curvature):
             return np.triu(whole[np.ix_(chosen[:, -1], chosen[:, -1])])
         places = number_places(chosen)
         grams = self.reduce(sum_grams, self.site, plan, places)
+        if np.ndim(ridge):
+            return add_ridge(
+                kernels.multinomial_hessian(grams, places, 0, 0), chosen, ridge, coupling
+            )
         return kernels.multinomial_hessian(grams, places, ridge, coupling)

@@ -33,7 +33,7 @@ class Duals:
     def mean_square(self) -> float:
         """Estimate the mean of weight * |x|² over the rows that have weight."""
         rows = self.rows[:: 1 + len(self.rows) // SAMPLED_ROWS]
-        X = self.shard.matrix.array()[rows].astype(float)
+        X = self.shard.matrix.array(rows).astype(float)
         return float(np.mean(X.power(2).sum(axis=1) * self.shard.response.weights_of(rows)))
 
     def ascend(self, ridge: float, intercept_gain: float) -> float:

@@ -1,7 +1,7 @@
 """A batch of rows, and a quadratic that stands for all the earlier ones."""
 
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class _Sum(Curvature):
     def low_rank(self, rank: int) -> LowRank:
         return self.batch.low_rank(rank)
 
-    def class_blocks(self, plan: Plan, ridge: float) -> np.ndarray:
+    def class_blocks(self, plan: Plan, ridge: Any) -> np.ndarray:
         blocks, columns = self.batch.class_blocks(plan, ridge), np.arange(len(plan.centre) + 1)
         for output, block in enumerate(blocks):
             block += self.past.entries(plan.centre, np.full(len(columns), output), columns)
@@ -74,9 +74,7 @@ class _Sum(Curvature):
     def covariance(self, plan: Plan) -> np.ndarray:
         return self.batch.covariance(plan)
 
-    def hessian(
-        self, plan: Plan, chosen: np.ndarray, ridge: float, coupling: float = 0
-    ) -> np.ndarray:
+    def hessian(self, plan: Plan, chosen: np.ndarray, ridge: Any, coupling: Any = 0) -> np.ndarray:
         upper = self.batch.hessian(plan, chosen, ridge, coupling)
         upper += np.triu(self.past.entries(plan.centre, *chosen.nonzero()))
         return upper

@@ -12,9 +12,10 @@ def heaviest_terms(shard: Shard, site: Site, count: int) -> Any:
     """Return [x, 1] times the root of the curvature, for the rows that have most."""
     by_row = shard.row_curvature(site)
     rows = np.argpartition(-by_row, min(count, len(by_row)) - 1)[:count]
-    X = sparse.hstack([shard.matrix.array()[rows], np.ones((len(rows), 1))], "csr")
+    X = sparse.hstack([shard.matrix.array(rows), np.ones((len(rows), 1))], "csr")
     # The stored curvature is float32, too coarse to be subtracted from the moments.
-    margins, weights = abs(X @ site.parameters[:, 0]), shard.response.weights_of(rows)
+    offsets = 0 if shard.response.offsets is None else shard.response.offsets[rows]
+    margins, weights = abs(X @ site.parameters[:, 0] + offsets), shard.response.weights_of(rows)
     tails = np.fmin(1, np.exp(-margins) + site.damping / weights / (1 + margins) ** 2)
     roots = np.sqrt(weights * tails) / (1 + tails)
     return sparse.csr_array(X.multiply(roots[:, None]))

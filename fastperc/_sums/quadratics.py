@@ -1,6 +1,6 @@
 """The Hessian of rows that are gone, in the two forms that are small enough to keep."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ MOST_IN_FULL = 100  # parameters; their triangle takes 40 kB
 LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 
-def moments_of(blocks: np.ndarray, centre: np.ndarray, ridge: float = 0) -> Moments:
+def moments_of(blocks: np.ndarray, centre: np.ndarray, ridge: Any = 0) -> Moments:
     """Return the centred diagonal of each output's block, whose upper triangle is given."""
     totals, first = np.maximum(blocks[:, -1, -1], 1e-300), blocks[:, :-1, -1].T
     scatters = blocks.diagonal(0, 1, 2)[:, :-1].T - ridge - first**2 / totals

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from .._runtime.dispatch import kernels
 
 CROSS_ENTROPY, SQUARED_ERROR = int(kernels.Loss.CROSS_ENTROPY), int(kernels.Loss.SQUARED_ERROR)
+BINOMIAL = int(kernels.Loss.BINOMIAL)
+_PER_ROW = "targets", "weights", "offsets", "trials", "groups"
 
 
 class Weighing(NamedTuple):
@@ -17,29 +19,36 @@ class Weighing(NamedTuple):
     totals: np.ndarray  # one per class, or one in all for the squared error
     largest: float
     is_weighted: bool
+    offset_total: float = 0.0  # the weighted sum of the offsets
 
 
 @dataclass(frozen=True)
 class Response:
-    """int32 class indices under the cross-entropy, or float64 numbers under the squared error."""
+    """int32 class indices under the cross-entropy, and else float64 shares or numbers."""
 
     loss: int
     targets: np.ndarray
     weights: np.ndarray | None
     n_outputs: int  # 1 for two classes
     own_weights: np.ndarray | None = None  # of sampled rows, before they stood for others too
+    offsets: np.ndarray | None = None  # added to a lone output's scores
+    trials: np.ndarray | None = None  # by which the weights have been multiplied
+    groups: np.ndarray | None = None  # each row's cluster, from 0, for a summary
 
     @cached_property
     def weighing(self) -> Weighing:
         targets, weights = self.targets, self.weights
         if self.loss == SQUARED_ERROR:
             totals = np.array([len(targets) if weights is None else weights.sum()])
+        elif self.loss == BINOMIAL:
+            totals = np.array([np.sum(weights * shares) for shares in (1 - targets, targets)])
         elif self.n_outputs == 1 and weights is None:  # far quicker than bincount
             totals = np.array([len(targets) - (positives := np.count_nonzero(targets)), positives])
         else:
             totals = np.bincount(targets, weights, max(2, self.n_outputs))
         largest = 1.0 if weights is None else float(weights.max())
-        return Weighing(totals.astype(float), largest, weights is not None)
+        offsets = 0 if self.offsets is None else np.sum(self.offsets * self.weights_of(slice(None)))
+        return Weighing(totals.astype(float), largest, weights is not None, float(offsets))
 
     def weighted_rows(self) -> np.ndarray:
         """Return the numbers of the rows that count."""
@@ -57,9 +66,36 @@ class Response:
         """Return some rows' weights."""
         return 1.0 if self.weights is None else self.weights[rows]
 
+    def row_weights(self) -> Any:
+        """Return the weights apart from the trials."""
+        return (
+            self.weights
+            if self.trials is None
+            else self.weights / np.where(self.trials, self.trials, 1)
+        )
+
     def reweighted(self, divisors: np.ndarray) -> Self:
         """Divide each row's weight by its class's divisor."""
-        return replace(self, weights=self.weights_of(slice(None)) / divisors[self.targets])
+        by_row = divisors[0] if self.loss == BINOMIAL else divisors[self.targets]  # all alike
+        return replace(self, weights=self.weights_of(slice(None)) / by_row)
+
+    def taken(self, rows: np.ndarray) -> Self:
+        """Copy some rows."""
+        held = {name: getattr(self, name) for name in _PER_ROW}
+        return replace(
+            self, **{name: each[rows] for name, each in held.items() if each is not None}
+        )
+
+    def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Return places among the rows, a class for each, and its share of the row's weight.
+
+        A row with both successes and failures has two.
+        """
+        if self.loss != BINOMIAL:
+            return np.arange(len(rows)), self.targets[rows], 1.0
+        shares = np.column_stack([1 - self.targets[rows], self.targets[rows]])
+        places, labels = shares.nonzero()
+        return places, labels, shares[places, labels]
 
     def unboosted(self) -> Self:
         """Let each sampled row stand only for itself."""
@@ -71,8 +107,9 @@ class Response:
 
     def followed_by(self, *others: "Response") -> Self:
         """Return these rows and then those of the others."""
-        parts = [self, *others]
-        targets, weights = np.concatenate([part.targets for part in parts]), self.weights
-        if weights is not None:
-            weights = np.concatenate([part.weights_of(slice(None)) for part in parts])
-        return replace(self, targets=targets, weights=weights)
+        names = [name for name in _PER_ROW if getattr(self, name) is not None]
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(each, name) for each in (self, *others)])
+            for name in names
+        }
+        return replace(self, **joined)

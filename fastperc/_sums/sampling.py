@@ -58,9 +58,7 @@ def thin_response(response: Response, step: int, leverage: Any) -> tuple[np.ndar
         drawn = kernels.sample_rows(shares.astype("f", copy=False), leverage, 0, len(shares) / step)
         rows, weights = drawn if len(drawn[0]) else (rows, weights)
     own = np.sign(weights) * response.weights_of(rows)
-    return rows, replace(
-        response, targets=response.targets[rows], weights=weights * own, own_weights=own
-    )
+    return rows, replace(response.taken(rows), weights=weights * own, own_weights=own)
 
 
 def thin(shard: Shard, step: int, least_variance: float) -> Shard:
@@ -72,7 +70,7 @@ def thin(shard: Shard, step: int, least_variance: float) -> Shard:
 
 def draw(shard: Shard, site: Site, plan: Plan, coupled: bool) -> Iterator[Sample]:
     """Draw rows for each output's Gram matrix, by curvature times leverage, a part at a time."""
-    by_row, model = shard.row_curvature(site), shard.model(site.parameters, site.damping)
+    by_row, model = shard.row_curvature(site), shard.scoring_at(site)
     n_outputs = 1 if plan.is_pooled else shard.costs.n_outputs
     n_rows, curvature = len(by_row), float(by_row.sum())
     budget = math.ceil(plan.share * n_rows)

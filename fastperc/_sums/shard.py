@@ -67,7 +67,7 @@ class Shard:
         return _rebuild, (self.matrix.array(), values, self.workers)
 
     def __sizeof__(self) -> int:
-        entry_size = self.matrix.array().dtype.itemsize + 4 * self.costs.is_sparse
+        entry_size = 12 if self.costs.is_sparse else self.matrix.array().dtype.itemsize
         return self.costs.n_entries * entry_size + 20 * self.costs.n_rows
 
     def with_response(self, change: Callable[[Response], Response]) -> Self:
@@ -116,11 +116,13 @@ class Shard:
             self._leverage = least_variance, out
         return self._leverage[1]
 
-    def model(
-        self, parameters: np.ndarray, damping: float = 0
-    ) -> tuple[np.ndarray, np.ndarray, float]:
+    def model(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return coef and intercept, laid out as the kernels like them for this X."""
-        return np.asarray(parameters[:-1].T, order=self.matrix.coef_order), parameters[-1], damping
+        return np.asarray(parameters[:-1].T, order=self.matrix.coef_order), parameters[-1]
+
+    def scoring_at(self, site: Site) -> tuple:
+        """Return all that the kernels need to score the rows."""
+        return *self.model(site.parameters), site.damping, self.response.offsets
 
     def _new_buffers(self) -> tuple[np.ndarray, list[tuple]]:
         """Return room for one wave's sums, and each chunk's view of it as coef and intercept."""
@@ -172,11 +174,11 @@ class Shard:
         `likely` receives the table of each row's likely classes.
         """
         response, (sums, outputs) = self.response, self._buffers
-        coef, intercept, _ = self.model(parameters)
+        coef, intercept = self.model(parameters)
         if centre is not None:
             intercept = intercept + np.einsum("kj,j->k", coef, centre)
         rows = self.matrix.view, response.loss, response.targets, response.weights
-        model = coef, intercept, damping
+        model = coef, intercept, damping, response.offsets
         task = partial(
             kernels.fused_loss, *rows, model, row_curvature, centre=centre, likely=likely
         )
@@ -199,7 +201,7 @@ class Shard:
     ) -> tuple[np.ndarray, float]:
         """See `Curvature.product`."""
         rows, (sums, outputs) = (self.matrix.view, self.response.weights), self._buffers
-        models = self.model(site.parameters, site.damping), self.model(direction)
+        models = self.scoring_at(site), self.model(direction)
         task = partial(kernels.hessian_product, *rows, *models, clipped)
         results, (product,) = self._sum_chunks(task, outputs, sums)
         return product, sum(results)
@@ -217,9 +219,7 @@ class Shard:
         """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
         (sums, outputs), (squares, more) = self._buffers, self._new_buffers()
         rows = self.matrix.view, self.response.weights
-        task = partial(
-            kernels.column_moments, *rows, self.model(site.parameters, site.damping), centre
-        )
+        task = partial(kernels.column_moments, *rows, self.scoring_at(site), centre)
         views = [a + b for a, b in zip(outputs, more, strict=True)]
         _, (first, second) = self._sum_chunks(task, views, sums, squares)
         return first[-1], first[:-1], second[:-1]

@@ -159,7 +159,7 @@ class InMemory(Sharded):
         return type(self)(Shard(self.shard.matrix, response, workers))
 
     def array(self, rows: np.ndarray | None = None) -> Any:
-        return self.shard.matrix.array() if rows is None else self.shard.matrix.array()[rows]
+        return self.shard.matrix.array(rows)
 
     def row_span(self) -> tuple[Source, Basis]:
         matrix, response, workers = self.shard.matrix, self.shard.response, self.shard.workers
@@ -177,9 +177,9 @@ class InMemory(Sharded):
         return pruning
 
     def duals(self) -> Duals | None:
-        costs = self.costs
+        costs, has_offsets = self.costs, self.shard.response.offsets is not None
         is_small = costs.n_outputs == 1 or 4 * costs.n_rows * costs.n_outputs <= DUAL_BYTES
-        return Duals(self.shard) if costs.is_sparse and is_small else None
+        return Duals(self.shard) if costs.is_sparse and is_small and not has_offsets else None
 
 
 class Pruning(InMemory):

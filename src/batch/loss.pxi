@@ -4,6 +4,7 @@
 cpdef enum Loss:
     CROSS_ENTROPY  # of int32 class indices: a sigmoid of one output, or a softmax of several
     SQUARED_ERROR  # half of it, of float64 targets and one output
+    BINOMIAL  # the cross-entropy of float64 shares of successes, and one output
 
 
 def fused_loss(
@@ -18,9 +19,9 @@ def fused_loss(
     `likely` receives the table that `pruned_sums` reads.
     """
     cdef Model model = view_model(at, &X.rows, False), gradient = view_model(out, &X.rows, True)
-    cdef bint squared = kind == SQUARED_ERROR
-    require(gradient.n_outputs == model.n_outputs and (model.n_outputs == 1 or not squared))
-    cdef void* y = elements(targets, cnp.NPY_FLOAT64 if squared else cnp.NPY_INT32, stop, False)
+    cdef bint has_classes = kind == CROSS_ENTROPY
+    require(gradient.n_outputs == model.n_outputs and (model.n_outputs == 1 or has_classes))
+    cdef void* y = elements(targets, cnp.NPY_INT32 if has_classes else cnp.NPY_FLOAT64, stop, False)
     cdef const double* s = doubles(weights, stop)
     cdef float* curvatures = <float*>elements(row_curvature, cnp.NPY_FLOAT32, stop, True)
     cdef Py_ssize_t n_entries = stop * min(model.n_outputs, <Py_ssize_t>MOST_LIKELY)
@@ -53,10 +54,12 @@ def fused_loss(
                         keep_likely(scores, block.scores.stride, model.n_outputs, labels, weight,
                                     terms.curvature, row, count, table)
                 else:
-                    if squared:
-                        terms = squared_terms(load(scores), load_first(<double*>y + row, count))
-                    else:
+                    if has_classes:
                         terms = binary_terms(load(scores), load_first(<int32_t*>y + row, count))
+                    elif kind == BINOMIAL:
+                        terms = share_terms(load(scores), load_first(<double*>y + row, count))
+                    else:
+                        terms = squared_terms(load(scores), load_first(<double*>y + row, count))
                     store(scores, weight * terms.residual)
                 if s == NULL and model.n_outputs == 1:
                     # A block needs one logarithm: that of the product of its rows' 1 + excess.

@@ -27,6 +27,14 @@ cdef inline RowTerms binary_terms(vec scores, vec labels) noexcept nogil:
     return terms
 
 
+cdef inline RowTerms share_terms(vec scores, vec shares) noexcept nogil:
+    """For rows of which a share is positive, and the rest negative."""
+    cdef RowTerms terms = binary_terms(scores, splat(0)), positive = binary_terms(scores, splat(1))
+    terms.loss = (splat(1) - shares) * terms.loss + shares * positive.loss
+    terms.residual = (splat(1) - shares) * terms.residual + shares * positive.residual
+    return terms
+
+
 cdef inline RowTerms squared_terms(vec scores, vec targets) noexcept nogil:
     cdef RowTerms terms
     terms.residual, terms.curvature, terms.excess = scores - targets, splat(1), splat(0)

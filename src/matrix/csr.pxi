@@ -73,6 +73,24 @@ cdef enum Product:
     SUMS_OF_SQUARES
 
 
+cdef enum Part:  # of each row; it is a constant wherever it is read
+    WHOLE
+    LEVELS  # of a table
+    NUMBERS
+
+
+cdef struct Span:
+    Py_ssize_t values
+    Py_ssize_t columns
+    Py_ssize_t count
+
+
+cdef inline Span _span(const Rows* X, const index* offsets, Py_ssize_t i, Part part) noexcept nogil:
+    if part == NUMBERS:
+        return Span(i * X.n_numbers, 0, X.n_numbers)
+    return Span(offsets[i] if part == WHOLE else 0, offsets[i], offsets[i + 1] - offsets[i])
+
+
 cdef inline bint _is_skipped(const Block* block, Py_ssize_t i) noexcept nogil:
     return block.weights != NULL and block.weights[block.start + i] == 0
 
@@ -84,73 +102,80 @@ cdef inline Fetch _coef_ahead(const Rows* X, Py_ssize_t n_outputs, Py_ssize_t en
 
 
 cdef inline void _sparse_scores(
-    const item* values, const index* columns, const index* offsets, Rows X, Block block,
-    Table coef, Py_ssize_t n_outputs, double* outputs,
+    const item* values, const index* columns, Rows X, Block block, Table coef,
+    Py_ssize_t n_outputs, double* outputs, Part part,
 ) noexcept nogil:
     cdef Py_ssize_t i, k
+    cdef Span span
     for i in range(block.count):
         if _is_skipped(&block, i):
             continue
-        prefetch(values + offsets[i], SPARSE_AHEAD)
-        prefetch(columns + offsets[i], SPARSE_AHEAD)
-        sparse_dots(values + offsets[i], columns + offsets[i], offsets[i + 1] - offsets[i],
-                    coef, n_outputs, outputs, _coef_ahead(&X, n_outputs, offsets[i]))
+        span = _span(&X, <index*>X.offsets, block.start + i, part)
+        prefetch(values + span.values, SPARSE_AHEAD)
+        prefetch(columns + span.columns, SPARSE_AHEAD)
+        sparse_dots(values + span.values, columns + span.columns, span.count, coef, n_outputs,
+                    outputs, _coef_ahead(&X, n_outputs, span.columns))
         for k in range(n_outputs):
             block.scores.data[k * block.scores.stride + i] += outputs[k]
 
 
 cdef inline void _sparse_product(
     const item* values, const index* columns, const Rows* X, const Model* model,
-    const Block* block, Product product,
+    const Block* block, Product product, Part part,
 ) noexcept nogil:
-    cdef const index* offsets = <index*>X.offsets + block.start
+    cdef const index* offsets = <index*>X.offsets
     cdef Py_ssize_t n_outputs = model.n_outputs, stride = block.scores.stride, i, k, entry
     cdef Table coef = model.coef
     cdef double* scores = block.scores.data
     cdef double* outputs = block.spare
     cdef double value, residual
     cdef Fetch coming
+    cdef Span span
     if product == SCORES and n_outputs == 1:  # a constant, so that the loops over it vanish
-        _sparse_scores(values, columns, offsets, X[0], block[0], coef, 1, &value)
+        _sparse_scores(values, columns, X[0], block[0], coef, 1, &value, part)
     elif product == SCORES:
-        _sparse_scores(values, columns, offsets, X[0], block[0], coef, n_outputs, outputs)
+        _sparse_scores(values, columns, X[0], block[0], coef, n_outputs, outputs, part)
     elif n_outputs == 1 and product == SUMS:
         for i in range(block.count):
             if _is_skipped(block, i):
                 continue
-            residual = scores[i]
-            for entry in range(offsets[i], offsets[i + 1]):
-                coef.data[columns[entry]] += values[entry] * residual
+            span, residual = _span(X, offsets, block.start + i, part), scores[i]
+            for entry in range(span.count):
+                coef.data[columns[span.columns + entry]] += values[span.values + entry] * residual
     else:
         for i in range(block.count):
             if _is_skipped(block, i):
                 continue
             for k in range(n_outputs):
                 outputs[k] = scores[k * stride + i]
-            coming = _coef_ahead(X, n_outputs, offsets[i])
-            for entry in range(offsets[i], offsets[i + 1]):
+            span = _span(X, offsets, block.start + i, part)
+            coming = _coef_ahead(X, n_outputs, span.columns)
+            for entry in range(span.count):
                 _fetch_coef(&coming, coef, n_outputs)
-                value = values[entry]
+                value = values[span.values + entry]
                 if product == SUMS_OF_SQUARES:
                     value *= value
                 if n_outputs == 1:
-                    coef.data[columns[entry]] += value * outputs[0]
+                    coef.data[columns[span.columns + entry]] += value * outputs[0]
                 else:
-                    add_scaled(coef.data + columns[entry] * coef.stride, value, outputs,
-                               n_outputs)
+                    add_scaled(coef.data + columns[span.columns + entry] * coef.stride, value,
+                               outputs, n_outputs)
 
 
 cdef void sparse_product(
     const Rows* X, const Model* model, const Block* block, Product product
 ) noexcept nogil:
-    if X.storage == FLOAT32 and X.wide:
-        _sparse_product(<float*>X.values, <int64_t*>X.columns, X, model, block, product)
+    if X.numbers != NULL:
+        _sparse_product(X.numbers, X.number_columns, X, model, block, product, NUMBERS)
+        _sparse_product(<double*>X.values, <int32_t*>X.columns, X, model, block, product, LEVELS)
+    elif X.storage == FLOAT32 and X.wide:
+        _sparse_product(<float*>X.values, <int64_t*>X.columns, X, model, block, product, WHOLE)
     elif X.storage == FLOAT32:
-        _sparse_product(<float*>X.values, <int32_t*>X.columns, X, model, block, product)
+        _sparse_product(<float*>X.values, <int32_t*>X.columns, X, model, block, product, WHOLE)
     elif X.wide:
-        _sparse_product(<double*>X.values, <int64_t*>X.columns, X, model, block, product)
+        _sparse_product(<double*>X.values, <int64_t*>X.columns, X, model, block, product, WHOLE)
     else:
-        _sparse_product(<double*>X.values, <int32_t*>X.columns, X, model, block, product)
+        _sparse_product(<double*>X.values, <int32_t*>X.columns, X, model, block, product, WHOLE)
 
 
 cdef inline void sparse_distances(

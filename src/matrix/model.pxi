@@ -8,6 +8,7 @@ cdef struct Model:
     double* intercept
     Py_ssize_t n_outputs
     double damping  # for curvature alone; see `damp_scores`
+    const double* offsets  # one per row of X, added to a lone output; or NULL
 
 
 cdef inline bint suits(cnp.ndarray coef, const Rows* X) noexcept:
@@ -31,8 +32,9 @@ cdef Table coef_table(cnp.ndarray coef, const Rows* X, Py_ssize_t n_outputs, bin
 
 
 cdef Model view_model(tuple pair, const Rows* X, bint write) except *:
-    """View (coef, intercept[, damping]). coef is (n_outputs, n_features), in X's best order."""
+    """View (coef, intercept[, damping, offsets]), with coef in the order that `suits` X."""
     cdef cnp.ndarray coef = pair[0], intercept = pair[1]
+    cdef cnp.ndarray offsets = pair[3] if len(pair) > 3 else None
     require(coef is not None and intercept is not None and coef.ndim == 2 and coef.shape[0] > 0)
     cdef Py_ssize_t n_outputs = coef.shape[0]
     return Model(
@@ -40,6 +42,7 @@ cdef Model view_model(tuple pair, const Rows* X, bint write) except *:
         <double*>elements(intercept, cnp.NPY_FLOAT64, n_outputs, write),
         n_outputs,
         pair[2] if len(pair) > 2 else 0,
+        doubles(offsets, X.n_rows),
     )
 
 

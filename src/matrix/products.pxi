@@ -31,6 +31,8 @@ cdef void compute_scores(
     for k in range(model.n_outputs):
         for i from 0 <= i < block.count by LANES:
             store(block.scores.data + k * block.scores.stride + i, splat(model.intercept[k]))
+    if model.offsets != NULL:
+        add_scaled(block.scores.data, 1, model.offsets + block.start, block.count)
     if X.layout == CSR:
         sparse_product(X, model, block, SCORES)
     elif block.rough != NULL:

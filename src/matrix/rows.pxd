@@ -46,6 +46,10 @@ cdef struct Rows:
     const void* columns
     const void* offsets
     Py_ssize_t longest_row
+    # A table is a CSR matrix of levels, whose `values` are one row of ones, beside dense numbers.
+    const double* numbers  # NULL unless it is one
+    const int32_t* number_columns
+    Py_ssize_t n_numbers
 
 
 cdef struct Row:
@@ -57,7 +61,8 @@ cdef struct Row:
 
 cdef inline Rows dense_shape(Py_ssize_t n_features) noexcept nogil:
     """No rows of so many dense columns."""
-    return Rows(ROW_MAJOR, 0, n_features, FLOAT64, NULL, n_features, False, NULL, NULL, n_features)
+    return Rows(ROW_MAJOR, 0, n_features, FLOAT64, NULL, n_features, False, NULL, NULL, n_features,
+                NULL, NULL, 0)
 
 
 cdef inline bint is_sparse(const Rows* X) noexcept nogil:
@@ -119,6 +124,17 @@ cdef inline Py_ssize_t row_buffer_size(const Rows* X) noexcept nogil:
     return 2 * padded(X.longest_row)
 
 
+cdef inline Row _table_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
+    cdef int32_t* columns = <int32_t*>(buffer + padded(X.longest_row))
+    cdef Py_ssize_t count = X.n_numbers, j
+    for j in range(count):
+        buffer[j], columns[j] = X.numbers[i * count + j], X.number_columns[j]
+    for j in range(row_offset(X, i), row_offset(X, i + 1)):
+        buffer[count], columns[count] = 1, column_at(X, j)
+        count += 1
+    return Row(buffer, columns, count)
+
+
 cdef inline Row read_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
     """Point into X where it already has a Row's form; otherwise convert into `buffer`."""
     cdef Row row = Row(buffer, NULL, X.n_features)
@@ -127,6 +143,8 @@ cdef inline Row read_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept n
     if X.layout == COLUMN_MAJOR:
         first, step = i, X.stride
     elif X.layout == CSR:
+        if X.numbers != NULL:
+            return _table_row(X, i, buffer)
         first = row_offset(X, i)
         row.count = row_offset(X, i + 1) - first
         if X.wide:

@@ -135,6 +135,30 @@ def sparse_matrix(
     return matrix
 
 
+def table_matrix(
+    cnp.ndarray numbers not None, cnp.ndarray number_columns not None,
+    cnp.ndarray levels not None, cnp.ndarray offsets not None, Py_ssize_t n_features,
+):
+    """View rows that have dense `numbers` in some columns, and ones in their `levels`."""
+    require(numbers.ndim == 2 and cnp.PyArray_TYPE(levels) == cnp.NPY_INT32)
+    cdef Py_ssize_t n_rows = numbers.shape[0], count = numbers.shape[1]
+    require(number_columns.size == count and all([0 <= j < n_features for j in number_columns]))
+    require(offsets.size == n_rows + 1 and n_features <= INT32_MAX)
+    cdef Matrix matrix = Matrix.__new__(Matrix)
+    cdef Rows* rows = &matrix.rows
+    rows.layout, rows.storage, rows.n_rows, rows.n_features = CSR, FLOAT64, n_rows, n_features
+    rows.columns = elements(levels, cnp.NPY_INT32, 0, False)
+    rows.offsets = elements(offsets, cnp.NPY_INT32, 0, False)
+    _check_structure(matrix, <int32_t*>rows.columns, <int32_t*>rows.offsets, levels.size)
+    ones = np.ones(rows.longest_row)
+    rows.values, rows.numbers, rows.n_numbers = doubles(ones, 0), doubles(numbers, 0), count
+    rows.number_columns = <int32_t*>elements(number_columns, cnp.NPY_INT32, count, False)
+    rows.longest_row += count
+    matrix.n_entries += n_rows * count
+    matrix.arrays = numbers, number_columns, levels, offsets, ones
+    return matrix
+
+
 cdef int require_range(Matrix X, Py_ssize_t start, Py_ssize_t stop) except -1:
     return require(X is not None and 0 <= start <= stop <= X.rows.n_rows)
 
@@ -200,6 +224,7 @@ cdef double largest_of(const item* values, Py_ssize_t count) noexcept nogil:
 def largest_magnitude(Matrix X, Py_ssize_t start, Py_ssize_t stop):
     """The largest |value| in a range of rows, or NaN if any value is not finite."""
     require_range(X, start, stop)
+    require(X.rows.numbers == NULL)
     cdef const Rows* rows = &X.rows
     cdef Py_ssize_t first = start * rows.stride, n_lines = stop - start, line
     cdef Py_ssize_t length = rows.n_features

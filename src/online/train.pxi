@@ -63,6 +63,7 @@ def train(
     cdef Learner learner = _view_learner(state, &X.rows)
     cdef Py_ssize_t n_rows = X.rows.n_rows, width = padded(learner.n_outputs), place
     require(0 <= start <= stop <= (n_rows if order is None else cnp.PyArray_SIZE(order)))
+    require(X.rows.numbers == NULL)
     require(rule.l1 == 0 or learner.l1_paid.data != NULL)
     require(rule.rate != 0 or learner.statistics.data != NULL)
     cdef Py_ssize_t batch_size = max(1, min(rule.batch_size or stop, stop - start))

@@ -400,10 +400,14 @@ def test_coordinate_sweeps_reach_the_lasso_optimum(kernels, size, seed):
     hessian = np.atleast_2d(np.cov(rng.normal(size=(size, 9 * size + 3))))
     gradient, penalties, point = rng.normal(size=size), rng.random(size), np.zeros(size)
     slopes = gradient.copy()
-    kernels.sweep_coordinates(hessian, penalties, point, slopes, 100)
+    lower, upper = rng.choice([np.inf, 0.1], (2, size)) * [[-1], [1]]
+    kernels.sweep_coordinates(hessian, np.array([penalties, lower, upper]), point, slopes, 100)
     assert_allclose(slopes, gradient + hessian @ point, **CLOSE)
     expected = np.where(point == 0, slopes.clip(-penalties, penalties), -penalties * np.sign(point))
+    expected = np.where(point == lower, np.maximum(slopes, expected), expected)
+    expected = np.where(point == upper, np.minimum(slopes, expected), expected)
     assert_allclose(slopes, expected, **CLOSE)
+    assert ((lower <= point) & (point <= upper)).all()
 
 
 def test_shuffle_draws_every_order_equally(kernels):

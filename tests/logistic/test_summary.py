@@ -96,8 +96,14 @@ def test_separation(n_classes, kind):
         X[:, 0] = (y == 1) & (np.arange(2000) < 12)
     with pytest.warns(Warning, match="separated") if kind == "complete" else nullcontext():
         summary = summarise(X, y)
-    assert np.isnan(summary.p_value).all()
     assert "separation" in str(summary)
+    if kind == "complete":
+        assert np.isnan(summary.p_value).all()
+        return
+    assert "are not valid: x0." in " ".join(summary.notes)
+    assert np.isnan(np.atleast_2d(summary.p_value)[0, 1])
+    expected = summarise(X[X[:, 0] == 0, 1:], y[X[:, 0] == 0])
+    assert_allclose(summary.std_error[..., [0, 2, 3]], expected.std_error, rtol=1e-6)
 
 
 @pytest.mark.parametrize("far", [100, 1e9])
@@ -124,3 +130,97 @@ def test_names_stay_text():
     assert not any(tag in page for tag in ("<script>", "<a>", "<b>", "<i>"))
     assert "two\\nlines\\x1b[0m" in str(summary)
     assert summary.to_frame().loc[("<i>", names[0]), "std_error"] == summary.std_error[1, 1]
+
+
+@pytest.mark.parametrize("kind", ["nonrobust", "HC0", "cluster"])
+def test_trials_offsets_and_clusters_match_statsmodels(kind):
+    sm, rng = pytest.importorskip("statsmodels.api"), np.random.default_rng(0)
+    offset, trials, groups = rng.normal(size=2000), rng.integers(1, 9, 2000), np.arange(2000) % 23
+    successes, per_row = rng.binomial(trials, 0.3 + 0.4 * y), {"offset": offset, "trials": trials}
+    options = {"groups": groups, "use_correction": False} if kind == "cluster" else None
+    theirs = sm.GLM(
+        np.c_[successes, trials - successes], sm.add_constant(X), sm.families.Binomial(), offset
+    )
+    theirs = theirs.fit(cov_type=kind, cov_kwds=options, tol=1e-13)
+    model, names = (
+        LogisticRegression(alpha=0).fit(X, successes, **per_row),
+        options and groups.astype(str),
+    )
+    ours = model.summary(X, successes, robust=kind == "HC0", groups=names, **per_row)
+    assert_allclose(ours.std_error, theirs.bse * (23 / 22) ** (0.5 * bool(options)), rtol=1e-6)
+    assert_allclose(
+        [ours.log_likelihood, ours.aic, ours.bic], [theirs.llf, theirs.aic, theirs.bic_llf]
+    )
+    assert_allclose([ours.odds_lower, ours.odds_upper], np.exp([ours.ci_lower, ours.ci_upper]))
+
+
+def test_rows_alone_in_their_groups_give_the_robust_errors():
+    X, y = make_classes(500, 2, 3)
+    clustered, robust = summarise(X, y, groups=np.arange(500)), summarise(X, y, robust=True)
+    assert_allclose(clustered.std_error, robust.std_error * (500 / 499) ** 0.5)
+    for groups, message in (
+        (0 * y, "two groups"),
+        (y * np.nan, "none missing"),
+        (y[1:], "inconsistent"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            summarise(X, y, groups=groups)
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_a_categorical_column_is_tested_as_a_whole(on_dask):
+    formulas = pytest.importorskip("statsmodels.formula.api")
+    table = pd.DataFrame(
+        {"size": X[:, 0], "kind": np.array(list("abcd"))[np.digitize(X[:, 1], [-1, 0, 1])]}
+    )
+    theirs = formulas.logit("y ~ kind + size", table.assign(y=y)).fit(disp=0)
+    ours = summarise(
+        pytest.importorskip("dask.dataframe").from_pandas(table, 3) if on_dask else table, y
+    )
+    expected = theirs.wald_test_terms(scalar=True).table.loc["kind"]
+    assert_allclose(
+        ours.tests["kind"],
+        expected[["statistic", "df_constraint", "pvalue"]].astype(float),
+        rtol=1e-5,
+    )
+    assert_allclose(
+        ours.std_error, [*theirs.bse.iloc[[0, 4]], np.nan, *theirs.bse.iloc[1:4]], rtol=1e-6
+    )
+    assert ours.aic == pytest.approx(theirs.aic)
+    assert "kind as a whole" in str(ours)
+    assert "measured: kind[a]." in " ".join(ours.notes)
+
+
+def test_a_term_at_its_bound_is_taken_as_known():
+    model = LogisticRegression(alpha=0, bounds={"x1": (2, None), "x2": (-9, 9)}).fit(X, y)
+    summary, rest, offset = (
+        model.summary(X, y, feature_names=list("abc")),
+        X[:, [0, 2]],
+        2 * X[:, 1],
+    )
+    expected = (
+        LogisticRegression(alpha=0).fit(rest, y, offset=offset).summary(rest, y, offset=offset)
+    )
+    assert_allclose(summary.std_error, np.insert(expected.std_error, 2, np.nan), rtol=1e-6)
+    assert "take them as known: b." in " ".join(summary.notes)
+    with pytest.raises(ValueError, match="3 distinct names"):
+        model.summary(X, y, feature_names=list("aab"))
+
+
+def test_a_cubic_in_the_year_has_full_rank():
+    since = np.arange(2000) % 11 - 5.0
+    found, expected = (
+        summarise(np.c_[X, each, each**2, each**3], y) for each in (2015 + since, since)
+    )
+    assert_allclose(found.std_error[[1, 2, 3, 6]], expected.std_error[[1, 2, 3, 6]], rtol=1e-4)
+    assert found.aic == pytest.approx(expected.aic)
+
+
+@pytest.mark.parametrize(
+    "convert", [np.asarray, lambda rows: pd.DataFrame(rows).astype({0: float})]
+)
+def test_a_total_is_collinear_in_the_precision_that_it_was_stored_in(convert):
+    rows = (40 * X + 300).astype(np.float32)
+    summary = summarise(convert(np.c_[rows, rows[:, 1] + rows[:, 2]]), y)
+    assert np.isnan(summary.std_error).tolist() == [False, False, True, True, True]
+    assert summary.std_error[1] == pytest.approx(summarise(rows, y).std_error[1], rel=0.01)

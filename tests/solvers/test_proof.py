@@ -83,8 +83,9 @@ def test_tol_sets_the_bound_on_data_too_large_for_spare_steps(tol, n_classes):
 
 
 @pytest.mark.parametrize(("n_classes", "l1_ratio"), [(2, 0), (3, 0), (2, 1), (3, 0.5)])
-def test_a_signal_in_the_difference_of_two_times_among_many_levels(n_classes, l1_ratio):
-    rng = np.random.default_rng(1)
+@pytest.mark.parametrize("seed", [1, 5, 8])
+def test_a_signal_in_the_difference_of_two_times_among_many_levels(n_classes, l1_ratio, seed):
+    rng = np.random.default_rng(seed)
     start, length = rng.uniform(0, 1e9, 1500), rng.exponential(100, 1500)
     y = rng.binomial(n_classes - 1, expit(length / 50 - 2))
     levels = np.eye(400)[rng.integers(400, size=1500)]

@@ -343,5 +343,5 @@ def test_a_summary_leaves_x_on_the_cluster(scheduler, x_stays, is_separated):
         for each in (da.from_array(rows, (400, 6)), rows)
     )
     assert found.notes == expected.notes
-    assert np.isnan(found.std_error).all() == is_separated
+    assert np.isnan(found.std_error).tolist() == [False, is_separated] + [False] * 5
     assert_allclose(found.std_error, expected.std_error, rtol=1e-6)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,18 +20,21 @@ class Entries:
     def __init__(self, objective: Objective, mask: np.ndarray) -> None:
         self.chosen = np.empty((mask.shape[1], len(mask) + 1), bool)  # a row per output
         self.chosen[:, :-1], self.chosen[:, -1] = mask.T, objective.fit_intercept
-        # The softmax ignores sums over the classes. The ridge wants them at zero; L1 does not.
-        self.sums_to_zero = len(self.chosen) > 1 and not objective.penalty.l1
+        # The softmax ignores sums over the classes. Only the ridge wants them at zero.
+        self.sums_to_zero = len(self.chosen) > 1 and objective.penalty.is_smooth
         if len(self.chosen) > 1:
             self.chosen[-1, slice(None) if self.sums_to_zero else -1] = False
+            is_free = np.ravel(objective.penalty.ridges + objective.penalty.kinks) == 0
+            if is_free.any():  # like the intercept, such a column has one class too many
+                self.chosen[-1, :-1] &= ~(is_free & self.chosen[:, :-1].all(axis=0))
         self.rows = np.append(np.flatnonzero(self.chosen[:, :-1].any(axis=0)), -1)
         self.count, self._kept = int(np.count_nonzero(self.chosen)), self.chosen[:, self.rows]
         self._centre = objective.centre[self.rows[:-1]]
 
-    def coefficients(self, coef: np.ndarray) -> np.ndarray:
-        """Return some values of the coefficients, with zeros for the intercepts."""
-        values = coef[self.rows].T
-        values[:, -1] = 0
+    def coefficients(self, table: Any, for_intercepts: float = 0) -> np.ndarray:
+        """Return each entry's value, from a table that broadcasts to the coefficients."""
+        values = np.broadcast_to(table, self.chosen[:, :-1].T.shape)[self.rows].T
+        values[:, -1] = for_intercepts
         return values[self._kept]
 
     def gather(self, gradient: np.ndarray) -> np.ndarray:
@@ -70,7 +74,7 @@ class Block(Preconditioner):
     def __init__(
         self, objective: Objective, curvature: Curvature, entries: Entries, budget: int = 0
     ) -> None:
-        self.entries, ridge, costs = entries, objective.penalty.l2, objective.costs
+        self.entries, ridge, costs = entries, objective.penalty.ridges, objective.costs
         coupling = entries.sums_to_zero * ridge / costs.n_outputs
         plan = objective.plan(budget or costs.n_rows)
         hessian = curvature.hessian(plan, entries.chosen, ridge, coupling)

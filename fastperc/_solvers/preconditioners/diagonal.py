@@ -19,7 +19,7 @@ class CentredDiagonal(Preconditioner):
         self.scale = 1 - 1 / objective.costs.n_outputs or 1.0
         self.totals, self.means, diagonal = point.moments(left_out)
         # A column that vanishes wherever there is curvature has no gradient either.
-        diagonal += ridge or 1e-300
+        diagonal += objective.penalty.ridges + 1e-300
         if ridge:
             # Where the data has no say, the ridge alone curves the objective, equally in every
             # direction. A full diagonal would spread those curvatures apart, so it is softened,

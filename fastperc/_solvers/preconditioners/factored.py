@@ -1,7 +1,7 @@
 """Preconditioners that are Cholesky factors of a sampled Hessian, or of its blocks."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,13 +20,13 @@ class Hessians(NamedTuple):
 
     matrices: np.ndarray  # upper triangles
     coupled: bool
-    ridge: float
+    ridge: Any  # one number, or one per column
 
     @classmethod
     def at(cls, point: Point, coupled: bool, budget: int, single: bool) -> Self:
         """Estimate them from about `budget` rows per output."""
         objective, (n_rows, n_outputs) = point.objective, point.parameters.shape
-        size, ridge = n_rows - (not objective.fit_intercept), objective.penalty.l2
+        size, ridge = n_rows - (not objective.fit_intercept), objective.penalty.ridges
         plan = objective.plan(budget, single)
         if not coupled:
             blocks = point.curvature.class_blocks(plan, ridge)
@@ -41,14 +41,14 @@ class Hessians(NamedTuple):
 
     def copied_for(self, objective: Objective) -> Self:
         """Return a copy under the ridge of another objective on the same rows."""
-        n_outputs, ridge = objective.costs.n_outputs, objective.penalty.l2
+        n_outputs, ridge = objective.costs.n_outputs, objective.penalty.ridges
         matrices, n_blocks = self.matrices.copy(), n_outputs - 1 if self.coupled else 1
         blocks = matrices.reshape(
             len(matrices), n_blocks, -1, n_blocks, len(matrices[0]) // n_blocks
         )
         pattern = np.triu(np.eye(n_blocks) - self.coupled / n_outputs)
         columns = np.arange(objective.costs.n_features)
-        blocks[:, :, columns, :, columns] += (ridge - self.ridge) * pattern
+        blocks[:, :, columns, :, columns] += np.reshape(ridge - self.ridge, (-1, 1, 1, 1)) * pattern
         return self._replace(matrices=matrices, ridge=ridge)
 
 

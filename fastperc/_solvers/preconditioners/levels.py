@@ -19,7 +19,9 @@ class BlockAndDiagonal(Preconditioner):
     def __init__(self, point: Point) -> None:
         objective, (totals, means, scatters) = point.objective, point.moments()
         self.algebra, self.means = objective.algebra, means * objective.fit_intercept
-        diagonal = scatters + totals * (means - self.means) ** 2 + objective.penalty.l2
+        diagonal = (
+            scatters + totals * (means - self.means) ** 2 + (objective.penalty.ridges + 1e-300)
+        )
         is_heavy = np.zeros(diagonal.shape, bool)
         is_heavy[np.argsort(diagonal[:, 0], kind="stable")[-HEAVY_COLUMNS:]] = True
         self.inverses = np.where(is_heavy, 0, 1 / diagonal)

@@ -54,7 +54,7 @@ class SharedCovariance(Preconditioner):
             classes = np.flatnonzero((below == power) | (below == power - 1))
             if (factor := old.pop(power, None)) is None:
                 matrix = self.covariance * float(SPACING) ** power
-                matrix[np.diag_indices_from(matrix)] += objective.penalty.l2
+                matrix[np.diag_indices_from(matrix)] += np.ravel(objective.penalty.ridges)
                 factor = Cholesky(objective.algebra, matrix[None])
             self.factors[power] = factor
             self.blends.append((factor, classes, shares[classes, None]))

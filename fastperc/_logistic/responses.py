@@ -1,0 +1,71 @@
+"""Check what comes with each row, and make a `Response` of it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.targets import (
+    as_column,
+    check_numbers,
+    check_weights,
+    count_outputs,
+    encode_labels,
+    known_labels,
+    require_two_classes,
+)
+from .._sums.response import BINOMIAL, CROSS_ENTROPY, Response
+
+
+class PerRow(NamedTuple):
+    """The arguments that have a value per row."""
+
+    y: Any
+    sample_weight: Any = None
+    offset: Any = None
+    trials: Any = None
+    groups: Any = None
+
+
+def _shares(y: Any, trials: np.ndarray) -> np.ndarray:
+    successes = check_numbers(as_column(y, len(trials)), len(trials), "y")
+    if (is_wrong := (successes < 0) | (successes > trials)).any():
+        row = is_wrong.argmax()
+        raise ValueError(
+            "With trials, y counts successes, from 0 to the number of trials. One row has "
+            f"{successes[row]:g} successes in {trials[row]:g} trials."
+        )
+    return successes / np.where(trials, trials, 1)
+
+
+def read_response(rows: PerRow, n_rows: int, classes: Any) -> tuple[Response, np.ndarray]:
+    """Return it and the classes, unless those are given. Groups must already be numbered."""
+    weights, trials = check_weights(rows.sample_weight, n_rows), None
+    if rows.trials is None:
+        present, targets = encode_labels(as_column(rows.y, n_rows))
+        if classes is not None:
+            targets = known_labels(present, targets, classes)
+        require_two_classes(classes := present if classes is None else classes)
+    else:
+        trials, classes = check_numbers(rows.trials, n_rows, "trials"), np.arange(2)
+        targets, weights = _shares(rows.y, trials), trials if weights is None else trials * weights
+    offsets = None if rows.offset is None else check_numbers(rows.offset, n_rows, "offset")
+    if offsets is not None and len(classes) > 2:
+        raise ValueError(f"offset is for two classes only, but y has {len(classes)}.")
+    groups = None if rows.groups is None else as_column(rows.groups, n_rows)
+    loss, n_outputs = CROSS_ENTROPY if trials is None else BINOMIAL, count_outputs(len(classes))
+    return Response(loss, targets, weights, n_outputs, None, offsets, trials, groups), classes
+
+
+def number_groups(groups: Any) -> np.ndarray | None:
+    """Return each row's index among the distinct groups."""
+    if groups is None:
+        return None
+    if (values := np.asarray(groups)).ndim != 1:
+        raise ValueError(f"groups must have one value per row; got shape {values.shape}.")
+    try:
+        names, numbers = np.unique(values, return_inverse=True)
+        if not (names != names).any():
+            return numbers
+    except TypeError:
+        pass
+    raise ValueError("groups must hold values of one sortable type, with none missing.")
