@@ -88,6 +88,7 @@ def test_epoch(duel, name, ours, theirs):
 def test_hashed_chunks(duel, n_rows):
     X, y = (each[:20_000] for each in load("flights_hashed"))
     X = sparse.csr_matrix((X.data, X.indices % 2**20, X.indptr), (len(y), 2**20))
+    X.sum_duplicates()  # as a hasher does
     chunks = [(X[at : at + n_rows], y[at : at + n_rows]) for at in range(0, 20 * n_rows, n_rows)]
 
     def stream(model):

@@ -69,6 +69,7 @@ def _columns(X: Any) -> tuple[list, list]:
 
 def _level(value: Any) -> Any:
     """Return None for any kind of missing value."""
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
     is_same = value == value
     return value if isinstance(is_same, bool | np.bool_) and is_same else None
 
@@ -85,7 +86,10 @@ def _factorise(column: Any) -> tuple[np.ndarray, list]:
             values, range(len(values)), default=-1, return_dtype=nw.Int32
         )
         return places.fill_null(-1).to_numpy(), [*map(_level, values), None]
-    values = column.tolist() if native is column else column.to_list()
+    if hasattr(native, "factorize"):  # whose `to_list` would convert every category
+        values = list(map(native.array.__getitem__, range(len(native))))
+    else:
+        values = column.tolist() if native is column else column.to_list()
     return np.arange(len(values)), list(map(_level, values))
 
 

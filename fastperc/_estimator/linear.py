@@ -66,7 +66,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         names = vars(self).get("feature_names_in_")
         if names is not None and hasattr(X, "iloc") and X.columns.tolist() == names.tolist():
             return  # in a tenth of scikit-learn's time
-        if type(X) is not np.ndarray or names is not None:
+        if names is not None or not (type(X) is np.ndarray or sparse.issparse(X)):
             validate_data(self, header(X), reset=False, skip_check_array=True, ensure_2d=False)
 
     def _check_width(self, n_features: int) -> None:
