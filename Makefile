@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 
 SLOW_CHECKS := sanitize clang packages arm stacks
 
-.PHONY: build demo test lint figures bench bench-quick against upstream huge $(SLOW_CHECKS) clean
+.PHONY: build demo test lint figures bench bench-quick bench-gpu devices against upstream huge $(SLOW_CHECKS) clean
 
 $(VENV)/base.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -36,7 +36,7 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/mypy
 
 figures: build
-	cd docs && sed -n '/^```python/,/^```/{/^```/!p}' tutorial.md selection.md | $(abspath $(BIN))/python
+	cd docs && sed -n '/^```python/,/^```/{/^```/!p}' tutorial.md selection.md scorecard.md | $(abspath $(BIN))/python
 
 $(SLOW_CHECKS): $(VENV)/dev.stamp
 	PYTHON=$(abspath $(BIN))/python tests/slow/check.sh $@
@@ -70,6 +70,16 @@ bench-quick: build $(VENV)/dev.stamp
 	mkdir -p $(RESULTS)
 	$(BENCH) --quick --benchmark-json $(RESULTS)/quick.json
 	$(BIN)/python bench/report.py $(RESULTS)/quick.json $(RESULTS)/quick.md
+
+$(VENV)/torch.stamp: $(VENV)/dev.stamp
+	$(BIN)/python -m pip install --quiet torch
+	touch $@
+
+devices: build $(VENV)/torch.stamp
+	FASTPERC_ALL_DEVICES=1 $(BIN)/python -m pytest -q tests/device
+
+bench-gpu: build $(VENV)/bench.stamp $(VENV)/torch.stamp
+	$(BIN)/python bench/gpu.py $(CASES)
 
 COMMIT ?= HEAD
 

@@ -30,7 +30,7 @@ packages) # needs qemu-user
     tar -tf dist/*.tar.gz | grep -c -E '/(conftest|reference|internals).py$' | grep -x 4
     for package in dist/*.tar.gz "git+file://$work/source" dist/*.whl; do
         "$PYTHON" -m venv --clear empty
-        empty/bin/pip install --quiet "$package"
+        empty/bin/pip install --quiet "$package" pandas
         empty/bin/python example.py
     done
     echo "import fastperc; fastperc.show_config()" >>example.py
