@@ -2,6 +2,9 @@
 
 Every side gets the same float32 tensor, and is timed to a relative 1e-6 from the optimum. A peer's
 tolerance cannot be set to that, so it is given just the iterations that it needs.
+
+Without a GPU, the same code runs on the CPU, and its cost is counted in passes, not timed: all
+its matrix products, Gram matrices too, in units of the two that one gradient takes.
 """
 
 import os
@@ -19,41 +22,45 @@ import sklearn
 import torch
 from sklearn import linear_model
 from torch.nn.functional import cross_entropy
+from torch.utils.flop_counter import FlopCounterMode
 from workloads import load
 
 import fastperc
+from fastperc._data import devices
 
-WORKLOADS = "probe", "probe_many", "fashion", "imagenet_size"
+HAS_GPU = torch.cuda.is_available()
+DEVICE, UNIT = ("cuda", "s") if HAS_GPU else ("cpu", "passes")
+WORKLOADS = ["probe", "fashion"] + ["probe_many", "imagenet_size"] * HAS_GPU
 TARGET_GAP = 1e-6
 TURNS, TURN_BUDGET = 5, 4  # a side takes no more turns once it has used so many seconds
-SLOWEST_RATIO, LEAST_CAP = 6, 5  # a peer is given up after so many times our time, or seconds
+SLOWEST_RATIO, LEAST_CAP = 6, 5  # a peer is given up at so many times our cost, or this cost
 BLOCK_ROWS = 2**16
 
 
 def imagenet_size() -> tuple[torch.Tensor, torch.Tensor]:
     """Make unit embeddings of 1,000 classes in 50 families, with a spectrum that decays."""
     n_rows, n_features, n_classes = 1_281_167, 768, 1000
-    generator = torch.Generator("cuda").manual_seed(0)
-    normal = partial(torch.randn, device="cuda", generator=generator)
-    spreads = torch.arange(1, n_features + 1, device="cuda") ** -0.5
+    generator = torch.Generator(DEVICE).manual_seed(0)
+    normal = partial(torch.randn, device=DEVICE, generator=generator)
+    spreads = torch.arange(1, n_features + 1, device=DEVICE) ** -0.5
     mixing = spreads[:, None] * torch.linalg.qr(normal(n_features, n_features))[0]
     means = 0.3 * normal(50, n_features).repeat(20, 1) + 0.15 * normal(n_classes, n_features)
-    y = torch.randint(n_classes, (n_rows,), device="cuda", generator=generator)
+    y = torch.randint(n_classes, (n_rows,), device=DEVICE, generator=generator)
     X = (normal(n_rows, n_features) + means[y] + normal(n_features)) @ mixing
     return X / X.norm(dim=1, keepdim=True), y
 
 
-def on_gpu(name: str) -> tuple[torch.Tensor, torch.Tensor]:
+def on_device(name: str) -> tuple[torch.Tensor, torch.Tensor]:
     """Return a workload's X and y."""
     if name == "imagenet_size":
         return imagenet_size()
     X, y = load(name)
-    return torch.tensor(X, dtype=torch.float32).cuda(), torch.tensor(y).cuda()
+    return torch.tensor(X, dtype=torch.float32).to(DEVICE), torch.tensor(y).to(DEVICE)
 
 
 def objective(X: torch.Tensor, y: torch.Tensor, model: tuple) -> float:
     """Return the penalised cross-entropy at C=1, in float64."""
-    coef, intercept = (torch.as_tensor(each).detach().cuda().double() for each in model)
+    coef, intercept = (torch.as_tensor(each).detach().to(DEVICE).double() for each in model)
     blocks = zip(X.split(BLOCK_ROWS), y.split(BLOCK_ROWS), strict=True)
     losses = (cross_entropy(a.double() @ coef.T + intercept, b, reduction="sum") for a, b in blocks)
     return float(sum(losses) + coef.square().sum() / 2)
@@ -109,66 +116,73 @@ def timed(fit: Callable[[], tuple]) -> tuple[float, tuple]:
     return time.perf_counter() - started, model
 
 
-def median_time(fit: Callable[[], tuple], first: float) -> float:
-    """Time more turns, as the budget allows."""
-    times = [first]
-    while len(times) < TURNS and sum(times) < TURN_BUDGET:
-        times.append(timed(fit)[0])
-    return statistics.median(times)
+def counted(pass_flops: int, fit: Callable[[], tuple]) -> tuple[float, tuple]:
+    """Return the passes of a fit, and its model."""
+    with warnings.catch_warnings(action="ignore"), FlopCounterMode(display=False) as counter:
+        model = fit()
+    return counter.get_total_flops() / pass_flops, model
 
 
-def calibrate(fit: Callable, gap_of: Callable, cap: float) -> tuple[Any, float, float]:
-    """Return about the fewest iterations that reach the target, or None; their time; their gap."""
-    count, last_gap = 4, float("inf")
+def median_cost(fit: Callable[[], tuple], first: float) -> float:
+    """Time more turns, as the budget allows. A count needs none."""
+    costs = [first]
+    while HAS_GPU and len(costs) < TURNS and sum(costs) < TURN_BUDGET:
+        costs.append(timed(fit)[0])
+    return statistics.median(costs)
+
+
+def calibrate(attempt: Callable, cap: float) -> tuple[Any, float, float]:
+    """Return about the fewest iterations that reach the target, or None; their cost; their gap."""
+    count, fewer, last_gap = 16, 0, float("inf")
     while True:
-        seconds, model = timed(partial(fit, count))
-        if (gap := gap_of(model)) <= TARGET_GAP:
+        cost, gap = attempt(count)
+        if gap <= TARGET_GAP:
             break
-        if seconds > cap or gap >= last_gap:
-            return None, seconds, gap
+        if cost > cap or gap >= last_gap:
+            return None, cost, gap
         fewer, last_gap = count, gap
-        count = max(count + 1, int(count * min(2, 1.1 * cap / seconds)))
-    fewer = fewer if last_gap < float("inf") else 0
+        count = max(count + 1, int(count * min(4, 1.1 * cap / cost)))
     while count - fewer > max(1, count // 10):
-        took, model = timed(partial(fit, middle := (fewer + count) // 2))
-        if (found := gap_of(model)) <= TARGET_GAP:
-            count, seconds, gap = middle, took, found
+        took, found = attempt(middle := (fewer + count) // 2)
+        if found <= TARGET_GAP:
+            count, cost, gap = middle, took, found
         else:
             fewer = middle
-    return count, seconds, gap
+    return count, cost, gap
 
 
 def race(name: str) -> None:
     """Print a table row for each side."""
-    X, y = on_gpu(name)
+    X, y = on_device(name)
+    measure = timed if HAS_GPU else partial(counted, 4 * X.numel() * (int(y.max()) + 1))
     optimum = objective(X, y, ours(X, y, 1e-5))
 
-    def gap_of(model: tuple) -> float:
+    def attempt(side: Callable, setting: float) -> tuple[float, float]:
+        cost, model = measure(partial(side, X, y, setting))
         gap = objective(X, y, model) / optimum - 1
         assert gap > -1e-8, "the optimum is our own, so no side may get below it"
-        return gap
+        return cost, gap
 
-    our_time, model = timed(fit := partial(ours, X, y, 1e-4))
-    our_time = median_time(fit, our_time)
-    assert gap_of(model) <= TARGET_GAP
-    print(f"| {name} | fastperc, default `tol` | {our_time:.3g} s | | {gap_of(model):.0e} |")
-    for peer, call in PEERS.items():
-        timed(partial(call, X, y, 1))
-        cap = max(SLOWEST_RATIO * our_time, LEAST_CAP)
-        count, seconds, gap = calibrate(partial(call, X, y), gap_of, cap)
+    our_cost, gap = attempt(ours, 1e-4)
+    our_cost = median_cost(partial(ours, X, y, 1e-4), our_cost)
+    assert gap <= TARGET_GAP
+    print(f"| {name} | fastperc, default `tol` | {our_cost:.3g} {UNIT} | | {gap:.0e} |", flush=True)
+    for peer, side in PEERS.items():
+        attempt(side, 1)
+        cap = max(SLOWEST_RATIO * our_cost, LEAST_CAP)
+        count, cost, gap = calibrate(partial(attempt, side), cap)
         if count:
-            seconds = median_time(partial(call, X, y, count), seconds)
-        figures = (
-            f"{'' if count else 'over '}{each:.3g}" for each in (seconds, seconds / our_time)
-        )
-        print("| | {} | {} s | {}× | {:.0e} |".format(peer, *figures, gap), flush=True)
+            cost = median_cost(partial(side, X, y, count), cost)
+        over = "" if count else "over "
+        figures = f"{over}{cost:.4g} {UNIT} | {over}{cost / our_cost:.3g}×"
+        print(f"| | {peer} | {figures} | {gap:.0e} |", flush=True)
 
 
 if __name__ == "__main__":
-    if not torch.cuda.is_available():
-        sys.exit("This benchmark needs a CUDA GPU.")
+    devices.HOST_MEMORY = ()  # so that a tensor on the CPU takes the path of one on a GPU
+    machine = torch.cuda.get_device_name() if HAS_GPU else "No GPU"
     versions = f"PyTorch {torch.__version__}, scikit-learn {sklearn.__version__}"
-    print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, {versions}\n")
-    print("| Workload | Side | Time | Ratio | Distance |\n|---|---|---|---|---|")
+    print(f"{machine}, {os.cpu_count()} cores, {versions}\n")
+    print("| Workload | Side | Cost | Ratio | Distance |\n|---|---|---|---|---|")
     for workload in sys.argv[1:] or WORKLOADS:
         race(workload)

@@ -76,7 +76,7 @@ def _level(value: Any) -> Any:
 
 def _factorise(column: Any) -> tuple[np.ndarray, list]:
     """Return codes, and the values that they stand for."""
-    native = column if isinstance(column, np.ndarray) else column.to_native()
+    native: Any = column if isinstance(column, np.ndarray) else column.to_native()
     if len(column) > FEW_ROWS and hasattr(native, "factorize"):  # narwhals has no quick way
         codes, values = native.factorize()
         return codes, [*values.tolist(), None]  # a missing value's code is -1

@@ -163,7 +163,7 @@ class Prover:
         is_needed = is_moving & (penalty.controls.factors == 0)
         if penalty.l1 and not is_flat:
             if coef.shape[1] > 1:  # a column's slopes sum to zero, so the others settle the last
-                (whole,) = is_moving.all(axis=1).nonzero()
+                whole = np.flatnonzero(is_moving.all(axis=1))
                 is_moving[whole, abs(coef[whole]).argmin(axis=1)] = False
             yield is_moving
         elif not is_flat:
