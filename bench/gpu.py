@@ -20,6 +20,7 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # which scikit-learn needs before SciPy is 
 
 import sklearn
 import torch
+from packaging.version import Version
 from sklearn import linear_model
 from torch.nn.functional import cross_entropy
 from torch.utils.flop_counter import FlopCounterMode
@@ -100,10 +101,11 @@ def torch_lbfgs(history: int, X: torch.Tensor, y: torch.Tensor, max_iter: int) -
 
 PEERS = {
     "scikit-learn lbfgs": partial(scikit_learn, "lbfgs"),
-    "scikit-learn newton-cg": partial(scikit_learn, "newton-cg"),
     "torch LBFGS, 10 pairs": partial(torch_lbfgs, 10),
     "torch LBFGS, 100 pairs": partial(torch_lbfgs, 100),
 }
+if Version(sklearn.__version__) >= Version("1.10"):  # before, it took only NumPy arrays
+    PEERS["scikit-learn newton-cg"] = partial(scikit_learn, "newton-cg")
 
 
 def timed(fit: Callable[[], tuple]) -> tuple[float, tuple]:

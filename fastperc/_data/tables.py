@@ -119,7 +119,10 @@ def may_need_encoding(X: Any, options: TableOptions) -> bool:
     """Say, from the types alone, whether X may be more than a matrix of numbers."""
     if options.missing != "raise" or not isinstance(options.categorical_features, str):
         return True
-    if type(X) is np.ndarray or not hasattr(X, "columns"):
+    if type(X) is np.ndarray:
+        return False
+    refuse_lazy(X, "X")
+    if not hasattr(X, "columns"):
         return False
     if hasattr(X, "iloc"):  # narwhals would refuse repeated labels, and be slow on a wide frame
         return any(getattr(dtype, "kind", "O") in "OU" for dtype in set(X.dtypes))
@@ -134,7 +137,9 @@ def _listed(names: list, listed: Sequence) -> list:
         return [name for name, is_chosen in zip(names, listed, strict=True) if is_chosen]
     by_place = dict(enumerate(names)) | {name: name for name in names}
     if unknown := [each for each in listed if each not in by_place]:
-        raise ValueError(f"categorical_features names {unknown}, which X does not have.")
+        raise ValueError(
+            f"The 'categorical_features' parameter names {unknown}, which X does not have."
+        )
     return [by_place[each] for each in listed]
 
 

@@ -24,7 +24,8 @@ from .reading import Outline
 ROWS_PER_FEATURE = 200  # in a sample for the whole Hessian, which is then right to about 15%
 FIRST_CURVATURE = 1e-3  # of each intercept, in rows; it keeps that of an unseen class finite
 
-Record = dict[str, Any]  # as it is pickled: the fields of a Hessian, "ridge" and "weight"
+# As it is pickled: the fields of a Hessian, "ridge", "weight", and "columns" if it lacks some.
+Record = dict[str, Any]
 
 
 def _record(objective: Objective, parameters: np.ndarray, unit: float, is_fresh: bool) -> Record:
@@ -56,13 +57,7 @@ def recorder(problem: LogisticProblem, settings: Settings) -> tuple[Callable | N
     def finish(objective: Objective, solution: Solution) -> None:
         record = _record(objective, solution.parameters, problem.weight_unit, False)
         if problem.columns is not None:  # the others are empty
-            hessian, n_outputs = _hessian(record), objective.costs.n_outputs
-            moments, tables = hessian.moments(), np.zeros((2, problem.n_features, n_outputs), "f")
-            tables[:, problem.columns] = Diagonal.of(moments, 0)[1:3]
-            scalars = {name: record[name] for name in ("ridge", "weight")}
-            record = (
-                Diagonal(moments.totals, tables[0], tables[1], hessian.total)._asdict() | scalars
-            )
+            record["columns"] = problem.columns
         records.append(record)
 
     has_l1, is_whole = (
@@ -72,9 +67,15 @@ def recorder(problem: LogisticProblem, settings: Settings) -> tuple[Callable | N
     return finish if is_whole and problem.outline.is_plain and not has_l1 else None, records
 
 
-def _hessian(record: Record) -> Diagonal | Full:
+def _hessian(record: Record, n_features: int) -> Diagonal | Full:
     kind: Any = Full if "triangle" in record else Diagonal
-    return kind(*map(record.get, kind._fields))
+    hessian = kind(*map(record.get, kind._fields))
+    if "columns" not in record:
+        return hessian
+    occupied = Diagonal.of(hessian.moments(), hessian.total)
+    means, roots = np.zeros((2, n_features, len(occupied.totals)), "f")
+    means[record["columns"]], roots[record["columns"]] = occupied.means, occupied.roots
+    return occupied._replace(means=means, roots=roots)
 
 
 class Batch(NamedTuple):
@@ -101,10 +102,8 @@ class Batch(NamedTuple):
             parameters[:-1], parameters[-1] = start.coef.T, start.intercept * settings.fit_intercept
         solutions, kept, share = [], [], 0.5 ** (costs.n_rows / half_life)
         with in_range(self.source):
-            if costs.is_sparse:
-                _ = (
-                    self.source.largest_value
-                )  # passes skip weightless rows, so would miss their NaN
+            if costs.is_sparse:  # passes skip weightless rows, so would miss their NaN
+                _ = self.source.largest_value
             for index, part in enumerate(np.hsplit(parameters, len(sources))):
                 record = records[index] if records else None
                 objective = self._objective(sources[index], part.copy(), settings, record, share)
@@ -126,7 +125,8 @@ class Batch(NamedTuple):
             means = np.broadcast_to(means * settings.fit_intercept, start[:-1].shape)
             hessian: Diagonal | Full = Diagonal(totals, means, 0 * means, FIRST_CURVATURE)
         else:
-            hessian, weight = _hessian(record).times(share), share * record["weight"] + 1e-300
+            hessian = _hessian(record, len(start) - 1).times(share)
+            weight = share * record["weight"] + 1e-300
         if record and ridge:
             # The constant makes the least of these terms and the ridge zero. So `tol` is a share
             # of this batch's loss, and a small batch is not lost in a long history.

@@ -34,8 +34,8 @@ def _per_term(values: Any, terms: Terms, default: float, parameter: str) -> np.n
         raise ValueError(f"{parameter} must hold numbers; got {values!r}.") from None
     if numbers.shape not in ((), (len(counts),), (sum(counts),)):
         raise ValueError(
-            f"{parameter} has shape {numbers.shape}, but X has {len(counts)} columns, which make "
-            f"{sum(counts)} terms."
+            f"The {parameter!r} parameter has shape {numbers.shape}, but X has {len(counts)} "
+            f"columns, which make {sum(counts)} terms."
         )
     if numbers.shape == (len(counts),):
         numbers = numbers.repeat(counts)
@@ -50,7 +50,9 @@ def _sides(bounds: Any, terms: Terms) -> Any:
     if len(bounds) == 2 and (isinstance(bounds, tuple) or not are_pairs):
         return bounds
     if not (are_pairs and len(bounds)):
-        raise ValueError("bounds must be a (lower, upper) pair, or give one such pair per column.")
+        raise ValueError(
+            "The 'bounds' parameter must be a (lower, upper) pair, or one such pair per column."
+        )
     return zip(*bounds, strict=True)
 
 

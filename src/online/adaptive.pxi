@@ -42,7 +42,7 @@ cdef bint observe(
     cdef double n_centred = centred * learner.clock[<int>ROWS_SEEN]
     cdef double decay = 1 if memory == INFINITY else exp(-1 / memory)
     cdef vec zero = splat(0), inverse_gain = splat(1 / _gain(learner)), held = splat(INFINITY)
-    cdef vec x, change, before, scale, jump, seen, stiffness
+    cdef vec x, change, before, scale, jump, fewer, seen, stiffness
     cdef vec kept = splat(1 if learner.sparse else decay)  # `catch_up` ages a sparse feature
     cdef Columns old, new
     cdef Py_ssize_t j, entry
@@ -63,6 +63,10 @@ cdef bint observe(
         jump = where(splat(WILD * WILD) < seen, splat(1), splat(JUMP))
         jumps = lane_bits(zero < before) & lane_bits(jump * before < scale)
         any_jumps |= jumps
+        if jumps:  # the spread now rests on fewer values, so it must be quicker to move again
+            fewer = minimum(new.count, maximum(splat(FEW_VALUES), new.count * before / scale))
+            new.count = where(jump * before < scale, where(zero < before, fewer, new.count),
+                              new.count)
         while jumps:
             entry = j + lowest_bit(jumps)
             _rescale(learner, entry if row.columns == NULL else row.columns[entry],

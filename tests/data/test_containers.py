@@ -130,10 +130,10 @@ def test_read_only_data_and_models(kind, rows, tmp_path):
     joblib.dump((model, rows, y, np.ones(len(y))), tmp_path / "all")
     loaded, mapped, labels, weights = joblib.load(tmp_path / "all", mmap_mode="r")
     assert_array_equal(loaded.predict(mapped), model.predict(rows))
-    for method in "partial_fit", "fit":
-        if hasattr(model, method):
-            getattr(loaded, method)(mapped, labels, sample_weight=weights)
-            getattr(model, method)(rows, y)
+    refuses_batches = isinstance(model, LogisticRegression) and model.l1_ratio
+    for method in ["fit"] if refuses_batches else ["partial_fit", "fit"]:
+        getattr(loaded, method)(mapped, labels, sample_weight=weights)
+        getattr(model, method)(rows, y)
     assert_allclose(weights_of(loaded), weights_of(model), atol=1e-9)
 
 

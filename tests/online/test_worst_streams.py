@@ -54,7 +54,7 @@ def test_first_values_that_nearly_tie(kernels, n_tied, closeness):
 
 
 @pytest.mark.parametrize("layout", ["C", "csr32"])
-@pytest.mark.parametrize("n_specks", [1, 3, 30, 200])
+@pytest.mark.parametrize("n_specks", [1, 3, 30, 200, 600])
 def test_first_values_that_are_specks(layout, n_specks):
     X, y = make_classes(3000, 3)
     X[:n_specks, 0] *= 1e-30
