@@ -63,10 +63,9 @@ cdef bint observe(
         jump = where(splat(WILD * WILD) < seen, splat(1), splat(JUMP))
         jumps = lane_bits(zero < before) & lane_bits(jump * before < scale)
         any_jumps |= jumps
-        if jumps:  # the spread now rests on fewer values, so it must be quicker to move again
+        if jumps:  # after such a value, the spread rests on fewer, and moves more quickly
             fewer = minimum(new.count, maximum(splat(FEW_VALUES), new.count * before / scale))
-            new.count = where(jump * before < scale, where(zero < before, fewer, new.count),
-                              new.count)
+            new.count = where(jump < splat(JUMP), where(zero < before, fewer, new.count), new.count)
         while jumps:
             entry = j + lowest_bit(jumps)
             _rescale(learner, entry if row.columns == NULL else row.columns[entry],

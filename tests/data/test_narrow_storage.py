@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -85,6 +84,7 @@ def test_folds_summaries_blocks_and_per_sample_rules_take_it_too(dtype):
         assert_allclose(got, expected, atol=1e-7)
     model = LogisticRegression(C=np.inf).fit(wide, y)
     assert str(model.summary(held, y)) == str(model.summary(wide, y))
+    da = pytest.importorskip("dask.array")
     on_blocks = LogisticRegression(C=np.inf).fit(da.from_array(held, chunks=(150, -1)), y)
     values = [objective(weights_of(each), wide, y, np.inf) for each in (on_blocks, model)]
     assert values[0] == pytest.approx(values[1], rel=1e-8)
