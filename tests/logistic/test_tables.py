@@ -175,6 +175,8 @@ def test_an_array_takes_positions():
 @pytest.mark.parametrize("kind", ["pandas", "objects", "polars"])
 @pytest.mark.parametrize("options", [{}, {"alpha": 0}, {"multi_class": "ovr"}], ids=str)
 def test_the_export_is_a_pipeline_that_predicts_the_same(kind, options):
+    if kind == "polars":
+        pytest.importorskip("sklearn", "1.9", "before, it cannot read the names of Polars 2")
     table, y = loans(n_classes=3)
     model = LogisticRegression(**OPTIONS, **options).fit(KINDS[kind](table), y)
     table.loc[:3, "job"] = "retired"

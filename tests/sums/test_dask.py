@@ -22,7 +22,6 @@ from fastperc import (
     functional,
     logistic_path,
 )
-from fastperc._data.dask_blocks import Blocks
 
 dask = pytest.importorskip("dask")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
@@ -297,6 +296,8 @@ def test_an_xarray(chunks):
 @pytest.fixture
 def x_stays(monkeypatch):
     """Fail if a Dask collection with X's columns is brought to the client."""
+    from fastperc._data.dask_blocks import Blocks  # which needs Dask
+
     gather, compute = Blocks.gather, da.Array.compute
 
     def checked(method):
