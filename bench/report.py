@@ -1,4 +1,7 @@
-"""Write the report from pytest-benchmark's JSON: python report.py results.json report.md."""
+"""Write the report from pytest-benchmark's JSON: python report.py results.json report.md.
+
+With `results.json,later.json`, the later run's cases replace the earlier's, and the page says so.
+"""
 
 import json
 import sys
@@ -177,11 +180,19 @@ def describe_machine(results: dict) -> str:
     )
 
 
-def main(source: Path, page: Path, readme: Path | None = None) -> None:
+def describe_rerun(results: dict) -> str:
+    """Say which cases are from a later run."""
+    files = sorted({Path(each["fullname"].split("::")[0]).name for each in results["benchmarks"]})
+    commit = results["commit_info"]["id"][:7]
+    return f"The cases of `{'`, `'.join(files)}` were run at commit {commit}."
+
+
+def main(sources: Path, page: Path, readme: Path | None = None) -> None:
     """Write the page, its plots, and the README's headline table."""
-    results = json.loads(source.read_text())
+    runs = [json.loads(Path(name).read_text()) for name in str(sources).split(",")]
+    latest = {each["fullname"]: each for run in runs for each in run["benchmarks"]}
     sections = defaultdict(list)
-    for benchmark in results["benchmarks"]:
+    for benchmark in latest.values():
         case = benchmark["extra_info"]
         if len(case.get("sides", ())) > 1:
             annotate(case)
@@ -189,7 +200,7 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
     logistic = sections["logistic"]
     plots.draw(logistic, page.parent / "images")
     tables = {
-        "machine": describe_machine(results),
+        "machine": " ".join([describe_machine(runs[0]), *map(describe_rerun, runs[1:])]),
         "logistic": speed_ups(logistic, "Shape"),
         "peers": every_side(logistic),
         "tables": speed_ups(sections["tables"], "Shape"),

@@ -42,8 +42,8 @@ class StopAtThree:
 
 @pytest.mark.parametrize("kind", [*PER_SAMPLE, LogisticRegression])
 def test_scikit_learn_callbacks(kind):
-    pytest.importorskip("sklearn.callback")
-    callback = StopAtThree()
+    base = pytest.importorskip("sklearn.callback").FitCallback
+    callback = type("Callback", (StopAtThree, base), {})()
     model = kind().set_callbacks(callback).fit(X, y)
     assert "".join(callback.events) == "setup(()()())teardown"
     assert model.n_iter_ == 3

@@ -53,6 +53,8 @@ def test_attributes_match_scikit_learn(n_classes, legacy, options):
         "scoring": "neg_log_loss",
         "use_legacy_attributes": legacy,
     }
+    if linear_model.LogisticRegressionCV().l1_ratios == (0.0,):  # its default from 1.10, not ours
+        options.setdefault("l1_ratios", (0.0,))
     options |= {"solver": "saga" if "l1_ratios" in options else "newton-cholesky", "tol": 1e-10}
     ours, theirs = (
         kind(**options, max_iter=10**4).fit(X, y)

@@ -85,7 +85,10 @@ def test_matches_saga(n_classes, options):
     X, y = make_classes(n_features=12, n_classes=n_classes)
     options = {"C": 0.1, "solver": "saga", "tol": 1e-12, "max_iter": 10**4, **options}
     ours = LogisticRegression(**options).fit(X, y)
-    theirs = linear_model.LogisticRegression(**options | {"penalty": "elasticnet"}).fit(X, y)
+    options["penalty"] = "elasticnet"
+    if "penalty" not in linear_model.LogisticRegression().get_params():
+        del options["penalty"]
+    theirs = linear_model.LogisticRegression(**options).fit(X, y)
     assert_allclose(weights_of(ours), weights_of(theirs), atol=1e-7)
     assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
 

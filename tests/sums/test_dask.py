@@ -143,9 +143,7 @@ def test_prediction_is_lazy(kind):
 
 
 def test_a_killed_worker_changes_nothing(client):
-    pytest.importorskip("sklearn.callback")
-
-    class Assassin:
+    class Assassin(pytest.importorskip("sklearn.callback").FitCallback):
         n_tasks = 0
 
         def on_fit_task_end(self, estimator, context):
