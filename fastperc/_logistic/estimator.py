@@ -14,7 +14,7 @@ from .._data.tables import TableOptions
 from .._estimator import export
 from .._estimator import parameters as rules
 from .._estimator.monitor import Monitor
-from .._estimator.predict import OVR_LINKS
+from .._estimator.predict import LOG_PROBABILITY, OVR_LINKS, PROBABILITY
 from .._solvers.minimise import Solution
 from .._sums.source import RowSource, Sharded
 from ..summary import Summary
@@ -158,7 +158,7 @@ class LogisticModel(OffsetClassifier):
         raise NotImplementedError
 
     def _probability_links(self) -> tuple[int, int]:
-        return OVR_LINKS if self.multi_class == "ovr" else super()._probability_links()
+        return OVR_LINKS if self.multi_class == "ovr" else (PROBABILITY, LOG_PROBABILITY)
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         shared = "class_weight", "fit_intercept", "max_iter", "tol"
