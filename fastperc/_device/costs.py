@@ -1,4 +1,4 @@
-"""What each sum costs on a GPU, in rough nanoseconds. The rates are those of an H100."""
+"""What each sum costs on a GPU, in nanoseconds. The rates are guesses for an H100, not timings."""
 
 import math
 from typing import Self
