@@ -416,8 +416,7 @@ def _one_step(
         raise ValueError("y contains NaN or infinity.")
     matrix = as_matrix(x.reshape(1, -1))
     largest = matrix.largest_magnitude(Workers(1))
-    learner = Learner.starting_at(*Learner.checked(coef, intercept, (1, x.size)))
-    learner = learner.arranged(sparse=False)
+    learner = Learner.from_user(coef, intercept, (1, x.size)).arranged(sparse=False)
     learner.measure()
     learner.clock[kernels.ClockField.LARGEST_TARGET] = np.inf  # one step is not a runaway
     rule = kernels.Rule(kind, rate=rate, **options)

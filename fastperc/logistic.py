@@ -264,7 +264,7 @@ class LogisticRegression(LogisticModel):
         """
         rules.check_parameters(self, _RULES)
         settings, fitted = self._settings(*self._penalty()), vars(self)
-        if settings.l1_ratio and math.inf > settings.C:
+        if settings.has_l1:
             raise ValueError(
                 "partial_fit does not take an L1 penalty. Use l1_ratio=0, or call fit."
             )

@@ -7,6 +7,7 @@ import numpy as np
 
 from ._data.tables import TableOptions
 from ._estimator import parameters as rules
+from ._logistic.controls import term_names
 from ._logistic.estimator import LOGISTIC_RULES, warn_unless_converged
 from ._logistic.path import GRID_RULE, expand_grid, follow_path
 from ._logistic.problem import LogisticProblem, Settings
@@ -106,6 +107,6 @@ def logistic_path(
     settings = Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter)
     _, models, solutions = zip(*sorted(follow_path(problem, settings, Cs)), strict=True)
     warn_unless_converged((each for (each,) in solutions), max_iter, stacklevel=2)
-    names = [name for each in terms_of(outline.attributes).values() for name in each]
+    names = term_names(terms_of(outline.attributes))
     coefs, intercepts = map(np.stack, zip(*models, strict=True))
     return RegularisationPath(Cs, coefs, intercepts, outline.classes, names)

@@ -31,10 +31,10 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
     refuse_masked(X, "X")
     refuse_lazy(X, "X")
     if not hasattr(X, "columns"):
-        return _converted(_convertible(X) if hasattr(X, "sparse") else X)
+        return _converted(X)
     labels = list(getattr(X, "column_names", X.columns))
     try:
-        matrix = _converted(_convertible(X) if hasattr(X, "sparse") else X)
+        matrix = _converted(X)
     except (TypeError, ValueError):
         _refuse_text(X, labels)
         raise
@@ -43,6 +43,8 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
 
 
 def _converted(X: Any) -> Matrix:
+    if hasattr(X, "sparse"):
+        X = _convertible(X)
     X = check_array(
         np.asarray(X) if isinstance(X, np.matrix) else X,
         dtype=[np.float64, np.float32],

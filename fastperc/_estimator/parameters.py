@@ -68,7 +68,8 @@ SHARED_RULES = {
     "warm_start": BOOLEAN,
 }
 HALF_LIFE = number("a number of at least 1", lambda value: value >= 1) | NONE
-CLASS_WEIGHT = Rule("a dict", lambda value: isinstance(value, Mapping)) | one_of("balanced") | NONE
+DICT = Rule("a dict", lambda value: isinstance(value, Mapping))
+CLASS_WEIGHT = DICT | one_of("balanced") | NONE
 
 
 def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:

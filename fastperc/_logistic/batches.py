@@ -28,10 +28,10 @@ FIRST_CURVATURE = 1e-3  # of each intercept, in rows; it keeps that of an unseen
 Record = dict[str, Any]
 
 
-def _record(objective: Objective, parameters: np.ndarray, unit: float, is_fresh: bool) -> Record:
+def _record(objective: Objective, parameters: np.ndarray, unit: float) -> Record:
     """Summarise an objective at its optimum, by the curvature that its memo has if that will do."""
     assert objective.memo is not None
-    curvature, hessian = objective.memo.last, None if is_fresh else objective.memo.diagonal
+    curvature, hessian = objective.memo.last, objective.memo.diagonal
     curvature = curvature or objective.evaluate(parameters).curvature
     kept: Diagonal | Full
     if parameters.size <= MOST_IN_FULL:
@@ -55,16 +55,14 @@ def recorder(problem: LogisticProblem, settings: Settings) -> tuple[Callable | N
     records: list[Record] = []
 
     def finish(objective: Objective, solution: Solution) -> None:
-        record = _record(objective, solution.parameters, problem.weight_unit, False)
+        record = _record(objective, solution.parameters, problem.weight_unit)
         if problem.columns is not None:  # the others are empty
             record["columns"] = problem.columns
         records.append(record)
 
-    has_l1, is_whole = (
-        settings.l1_ratio and np.inf > settings.C,
-        len(problem.present) == problem.n_classes,
-    )
-    return finish if is_whole and problem.outline.is_plain and not has_l1 else None, records
+    is_whole = len(problem.present) == problem.n_classes
+    can_go_on = is_whole and problem.outline.is_plain and not settings.has_l1
+    return finish if can_go_on else None, records
 
 
 def _hessian(record: Record, n_features: int) -> Diagonal | Full:
@@ -111,14 +109,14 @@ class Batch(NamedTuple):
                 solution = minimise(objective, part.copy(), *limits, needs_proof=False)
                 part[...] = solution.parameters
                 solutions.append(solution)
-                kept.append(_record(objective, solution.parameters, self.weight_unit, True))
+                kept.append(_record(objective, solution.parameters, self.weight_unit))
         return Model(parameters[:-1].T.copy(), parameters[-1].copy()), solutions, kept
 
     def _objective(
         self, batch: RowSource, start: np.ndarray, settings: Settings, record: Any, share: float
     ) -> Objective:
         """Join the batch to a share of the recorded rows, all in the unit of its own weights."""
-        ridge, share = 1 / max(settings.C * self.weight_unit, 1e-200), share / self.weight_unit
+        ridge, share = settings.strength(self.weight_unit), share / self.weight_unit
         gradient, value, weight = np.zeros_like(start), 0.0, 1.0
         if record is None:
             totals, means = np.full(start.shape[1], FIRST_CURVATURE), batch.typical_row[:, None]
@@ -137,5 +135,5 @@ class Batch(NamedTuple):
         objective = Objective(
             source, Penalty(ridge), settings.fit_intercept, Algebra(self.outline.workers)
         )
-        objective.memo = Memo()
+        objective.memo = Memo(wants_diagonal=False)  # it is taken afresh, at the optimum
         return objective

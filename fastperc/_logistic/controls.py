@@ -11,11 +11,15 @@ from .._solvers.penalty import NO_CONTROLS, Controls
 Terms = Mapping[str, list[str]]  # of each column
 
 
+def term_names(terms: Terms) -> list[str]:
+    """List every column's terms, in the order of the coefficients."""
+    return [name for each in terms.values() for name in each]
+
+
 def _by_name(given: Mapping, terms: Terms, default: Any, parameter: str) -> list:
     """Return a value per term. A term's own name overrides its column's."""
-    names = [name for each in terms.values() for name in each]
     keys = {key if isinstance(key, str) else f"x{key}": value for key, value in given.items()}
-    if unknown := sorted(keys.keys() - terms.keys() - set(names)):
+    if unknown := sorted(keys.keys() - terms.keys() - set(term_names(terms))):
         raise ValueError(f"{parameter} names {unknown}, which are not columns or terms of X.")
     return [
         keys.get(name, default if column in own else keys.get(column, default))
@@ -72,7 +76,7 @@ def read_controls(
         sides = zip(_sides(bounds, terms), (-math.inf, math.inf), strict=True)
         lower, upper = (_per_term(side, terms, default, "bounds") for side, default in sides)
         if not (is_open := (lower <= upper) & (lower < math.inf) & (upper > -math.inf)).all():
-            name = [name for each in terms.values() for name in each][place := is_open.argmin()]
+            name = term_names(terms)[place := is_open.argmin()]
             raise ValueError(
                 f"The bounds of {name!r} are crossed: no number is from {lower[place, 0]} to "
                 f"{upper[place, 0]}."

@@ -18,6 +18,7 @@ from .._estimator.predict import LOG_PROBABILITY, OVR_LINKS, PROBABILITY
 from .._solvers.minimise import Solution
 from .._sums.source import RowSource, Sharded
 from ..summary import Summary
+from .controls import term_names
 from .inference import Request, summarise
 from .offsets import OffsetClassifier
 from .problem import Model, Settings, Watcher
@@ -29,7 +30,7 @@ UNSET = rules.one_of("deprecated")  # scikit-learn's default for a parameter tha
 _LIST = rules.Rule(
     "a list", lambda value: isinstance(value, Collection) and not isinstance(value, str | Mapping)
 )
-_PER_TERM = rules.Rule("a dict", lambda value: isinstance(value, Mapping)) | _LIST | rules.NONE
+_PER_TERM = rules.DICT | _LIST | rules.NONE
 LOGISTIC_RULES = {
     **{name: rule for name, rule in rules.SHARED_RULES.items() if name != "warm_start"},
     "penalty": rules.one_of("l2", "l1", "elasticnet", "none", "deprecated") | rules.NONE,
@@ -134,7 +135,7 @@ class LogisticModel(OffsetClassifier):
         """The names of the columns of ``coef_``, such as ``income`` and ``job[fixed]``."""
         check_is_fitted(self)
         terms = terms_of({"n_features_in_": np.shape(self.coef_)[-1]} | vars(self))
-        return np.array([name for each in terms.values() for name in each], object)
+        return np.array(term_names(terms), object)
 
     def _read(
         self, X: Any, rows: PerRow, Cs: Any, metadata: Mapping[str, Any] = {}

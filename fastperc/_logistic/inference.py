@@ -9,7 +9,7 @@ from scipy.special import chdtrc
 
 from .._sums.source import Sharded
 from ..summary import JointTest, Summary
-from .controls import Terms
+from .controls import Terms, term_names
 from .design import Design
 from .information import Information, group_weights, observations
 from .problem import LogisticProblem, Model, Settings
@@ -90,7 +90,7 @@ def summarise(
         return unit * source.evaluate(np.ascontiguousarray(parameters, np.float64))[0]
 
     first = int(not settings.fit_intercept)
-    names = ["intercept", *(name for each in request.terms.values() for name in each)][first:]
+    names = ["intercept", *term_names(request.terms)][first:]
     coef, loss, nan, size = _contrasts(model, first), loss_at(model), math.nan, unit * own_weight
     figures = request.confidence, size, unit * log_ways - loss, nan, nan
     summary = Summary(names, classes, coef, coef * nan, *figures, notes)

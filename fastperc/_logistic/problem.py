@@ -17,6 +17,7 @@ from .._solvers.objective import Memo, Objective, Trail
 from .._solvers.penalty import Penalty
 from .._solvers.stopping import allowed_bound
 from .._sums.curvature import OutOfRangeError
+from .._sums.quadratics import MOST_IN_FULL
 from .._sums.source import RowSource
 from .reading import Outline
 
@@ -40,6 +41,14 @@ class Settings(NamedTuple):
     fit_intercept: bool
     target_gap: float
     max_iter: int
+
+    @property
+    def has_l1(self) -> bool:
+        return bool(self.l1_ratio) and math.inf > self.C
+
+    def strength(self, weight_unit: float) -> float:
+        """Return the penalty's, for weights in this unit."""
+        return 0 if math.inf == self.C else 1 / max(self.C * weight_unit, 1e-200)
 
 
 # Called after each iteration with its number, the gap, and functions that return the mean objective
@@ -78,7 +87,7 @@ class LogisticProblem:
         self.present = np.flatnonzero(has_weight)
         n_present = len(self.present)
         if 1 < n_present < self.n_classes:
-            if n_present == 2 and np.ndim(outline.controls.lower) and not self.one_vs_rest:
+            if n_present == 2 and outline.controls.is_bounded and not self.one_vs_rest:
                 raise ValueError(
                     "bounds on several classes need more than two of them to have weight."
                 )
@@ -89,7 +98,7 @@ class LogisticProblem:
         # An empty column's coefficient is zero. Leave those out if that saves more than X's copy.
         self.n_features, self.columns = costs.n_features, None
         column_bytes, copy_bytes = 8 * MODEL_COPIES * costs.n_outputs, 12 * costs.n_entries
-        is_bounded = np.ndim(outline.controls.lower) > 0
+        is_bounded = outline.controls.is_bounded
         if costs.is_sparse and not is_bounded and column_bytes * costs.n_features > copy_bytes:
             used = source.used_columns()
             if len(used) and column_bytes * (costs.n_features - len(used)) > copy_bytes:
@@ -133,10 +142,10 @@ class LogisticProblem:
         self, settings: Settings, trail: Trail | None
     ) -> Iterator[tuple[slice, Objective]]:
         """Yield each objective, after the outputs that it fits."""
-        C, l1_ratio, fit_intercept, *_ = settings
+        _, l1_ratio, fit_intercept, *_ = settings
         controls = self.outline.controls
         controls = controls if self.columns is None else controls.restricted(self.columns)
-        strength = 0 if math.inf == C else 1 / max(C * self.weight_unit, 1e-200)
+        strength = settings.strength(self.weight_unit)
         penalty = Penalty((1 - l1_ratio) * strength, l1_ratio * strength, controls)
         rest = penalty, fit_intercept, Algebra(self.outline.workers)
         if not self.one_vs_rest:
@@ -172,7 +181,7 @@ class LogisticProblem:
         for outputs, objective in self._objectives(settings, trail):
             start = None if initial is None else np.ascontiguousarray(initial[:, outputs])
             observer = watcher and partial(observe, outputs, objective.total_weight)
-            objective.memo = Memo() if finish else None
+            objective.memo = Memo(parameters[:, outputs].size > MOST_IN_FULL) if finish else None
             solution = minimise(objective, start, settings.target_gap, settings.max_iter, observer)
             if finish:
                 finish(objective, solution)

@@ -128,8 +128,7 @@ class OnlineModel(LinearModel):
         """Return the stream's learner, or a new one at the weights that the user has given."""
         given, stream = self._given_weights(), self._stream
         if stream is None:
-            weights = Learner.checked(given.get("coef_"), given.get("intercept_"), shape)
-            return Learner.starting_at(*weights)
+            return Learner.from_user(given.get("coef_"), given.get("intercept_"), shape)
         if not given:
             return stream.learner
         coef, intercept = stream.model()
@@ -224,7 +223,7 @@ class OnlineModel(LinearModel):
                 return learner
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
-        return Learner.starting_at(*Learner.checked(coef_init, intercept_init, shape))
+        return Learner.from_user(coef_init, intercept_init, shape)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Run one epoch over some rows, going on from the current weights and rates.

@@ -57,6 +57,11 @@ class Learner:
         learner.unit(Unit.OWN_WEIGHT)[:] = 1
         return learner
 
+    @classmethod
+    def from_user(cls, coef: Any, intercept: Any, shape: tuple[int, int]) -> Self:
+        """Check weights that the user gave, and start at them."""
+        return cls.starting_at(*cls.checked(coef, intercept, shape))
+
     @staticmethod
     def checked(coef: Any, intercept: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """Return weights that the user gave. None stands for zeros."""

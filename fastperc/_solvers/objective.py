@@ -45,8 +45,8 @@ class Point(NamedTuple):
         return moments if left_out else self.noted(moments)
 
     def noted(self, moments: Moments) -> Moments:
-        """Keep a copy of this point's moments, if the objective has a memo."""
-        if self.objective.memo:
+        """Keep a copy of this point's moments, if the objective's memo wants them."""
+        if self.objective.memo and self.objective.memo.wants_diagonal:
             self.objective.memo.diagonal = Diagonal.of(moments, self.curvature.total)
         return moments
 
@@ -77,6 +77,7 @@ class Trail:
 class Memo:
     """The curvature that a fit has met, from which later batches can go on."""
 
+    wants_diagonal: bool
     diagonal: Diagonal | None = None  # the latest that a preconditioner took
     last: Curvature | None = None  # where it ended
 

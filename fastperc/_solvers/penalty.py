@@ -18,6 +18,10 @@ class Controls(NamedTuple):
     lower: Any = -math.inf
     upper: Any = math.inf
 
+    @property
+    def is_bounded(self) -> bool:
+        return isinstance(self.lower, np.ndarray)
+
     def restricted(self, columns: np.ndarray) -> Self:
         """Keep some columns."""
         return type(self)(*(each[columns] if np.ndim(each) else each for each in self))
@@ -36,7 +40,7 @@ class Penalty:
         self.ridges, self.kinks = self.l2 * factors, self.l1 * factors  # each column's own
         self.limits = Limits(self.kinks, self.lower, self.upper)
         self.least_ridge = self.l2 if self.is_even else float(self.ridges.min(initial=self.l2))
-        self.is_bounded = isinstance(self.lower, np.ndarray)
+        self.is_bounded = controls.is_bounded
         self.is_active, self.is_smooth = bool(self.l2 or self.l1), not (self.l1 or self.is_bounded)
 
     def restricted(self, columns: np.ndarray) -> Self:

@@ -8,7 +8,7 @@ import numpy as np
 from ..._algebra.centring import solve_factored
 from ..._algebra.cholesky import Cholesky, cholesky_cost
 from ..._sums.costs import Costs
-from ..._sums.quadratics import MOST_IN_FULL, moments_of
+from ..._sums.quadratics import moments_of
 from ..objective import Objective, Point
 from .base import Preconditioner
 
@@ -30,7 +30,7 @@ class Hessians(NamedTuple):
         plan = objective.plan(budget, single)
         if not coupled:
             blocks = point.curvature.class_blocks(plan, ridge)
-            if objective.memo and point.parameters.size > MOST_IN_FULL:
+            if objective.memo and objective.memo.wants_diagonal:
                 point.noted(moments_of(blocks, plan.centre, ridge))
             return cls(blocks[:, :size, :size], coupled, ridge)
         chosen = np.zeros((n_outputs, n_rows), bool)
