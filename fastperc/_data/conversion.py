@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._runtime.dispatch import kernels
-from .devices import is_foreign, is_on_device
+from .devices import detached, is_foreign, is_on_device
 from .frames import refuse_lazy
 from .matrix import DenseMatrix, Matrix, SparseMatrix
 
@@ -18,7 +18,7 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
     If `narrow`, arrays of uint8, int8, bool and float16 stay so, which only batch kernels read.
     """
     if type(X) is not np.ndarray and is_foreign(X):
-        if is_on_device(X):
+        if is_on_device(X := detached(X)):
             raise ValueError(
                 f"X is a {X.dtype} array on the device {X.device}, which NumPy cannot read. Only "
                 "logistic regression's fits, and predictions, take those. Copy it to NumPy."

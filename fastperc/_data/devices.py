@@ -42,12 +42,17 @@ def _namespace(X: Any) -> Any:
     return array_namespace(X)
 
 
-def _detached(X: Any) -> Any:
-    return X.detach() if getattr(X, "requires_grad", False) else X
+def detached(X: Any) -> Any:
+    """Return a view of a tensor that records no gradients, and anything else as it is."""
+    return X.detach() if is_foreign(X) and getattr(X, "requires_grad", False) else X
 
 
 def fetch(array: Any) -> np.ndarray:
     """Bring an array from its device."""
+    from array_api_compat import is_cupy_array, is_torch_array, to_device
+
+    if is_torch_array(array) or is_cupy_array(array):  # only their latest releases copy by DLPack
+        return np.asarray(to_device(array, "cpu"))
     return np.require(np.from_dlpack(array, device="cpu"), requirements="W")
 
 
@@ -55,7 +60,7 @@ def to_host(values: Any) -> Any:
     """Return an array of another library as NumPy's, and anything else as it is."""
     if not is_on_device(values):
         return np.asarray(values) if is_foreign(values) else values
-    xp, values = _namespace(values), _detached(values)
+    xp, values = _namespace(values), detached(values)
     is_narrow = xp.isdtype(values.dtype, "real floating") and xp.finfo(values.dtype).bits < 32
     return fetch(xp.astype(values, xp.float32) if is_narrow else values)
 
@@ -69,7 +74,7 @@ class DeviceMatrix:
     """A dense X on its device, which may be the caller's: never write to it."""
 
     def __init__(self, X: Any) -> None:
-        self.xp, self.X, self.device = (xp := _namespace(X)), _detached(X), X.device
+        self.xp, self.X, self.device = (xp := _namespace(X)), detached(X), X.device
         if "sparse" in str(getattr(X, "layout", "")):
             raise ValueError("A sparse tensor is not supported. Pass a SciPy sparse matrix.")
         if X.ndim != 2 or 0 in X.shape:

@@ -74,7 +74,7 @@ class DeviceCurvature(Curvature):
                 values, curvatures = self._draw(values, curvatures, plan)
             roots = xp.astype(xp.sqrt(curvatures), dtype)[:, :, None]
             scaled = xp.concat([values * roots, roots], axis=2)
-            return (scaled.mT @ scaled,)
+            return (xp.matrix_transpose(scaled) @ scaled,)
 
         blocks = self._blocks(math.ceil(size * (1 + n_grams * share)), plan.single)
         return self.rows.add_up(terms(*each) for each in blocks)[0]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from .._data.devices import DeviceMatrix, is_on_device, to_host
+from .._data.devices import DeviceMatrix, detached, is_on_device, to_host
 from .._data.frames import describe_features, in_memory, is_on_dask
 from .._data.tables import (
     Encoding,
@@ -105,7 +105,7 @@ def read(
         rows, others = PerRow(*held[:n_fields]), held[n_fields:]
         if rows.groups is not None:
             rows = rows._replace(groups=number_groups(rows.groups))
-        if is_on_device(X):
+        if is_on_device(X := detached(X)):
             if options or encoding or rows.offset is not None or rows.trials is not None:
                 raise ValueError(
                     "offset, trials, categorical_features and missing='indicate' are not supported "

@@ -281,18 +281,25 @@ def test_the_import_loads_no_array_library():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.parametrize("kind", [LogisticRegression, fastperc.Perceptron])
+def test_a_host_tensor_that_records_gradients_is_fitted_by_the_kernels(torch, kind):
+    X, y = make_classes()
+    model = kind().fit(torch.tensor(X, requires_grad=True), torch.tensor(y))
+    assert_array_equal(weights_of(model), weights_of(kind().fit(X, y)))
+
+
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float32"])
-@pytest.mark.parametrize("precision", ["highest", "medium"])
-def test_narrow_tensors_under_any_setting_of_fast_products(torch, name, precision):
+@pytest.mark.parametrize("setting", ["highest", "medium", "autocast"])
+def test_narrow_tensors_under_any_setting_of_fast_products(torch, monkeypatch, name, setting):
+    monkeypatch.setattr(devices, "HOST_MEMORY", ())
     X, y = make_classes(20_000, 128, 12)
-    place, before = (
-        "cuda" if torch.cuda.is_available() else "cpu",
-        torch.get_float32_matmul_precision(),
-    )
+    place = "cuda" if torch.cuda.is_available() else "cpu"
     held = torch.tensor(X + 1, dtype=getattr(torch, name), device=place, requires_grad=True)
+    before, precision = torch.get_float32_matmul_precision(), setting.replace("autocast", "highest")
     torch.set_float32_matmul_precision(precision)
     try:
-        model = LogisticRegression().fit(held, torch.tensor(y, device=place))
+        with torch.autocast(place, enabled=setting == "autocast"):
+            model = LogisticRegression().fit(held, torch.tensor(y, device=place))
         assert torch.get_float32_matmul_precision() == precision
     finally:
         torch.set_float32_matmul_precision(before)
