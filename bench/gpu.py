@@ -1,12 +1,14 @@
 """Race LogisticRegression against its peers on one GPU: python gpu.py [workload ...].
 
-Every side gets the same float32 tensor, and is timed to a relative 1e-6 from the optimum. A peer's
-tolerance cannot be set to that, so it is given just the iterations that it needs.
+Every side is timed to a relative 1e-6 from the optimum of a float32 tensor. A peer's tolerance
+cannot be set to that, so it is given just the iterations that it needs. In float32 it may stall
+short of the target, so it also gets a float64 copy, whose making is not timed.
 
 Without a GPU, the same code runs on the CPU, and its cost is counted in passes, not timed: all
 its matrix products, Gram matrices too, in units of the two that one gradient takes.
 """
 
+import math
 import os
 import statistics
 import sys
@@ -14,7 +16,8 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import NamedTuple
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # which scikit-learn needs before SciPy is imported
 
@@ -32,6 +35,7 @@ from fastperc._data import devices
 HAS_GPU = torch.cuda.is_available()
 DEVICE, UNIT = ("cuda", "s") if HAS_GPU else ("cpu", "passes")
 WORKLOADS = ["probe", "fashion"] + ["probe_many", "imagenet_size"] * HAS_GPU
+PRECISIONS = ["float32"] * HAS_GPU + ["float64"]  # float32 saves time, but no passes
 TARGET_GAP = 1e-6
 TURNS, TURN_BUDGET = 5, 4  # a side takes no more turns once it has used so many seconds
 SLOWEST_RATIO, LEAST_CAP = 6, 5  # a peer is given up at so many times our cost, or this cost
@@ -133,24 +137,33 @@ def median_cost(fit: Callable[[], tuple], first: float) -> float:
     return statistics.median(costs)
 
 
-def calibrate(attempt: Callable, cap: float) -> tuple[Any, float, float]:
-    """Return about the fewest iterations that reach the target, or None; their cost; their gap."""
-    count, fewer, last_gap = 16, 0, float("inf")
-    while True:
-        cost, gap = attempt(count)
-        if gap <= TARGET_GAP:
-            break
-        if cost > cap or gap >= last_gap:
-            return None, cost, gap
-        fewer, last_gap = count, gap
-        count = max(count + 1, int(count * min(4, 1.1 * cap / cost)))
-    while count - fewer > max(1, count // 10):
-        took, found = attempt(middle := (fewer + count) // 2)
-        if found <= TARGET_GAP:
-            count, cost, gap = middle, took, found
-        else:
-            fewer = middle
-    return count, cost, gap
+class Attempt(NamedTuple):
+    """A fit at some `max_iter` or `tol`, its cost, and its relative distance from the optimum."""
+
+    setting: float
+    cost: float
+    gap: float
+
+
+def crossing(early: Attempt, late: Attempt) -> float:
+    """Return the iteration at which a geometric convergence through two fits meets the target."""
+    share = math.log(early.gap / TARGET_GAP) / math.log(early.gap / max(late.gap, 1e-16))
+    return early.setting + share * (late.setting - early.setting)
+
+
+def calibrate(attempt: Callable[[float], Attempt], cap: float) -> Attempt:
+    """Return a fit within a tenth of the shortest that reaches the target, or the last to miss."""
+    short, long = attempt(1), attempt(16)
+    while long.gap > TARGET_GAP:
+        if long.cost > cap or long.gap >= short.gap:
+            return long
+        most = long.setting * min(4, 1.1 * cap / long.cost)
+        short, long = long, attempt(math.ceil(min(1.2 * crossing(short, long), most)))
+    while long.setting - short.setting > (margin := max(1, long.setting // 10)):
+        count = min(max(crossing(short, long), short.setting + margin), long.setting - margin)
+        middle = attempt(math.ceil(count))
+        short, long = (short, middle) if middle.gap <= TARGET_GAP else (middle, long)
+    return long
 
 
 def race(name: str) -> None:
@@ -159,29 +172,31 @@ def race(name: str) -> None:
     measure = timed if HAS_GPU else partial(counted, 4 * X.numel() * (int(y.max()) + 1))
     optimum = objective(X, y, ours(X, y, 1e-5))
 
-    def attempt(side: Callable, setting: float) -> tuple[float, float]:
-        cost, model = measure(partial(side, X, y, setting))
+    def attempt(fit: Callable, setting: float) -> Attempt:
+        cost, model = measure(partial(fit, setting))
         gap = objective(X, y, model) / optimum - 1
         assert gap > -1e-8, "the optimum is our own, so no side may get below it"
-        return cost, gap
+        return Attempt(setting, cost, gap)
 
-    our_cost, gap = attempt(ours, 1e-4)
-    our_cost = median_cost(partial(ours, X, y, 1e-4), our_cost)
+    tol, our_cost, gap = attempt(partial(ours, X, y), 1e-4)
+    our_cost = median_cost(partial(ours, X, y, tol), our_cost)
     assert gap <= TARGET_GAP
     print(f"| {name} | fastperc, default `tol` | {our_cost:.3g} {UNIT} | | {gap:.0e} |", flush=True)
-    for peer, side in PEERS.items():
-        attempt(side, 1)
-        cap = max(SLOWEST_RATIO * our_cost, LEAST_CAP)
-        count, cost, gap = calibrate(partial(attempt, side), cap)
-        if count:
-            cost = median_cost(partial(side, X, y, count), cost)
-        over = "" if count else "over "
+    for precision, (peer, side) in product(PRECISIONS, PEERS.items()):
+        fit = partial(side, X.to(getattr(torch, precision)), y)
+        count, cost, gap = calibrate(
+            partial(attempt, fit), max(SLOWEST_RATIO * our_cost, LEAST_CAP)
+        )
+        over = "over " if gap > TARGET_GAP else ""
+        if not over:
+            cost = median_cost(partial(fit, count), cost)
         figures = f"{over}{cost:.4g} {UNIT} | {over}{cost / our_cost:.3g}×"
-        print(f"| | {peer} | {figures} | {gap:.0e} |", flush=True)
+        print(f"| | {peer}, {precision} | {figures} | {gap:.0e} |", flush=True)
 
 
 if __name__ == "__main__":
     devices.HOST_MEMORY = ()  # so that a tensor on the CPU takes the path of one on a GPU
+    torch.set_flush_denormal(True)  # a CPU is slow on them, and a GPU is not
     machine = torch.cuda.get_device_name() if HAS_GPU else "No GPU"
     versions = f"PyTorch {torch.__version__}, scikit-learn {sklearn.__version__}"
     print(f"{machine}, {os.cpu_count()} cores, {versions}\n")
