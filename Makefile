@@ -27,7 +27,7 @@ demo: build
 	$(BIN)/python examples/demo.py
 
 test: build $(VENV)/dev.stamp
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
