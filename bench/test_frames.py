@@ -48,10 +48,8 @@ def test_fit(duel):
     }
     tracemalloc.start()
     calls["fastperc"]()
-    peak, one_hot = (
-        tracemalloc.get_traced_memory()[1],
-        X.data.nbytes + X.indices.nbytes + X.indptr.nbytes,
-    )
+    peak = tracemalloc.get_traced_memory()[1]
+    one_hot = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
     tracemalloc.stop()
     case = f"fit, in {peak / 1e6:.0f} MB; the one-hot CSR matrix is {one_hot / 1e6:.0f} MB"
     duel(calls, section="frames", case=case)
@@ -64,11 +62,9 @@ def test_one_row(duel):
         (OneHotEncoder(handle_unknown="ignore"), list(table)[3:]), remainder="passthrough"
     )
     peer = linear_model.LogisticRegression()
-    peer.classes_, peer.coef_, peer.intercept_ = (
-        model.classes_,
-        np.roll(model.coef_, -3),
-        model.intercept_,
-    )
+    peer.classes_ = model.classes_
+    peer.coef_ = np.roll(model.coef_, -3)
+    peer.intercept_ = model.intercept_
     calls = {"fastperc": model, "scikit-learn pipeline": make_pipeline(encoder.fit(table), peer)}
     calls = {side: partial(each.predict_proba, row) for side, each in calls.items()}
     assert_allclose(*duel(calls, section="frames", case="predict_proba on one row"))

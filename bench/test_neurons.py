@@ -103,10 +103,8 @@ def test_test_then_train(duel):
     from river import linear_model
 
     X, y = (each[:1000] for each in load("flights"))
-    ours, theirs = (
-        SigmoidNeuron().partial_fit(X, y, classes=[0, 1]),
-        linear_model.LogisticRegression(),
-    )
+    ours = SigmoidNeuron().partial_fit(X, y, classes=[0, 1])
+    theirs = linear_model.LogisticRegression()
     arrays = [(X[at : at + 1], y[at : at + 1]) for at in range(len(y))]
     dicts = [
         (dict(enumerate(row)), label)

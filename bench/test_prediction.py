@@ -11,10 +11,8 @@ import fastperc
 
 
 def twins(X, y):
-    ours, theirs = (
-        fastperc.LogisticRegression(tol=1e-2).fit(X, y),
-        linear_model.LogisticRegression(),
-    )
+    ours = fastperc.LogisticRegression(tol=1e-2).fit(X, y)
+    theirs = linear_model.LogisticRegression()
     theirs.classes_, theirs.coef_, theirs.intercept_ = ours.classes_, ours.coef_, ours.intercept_
     theirs.n_features_in_ = X.shape[1]
     return {"fastperc": ours, "scikit-learn": theirs}

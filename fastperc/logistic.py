@@ -209,16 +209,12 @@ class LogisticRegression(LogisticModel):
         source, outline = self._read(X, PerRow(y, sample_weight, offset, trials), C)
         weighed = weigh(source, outline, self.class_weight)
         problem = LogisticProblem(*weighed, outline, one_vs_rest=self.multi_class == "ovr")
-        start, fixed = (
-            self._warm_model(source.costs.n_outputs, source.costs.n_features),
-            outline.attributes,
-        )
+        start = self._warm_model(source.costs.n_outputs, source.costs.n_features)
+        fixed = outline.attributes
         most_steps = None if problem.one_vs_rest else self.max_iter
         with Monitor(self, X, y, sample_weight, most_steps) as monitor:
-            watcher, (finish, kept) = (
-                watch_with(monitor, settings, fixed),
-                recorder(problem, settings),
-            )
+            watcher = watch_with(monitor, settings, fixed)
+            finish, kept = recorder(problem, settings)
             model, solutions = problem.solve(settings, start, watcher, finish=finish)
             warn_unless_converged(solutions, self.max_iter, stacklevel=3)
             n_iter = [solution.n_iter for solution in solutions]

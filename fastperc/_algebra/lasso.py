@@ -76,10 +76,8 @@ def solve_lasso(
             factor = Cholesky(algebra, hessian[support].take(support, axis=1)[None])
             face = (each[support] for each in (slopes, point, *limits.face(np.sign(point))))
             settled[support] = _descend(algebra, factor, *face)
-        point, earlier = (
-            max(point, settled.copy(), key=fall),
-            fallen,
-        )  # rounding can spoil a descent
+        point = max(point, settled.copy(), key=fall)  # rounding can spoil a descent
+        earlier = fallen
         fallen, settled_states = fall(point), limits.states(settled)
         if not fallen - earlier > enough * fallen:
             break

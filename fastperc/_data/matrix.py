@@ -208,10 +208,8 @@ class TableMatrix(SparseMatrix):
     def array(self, rows: np.ndarray | None = None) -> Any:
         if rows is not None:
             return self.take_rows(rows, Workers(1)).array()
-        (numbers, places, levels, offsets, _), shape = (
-            self.view.arrays,
-            (self.n_rows, self.n_features),
-        )
+        numbers, places, levels, offsets, _ = self.view.arrays
+        shape = (self.n_rows, self.n_features)
         starts = np.arange(self.n_rows + 1) * len(places)
         dense = sparse.csr_array((numbers.ravel(), np.tile(places, self.n_rows), starts), shape)
         return dense + sparse.csr_array((np.ones(len(levels)), levels, offsets), shape)

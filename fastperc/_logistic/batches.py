@@ -35,10 +35,8 @@ def _record(objective: Objective, parameters: np.ndarray, unit: float) -> Record
     curvature = curvature or objective.evaluate(parameters).curvature
     kept: Diagonal | Full
     if parameters.size <= MOST_IN_FULL:
-        plan, chosen = (
-            objective.plan(ROWS_PER_FEATURE * len(parameters)),
-            np.ones_like(parameters.T, bool),
-        )
+        plan = objective.plan(ROWS_PER_FEATURE * len(parameters))
+        chosen = np.ones_like(parameters.T, bool)
         kept = Full.of(curvature.hessian(plan, chosen, 0), plan.centre, curvature.total).times(unit)
     else:
         if hessian is None:

@@ -81,10 +81,8 @@ class Design(NamedTuple):
     def _levelled_blocks(self, shard: Shard) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield labels, and rows cut down to one size: rank and separation are blind to that."""
         for rows, block in self.blocks(shard):
-            sizes, (places, labels, _) = (
-                abs(block).max(axis=1, keepdims=True),
-                shard.response.outcomes(rows),
-            )
+            sizes = abs(block).max(axis=1, keepdims=True)
+            places, labels, _ = shard.response.outcomes(rows)
             yield labels, (block / np.where(sizes > 0, sizes, 1))[places]
 
     def _largest(self, shard: Shard) -> np.ndarray:

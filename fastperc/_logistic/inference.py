@@ -121,10 +121,8 @@ def summarise(
         )
 
     to_terms, is_collinear = np.zeros((len(names), basis.shape[1])), np.zeros(len(names), bool)
-    to_terms[is_free[first:]], is_collinear[is_free[first:]] = (
-        design.to_terms() @ basis,
-        ~is_determined,
-    )
+    to_terms[is_free[first:]] = design.to_terms() @ basis
+    is_collinear[is_free[first:]] = ~is_determined
     robust = request.robust or sampling or outline.n_groups > 0
     sums = Information(design, basis, model, unit, sampling, robust, outline.n_groups)
     errors, correlations, is_separated, kind = _errors(source, sums, to_terms, total)
@@ -167,10 +165,8 @@ def _errors(
     if sums.n_groups:
         if (n_groups := np.count_nonzero(source.reduce(group_weights, sums.n_groups))) < 2:
             raise ValueError("Clustered errors need at least two groups with weight.")
-        spread, kind = (
-            spread.T @ spread * n_groups / (n_groups - 1),
-            f"clustered in {n_groups:,} groups",
-        )
+        spread = spread.T @ spread * n_groups / (n_groups - 1)
+        kind = f"clustered in {n_groups:,} groups"
     units = np.maximum(abs(to_terms).max(axis=1, initial=0), 1e-300)  # so that no square overflows
     sizes, directions = np.linalg.eigh(upper, "U")
     along = np.kron(np.eye(n_contrasts), to_terms / units[:, None]) @ directions

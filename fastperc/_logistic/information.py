@@ -44,18 +44,14 @@ class Information(NamedTuple):
 
     def of(self, shard: Shard) -> tuple[Any, Any]:
         """Return the Hessian's upper triangle; and the groups' gradients, or the rows' scatter."""
-        size, n_classes, response = (
-            self.basis.shape[1],
-            max(2, shard.costs.n_outputs),
-            shard.response,
-        )
+        size = self.basis.shape[1]
+        n_classes = max(2, shard.costs.n_outputs)
+        response = shard.response
         chosen = np.outer(np.arange(n_classes) > 0, np.arange(size + 1) < size)
         upper, spread = np.zeros(1), np.zeros(1)
         for rows, block in self.design.blocks(shard):
-            block, weights = (
-                block @ self.basis,
-                np.full(len(rows), self.unit) * response.weights_of(rows),
-            )
+            block = block @ self.basis
+            weights = np.full(len(rows), self.unit) * response.weights_of(rows)
             p = self._probabilities(shard, rows)
             upper = upper + exact_hessian(DenseMatrix.of(block), weights, p, chosen)
             if not self.robust:

@@ -129,25 +129,19 @@ class Learner:
             return learner
         learner.alpha, learner.memory, clock = rule.l2, rule.memory, learner.clock
         if rule.rate == 0:
-            statistics, is_new = (
-                kernels.padded_table(Statistic.N_STATISTICS, coef.shape[1]),
-                coef != 0,
-            )
+            statistics = kernels.padded_table(Statistic.N_STATISTICS, coef.shape[1])
+            is_new = coef != 0
             if self.statistics is not None:
-                statistics[...], clock[Clock.ROWS_SEEN :] = (
-                    self.statistics,
-                    self.clock[Clock.ROWS_SEEN :],
-                )
+                statistics[...] = self.statistics
+                clock[Clock.ROWS_SEEN :] = self.clock[Clock.ROWS_SEEN :]
                 is_new = ~np.isclose(coef, self.model()[0], 1e-6, 0)  # float32 may have held them
             learner.statistics = statistics
             learner._trust(np.flatnonzero(is_new.any(axis=0)))
         n_steps = clock[Clock.STEPS] + 1 - rule.average_from
         if n_steps > 0:
             weight = rule.average_weight_at(clock[Clock.STEPS]) * n_steps / (1 if rule.rate else 5)
-            learner.sums, clock[[Clock.SCALE_SUM, Clock.AVERAGE_WEIGHT]] = (
-                np.zeros(coef.shape),
-                weight,
-            )
+            learner.sums = np.zeros(coef.shape)
+            clock[[Clock.SCALE_SUM, Clock.AVERAGE_WEIGHT]] = weight
         if learner.statistics is not None and clock[Clock.TIME]:
             learner.statistics[Statistic.SHRUNK_AT_TIME] = clock[Clock.TIME]
             learner.statistics[Statistic.SHRUNK_AT_WEIGHT] = clock[Clock.AVERAGE_WEIGHT]
@@ -246,10 +240,8 @@ class Learner:
 
     def as_dict(self) -> dict[str, Any]:
         """Return the plain arrays that a pickle holds: of a few columns, if the rest are unused."""
-        state, width = (
-            {field.name: getattr(self, field.name) for field in fields(self)},
-            self.coef.shape[1],
-        )
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        width = self.coef.shape[1]
         names = [name for name in (*_TABLES, "statistics") if state[name] is not None]
         is_used = np.any([state[name].any(axis=0) for name in names if name in _TABLES], axis=0)
         if self.statistics is not None:  # a column with no news has no others that matter

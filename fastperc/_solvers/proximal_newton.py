@@ -53,10 +53,8 @@ class ProximalNewton:
         gradient, start = entries.gather(point.gradient), entries.coefficients(coef)
         limits = Limits._make(map(entries.coefficients, penalty.limits, NO_LIMITS))
         penalties = limits.kinks
-        curvature, self.budget = (
-            self.damping.applied(point).curvature,
-            min(self.budget, self.n_rows),
-        )
+        curvature = self.damping.applied(point).curvature
+        self.budget = min(self.budget, self.n_rows)
         upper = curvature.hessian(objective.plan(self.budget), entries.chosen, penalty.ridges)
         if (
             upper.diagonal() == entries.coefficients(penalty.ridges)

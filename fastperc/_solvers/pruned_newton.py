@@ -59,11 +59,8 @@ class PrunedNewton:
         self.n_steps, self.n_setbacks = self.n_steps + 1, self.n_setbacks + (step.length < 0.2)
 
     def _newton(self, point: Point, preconditioner: Preconditioner, limit: int) -> Proposal:
-        objective, algebra, pruned = (
-            point.objective,
-            point.objective.algebra,
-            point.curvature.pruned,
-        )
+        objective, pruned = point.objective, point.curvature.pruned
+        algebra = objective.algebra
         assert pruned is not None
 
         def product(direction: np.ndarray) -> np.ndarray:

@@ -111,9 +111,7 @@ def exact_hessian(
     """Return the Hessian's upper triangle on all of a few rows, given each class's probability."""
     pairs, rows, places = class_pairs(p.shape[1]), np.arange(matrix.n_rows), number_places(chosen)
     sample = Sample(rows, weights, np.ones(len(rows)), p.T.copy(), pairs, np.zeros(len(pairs)))
-    grams, centre = (
-        np.zeros((len(pairs), *kernels.gram_shape(matrix.n_features))),
-        np.zeros(matrix.n_features),
-    )
+    grams = np.zeros((len(pairs), *kernels.gram_shape(matrix.n_features)))
+    centre = np.zeros(matrix.n_features)
     kernels.add_grams(matrix.view, centre, sample, places, False, grams, 0, len(rows))
     return kernels.multinomial_hessian(grams, places, 0, 0)
