@@ -38,7 +38,7 @@ def _convergence(cases: list[dict]) -> Figure:
     for place, case in enumerate(cases, 1):
         ax = figure.add_subplot(n_rows, COLUMNS, place)
         for name, side in case["sides"].items():
-            if side["trials"] and name != "none":
+            if side["trials"]:
                 seconds, gaps = zip(
                     *sorted(side["trials"], key=lambda trial: -trial[1]), strict=True
                 )

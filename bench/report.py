@@ -72,8 +72,6 @@ def annotate(case: dict) -> None:
     rival = min(times, key=times.get)
     case.update(ours=ours, rival=rival, ratio=times[rival] / median(ours["times"]))
     case["is_bound"] = not case["sides"][rival]["times"]
-    if case["is_bound"]:
-        case["rival"], case["sides"]["none"] = "none", case["sides"][rival]
 
 
 def ratio(case: dict) -> str:
@@ -85,7 +83,8 @@ def speed_ups(cases: list[dict], note: str | None = None) -> str:
     """Tabulate ours against the fastest peer."""
     rows = []
     for case in cases:
-        rival = case["rival"], spread(case["sides"][case["rival"]])
+        name = "unknown" if case["is_bound"] else case["rival"]
+        rival = name, spread(case["sides"][case["rival"]])
         notes = [case.get("note") or case.get("shape", "")] if note else []
         rows.append([case["case"], *notes, spread(case["ours"]), *rival, ratio(case)])
     notes = [note] if note else []
@@ -103,7 +102,7 @@ def slow_downs(cases: list[dict]) -> str:
 
 def every_side(cases: list[dict]) -> str:
     """Tabulate each side's time."""
-    names = list(dict.fromkeys(name for case in cases for name in case["sides"] if name != "none"))
+    names = list(dict.fromkeys(name for case in cases for name in case["sides"]))
     rows = [
         [
             case["case"],

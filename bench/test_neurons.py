@@ -175,7 +175,7 @@ def test_time_to_equal_loss(duel, tmp_path, peer):
         f"{loss / OPTIMA['flights'] - 1:.0e}" for loss in (value(ours, X, y), reached)
     )
     calls = {"fastperc": partial(ours.fit, X, y), peer: theirs}
-    duel(calls, section="equal_loss", case=f"{ours.max_iter} epoch(s)", note=note)
+    duel(calls, section="equal_loss", case=f"max_iter={ours.max_iter}", note=note)
 
 
 @pytest.mark.parametrize(
