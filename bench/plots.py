@@ -47,6 +47,8 @@ def _convergence(cases: list[dict]) -> Figure:
                 (lines[name],) = ax.loglog(seconds, gaps, ".-", color=colour)
         ax.axhline(1e-6, color="black", linewidth=0.8, linestyle=":")
         ax.set(title=case["case"], xlabel="seconds", ylim=(FLOOR / 2, 10))
+        low, high = map(math.log10, ax.dataLim.intervalx)
+        ax.set_xlim(10 ** math.floor(low), 10 ** math.ceil(high))  # so that two ticks have labels
         ax.tick_params(which="minor", labelbottom=False)
     figure.supylabel("relative distance from the optimum")
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=COLUMNS)
