@@ -2,8 +2,23 @@
 
 import os
 import resource
+from contextlib import suppress
+from pathlib import Path
 
 CHECK_FROM_BYTES = 2**26
+MEMBERSHIPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def _container_limits() -> list[int]:
+    """Return those of this process's control group and its ancestors, in Linux's two layouts."""
+    limits, lines = [], MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else []
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if not controllers or "memory" in controllers.split(","):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for folder in (own := Path(group.lstrip("/")), *own.parents):
+                with suppress(OSError, ValueError):  # it is out of sight, or says "max"
+                    limits.append(int((GROUPS / controllers / folder / name).read_text()))
+    return limits
 
 
 def require_memory(n_copies: int, n_outputs: int, n_features: int) -> None:
@@ -11,7 +26,9 @@ def require_memory(n_copies: int, n_outputs: int, n_features: int) -> None:
     needed = 8 * n_copies * n_outputs * (n_features + 1)
     if needed < CHECK_FROM_BYTES:
         return
-    available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    available = min(
+        [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_container_limits()]
+    )
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         limit = resource.getrlimit(kind)[0]
         if limit != resource.RLIM_INFINITY:

@@ -4,15 +4,17 @@ Work is cut by the data's shape alone and results come back in order, so the num
 never changes an answer.
 """
 
+import multiprocessing
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
 
 from joblib import cpu_count
+from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
@@ -46,14 +48,21 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 os.register_at_fork(after_in_child=_usable_cores.cache_clear)
 
 
+def _is_one_of_many() -> bool:
+    """Say whether this is a worker of joblib or of a process pool, whose peers want cores too."""
+    return bool(multiprocessing.parent_process() or get_active_backend()[0].nesting_level)
+
+
 def count_threads(n_jobs: int | None) -> int:
-    """Resolve `n_jobs`. None and -1 are all usable cores, and -2 is all but one."""
+    """Resolve `n_jobs`. -1 is all usable cores, -2 is all but one, and None is a fair share."""
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
     cores = min([_usable_cores(), *(each.num_threads for each in _openmp().lib_controllers)])
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if limit.isdecimal() and int(limit) > 0:
+    if limit.isdecimal() and int(limit) > 0:  # as joblib sets it for each of its processes
         cores = min(cores, int(limit))
+    if n_jobs is None and cores == _usable_cores() and _is_one_of_many():
+        return 1
     return max(1, cores + 1 + int(n_jobs or -1))
 
 
@@ -98,14 +107,21 @@ class Workers:
             for index, call, task in waiting:
                 results[index] = call(*task)
 
-        helpers = []
+        def assist(outcome: Future) -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(work())  # type: ignore[func-returns-value]
+                except BaseException as error:
+                    outcome.set_exception(error)
+
+        # Our own futures, since the pool keeps a task for which it failed to start a thread.
+        helpers: list[Future] = [Future() for _ in range(min(self.n_threads, len(tasks)) - 1)]
         try:
             try:
-                for _ in range(min(self.n_threads, len(tasks)) - 1):
-                    helpers.append(_pool().submit(work))
-            except RuntimeError as error:  # once the main thread has returned, work alone
-                if "cannot schedule" not in str(error):
-                    raise
+                for helper in helpers:
+                    _pool().submit(assist, helper)
+            except RuntimeError:  # no thread can start, or the main one has returned: work alone
+                _pool.cache_clear()  # or those tasks would pile up
             work()
         finally:
             deque(waiting, maxlen=0)  # after an interrupt, leave the helpers nothing to start

@@ -1,15 +1,18 @@
 """The choice of instruction set, and the threads."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
+import threading
+import time
 from importlib.util import find_spec
 
 import pytest
-from joblib import cpu_count
+from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
-from fastperc._runtime import dispatch
+from fastperc._runtime import dispatch, memory, parallel
 from fastperc._runtime.parallel import Workers, count_threads
 
 
@@ -79,3 +82,44 @@ def test_every_instruction_set_on_offer_was_built_and_a_lost_one_fails_loudly():
     script = f"import sys; sys.modules['{lost}'] = None; import fastperc"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert f"ModuleNotFoundError: import of {lost}" in result.stderr
+
+
+def test_workers_of_a_pool_take_one_core_each_unless_told_otherwise(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    tasks = [delayed(count_threads)(each) for each in (None, -1)]
+    assert Parallel(2, backend="threading")(tasks) == [1, cpu_count()]
+    assert Parallel(1)(tasks) == [cpu_count()] * 2
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.map(count_threads, [None, -1]) == [1, cpu_count()]
+
+
+@pytest.mark.parametrize("n_allowed", [0, 1])
+def test_a_thread_that_cannot_start_is_done_without(monkeypatch, n_allowed):
+    start, allowance = threading.Thread.start, iter(range(n_allowed))
+
+    def limited(thread):
+        if next(allowance, None) is None:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    parallel._pool.cache_clear()
+    monkeypatch.setattr(threading.Thread, "start", limited)
+    for _ in range(3):
+        found = Workers(4).map(lambda each: time.sleep(0.002) or each, list(zip(range(20))))
+        assert found == list(range(20))
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [("0::/pod/job", "pod/memory.max"), ("4:memory:/unseen", "memory/memory.limit_in_bytes")],
+)
+def test_the_memory_limit_of_a_container_is_seen(monkeypatch, tmp_path, membership, file):
+    files = {"cgroup": f"1:cpu:/\n{membership}\n", "pod/job/memory.max": "max", file: "300000000\n"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "GROUPS", tmp_path)
+    memory.require_memory(1, 1, 30_000_000)
+    with pytest.raises(MemoryError, match=r"can have 0\.3 GB"):
+        memory.require_memory(1, 1, 40_000_000)
