@@ -4,7 +4,6 @@ After a shuffle, Dask orders a partition's rows anew each time that it computes 
 each selection of columns a shuffle of its own as it optimises. So graphs are left as they are.
 """
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
@@ -63,16 +62,26 @@ def _head(part: Any) -> Any:
     return part.iloc[:0]
 
 
-def _warn_of_separate_shuffles(collections: Iterable[Delayed]) -> None:
-    names = ({key[0] for key in each.dask if isinstance(key, tuple)} for each in collections)
-    shuffles = [{name for name in each if name.startswith(SHUFFLES)} for each in names]
-    if any(one - other and other - one for one in shuffles for other in shuffles):
-        warnings.warn(
-            "X and y, or another input with a value per row, come from separate shuffles, so "
-            "their rows may be in different orders. Pass columns of one Dask data frame, or call "
-            "persist() on it before you turn them into arrays.",
-            stacklevel=2,
+def _shuffles(part: Delayed) -> frozenset[str]:
+    names = {key[0] for key in part.dask if isinstance(key, tuple)}
+    return frozenset(name for name in names if name.startswith(SHUFFLES))
+
+
+def _refuse_separate_shuffles(parts: dict[int, list[Delayed]], inputs: Sequence) -> None:
+    """Refuse rows that are still to be shuffled, unless all that goes with them is too."""
+    shuffles = {_shuffles(each[0]) for each in parts.values()}
+    if any(index not in parts and _has_rows(each) for index, each in enumerate(inputs)):
+        shuffles.add(frozenset())
+    if len(shuffles) > 1:
+        raise ValueError(
+            "X and y, or another input with a value per row, do not come from one run of a Dask "
+            "shuffle, such as a merge, so their rows may be in different orders. Pass columns of "
+            "one Dask data frame, or call persist() on that frame before you take it apart."
         )
+
+
+def _has_rows(values: Any) -> bool:
+    return isinstance(values, list | tuple) or bool(getattr(values, "shape", ()))
 
 
 def hold(*inputs: Any) -> list[Any]:
@@ -80,7 +89,7 @@ def hold(*inputs: Any) -> list[Any]:
     lazy = {i: _as_rows(each) for i, each in enumerate(inputs) if dask.is_dask_collection(each)}
     parts = {i: each.to_delayed(optimize_graph=False) for i, each in lazy.items()}
     parts = {i: list(getattr(each, "flat", each)) for i, each in parts.items()}
-    _warn_of_separate_shuffles(each[0] for each in parts.values())
+    _refuse_separate_shuffles(parts, inputs)
     (parts,) = dask.persist(parts, optimize_graph=False)
     lengths, metas = dask.compute(
         {i: [dask.delayed(_count_rows)(part) for part in each] for i, each in parts.items()},

@@ -3,6 +3,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import documents, make_classes, weights_of
 from scipy import sparse
 from sklearn import config_context
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GroupKFold, ShuffleSplit
 
 from fastperc import (
@@ -260,12 +262,25 @@ def test_every_method_takes_its_inputs_from_one_computation(use):
     assert_allclose(found, expected, rtol=1e-5)
 
 
-def test_arrays_from_separate_shuffles_get_a_warning():
+@pytest.mark.parametrize(
+    "apart",
+    [
+        lambda X, y: (X.to_dask_array(), y.to_dask_array()),
+        lambda X, y: (X.values, y.values),
+        lambda X, y: (X, y.compute()),
+        lambda X, y: (X.compute(), y),
+        lambda X, y: (X.persist(), y),
+        lambda X, y: (X, y, np.ones(3000)),
+    ],
+)
+def test_inputs_from_separate_runs_of_a_shuffle_are_refused(apart):
     frame = dd.from_pandas(TABLE, 8).shuffle("key")
-    with pytest.warns(UserWarning, match="separate shuffles"):
-        LogisticRegression().fit(frame[COLUMNS].to_dask_array(), frame.y.to_dask_array())
+    fitted, inputs = LogisticRegression().fit(TABLE[COLUMNS], y), apart(frame[COLUMNS], frame.y)
+    for call in LogisticRegression().fit, SigmoidNeuron().fit, fitted.score:
+        with pytest.raises(ValueError, match="one run of a Dask shuffle"):
+            call(*inputs)
     frame = frame.persist()
-    assert_same_fit((frame[COLUMNS].to_dask_array(), frame.y.to_dask_array()), (X, y))
+    assert_same_fit(apart(frame[COLUMNS], frame.y), (X, y))
 
 
 @pytest.mark.parametrize("dtype", ["category", "Int64", "boolean", "int64[pyarrow]", "string"])
@@ -326,7 +341,9 @@ def test_routed_groups_come_from_the_same_computation(x_stays):
     frame = dd.from_pandas(TABLE, 8).shuffle("weight")
     with config_context(enable_metadata_routing=True):
         found, expected = (
-            LogisticRegressionCV(Cs=[1], cv=GroupKFold(3)).fit(t[COLUMNS], t.y, groups=t.key)
+            LogisticRegressionCV(Cs=[1], cv=GroupKFold(3), tol=1e-9).fit(
+                t[COLUMNS], t.y, groups=t.key
+            )
             for t in (frame, TABLE)
         )
     assert_allclose(found.scores_[0], expected.scores_[0])
@@ -336,7 +353,8 @@ def test_routed_groups_come_from_the_same_computation(x_stays):
 def test_a_summary_leaves_x_on_the_cluster(scheduler, x_stays, is_separated):
     rows = X.copy()
     rows[:, 0] = (np.arange(3000) > 2990) if is_separated else rows[:, 0]
-    model = LogisticRegression(C=np.inf).fit(rows, y > 1, WEIGHTS)
+    with pytest.warns(ConvergenceWarning, match="optimum: x0") if is_separated else nullcontext():
+        model = LogisticRegression(C=np.inf).fit(da.from_array(rows, (400, 6)), y > 1, WEIGHTS)
     found, expected = (
         model.summary(each, y > 1, WEIGHTS, robust=True)
         for each in (da.from_array(rows, (400, 6)), rows)
