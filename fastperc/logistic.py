@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from ._data.conversion import as_matrix
-from ._data.targets import stream_classes
+from ._data.survey import refuse_levels
+from ._data.targets import stream_classes, warn_of_many_classes
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
@@ -19,6 +20,7 @@ from ._logistic.estimator import (
     LogisticModel,
     inverse,
     model_attributes,
+    warn_if_separated,
     warn_unless_converged,
     watch_with,
 )
@@ -82,6 +84,7 @@ class LogisticRegression(LogisticModel):
     n_jobs : int, default=None
         The number of threads, which never changes the model. None and -1 use the cores that the
         process may use, within ``OMP_NUM_THREADS`` and ``threadpoolctl.threadpool_limits``.
+        In a worker of joblib or of a process pool, None takes only that worker's share.
     multi_class : {"auto", "multinomial", "ovr"}, default="auto"
         With more than two classes, "ovr" fits one binary model per class and normalises their
         sigmoids. The others fit one softmax.
@@ -89,19 +92,20 @@ class LogisticRegression(LogisticModel):
         In `partial_fit`, the rows after which earlier batches count half as much. None forgets
         nothing. `fit` ignores it.
     categorical_features : "auto", "from_dtype" or list, default="auto"
-        The columns that get a term for each level. "auto" takes those of a frame that cannot be
-        read as numbers, "from_dtype" every category and text column, and a list those that it
-        names. A missing level is a level, and an unseen one adds nothing. With no penalty, each
-        column's first level is the reference, and has a zero.
+        The columns that get a term for each level. "auto" takes a frame's categories and its text,
+        but reads text as numbers if it spells fractions, and refuses it if it is all whole numbers,
+        or numbers but for a few strays. "from_dtype" takes every category and text column, and a
+        list those that it names. A missing level is a level, and an unseen one scores as a typical
+        one. An unpenalised column's first level is the reference, and has a zero.
     missing : {"raise", "indicate"}, default="raise"
         "indicate" fills a missing number with its column's mean, and gives a column that had any
         the term ``name[missing]``.
     penalty_factor : dict or array-like, default=None
-        What each term's penalty is multiplied by; 0 leaves it unpenalised. A dict has the names of
-        columns or terms, and an array has one number for each column or for each term.
+        What each term's penalty is multiplied by; 0 leaves it unpenalised. A dict or a Series has
+        the names of columns or terms, and an array has one number for each column or each term.
     bounds : dict, tuple or list, default=None
         (lower, upper) limits on the coefficients, where None is no limit: a dict of such pairs by
-        name, a list with one for each column or term, or one tuple of two numbers or arrays.
+        name, a list with a tuple for each column or term, or one tuple of two numbers or arrays.
 
     Attributes
     ----------
@@ -113,11 +117,14 @@ class LogisticRegression(LogisticModel):
         The coefficients; float32 if X was, unless that rounding would lose the optimum.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         The intercepts.
+    feature_importances_ : ndarray of shape (n_features,)
+        Only for a raw table: the sum of each column's ``abs(coef_)``, for feature selectors.
     n_iter_ : ndarray of shape (1,) or (n_classes,)
         The iterations made; one count per class with "ovr".
     optimality_bound_ : float
         A proven bound, up to rounding, on ``(objective - optimum) / objective`` for ``coef_`` and
         ``intercept_``. With no penalty or a huge C there may be no proof, and it may be infinite.
+        It is infinite if there is no optimum; `fit` then warns, and adds a very weak ridge.
     optimality_gap_ : float
         An estimate of the same distance, never above the bound.
     solver_ : str
@@ -187,7 +194,7 @@ class LogisticRegression(LogisticModel):
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights. A weight of 2 counts a row twice.
         offset : array-like of shape (n_samples,), default=None
-            A known part of each row's log-odds, for two classes. Pass it to predictions too.
+            A known part of each row's log-odds, for two classes. Predictions then need one too.
         trials : array-like of shape (n_samples,), default=None
             If given, y counts the successes in so many trials, and ``classes_`` is [0, 1].
 
@@ -206,16 +213,18 @@ class LogisticRegression(LogisticModel):
                 "Setting penalty=None will ignore the C parameter, and alpha.", stacklevel=3
             )
         settings = self._settings(C, l1_ratio)
-        source, outline = self._read(X, PerRow(y, sample_weight, offset, trials), C)
+        source, outline = self._read(X, PerRow(y, sample_weight, offset, trials))
         weighed = weigh(source, outline, self.class_weight)
         problem = LogisticProblem(*weighed, outline, one_vs_rest=self.multi_class == "ovr")
+        warn_of_many_classes(problem.n_classes, source.costs.n_rows, stacklevel=3)
         start = self._warm_model(source.costs.n_outputs, source.costs.n_features)
-        fixed = outline.attributes
+        fixed = problem.attributes(settings)
         most_steps = None if problem.one_vs_rest else self.max_iter
         with Monitor(self, X, y, sample_weight, most_steps) as monitor:
             watcher = watch_with(monitor, settings, fixed)
             finish, kept = recorder(problem, settings)
             model, solutions = problem.solve(settings, start, watcher, finish=finish)
+            warn_if_separated(solutions, outline, stacklevel=3)
             warn_unless_converged(solutions, self.max_iter, stacklevel=3)
             n_iter = [solution.n_iter for solution in solutions]
             gap = max(solution.gap for solution in solutions)
@@ -280,7 +289,9 @@ class LogisticRegression(LogisticModel):
         classes = stream_classes(classes, fitted.get("classes_"), self.class_weight)
         source, outline = read(X, PerRow(y, sample_weight), self.n_jobs, classes=classes)
         fixed, start = outline.attributes, None
-        if not is_first:
+        if is_first:
+            refuse_levels(X)
+        else:
             self._check_names(X)
             self._check_width(source.costs.n_features)
             start = Model(*self._fitted_weights())

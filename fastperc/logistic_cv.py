@@ -12,6 +12,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from ._data.frames import is_on_dask
+from ._data.targets import warn_of_many_classes
 from ._estimator import export
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
@@ -22,6 +23,7 @@ from ._logistic.estimator import (
     LogisticModel,
     inverse,
     model_attributes,
+    warn_if_separated,
     warn_unless_converged,
 )
 from ._logistic.folds import Fold, run_folds
@@ -30,7 +32,7 @@ from ._logistic.path import GRID_RULE, expand_grid, follow_path
 from ._logistic.problem import LogisticProblem, Model, Watcher
 from ._logistic.reading import Outline, weigh
 from ._logistic.responses import PerRow
-from ._logistic.scoring import accuracies, held_out, with_classes
+from ._logistic.scoring import ACCURACY, LOG_LOSS, held_out, mean_scores, with_classes
 from ._runtime.memory import require_memory
 from ._solvers.minimise import Solution
 from ._sums.response import Response
@@ -81,9 +83,9 @@ class LogisticRegressionCV(LogisticModel):
     cv : int, splitter or iterable of (train, test), default=None
         None is five stratified folds, or fewer if no class has five rows.
     scoring : str or callable, default=None
-        A scikit-learn scorer. None is accuracy, which often ties on imbalanced classes;
-        "neg_log_loss" does not. With three or more Cs, the fit warns if they all tie, or if the
-        chosen model predicts only one class.
+        A scikit-learn scorer. None chooses by "neg_log_loss", and leaves `score` as accuracy.
+        With another scorer and three or more Cs, the fit warns if they all tie, or if the chosen
+        model predicts only one class.
     refit : bool, default=True
         Fit all the rows with the penalty whose mean score is best. If False, average each fold's
         own best model, C and `l1_ratio`.
@@ -206,7 +208,7 @@ class LogisticRegressionCV(LogisticModel):
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights, for the fits and for the scores.
         offset : array-like of shape (n_samples,), default=None
-            A known part of each row's log-odds, for two classes. Pass it to predictions too.
+            A known part of each row's log-odds, for two classes. Predictions then need one too.
         trials : array-like of shape (n_samples,), default=None
             If given, y counts the successes in so many trials, and ``classes_`` is [0, 1].
         **params : dict
@@ -220,12 +222,13 @@ class LogisticRegressionCV(LogisticModel):
         """
         rules.check_parameters(self, _RULES)
         (Cs, is_by_alpha), (l1_ratios, has_ratio_axis) = self._C_grid(), self._l1_grid()
-        source, outline = self._read(X, PerRow(y, sample_weight, offset, trials), Cs, params)
-        fixed, costs = outline.attributes, source.costs
+        source, outline = self._read(X, PerRow(y, sample_weight, offset, trials), params)
+        costs = source.costs
         given = None if sample_weight is None else source.response().row_weights()
         to_splitter, to_scorer = self._route("fit", given, outline.metadata)
         weighed = weigh(source, outline, self.class_weight)
         whole = LogisticProblem(*weighed, outline, self.multi_class == "ovr")
+        warn_of_many_classes(whole.n_classes, costs.n_rows, stacklevel=3)
         response = whole.given.response()
         splits = self._splits(
             source.array() if is_on_dask(X) else X, outline, response, to_splitter
@@ -249,7 +252,7 @@ class LogisticRegressionCV(LogisticModel):
                     gap = max(each.gap for each in found)
                     yield f"fold {number + 1}, C={Cs[index]:.3g}, gap {gap:.1e}"
 
-        has_class = np.empty((len(splits), len(fixed["classes_"])), bool)
+        has_class = np.empty((len(splits), len(outline.classes)), bool)
         with Monitor(self, X, y, sample_weight, scores.size) as monitor:
             n_done = count(1)
             for number, fold in run_folds(
@@ -272,22 +275,25 @@ class LogisticRegressionCV(LogisticModel):
                 C = inverse(inverse(Cs[best[:, 2]]).mean())
             if self.refit:
                 C, l1_ratio = Cs[best[0, 2]], l1_ratios[best[0, 1]]
-            model, final = whole.solve(self._settings(C, l1_ratio), model, is_final=not self.refit)
+            settings = self._settings(C, l1_ratio)
+            model, final = whole.solve(settings, model, is_final=not self.refit)
             gap = max(each.gap for each in (final if self.refit else solutions))
+            warn_if_separated(final, outline, stacklevel=3)
             warn_unless_converged(solutions + final, self.max_iter, stacklevel=3)
-            if len(Cs) >= 3:
+            if len(Cs) >= 3 and self._criterion() != LOG_LOSS:
                 chosen = self._at(model, outline.classes, l1_ratio, C)
                 chosen._offset = response.offsets
                 _warn_if_empty(scores, chosen, source.array())
             paths = paths if self.fit_intercept else paths[..., :-1]
             fitted = {
-                **fixed,
+                **whole.attributes(settings),
                 **model_attributes(model, [], gap, max(each.bound for each in final)),
                 "Cs_": Cs,
                 "l1_ratios_": l1_ratios if has_ratio_axis else np.array([None]),
                 "C_": float(C),
                 "l1_ratio_": float(l1_ratio),
                 "scores_": scores,
+                "_scored_by": self._criterion() if self.scoring in (None, "warn") else None,
                 "coefs_paths_": paths,
                 "n_iter_": n_iter,
             }
@@ -325,7 +331,12 @@ class LogisticRegressionCV(LogisticModel):
             return np.array(self.l1_ratios, float), True
         return np.array([float(self.penalty == "l1")]), False
 
+    def _criterion(self) -> Any:
+        """Return the `scoring` that chooses the penalty."""
+        return LOG_LOSS if self.scoring in (None, "warn") else self.scoring
+
     def _scorer(self) -> Callable:
+        """Return that of `score`, whose metadata the criterion takes too."""
         return get_scorer("accuracy" if self.scoring in (None, "warn") else self.scoring)
 
     def _route(self, method: str, weights: Any, params: dict[str, Any]) -> tuple[dict, dict]:
@@ -353,17 +364,13 @@ class LogisticRegressionCV(LogisticModel):
         rows, labels, metadata = held_out(fold.test, response, metadata)
         if not (len(rows) and np.any(metadata.get("sample_weight", 1))):
             return np.nan
-        is_plain = response.offsets is None and response.trials is None
-        if (
-            self.scoring in (None, "warn", "accuracy")
-            and is_plain
-            and isinstance(fold.source, Sharded)
-        ):
-            return accuracies(fold.source, rows, metadata.get("sample_weight"), estimators)
+        criterion, weights = self._criterion(), metadata.get("sample_weight")
+        if criterion in (ACCURACY, LOG_LOSS) and isinstance(fold.source, Sharded):
+            return mean_scores(fold.source, rows, weights, estimators, criterion)
         for estimator in estimators:
             estimator._offset = None if response.offsets is None else response.offsets[rows]
         classes, X = estimators[0].classes_, fold.source.array(rows)
-        scorer = with_classes(self._scorer(), classes)
+        scorer = with_classes(get_scorer(criterion), classes)
         return [scorer(estimator, X, classes[labels], **metadata) for estimator in estimators]
 
     def _best_places(self, scores: np.ndarray) -> np.ndarray:
@@ -382,9 +389,15 @@ class LogisticRegressionCV(LogisticModel):
         return float(np.ravel(self.C_)[0]), float(np.ravel(self.l1_ratio_)[0] or 0)
 
     def score(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **score_params: Any
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        **score_params: Any,
     ) -> float:
-        """Return the value of `scoring` on some rows.
+        """Return the value of `scoring` on some rows, or by default their accuracy.
 
         Parameters
         ----------
@@ -396,6 +409,8 @@ class LogisticRegressionCV(LogisticModel):
             Their weights.
         offset : array-like of shape (n_samples,), default=None
             Log-odds to add to their scores.
+        trials : array-like of shape (n_samples,), default=None
+            If given, y counts the successes in so many trials.
         **score_params : dict
             Metadata for the scorer.
 
@@ -404,10 +419,10 @@ class LogisticRegressionCV(LogisticModel):
         score : float
             Higher is better.
         """
-        model, X, y, weights, *others = self._scoring_with(
-            X, offset, y, sample_weight, *score_params.values()
+        model, X, y, given = self._scoring_with(
+            X, y, offset, trials, sample_weight=sample_weight, **score_params
         )
-        metadata = self._route("score", weights, dict(zip(score_params, others, strict=True)))[1]
+        metadata = self._route("score", given.pop("sample_weight"), given)[1]
         return self._scorer()(model, X, y, **metadata)
 
     def get_metadata_routing(self) -> MetadataRouter:
@@ -445,7 +460,7 @@ def _warn_if_empty(scores: np.ndarray, chosen: LogisticRegression, X: Any) -> No
         return
     warnings.warn(
         f"{finding} Accuracy often does this to imbalanced classes. Choose C by the "
-        "probabilities, with scoring='neg_log_loss'. To predict a rare class, lower the threshold "
-        "on predict_proba, or use class_weight='balanced'.",
+        "probabilities, with scoring='neg_log_loss', the default. To predict a rare class, lower "
+        "the threshold on predict_proba, or use class_weight='balanced'.",
         stacklevel=4,
     )

@@ -295,7 +295,7 @@ class LinearNeuron(RegressorMixin, OnlineModel):
         r_squared : float
             At most 1. Predicting the mean gives 0.
         """
-        return RegressorMixin.score(*self._for_scoring(X, y, sample_weight))
+        return RegressorMixin.score(*self._for_scoring(X, y, sample_weight=sample_weight))
 
     def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
         return _neuron_rule(self, kernels.RuleKind.LINEAR)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._data.tables import TableOptions
+from ._data.survey import TableOptions
 from ._estimator import parameters as rules
 from ._logistic.controls import term_names
-from ._logistic.estimator import LOGISTIC_RULES, warn_unless_converged
+from ._logistic.estimator import LOGISTIC_RULES, warn_if_separated, warn_unless_converged
 from ._logistic.path import GRID_RULE, expand_grid, follow_path
 from ._logistic.problem import LogisticProblem, Settings
 from ._logistic.reading import read, terms_of, weigh
@@ -98,14 +98,13 @@ def logistic_path(
         if name in checks:
             rules.check_value("logistic_path", name, value, checks[name])
     Cs = expand_grid(Cs)
-    options = TableOptions(
-        categorical_features, missing, bool(np.isfinite(Cs).any()), bool(fit_intercept)
-    )
+    options = TableOptions(categorical_features, missing)
     source, outline = read(X, PerRow(y, sample_weight, offset, trials), n_jobs, options)
     outline = outline.controlled(penalty_factor, bounds)
     problem = LogisticProblem(*weigh(source, outline, class_weight), outline)
     settings = Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter)
     _, models, solutions = zip(*sorted(follow_path(problem, settings, Cs)), strict=True)
+    warn_if_separated((each for (each,) in solutions), outline, stacklevel=2)
     warn_unless_converged((each for (each,) in solutions), max_iter, stacklevel=2)
     names = term_names(terms_of(outline.attributes))
     coefs, intercepts = map(np.stack, zip(*models, strict=True))

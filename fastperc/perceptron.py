@@ -48,8 +48,7 @@ class Perceptron(OnlineModel, LinearClassifier):
     eta0 : float, default=1.0
         The learning rate.
     n_jobs : int, default=None
-        The number of threads, which never changes the model. None and -1 use the cores that the
-        process may use, at most ``OMP_NUM_THREADS``.
+        The number of threads, which never changes the model. See `LogisticRegression`.
     random_state : int, RandomState or None, default=0
         Seeds the shuffling and the hold-out.
     early_stopping : bool, default=False

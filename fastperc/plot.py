@@ -475,7 +475,7 @@ def scores(model: LogisticRegressionCV, *, ax: Axes | None = None) -> Axes:
     if len(handles) > 1:
         _legend(ax, handles, (f"l1_ratio={ratio:g}" for ratio in model.l1_ratios_))
     ax.axvline(model._penalty()[0], color="k", linestyle="--", linewidth=1)
-    name = "accuracy" if model.scoring in (None, "warn") else model.scoring
+    name = model._scored_by or model.scoring
     ax.set(xscale="log", xlabel="C", ylabel=name if isinstance(name, str) else "score")
     return ax
 

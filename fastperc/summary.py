@@ -6,7 +6,7 @@ from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 __all__ = ["JointTest", "Summary"]
 
@@ -23,16 +23,18 @@ _COLUMNS += "odds_lower", "odds_upper"
 
 
 class JointTest(NamedTuple):
-    """Wald's test of whether all the levels of a categorical column are alike.
+    """A test of whether all the levels of a categorical column are alike.
+
+    It is Wald's or, if a level separates, the likelihood ratio.
 
     Attributes
     ----------
     statistic : float
-        It is chi-squared if they are.
+        It is chi-squared if they are, or with clustered errors Hotelling's T-squared.
     degrees_of_freedom : int
         The number of terms that have errors, or the rank of their covariance if that is less.
     p_value : float
-        The chance of so large a statistic.
+        The chance of so large a statistic. It is NaN if the summary's notes say so.
 
     Examples
     --------
@@ -71,6 +73,8 @@ class Summary:
         How the figures were found, and what is not valid and why.
     tests : dict of str to JointTest
         A test of each categorical column as a whole.
+    degrees_of_freedom : ndarray or None
+        With clustered errors, those of each term's t: the groups that it rests on, less one.
 
     Examples
     --------
@@ -95,6 +99,7 @@ class Summary:
     bic: float
     notes: list[str]
     tests: dict[str, JointTest] = field(default_factory=dict)
+    degrees_of_freedom: np.ndarray | None = None
 
     @property
     def z(self) -> np.ndarray:
@@ -104,12 +109,14 @@ class Summary:
     @property
     def p_value(self) -> np.ndarray:
         """The two-sided chance of so large a z, were the true coefficient zero."""
-        return 2 * ndtr(-abs(self.z))
+        count, tail = self.degrees_of_freedom, -abs(self.z)
+        return 2 * (ndtr(tail) if count is None else stdtr(count, tail))
 
     @property
     def ci_lower(self) -> np.ndarray:
         """The lower ends of the coefficients' confidence intervals."""
-        return self.coef + ndtri((1 - self.confidence) / 2) * self.std_error
+        count, tail = self.degrees_of_freedom, (1 - self.confidence) / 2
+        return self.coef + (ndtri(tail) if count is None else stdtrit(count, tail)) * self.std_error
 
     @property
     def ci_upper(self) -> np.ndarray:
@@ -161,8 +168,9 @@ class Summary:
         figures = {"log-likelihood": self.log_likelihood, "AIC": self.aic, "BIC": self.bic}
         fit = ", ".join(f"{name} {value:,.2f}" for name, value in figures.items() if value == value)
         tests = (
-            f"{name} as a whole: chi-squared({count}) = {statistic:.4g}, p = {p:.3g}."
+            f"{name} as a whole: {statistic:.4g} on {count} degrees of freedom, p = {p:.3g}."
             for name, (statistic, count, p) in getattr(self, "tests", {}).items()
+            if p == p
         )
         return [
             f"{self.n_observations:,.10g} observations, {fit}.",

@@ -214,3 +214,19 @@ def random_stream(seed):
     y = np.argmax(scores / np.sqrt(n_features) + rng.gumbel(size=scores.shape), axis=1)
     X = plain * 10 ** rng.uniform(-2, 6, n_features)
     return csr(X) if is_sparse else X, np.unique(y, return_inverse=True)[1]
+
+
+def clinics(sites=("east", "north", "south", "west"), n_rows=600, seed=0):
+    """A frame of a number and a level, both of which matter, and its labels."""
+    import pandas as pd
+
+    rng = np.random.default_rng(seed)
+    dose, codes = rng.normal(size=n_rows), rng.integers(4, size=n_rows)
+    y = dose + np.array([-1.2, 0.8, 0, 1.7])[codes] > rng.logistic(size=n_rows)
+    return pd.DataFrame({"dose": dose, "site": np.array(sites, object)[codes]}), y.astype(int)
+
+
+def chances(X, y, C=1.0, weights=None):
+    """Each row's probability of class 1 at the optimum."""
+    best = newton(X := np.asarray(X, float), y, C, weights)
+    return softmax(class_scores(X, best[:, :-1], best[:, -1]), axis=1)[:, 1]

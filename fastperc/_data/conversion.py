@@ -7,8 +7,9 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._runtime.dispatch import kernels
+from .columns import Kind, columns_of, kinds_in, refuse_dates
 from .devices import detached, is_foreign, is_on_device
-from .frames import refuse_lazy
+from .frames import refuse_masked
 from .matrix import DenseMatrix, Matrix, SparseMatrix
 
 
@@ -29,8 +30,11 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
     if sparse.issparse(X):
         return _sparse_matrix(X)
     refuse_masked(X, "X")
-    refuse_lazy(X, "X")
+    if Kind.DATE in kinds_in(X):
+        refuse_dates(next(each.name for each in columns_of(X) if each.kind is Kind.DATE))
     if not hasattr(X, "columns"):
+        if getattr(getattr(X, "dtype", None), "kind", "f") in "mM":
+            refuse_dates(0)
         return _converted(X)
     labels = list(getattr(X, "column_names", X.columns))
     try:
@@ -61,9 +65,7 @@ def _refuse_text(frame: Any, labels: list) -> None:
     """Name the first column that is not numbers, if there is one."""
     for label in labels:
         try:
-            if (values := np.asarray(frame[label])).dtype.kind in "mM":
-                raise TypeError(f"it is {values.dtype}")
-            values.real.astype(float)
+            np.asarray(frame[label]).real.astype(float)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"The column {label!r} cannot be read as numbers ({error}). Convert or encode it. "
@@ -80,12 +82,6 @@ def _convertible(frame: Any) -> Any:
         name: type(dtype)(float, 0) for name, dtype in frame.dtypes.items() if dtype.kind == "b"
     }
     return frame.astype(floats) if floats else frame
-
-
-def refuse_masked(values: Any, name: str) -> None:
-    """Refuse masked values, which a plain array would expose as if they were real."""
-    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked values. Fill them in, or drop their rows.")
 
 
 def _float_type(values: np.ndarray) -> type:

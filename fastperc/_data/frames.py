@@ -1,4 +1,4 @@
-"""Data frames and Dask collections, and the names of their columns."""
+"""What holds the data: frames, Dask collections and masks, and the labels that they carry."""
 
 import sys
 from collections.abc import Sequence
@@ -34,13 +34,38 @@ def refuse_lazy(values: Any, name: str) -> None:
         raise ValueError(f"{name} is a lazy frame, which has no rows yet. Pass {name}.collect().")
 
 
+def refuse_masked(values: Any, name: str) -> None:
+    """Refuse masked values, which a plain array would expose as if they were real."""
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values. Fill them in, or drop their rows.")
+
+
+def require_aligned(X: Any, **per_row: Any) -> None:
+    """Refuse a pandas argument whose index says that its rows are not in X's order."""
+    if not hasattr(X, "iloc") or is_on_dask(X):
+        return
+    for name, values in per_row.items():
+        is_indexed = hasattr(values, "iloc") and not is_on_dask(values) and len(values) == len(X)
+        if is_indexed and not values.index.equals(X.index):
+            raise ValueError(
+                f"The index of {name} is not that of X. To match rows by label, pass "
+                f"{name}.loc[X.index]. To match them by position, pass {name}.to_numpy()."
+            )
+
+
+def as_table(X: Any) -> Any:
+    """Return an Arrow record batch as a table, which more libraries read, and else X itself."""
+    arrow = sys.modules.get("pyarrow")
+    return arrow.Table.from_batches([X]) if arrow and isinstance(X, arrow.RecordBatch) else X
+
+
 def header(X: Any) -> Any:
     """Return X, or something in memory whose column names scikit-learn can read."""
     refuse_lazy(X, "X")
     if is_on_dask(X):
         return X.columns.to_frame().T if hasattr(X, "columns") else np.empty((1, 1))
     if _READS_POLARS or not hasattr(X, "collect_schema"):
-        return X
+        return as_table(X)
     # Offer the names through the interchange protocol, which Polars 2 has dropped.
     names = SimpleNamespace(column_names=X.collect_schema().names)
     return SimpleNamespace(__dataframe__=lambda: names)

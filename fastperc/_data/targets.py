@@ -1,5 +1,6 @@
 """Check and encode what comes with each row: its label or target, and its weight."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,9 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
-from .conversion import refuse_masked
 from .devices import to_host
-from .frames import refuse_lazy
+from .frames import refuse_lazy, refuse_masked
 
 NO_WEIGHT = "Sample weights must contain at least one non-zero number."
 TABLE_SPAN = 2**16  # integer labels within this span are encoded by a table, without a sort
@@ -101,6 +101,16 @@ def require_two_classes(classes: np.ndarray) -> None:
         raise ValueError(
             "Fitting needs samples of at least 2 classes in the data, but the data contains "
             f"only one class: {classes.tolist()[0]!r}"
+        )
+
+
+def warn_of_many_classes(n_classes: int, n_rows: int, stacklevel: int) -> None:
+    """Warn as scikit-learn does, in its words and by its rule."""
+    if n_rows > 20 and n_classes > round(n_rows / 2):
+        warnings.warn(
+            "The number of unique classes is greater than 50% of the number of samples: y has "
+            f"{n_classes:,} in {n_rows:,} rows. It may hold amounts, which need a regression.",
+            stacklevel=stacklevel + 1,
         )
 
 

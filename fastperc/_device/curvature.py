@@ -60,6 +60,15 @@ class DeviceCurvature(Curvature):
         first, second = rows.add_up(terms(*each) for each in self._blocks(len(centre)))
         return first[-1], first[:-1], second
 
+    def _magnitude_sums(self) -> np.ndarray:
+        xp, rows = self.xp, self.rows
+
+        def terms(block: Block, p: Any) -> tuple:
+            by_row, sizes = xp.sum(rows.curvatures(block, p), axis=1), xp.abs(block.values)
+            return by_row @ sizes, by_row @ xp.sign(sizes)
+
+        return np.array(rows.add_up(terms(*each) for each in self._blocks(rows.matrix.n_features)))
+
     def _grams(self, plan: Plan, n_grams: int) -> np.ndarray:
         """Sum [x - centre, 1] times its transpose, under each output's curvature or their sum."""
         xp, size, share = self.xp, len(plan.centre) + 1, min(1.0, plan.share)

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._data.devices import DeviceMatrix, fetch
+from .._data.devices import BLOCK_ENTRIES, DeviceMatrix, fetch
 from .._runtime.parallel import Workers
 from .._sums.curvature import Curvature
+from .._sums.extents import EMPTY_RANGE, merge_ranges
 from .._sums.response import Response
 from .._sums.sampling import thin_response
 from .._sums.shard import TYPICAL_ROWS, Site
@@ -41,6 +42,18 @@ class OnDevice(RowSource):
     @cached_property
     def largest_value(self) -> float:
         return self.matrix.largest_magnitude()
+
+    @cached_property
+    def class_ranges(self) -> np.ndarray:
+        xp, response, width = self.matrix.xp, self.response(), self.costs.n_features
+        rows, by_class = response.weighted_rows(), []
+        for label in range(max(2, response.n_outputs)):
+            own, parts = rows[response.targets[rows] == label], [np.full((2, width), EMPTY_RANGE)]
+            for start in range(0, len(own), step := 1 + BLOCK_ENTRIES[0] // width):
+                values = xp.astype(self.array(own[start : start + step]), xp.float64)
+                parts.append(fetch(xp.stack([xp.min(values, axis=0), xp.max(values, axis=0)])))
+            by_class.append(merge_ranges(*parts))
+        return np.stack(by_class, axis=1)
 
     def with_response(self, change: Callable[[Response], Response]) -> Self:
         return type(self)(self.matrix, change(self.response()))

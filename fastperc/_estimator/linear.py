@@ -11,9 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._data.devices import DeviceMatrix, is_foreign, is_on_device, send_like, to_host
-from .._data.frames import header, in_memory, is_on_dask
+from .._data.frames import header, in_memory, is_on_dask, require_aligned
 from .._data.matrix import Matrix, SparseMatrix
-from .._data.tables import count_terms, encode
+from .._data.tables import about_typical, count_terms, encode
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
 from . import migrations
@@ -28,10 +28,16 @@ from .predict import (
     apply_model,
     predict_block,
 )
-from .table_export import table_transformer
 
 # Not every fit or batch sets these, so those of the last must go. A subclass's attributes stay.
-OPTIONAL_ATTRIBUTES = "_encoding", "_quadratics", "coef_", "feature_names_in_", "intercept_"
+OPTIONAL_ATTRIBUTES = (
+    "_arguments",
+    "_encoding",
+    "_quadratics",
+    "coef_",
+    "feature_names_in_",
+    "intercept_",
+)
 
 
 class LinearModel(CallbackSupportMixin, BaseEstimator):
@@ -85,7 +91,10 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         )
 
     def _model(self, columns: np.ndarray | None, n_features: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the coefficients, of some columns or of all, as a 2-D array; and the intercept."""
+        """Return the coefficients, of some columns or of all, as a 2-D array; and the intercept.
+
+        They are those to predict by, in which an unseen level is zero.
+        """
         coef: Any = self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
         intercept = np.ravel(self.intercept_)
         if (
@@ -100,7 +109,11 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         if columns is not None:
             coef = coef[:, columns]
         intercept = np.broadcast_to(intercept, coef.shape[0]).astype(np.float64)
-        return coef.toarray() if sparse.issparse(coef) else coef, intercept
+        coef, encoding = (
+            coef.toarray() if sparse.issparse(coef) else coef,
+            vars(self).get("_encoding"),
+        )
+        return about_typical(encoding, coef, intercept) if encoding else (coef, intercept)
 
     def _quick_model(self, fitted: dict[str, Any], X: Any) -> tuple[Any, Any]:
         """Return coef_ and intercept_, if they are at hand."""
@@ -169,17 +182,20 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
             X, partial(encode, encoding=vars(self).get("_encoding")), predict, coef.shape[1]
         )
 
-    def _for_scoring(self, X: Any, *per_row: Any) -> tuple[Any, ...]:
+    def _for_scoring(self, X: Any, y: Any, **per_row: Any) -> tuple[Any, ...]:
         """Return a model, X and the other inputs, such that a metric sees only NumPy arrays."""
+        require_aligned(X, **per_row)
         if is_on_dask(X):
             from .._data.dask_blocks import gathered, hold
 
-            blocks, *held = hold(X, *per_row)
-            X, per_row = blocks.collection(), tuple(map(gathered, held))
+            blocks, *held = hold(X, y, *per_row.values())
+            X, others = blocks.collection(), list(map(gathered, held))
+        else:
+            others = list(in_memory(X, y, *per_row.values())[1:])
         model = self
         if is_on_dask(X) or is_foreign(X):
             model = self._holding(vars(self) | {"_is_eager": True})
-        return model, X, *map(to_host, in_memory(*per_row))
+        return model, X, *map(to_host, others)
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         raise NotImplementedError
@@ -201,9 +217,13 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         >>> type(twin).__module__.split(".")[0], twin.predict([[1]]).tolist()
         ('sklearn', ['yes'])
         """
-        coef, intercept = self._fitted_weights()
+        return self._exported(*self._fitted_weights())
+
+    def _exported(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         if not (encoding := vars(self).get("_encoding")):
             return self._twin(coef, intercept)
+        from .table_export import table_transformer  # which needs pandas
+
         transformer, terms = table_transformer(encoding, hasattr(self, "feature_names_in_"))
         plain = self._holding(vars(self) | {"n_features_in_": len(terms)})
         plain.__dict__.pop("feature_names_in_", None)
@@ -308,7 +328,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         accuracy : float
             From 0 to 1.
         """
-        return ClassifierMixin.score(*self._for_scoring(X, y, sample_weight))
+        return ClassifierMixin.score(*self._for_scoring(X, y, sample_weight=sample_weight))
 
     def _winner_link(self) -> int:
         return WINNER

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def _add_bound(kind: type, state: dict[str, Any]) -> None:
@@ -25,8 +25,23 @@ def _add_extremes(kind: type, state: dict[str, Any]) -> None:
         }
 
 
+def _keep_old_defaults(kind: type, state: dict[str, Any]) -> None:
+    """Let an unseen level go on adding nothing, and say which scores chose C."""
+    if encoding := state.get("_encoding"):  # a reference level's coefficient is zero already
+        state["_encoding"] = [
+            {key: value for key, value in column.items() if key != "reference"} | {"shares": None}
+            for column in encoding
+        ]
+    if "scores_" in state:
+        state["_scored_by"] = "accuracy" if state.get("scoring") in (None, "warn") else None
+
+
 # MIGRATIONS[n] rewrites the state of an estimator of some class, from format n to the next.
-MIGRATIONS: dict[int, Callable[[type, dict[str, Any]], None]] = {1: _add_bound, 2: _add_extremes}
+MIGRATIONS: dict[int, Callable[[type, dict[str, Any]], None]] = {
+    1: _add_bound,
+    2: _add_extremes,
+    3: _keep_old_defaults,
+}
 
 
 def stamp(state: dict[str, Any]) -> dict[str, Any]:

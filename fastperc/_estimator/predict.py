@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from .._data.matrix import Matrix
+from .._data.matrix import DenseMatrix, Matrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers, split
 
@@ -42,3 +42,24 @@ def apply_model(
     if not all(workers.map(task, split(matrix.n_rows, matrix.pass_cost(len(coef)) / 2))):
         refuse_scores(matrix.largest_magnitude(workers), coef, intercept)
     return out
+
+
+def link_scores(scores: np.ndarray, link: int, workers: Workers) -> np.ndarray:
+    """Return the linked scores of two classes."""
+    return apply_model(DenseMatrix.of(scores[:, None]), np.ones((1, 1)), np.zeros(1), link, workers)
+
+
+def apply_with_offsets(
+    matrix: Matrix,
+    coef: np.ndarray,
+    intercept: np.ndarray,
+    link: int,
+    workers: Workers,
+    offsets: np.ndarray | None,
+) -> np.ndarray:
+    """Return `apply_model`, with any offsets added to the scores."""
+    if offsets is None:
+        return apply_model(matrix, coef, intercept, link, workers)
+    return link_scores(
+        apply_model(matrix, coef, intercept, SCORES, workers) + offsets, link, workers
+    )

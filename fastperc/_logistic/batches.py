@@ -97,7 +97,7 @@ class Batch(NamedTuple):
         if start is not None:
             parameters[:-1], parameters[-1] = start.coef.T, start.intercept * settings.fit_intercept
         solutions, kept, share = [], [], 0.5 ** (costs.n_rows / half_life)
-        with in_range(self.source):
+        with in_range(self.source, self.outline):
             if costs.is_sparse:  # passes skip weightless rows, so would miss their NaN
                 _ = self.source.largest_value
             for index, part in enumerate(np.hsplit(parameters, len(sources))):

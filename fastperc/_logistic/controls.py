@@ -9,6 +9,7 @@ import numpy as np
 from .._solvers.penalty import NO_CONTROLS, Controls
 
 Terms = Mapping[str, list[str]]  # of each column
+MOST_NAMED = 20
 
 
 def term_names(terms: Terms) -> list[str]:
@@ -16,13 +17,34 @@ def term_names(terms: Terms) -> list[str]:
     return [name for each in terms.values() for name in each]
 
 
-def _by_name(given: Mapping, terms: Terms, default: Any, parameter: str) -> list:
-    """Return a value per term. A term's own name overrides its column's."""
-    keys = {key if isinstance(key, str) else f"x{key}": value for key, value in given.items()}
-    if unknown := sorted(keys.keys() - terms.keys() - set(term_names(terms))):
+def listing(names: list[str], count: int = 0) -> str:
+    """Join the first of some names, of which there may be `count` in all."""
+    n_more = max(count, len(names)) - MOST_NAMED
+    return ", ".join(names[:MOST_NAMED] + [f"and {n_more:,} more"] * (n_more > 0))
+
+
+def _by_name(given: Any, terms: Terms, labels: Any, default: Any, parameter: str) -> Any:
+    """Return a value per term from a dict or a labelled pandas object, and anything else as is.
+
+    A term's own name overrides its column's. A number is a column's label, or else its place.
+    """
+    if hasattr(given, "iloc"):
+        values, keys = given.to_numpy().tolist(), given.index.tolist()
+        if keys == list(range(len(keys))):  # it has no labels
+            return values
+        if len(given := dict(zip(keys, values, strict=True))) < len(keys):
+            raise ValueError(f"{parameter} names a column twice.")
+    if not isinstance(given, Mapping):
+        return given
+    columns = dict(enumerate(terms)) | dict(zip(labels, terms, strict=False))
+    named = {
+        columns.get(key, key if isinstance(key, str) else f"x{key}"): value
+        for key, value in given.items()
+    }
+    if unknown := sorted(named.keys() - terms.keys() - set(term_names(terms))):
         raise ValueError(f"{parameter} names {unknown}, which are not columns or terms of X.")
     return [
-        keys.get(name, default if column in own else keys.get(column, default))
+        named.get(name, default if column in own else named.get(column, default))
         for column, own in terms.items()
         for name in own
     ]
@@ -46,34 +68,48 @@ def _per_term(values: Any, terms: Terms, default: float, parameter: str) -> np.n
     return np.broadcast_to(numbers, sum(counts)).reshape(-1, 1).copy()
 
 
-def _sides(bounds: Any, terms: Terms) -> Any:
+def _are_open(lowest: Any, highest: Any) -> bool:
+    pairs = zip(lowest, highest, strict=True)
+    return all(low is None or high is None or low < high for low, high in pairs)
+
+
+def _sides(bounds: Any, terms: Terms, labels: Any) -> Any:
     """Return the lower and the upper bounds."""
-    if isinstance(bounds, Mapping):
-        bounds = _by_name(bounds, terms, (None, None), "bounds")
+    is_named = isinstance(bounds, Mapping) or hasattr(bounds, "iloc")
+    bounds = _by_name(bounds, terms, labels, (None, None), "bounds")
     are_pairs = all(np.shape(np.asarray(each, object)) == (2,) for each in bounds)
-    if len(bounds) == 2 and (isinstance(bounds, tuple) or not are_pairs):
-        return bounds
-    if not (are_pairs and len(bounds)):
+    has_arrays = any(hasattr(each, "shape") for each in bounds)
+    are_sides = len(bounds) == 2 and (isinstance(bounds, tuple) or not are_pairs)
+    if not (are_sides or (are_pairs and len(bounds))):
         raise ValueError(
             "The 'bounds' parameter must be a (lower, upper) pair, or one such pair per column."
         )
+    if len(bounds) == 2 and are_pairs and not is_named:
+        (a, b), (c, d) = bounds
+        is_plain = has_arrays if are_sides else all(isinstance(each, tuple) for each in bounds)
+        other = ([a, c], [b, d]) if are_sides else bounds
+        if not is_plain and _are_open(*other):
+            raise ValueError(
+                f"bounds={bounds!r} could be a (lower, upper) pair for each of two columns, or the "
+                "lower bounds and then the upper. Pass a list of two tuples for the first, or a "
+                "tuple of two NumPy arrays for the second."
+            )
+    if are_sides:
+        return [_by_name(side, terms, labels, None, "bounds") for side in bounds]
     return zip(*bounds, strict=True)
 
 
-def read_controls(
-    penalty_factor: Any, bounds: Any, terms: Terms, references: list[int]
-) -> Controls:
-    """Check both parameters. Reference levels stay at zero, whatever their column's bounds."""
+def read_controls(penalty_factor: Any, bounds: Any, terms: Terms, labels: Any) -> Controls:
+    """Check both parameters, given the `labels` of a frame's columns."""
     controls = NO_CONTROLS
     if penalty_factor is not None:
-        if isinstance(penalty_factor, Mapping):
-            penalty_factor = _by_name(penalty_factor, terms, 1, "penalty_factor")
+        penalty_factor = _by_name(penalty_factor, terms, labels, 1, "penalty_factor")
         factors = _per_term(penalty_factor, terms, 1, "penalty_factor")
         if not ((factors >= 0) & (factors < math.inf)).all():
             raise ValueError("penalty_factor must hold finite numbers of at least 0.")
         controls = controls._replace(factors=factors) if (factors != 1).any() else controls
     if bounds is not None:
-        sides = zip(_sides(bounds, terms), (-math.inf, math.inf), strict=True)
+        sides = zip(_sides(bounds, terms, labels), (-math.inf, math.inf), strict=True)
         lower, upper = (_per_term(side, terms, default, "bounds") for side, default in sides)
         if not (is_open := (lower <= upper) & (lower < math.inf) & (upper > -math.inf)).all():
             name = term_names(terms)[place := is_open.argmin()]
@@ -81,7 +117,6 @@ def read_controls(
                 f"The bounds of {name!r} are crossed: no number is from {lower[place, 0]} to "
                 f"{upper[place, 0]}."
             )
-        lower[references], upper[references] = -math.inf, math.inf
         if np.isfinite([lower, upper]).any():
             controls = controls._replace(lower=lower, upper=upper)
     return controls

@@ -7,7 +7,8 @@ import dask
 import numpy as np
 
 from .._data.dask_blocks import Blocks, cut_like
-from .._data.tables import Encoding, TableOptions, choose_encoding, encode, survey
+from .._data.survey import TableOptions, choose_encoding, survey
+from .._data.tables import Encoding, encode
 from .._data.targets import as_column, encode_labels
 from .._runtime.parallel import Workers
 from .._sums.cluster import Cluster
@@ -35,8 +36,9 @@ def _distinct(y: Any) -> np.ndarray:
 
 
 def _shard(classes: Any, encoding: Encoding | None, X: Any, *per_row: Any) -> Shard:
-    matrix = encode(X, encoding)
-    return Shard(matrix, read_response(PerRow(*per_row), matrix.n_rows, classes)[0], Workers(1))
+    matrix, rows = encode(X, encoding), PerRow(*per_row)
+    rows.require_aligned(X)
+    return Shard(matrix, read_response(rows, matrix.n_rows, classes)[0], Workers(1))
 
 
 def block_encoding(X: Blocks, options: TableOptions) -> Encoding | None:

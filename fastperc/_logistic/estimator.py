@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.frames import stored_precision
-from .._data.tables import TableOptions
+from .._data.survey import TableOptions
 from .._estimator import export
 from .._estimator import parameters as rules
 from .._estimator.monitor import Monitor
@@ -18,14 +18,16 @@ from .._estimator.predict import LOG_PROBABILITY, OVR_LINKS, PROBABILITY
 from .._solvers.minimise import Solution
 from .._sums.source import RowSource, Sharded
 from ..summary import Summary
-from .controls import term_names
-from .inference import Request, summarise
+from .controls import MOST_NAMED, listing, term_names
+from .inference import Inference, Request
 from .offsets import OffsetClassifier
 from .problem import Model, Settings, Watcher
 from .reading import Outline, read, terms_of
 from .responses import PerRow
+from .selectors import Coefficients, column_importances
 
 SOLVERS = "auto lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-cholesky sag saga"
+WEIGHTS_AS = "auto", "counts", "sampling"
 UNSET = rules.one_of("deprecated")  # scikit-learn's default for a parameter that it is dropping
 _LIST = rules.Rule(
     "a list", lambda value: isinstance(value, Collection) and not isinstance(value, str | Mapping)
@@ -53,11 +55,12 @@ _ADVICE = {
         "some values too extreme, for so weak a penalty. Lower C, subtract the common part of "
         "such columns, or clip those values."
     ),
-    "separated": (
-        "The classes are perfectly separated, so with no penalty there is no optimum: the "
-        "coefficients' sizes are arbitrary, and the probabilities overconfident. Use a finite C."
-    ),
 }
+_SEPARATED = (
+    "The classes are separated: these unpenalised terms predict some rows perfectly, so there is "
+    "no optimum: {}. The model is that of a very weak ridge on the unpenalised terms, and is "
+    "overconfident on those rows. Drop or merge those columns or levels, or penalise them."
+)
 
 
 def inverse(values: Any) -> Any:
@@ -93,12 +96,19 @@ def watch_with(monitor: Monitor, settings: Settings, fixed: dict[str, Any]) -> W
     return watch if monitor.is_watched else None
 
 
+def warn_if_separated(solutions: Iterable[Solution], outline: Outline, stacklevel: int) -> None:
+    """Name the columns that leave the problem without an optimum, if there are any."""
+    if places := list(dict.fromkeys(place for each in solutions for place in each.separating)):
+        names = listing(outline.name_terms(places[:MOST_NAMED]), len(places))
+        warnings.warn(_SEPARATED.format(names), ConvergenceWarning, stacklevel=stacklevel + 1)
+
+
 def warn_unless_converged(solutions: Iterable[Solution], max_iter: int, stacklevel: int) -> None:
     """Warn about the worst failure, and say what to do."""
     failures = [each for each in solutions if each.status in _ADVICE]
     if not failures:
         return
-    worst = max(failures, key=lambda solution: (solution.status != "separated", solution.bound))
+    worst = max(failures, key=lambda solution: solution.bound)
     distance = f"the objective is an estimated relative {worst.gap:.1e} above its optimum, and "
     distance += f"at most {worst.bound:.1e}" if worst.bound < 1 else "no bound is proven"
     failure = f"Logistic regression failed to converge after {worst.n_iter} iterations: {distance}."
@@ -112,6 +122,7 @@ class LogisticModel(OffsetClassifier):
     bounds: Any
     categorical_features: Any
     class_weight: Any
+    coef_: Any = Coefficients()
     fit_intercept: bool
     max_iter: int
     missing: str
@@ -137,14 +148,23 @@ class LogisticModel(OffsetClassifier):
         terms = terms_of({"n_features_in_": np.shape(self.coef_)[-1]} | vars(self))
         return np.array(term_names(terms), object)
 
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """For a raw table, the sum of the sizes of each column's coefficients."""
+        if not (encoding := vars(self).get("_encoding")):
+            raise AttributeError("Only a model of a raw table has feature_importances_. See coef_.")
+        return column_importances(encoding, self._fitted_weights()[0])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "indicate"
+        return tags
+
     def _read(
-        self, X: Any, rows: PerRow, Cs: Any, metadata: Mapping[str, Any] = {}
+        self, X: Any, rows: PerRow, metadata: Mapping[str, Any] = {}
     ) -> tuple[RowSource, Outline]:
-        """Read the data of a fit at these values of C."""
-        is_penalised = bool(np.isfinite(Cs).any())
-        options = TableOptions(
-            self.categorical_features, self.missing, is_penalised, bool(self.fit_intercept)
-        )
+        """Read the data of a fit."""
+        options = TableOptions(self.categorical_features, self.missing)
         source, outline = read(X, rows, self.n_jobs, options, metadata)
         return source, outline.controlled(self.penalty_factor, self.bounds)
 
@@ -175,7 +195,7 @@ class LogisticModel(OffsetClassifier):
         y: Any,
         sample_weight: Any = None,
         *,
-        weights_as: str = "counts",
+        weights_as: str = "auto",
         robust: bool = False,
         confidence: float = 0.95,
         offset: Any = None,
@@ -196,9 +216,10 @@ class LogisticModel(OffsetClassifier):
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
             The weights that it was fitted with.
-        weights_as : {"counts", "sampling"}, default="counts"
+        weights_as : {"auto", "counts", "sampling"}, default="auto"
             A count stands for that many observations. A sampling weight is the inverse of a row's
             chance of being observed; its scale does not matter, and the errors are robust.
+            "auto" takes whole numbers as counts, and any others as sampling weights.
         robust : bool, default=False
             Use the sandwich estimator (HC0), which does not assume that the model is right.
         confidence : float, default=0.95
@@ -207,7 +228,8 @@ class LogisticModel(OffsetClassifier):
             Those that it was fitted with.
         groups : array-like of shape (n_samples,), default=None
             Clusters, within which rows may be correlated. The errors are then the sandwich of the
-            groups' summed gradients, with the variance times G / (G - 1) for G groups.
+            groups' summed gradients, with the variance times G / (G - 1) for G groups. P-values
+            and intervals are Student's, by the number of groups that each term rests on.
         feature_names : list of str, default=None
             A name for each column of X, in place of its own.
 
@@ -226,7 +248,7 @@ class LogisticModel(OffsetClassifier):
         >>> summary.odds_ratio.round(3), summary.std_error.round(3)
         (array([0.333, 9.   ]), array([0.365, 0.516]))
         """
-        rules.check_value("summary", "weights_as", weights_as, rules.one_of("counts", "sampling"))
+        rules.check_value("summary", "weights_as", weights_as, rules.one_of(*WEIGHTS_AS))
         rules.check_value("summary", "robust", robust, rules.BOOLEAN)
         rules.check_value("summary", "confidence", confidence, rules.INSIDE_0_1)
         model = Model(*self._fitted_weights())
@@ -236,6 +258,7 @@ class LogisticModel(OffsetClassifier):
                 "multi_class='multinomial', or summarise one binary model per class."
             )
         self._check_names(X)
+        self._is_plain(offset)
         rows = PerRow(y, sample_weight, offset, trials, groups)
         source, outline = read(X, rows, self.n_jobs, vars(self).get("_encoding"))
         if not isinstance(source, Sharded):
@@ -245,11 +268,11 @@ class LogisticModel(OffsetClassifier):
         if found.tolist() != np.asarray(self.classes_).tolist():
             raise ValueError(f"y has the classes {found}, but the model has {self.classes_}.")
         outline = outline._replace(attributes=outline.attributes | vars(self))
-        options = sample_weight is not None, weights_as == "sampling", bool(robust), confidence
+        options = None if sample_weight is None else weights_as, bool(robust), confidence
         terms = _renamed(terms_of(outline.attributes), feature_names)
         request = Request(terms, self.class_weight, *options, stored_precision(X))
         outline = outline.controlled(self.penalty_factor, self.bounds)
-        return summarise(source, outline, model, self._settings(*self._penalty()), request)
+        return Inference(source, outline, self._settings(*self._penalty()), request).summary(model)
 
 
 def _renamed(terms: Mapping[str, list[str]], names: Any) -> Mapping[str, list[str]]:

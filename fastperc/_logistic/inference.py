@@ -1,31 +1,31 @@
-"""Standard errors of a logistic fit, and the reasons for which there may be none."""
+"""The summary of a logistic fit, and the reasons for which some of its figures may be missing."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
 
 from .._sums.source import Sharded
 from ..summary import JointTest, Summary
-from .controls import Terms, term_names
+from .controls import Terms, listing, term_names
+from .covariance import FEWEST_GROUPS, Covariance, covariance_of
 from .design import Design
-from .information import Information, group_weights, observations
+from .information import Information, observations
+from .joint_tests import fit_without, likelihood_ratio_test, wald_test
 from .problem import LogisticProblem, Model, Settings
 from .reading import Outline, weigh
 
 MOST_COEFFICIENTS = 5000  # their covariance is a dense matrix
 OTHER_DATA = 1e-4  # a relative gap that no converged fit of these rows would leave
 NOISE_GAIN = 15  # fitting a column of rounding errors all but never lowers the loss by more
-CLEARLY_CURVED = 1e-6  # if every direction has this mean curvature, there is an optimum
-UNTOUCHED = 1e-4  # a term with a smaller part in the separating directions has none
-MOST_NAMED = 20
 
 PENALISED = (
     "The fit is penalised, which biases the coefficients toward zero, so standard errors, "
     "p-values, intervals, AIC and BIC are not valid. For those, fit with C=np.inf."
 )
+COUNTED = "Weights are taken as counts; for sampling weights, use weights_as='sampling'."
 SAMPLED = (
     "{} are taken as sampling weights, so errors are robust, the log-likelihood is a "
     "pseudo-likelihood, and AIC and BIC are not valid."
@@ -43,6 +43,13 @@ AT_BOUND = (
     "These terms are at a bound, so they have no errors, and the others' take them as known: {}."
 )
 REFERENCE = "These levels are the references, against which their columns' others are measured: {}."
+WEIGHTLESS = "These levels have no weight, so nothing is known of them: {}."
+FEW_GROUPS = (
+    "These terms rest on one or two groups or rows, which cannot show how much they would vary, so "
+    "they have no robust errors: {}."
+)
+BY_LIKELIHOOD = "{} has a level that separates, so its test is by the likelihood ratio."
+UNTESTED = "{} has no valid test as a whole: a level separates, or there are too few groups."
 
 
 class Request(NamedTuple):
@@ -50,154 +57,169 @@ class Request(NamedTuple):
 
     terms: Terms
     class_weight: Any
-    has_weights: bool
-    sampling: bool
+    weights_as: str | None  # None if there are no weights
     robust: bool
     confidence: float
     precision: float  # the relative rounding error of X's values, as they were stored
 
 
-def _named(note: str, names: list[str], mask: np.ndarray) -> list[str]:
-    """Return the note about some terms, if there are any."""
-    chosen = [names[place] for place in np.flatnonzero(np.atleast_2d(mask).any(axis=0))]
-    more = [f"and {len(chosen) - MOST_NAMED} more"] * (len(chosen) > MOST_NAMED)
-    return [note.format(", ".join(chosen[:MOST_NAMED] + more))] * bool(chosen)
+class Inference:
+    """The rows that a model was fitted on. Masks and tables of terms have the intercept first."""
 
+    def __init__(
+        self, source: Sharded, outline: Outline, settings: Settings, request: Request
+    ) -> None:
+        self.outline, self.settings, self.request = outline, settings, request
+        _ = source.largest_value
+        self.source, self.unit = weigh(source, outline, request.class_weight)
+        exact = outline._replace(dtype=np.dtype(float))
+        self.problem = LogisticProblem(self.source, self.unit, exact)
+        if len(self.problem.present) < len(outline.classes):
+            raise ValueError(
+                "A class has no weight, so it has no coefficients. Fit without its rows."
+            )
+        self.shown = slice(int(not settings.fit_intercept), None)
+        self.names = ["intercept", *term_names(request.terms)]
+        self.notes = [f"Coefficients are log-odds against class {outline.classes.tolist()[0]!r}."]
+        self.n_rows, own_weight, log_ways, n_fractions = self.source.reduce(observations, self.unit)
+        weights_as = request.weights_as
+        self.sampling = request.class_weight is not None or weights_as == "sampling"
+        self.sampling |= weights_as == "auto" and bool(n_fractions)
+        if self.sampling:
+            self.unit = self.n_rows / own_weight
+            what = "Sample weights times class weights" if request.class_weight else "Weights"
+            self.notes.append(SAMPLED.format(what))
+        elif weights_as:
+            self.notes.append(COUNTED)
+        self.size, self.log_ways = float(self.unit * own_weight), float(self.unit * log_ways)
+        self.total = self.unit * float(self.source.weighing.totals.sum())
+        self.robust = request.robust or self.sampling or outline.n_groups > 0
+        self.is_weightless = np.zeros(len(self.names), bool)
+        for span in self.problem.levels.spans:
+            self.is_weightless[1:][span] = self.problem.levels.totals[span] == 0
 
-def summarise(
-    source: Sharded, outline: Outline, model: Model, settings: Settings, request: Request
-) -> Summary:
-    """Summarise a model that was fitted on these rows."""
-    classes, class_weight, _ = outline.classes, request.class_weight, source.largest_value
-    notes = [f"Coefficients are log-odds against class {classes.tolist()[0]!r}."]
-    source, unit = weigh(source, outline, class_weight)
-    problem = LogisticProblem(source, unit, outline._replace(dtype=np.dtype(float)))
-    if len(problem.present) < len(classes):
-        raise ValueError("A class has no weight, so it has no coefficients. Fit without its rows.")
-    n_rows, own_weight, log_ways = source.reduce(observations).tolist()
-    if sampling := class_weight is not None or (request.has_weights and request.sampling):
-        unit = n_rows / own_weight
-        notes.append(
-            SAMPLED.format("Sample weights times class weights" if class_weight else "Weights")
-        )
-    elif request.has_weights:
-        notes.append(
-            "Weights are taken as counts; for sampling weights, use weights_as='sampling'."
-        )
+    def _note(self, note: str, mask: np.ndarray) -> None:
+        """Add the note about some terms, if there are any."""
+        if len(places := np.flatnonzero(np.atleast_2d(mask).any(axis=0))):
+            self.notes.append(note.format(listing([self.names[place] for place in places])))
 
-    def loss_at(model: Model) -> float:
+    def _loss(self, model: Model) -> float:
         parameters = np.vstack([model.coef.T, model.intercept])
-        return unit * source.evaluate(np.ascontiguousarray(parameters, np.float64))[0]
+        return self.unit * self.source.evaluate(np.ascontiguousarray(parameters, np.float64))[0]
 
-    first = int(not settings.fit_intercept)
-    names = ["intercept", *term_names(request.terms)][first:]
-    coef, loss, nan, size = _contrasts(model, first), loss_at(model), math.nan, unit * own_weight
-    figures = request.confidence, size, unit * log_ways - loss, nan, nan
-    summary = Summary(names, classes, coef, coef * nan, *figures, notes)
-    if math.inf > settings.C and np.any(outline.controls.factors):
-        notes.append(PENALISED)
-        return summary
-    if coef.size > MOST_COEFFICIENTS:
-        raise ValueError(
-            f"Standard errors are limited to {MOST_COEFFICIENTS} coefficients, not {coef.size}."
+    def _contrasts(self, model: Model, avoided: Sequence = ()) -> tuple[np.ndarray, np.ndarray]:
+        """Measure classes from the first, and levels from their references. Also mark those."""
+        parameters, levels = (
+            np.vstack([model.coef.T, model.intercept], dtype=float),
+            self.problem.levels,
+        )
+        is_reference, fit_intercept = np.zeros(len(parameters), bool), self.settings.fit_intercept
+        for level, span in levels.references(fit_intercept, avoided).items():
+            levels.shift(parameters, span, parameters[level].copy(), fit_intercept)
+            is_reference[1 + level] = True
+        self._note(REFERENCE, is_reference)
+        self._note(WEIGHTLESS, self.is_weightless)
+        terms = np.where(self.is_weightless, np.nan, np.roll(parameters, 1, axis=0).T)
+        return terms if len(terms) == 1 else terms[1:] - terms[0], is_reference
+
+    def _shaped(self, table: np.ndarray) -> np.ndarray:
+        return table[0, self.shown] if len(table) == 1 else table[:, self.shown]
+
+    def _bare(self, coef: np.ndarray, loss: float) -> Summary:
+        coef, nan = self._shaped(coef), math.nan
+        figures = self.request.confidence, self.size, self.log_ways - loss, nan, nan
+        return Summary(
+            self.names[self.shown], self.outline.classes, coef, coef * nan, *figures, self.notes
         )
 
-    # A fit stops within tol of the optimum, but the errors are defined at it.
-    model = problem.solve(settings._replace(target_gap=0, max_iter=1000), model)[0]
-    lowest, total = loss_at(model), unit * float(source.weighing.totals.sum())
-    is_at_bound = np.append(
-        False, np.any([each == model.coef.T for each in outline.controls[1:]], (0, 2))
-    )
-    is_reference = np.isin(np.arange(len(is_at_bound)) - 1, outline.references)
-    is_free = ~(is_at_bound | is_reference)
-    design = Design.of(source, np.flatnonzero(is_free[1:]), settings.fit_intercept)
-    basis, is_determined = design.independent_directions(source, request.precision)
-    slack = max(OTHER_DATA, 10 * settings.target_gap) * lowest + 1e-6 * total
-    n_noisy = (len(basis) - basis.shape[1]) * (request.precision > np.finfo(float).eps)
-    if loss - lowest > slack + NOISE_GAIN * n_noisy * total / n_rows:
-        raise ValueError(
-            "The model is not at the optimum of this data. Pass the X, y, sample_weight and offset "
-            "that it was fitted on, and let the fit converge."
+    def _directions(self, is_free: np.ndarray) -> tuple[Design, np.ndarray, np.ndarray]:
+        design = Design.of(self.source, np.flatnonzero(is_free[1:]), self.settings.fit_intercept)
+        return design, *design.independent_directions(self.source, self.request.precision)
+
+    def _require_optimum(self, model: Model, best: Model, n_redundant: int) -> None:
+        slack = max(OTHER_DATA, 10 * self.settings.target_gap) * (lowest := self._loss(best))
+        n_noisy = n_redundant * (self.request.precision > np.finfo(float).eps)
+        if (
+            self._loss(model) - lowest
+            > slack + (1e-6 + NOISE_GAIN * n_noisy / self.n_rows) * self.total
+        ):
+            raise ValueError(
+                "The model is not at the optimum of this data. Pass the X, y, sample_weight and "
+                "offset that it was fitted on, and let the fit converge."
+            )
+
+    def summary(self, fitted: Model) -> Summary:
+        """Summarise a model that was fitted on these rows."""
+        controls, n_contrasts = self.outline.controls, len(self.outline.classes) - 1
+        if math.inf > self.settings.C and np.any(controls.factors):
+            self.notes.append(PENALISED)
+            return self._bare(self._contrasts(fitted)[0], self._loss(fitted))
+        if (count := n_contrasts * len(self.names[self.shown])) > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"Standard errors are limited to {MOST_COEFFICIENTS} coefficients, not {count}."
+            )
+        # A fit stops within tol of the optimum, but the errors are defined at it.
+        exactly = self.settings._replace(target_gap=0, max_iter=1000)
+        model, (solution,) = best, _ = self.problem.solve(exactly, fitted)
+        if len(solution.separating):
+            model = self.problem.solve(exactly._replace(seeks_infimum=True), best)[0]
+        # Against a reference that separates, no level would have an error.
+        coef, is_reference = self._contrasts(
+            model, () if controls.is_bounded else solution.separating
+        )
+        is_at_bound = np.append(
+            False, np.any([end == model.coef.T for end in controls[1:]], (0, 2))
+        )
+        is_free = ~(is_at_bound | is_reference | self.is_weightless)
+        is_free[0] = self.settings.fit_intercept
+        design, basis, is_determined = self._directions(is_free)
+        self._require_optimum(fitted, best, len(basis) - basis.shape[1])
+
+        to_terms, is_collinear = np.zeros((len(is_free), basis.shape[1])), np.zeros_like(is_free)
+        to_terms[is_free], is_collinear[is_free] = design.to_terms() @ basis, ~is_determined
+        n_groups, loss = self.outline.n_groups, self._loss(model)
+        sums = Information(design, basis, model, self.unit, self.sampling, self.robust, n_groups)
+        found = covariance_of(self.source, sums, to_terms, self.total)
+        is_finite = is_free & ~is_collinear & ~found.is_separated
+        is_valid = is_finite & (found.n_effective >= FEWEST_GROUPS)
+        self._note(AT_BOUND, is_at_bound & ~is_reference & ~self.is_weightless)
+        self._note(COLLINEAR, is_collinear)
+        self._note(SEPARATED, found.is_separated & ~is_collinear)
+        self._note(FEW_GROUPS, is_finite & ~is_valid)
+        errors = np.where(is_valid, found.errors, np.nan)
+        tests = self._joint_tests(coef / errors, found, is_free, basis.shape[1], loss)
+        coverage = f"{100 * self.request.confidence:g}%"
+        self.notes.append(f"Errors are {found.kind}, and intervals cover {coverage}.")
+        rank = math.nan if self.sampling else basis.shape[1] * n_contrasts
+        spare = np.where(is_valid, found.n_effective - 1, np.nan)
+        return replace(
+            self._bare(coef, loss),
+            std_error=self._shaped(errors),
+            aic=2 * (rank + loss - self.log_ways),
+            bic=rank * math.log(self.size) + 2 * (loss - self.log_ways),
+            tests=tests,
+            degrees_of_freedom=self._shaped(spare) if n_groups else None,
         )
 
-    to_terms, is_collinear = np.zeros((len(names), basis.shape[1])), np.zeros(len(names), bool)
-    to_terms[is_free[first:]] = design.to_terms() @ basis
-    is_collinear[is_free[first:]] = ~is_determined
-    robust = request.robust or sampling or outline.n_groups > 0
-    sums = Information(design, basis, model, unit, sampling, robust, outline.n_groups)
-    errors, correlations, is_separated, kind = _errors(source, sums, to_terms, total)
-    errors = np.where(is_free[first:] & ~is_collinear & ~is_separated, errors, nan).reshape(
-        coef.shape
-    )
-    notes += _named(REFERENCE, names, is_reference[first:]) + _named(
-        AT_BOUND, names, is_at_bound[first:]
-    )
-    notes += _named(COLLINEAR, names, is_collinear) + _named(
-        SEPARATED, names, is_separated & ~is_collinear
-    )
-    notes.append(f"Errors are {kind}, and intervals cover {100 * request.confidence:g}%.")
-    coef, log_likelihood = _contrasts(model, first), unit * log_ways - lowest
-    rank = nan if sampling else basis.shape[1] * (len(classes) - 1)
-    return replace(
-        summary,
-        coef=coef,
-        std_error=errors,
-        log_likelihood=log_likelihood,
-        aic=2 * (rank - log_likelihood),
-        bic=rank * math.log(size) - 2 * log_likelihood,
-        tests=_joint_tests(outline, request.terms, np.atleast_2d(coef / errors), correlations),
-    )
-
-
-def _contrasts(model: Model, first: int) -> np.ndarray:
-    terms = np.column_stack([model.intercept, model.coef])[:, first:]
-    return (terms[0] if len(terms) == 1 else terms[1:] - terms[0]).astype(np.float64)
-
-
-def _errors(
-    source: Sharded, sums: Information, to_terms: np.ndarray, total: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
-    """Return the errors, their correlations, which terms separate, and the errors' kind."""
-    n_contrasts, (upper, spread) = max(1, source.costs.n_outputs - 1), np.empty((2, 0, 0))
-    if to_terms.size:
-        upper, spread = source.reduce(sums.of)
-    kind = "robust (HC0)" if sums.robust else "model-based"
-    if sums.n_groups:
-        if (n_groups := np.count_nonzero(source.reduce(group_weights, sums.n_groups))) < 2:
-            raise ValueError("Clustered errors need at least two groups with weight.")
-        spread = spread.T @ spread * n_groups / (n_groups - 1)
-        kind = f"clustered in {n_groups:,} groups"
-    units = np.maximum(abs(to_terms).max(axis=1, initial=0), 1e-300)  # so that no square overflows
-    sizes, directions = np.linalg.eigh(upper, "U")
-    along = np.kron(np.eye(n_contrasts), to_terms / units[:, None]) @ directions
-    # The optimum is far out along a separating direction, where no curvature is left.
-    is_flat = sizes <= CLEARLY_CURVED * total
-    is_flat &= bool(is_flat.any()) and sums.design.is_separated(source)
-    is_separated = np.linalg.norm(along[:, is_flat], axis=1) > UNTOUCHED
-    responses = along / np.where(is_flat, np.inf, sizes)
-    if sums.robust:
-        along = responses @ (directions.T @ spread @ directions)
-    covariance = responses @ along.T
-    errors, shape = np.sqrt(abs(covariance.diagonal())), (n_contrasts, -1)
-    covariance /= np.outer(errors, errors) + 1e-300
-    return errors.reshape(shape) * units, covariance, is_separated.reshape(shape), kind
-
-
-def _joint_tests(
-    outline: Outline, terms: Terms, z: np.ndarray, correlations: np.ndarray
-) -> dict[str, JointTest]:
-    """Test each categorical column by Wald's statistic, on those of its terms that have errors."""
-    tests, before = {}, z.shape[1] - sum(map(len, terms.values()))
-    for name, column in zip(terms, outline.encoding or (), strict=False):
-        is_own = np.zeros(z.shape, bool)
-        is_own[:, [before + term for term in (column["levels"] or {}).values()]] = True
-        if len(places := np.flatnonzero(is_own & np.isfinite(z))):
-            sizes, directions = np.linalg.eigh(correlations[np.ix_(places, places)])
-            is_real = sizes > 1e-10 * sizes[-1]  # few groups leave some directions no variance
-            statistic = float(
-                np.sum((z.flat[places] @ directions[:, is_real]) ** 2 / sizes[is_real])
-            )
-            tests[name] = JointTest(
-                statistic, count := int(is_real.sum()), float(chdtrc(count, statistic))
-            )
-    return tests
+    def _joint_tests(
+        self, z: np.ndarray, found: Covariance, is_free: np.ndarray, rank: int, loss: float
+    ) -> dict[str, JointTest]:
+        """Test each categorical column: by Wald's statistic, unless a level separates."""
+        tests, columns = {}, zip(self.request.terms, self.outline.encoding or (), strict=False)
+        names = [name for name, column in columns if column["levels"]]
+        for name, span in zip(names, self.problem.levels.spans, strict=True):
+            is_own = np.zeros_like(is_free)
+            is_own[1:][span] = True
+            if not (is_own & found.is_separated).any():
+                if (has_error := is_own & np.isfinite(z)).any():
+                    tests[name] = wald_test(z, has_error, found, self.outline.n_groups > 0)
+            elif self.robust:  # the likelihood is then not to be trusted
+                tests[name] = JointTest(math.nan, 0, math.nan)
+            else:
+                gain = self._loss(fit_without(self.problem, self.settings, span)) - loss
+                lost = rank - self._directions(is_free & ~is_own)[1].shape[1]
+                tests[name] = likelihood_ratio_test(gain, lost * len(z))
+                self.notes.append(BY_LIKELIHOOD.format(name))
+            if name in tests and math.isnan(tests[name].p_value):
+                self.notes.append(UNTESTED.format(name))
+        return tests

@@ -1,28 +1,36 @@
 """The sums over a shard's rows from which standard errors are made."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, gammaln
+from scipy.special import gammaln
 
 from .._data.matrix import DenseMatrix
-from .._estimator.predict import PROBABILITY, SCORES, apply_model
+from .._estimator.predict import PROBABILITY, apply_with_offsets
 from .._sums.grams import exact_hessian
 from .._sums.shard import Shard
 from .design import Design
 from .problem import Model
 
 
-def observations(shard: Shard) -> np.ndarray:
-    """Return the rows that have weight, their weight apart from trials, and their log-binomials."""
+def observations(shard: Shard, unit: float) -> np.ndarray:
+    """Return four sums over the rows that have weight, whose unit is given.
+
+    They are the rows, their weight apart from trials, their log-binomials, and how many of those
+    weights are not whole numbers.
+    """
     response, rows = shard.response, shard.response.weighted_rows()
-    weights = np.ones(len(rows)) * response.weights_of(rows)
-    if response.trials is None:
-        return np.array([len(rows), weights.sum(), 0])
-    trials, shares = response.trials[rows], response.targets[rows]
-    ways = gammaln(trials + 1) - gammaln(trials * shares + 1) - gammaln(trials * (1 - shares) + 1)
-    return np.array([len(rows), np.sum(weights / trials), np.sum(weights / trials * ways)])
+    weights, ways = np.ones(len(rows)) * response.weights_of(rows), 0
+    if response.trials is not None:
+        trials, shares = response.trials[rows], response.targets[rows]
+        weights /= trials
+        ways = (
+            gammaln(trials + 1) - gammaln(trials * shares + 1) - gammaln(trials * (1 - shares) + 1)
+        )
+    is_whole = np.isclose(given := unit * weights, given.round(), rtol=1e-12, atol=0)
+    return np.array([len(rows), weights.sum(), np.sum(weights * ways), np.sum(~is_whole)])
 
 
 def group_weights(shard: Shard, n_groups: int) -> np.ndarray:
@@ -49,10 +57,7 @@ class Information(NamedTuple):
         response = shard.response
         chosen = np.outer(np.arange(n_classes) > 0, np.arange(size + 1) < size)
         upper, spread = np.zeros(1), np.zeros(1)
-        for rows, block in self.design.blocks(shard):
-            block = block @ self.basis
-            weights = np.full(len(rows), self.unit) * response.weights_of(rows)
-            p = self._probabilities(shard, rows)
+        for rows, block, weights, p in self._blocks(shard):
             upper = upper + exact_hessian(DenseMatrix.of(block), weights, p, chosen)
             if not self.robust:
                 continue
@@ -62,11 +67,7 @@ class Information(NamedTuple):
             )
             gradients = (residuals[:, :, None] * block[:, None]).reshape(len(rows), -1)
             if response.groups is not None:
-                places = response.groups[rows], np.arange(len(rows))
-                spread = (
-                    spread
-                    + sparse.csr_array((weights, places), (self.n_groups, len(rows))) @ gradients
-                )
+                spread = spread + self._by_group(shard, rows, weights) @ gradients
             else:  # a count stands for so many separate rows, and trials do not
                 sizes = 1 if response.trials is None else response.trials[rows]
                 spread = (
@@ -75,9 +76,39 @@ class Information(NamedTuple):
                 )
         return upper, spread
 
-    def _probabilities(self, shard: Shard, rows: np.ndarray) -> np.ndarray:
-        taken, (coef, intercept) = shard.matrix.take_rows(rows, shard.workers), self.model
-        if (offsets := shard.response.offsets) is None:
-            return apply_model(taken, coef, intercept, PROBABILITY, shard.workers)
-        scores = apply_model(taken, coef, intercept, SCORES, shard.workers) + offsets[rows]
-        return expit(np.outer(scores, [-1, 1]))
+    def variance_parts(self, shard: Shard, responses: np.ndarray) -> tuple[Any, Any]:
+        """Share out each term's variance under the model, given its response to the gradient.
+
+        Return each group's part; or, with no groups, the sums of the rows' parts and their squares.
+        """
+        response, parts, squares = shard.response, np.zeros(1), np.zeros(1)
+        by_class = np.hsplit(responses, responses.shape[1] // self.basis.shape[1])
+        for rows, block, weights, p in self._blocks(shard):
+            first = second = 0
+            for chances, own in zip(p.T[1:, :, None], by_class, strict=True):
+                moves = block @ own.T
+                first, second = first + chances * moves, second + chances * moves**2
+            trials = 1 if response.trials is None else response.trials[rows]
+            copies = np.ones(len(rows)) if self.sampling else weights / trials
+            each = (second - first**2) * (weights**2 / trials / copies**2)[:, None]
+            if self.n_groups:
+                parts = parts + self._by_group(shard, rows, copies) @ each
+            else:
+                parts, squares = parts + copies @ each, squares + copies @ each**2
+        return parts, squares
+
+    def _by_group(self, shard: Shard, rows: np.ndarray, weights: np.ndarray) -> Any:
+        """Return the matrix that makes each group's weighted sum of some rows."""
+        assert shard.response.groups is not None
+        places = shard.response.groups[rows], np.arange(len(rows))
+        return sparse.csr_array((weights, places), (self.n_groups, len(rows)))
+
+    def _blocks(self, shard: Shard) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield row numbers, and those rows' coordinates, weights and probabilities."""
+        response, workers = shard.response, shard.workers
+        for rows, block in self.design.blocks(shard):
+            offsets = None if response.offsets is None else response.offsets[rows]
+            taken = shard.matrix.take_rows(rows, workers)
+            p = apply_with_offsets(taken, *self.model, PROBABILITY, workers, offsets)
+            weights = np.full(len(rows), self.unit) * response.weights_of(rows)
+            yield rows, block @ self.basis, weights, p

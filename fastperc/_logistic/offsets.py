@@ -1,4 +1,4 @@
-"""Predictions that take an offset."""
+"""Predictions that take an offset, and scores that take trials."""
 
 from typing import Any
 
@@ -6,26 +6,41 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from .._data.frames import is_on_dask
-from .._data.matrix import DenseMatrix
-from .._data.targets import check_numbers
+from .._data.targets import check_numbers, check_weights
+from .._estimator import parameters as rules
 from .._estimator.linear import ProbabilisticClassifier
-from .._estimator.predict import SCORES, WINNER, apply_model
+from .._estimator.predict import SCORES, WINNER, link_scores
 from .._runtime.parallel import Workers
+from .responses import success_shares
 
 
 class OffsetClassifier(ProbabilisticClassifier):
     """A classifier whose log-odds may have a known part."""
 
+    _arguments: tuple[str, ...] = ()  # those of "offset" and "trials" that it was fitted with
     _offset: Any = None  # that of the rows which a scorer is about to ask for
 
+    def _is_plain(self, offset: Any) -> bool:
+        """Say whether there is no offset to add, after refusing one that was forgotten."""
+        if offset is not None or self._offset is not None:
+            return False
+        if "offset" in self._arguments:
+            raise ValueError(
+                "This model was fitted with an offset, so it needs one here too. Pass offset=0 to "
+                "leave it out. In cross-validation, only the model's own score can be given it: "
+                "turn on metadata routing, and use set_score_request(offset=True)."
+            )
+        return True
+
     def _offset_output(self, X: Any, link: int, offset: Any) -> Any:
-        model, rows, offset = self._for_scoring(X, self._offset if offset is None else offset)
+        offset = self._offset if offset is None else offset
+        model, rows, _, offset = self._for_scoring(X, None, offset=offset)
         if (scores := model._output(rows, SCORES)).ndim > 1:
             raise ValueError(
                 f"offset is for two classes only, but the model has {scores.shape[1]}."
             )
-        matrix = DenseMatrix.of((scores + check_numbers(offset, len(scores), "offset"))[:, None])
-        out = apply_model(matrix, np.ones((1, 1)), np.zeros(1), link, Workers(self.n_jobs))
+        scores = scores + check_numbers(offset, len(scores), "offset")
+        out = link_scores(scores, link, Workers(self.n_jobs))
         out = np.asarray(model.classes_).take(out) if link == WINNER else out
         if is_on_dask(X) and not self._is_eager:
             from dask.array import from_array
@@ -41,14 +56,14 @@ class OffsetClassifier(ProbabilisticClassifier):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows.
         offset : array-like of shape (n_samples,), default=None
-            Log-odds to add to the scores of two classes.
+            Log-odds to add to the scores of two classes. A model fitted with some needs them.
 
         Returns
         -------
         scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
             With two classes, one score per row, which favours ``classes_[1]`` when positive.
         """
-        if offset is None and self._offset is None:
+        if self._is_plain(offset):
             return self._output(X, SCORES)
         return self._offset_output(X, SCORES, offset)
 
@@ -60,14 +75,14 @@ class OffsetClassifier(ProbabilisticClassifier):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows.
         offset : array-like of shape (n_samples,), default=None
-            Log-odds to add to the scores of two classes.
+            Log-odds to add to the scores of two classes. A model fitted with some needs them.
 
         Returns
         -------
         labels : ndarray of shape (n_samples,)
             Elements of ``classes_``.
         """
-        if offset is None and self._offset is None:
+        if self._is_plain(offset):
             return super().predict(X)
         return self._offset_output(X, WINNER, offset)
 
@@ -79,14 +94,14 @@ class OffsetClassifier(ProbabilisticClassifier):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows.
         offset : array-like of shape (n_samples,), default=None
-            Log-odds to add to the scores of two classes.
+            Log-odds to add to the scores of two classes. A model fitted with some needs them.
 
         Returns
         -------
         probabilities : ndarray of shape (n_samples, n_classes)
             Columns are in the order of ``classes_``.
         """
-        if offset is None and self._offset is None:
+        if self._is_plain(offset):
             return self._output(X, self._probability_links()[0])
         return self._offset_output(X, self._probability_links()[0], offset)
 
@@ -98,39 +113,91 @@ class OffsetClassifier(ProbabilisticClassifier):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows.
         offset : array-like of shape (n_samples,), default=None
-            Log-odds to add to the scores of two classes.
+            Log-odds to add to the scores of two classes. A model fitted with some needs them.
 
         Returns
         -------
         log_probabilities : ndarray of shape (n_samples, n_classes)
             Columns are in the order of ``classes_``.
         """
-        if offset is None and self._offset is None:
+        if self._is_plain(offset):
             return self._output(X, self._probability_links()[1])
         return self._offset_output(X, self._probability_links()[1], offset)
 
-    def _scoring_with(self, X: Any, offset: Any, *per_row: Any) -> tuple[Any, ...]:
-        """Return `_for_scoring`, with a model that adds the offset unasked."""
-        model, X, offset, *others = self._for_scoring(X, offset, *per_row)
-        return (
-            model if offset is None else self._holding(vars(model) | {"_offset": offset}),
-            X,
-            *others,
-        )
+    def _scoring_with(self, X: Any, y: Any, offset: Any, trials: Any, **per_row: Any) -> tuple:
+        """Return a model that adds the offset unasked, X, the labels, and the other inputs.
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """Return the share of rows whose class is predicted rightly.
+        A row of trials is scored twice: as its failures and as its successes, weighted by those.
+        """
+        model, X, y, offset, trials, *others = self._for_scoring(
+            X, y, offset=offset, trials=trials, **per_row
+        )
+        per_row, changes = dict(zip(per_row, others, strict=True)), {"_offset": offset}
+        if trials is not None:
+            if len(self.classes_) > 2:
+                raise ValueError(f"trials is for two classes only, not {len(self.classes_)}.")
+            shares = success_shares(y, trials := check_numbers(trials, len(y), "trials"))
+            if (weights := check_weights(per_row["sample_weight"], len(y))) is not None:
+                trials = trials * weights
+            # Each row's score is all that a metric needs of it.
+            X = np.tile(model.decision_function(X, offset), 2)[:, None]
+            y = np.repeat(self.classes_, len(y))
+            per_row["sample_weight"] = np.append(trials * (1 - shares), trials * shares)
+            model = self._holding(self.get_params(deep=False) | {"classes_": self.classes_})
+            changes = {"coef_": np.ones((1, 1)), "intercept_": np.zeros(1)}
+        elif "trials" in self._arguments and not np.isin(y, self.classes_).all():
+            raise ValueError(
+                "This model was fitted with trials, and y counts successes. Pass trials."
+            )
+        if offset is not None or trials is not None:
+            model = self._holding(vars(model) | changes)
+        return model, X, y, per_row
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, trials: Any = None
+    ) -> float:
+        """Return the share of rows, or of trials, whose class is predicted rightly.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows.
-        y, sample_weight, offset : array-like of shape (n_samples,)
-            Their labels; and, if given, how much each counts, and log-odds to add to its score.
+        y, sample_weight, offset, trials : array-like of shape (n_samples,)
+            As in `fit`. All but y may be None.
 
         Returns
         -------
         accuracy : float
             From 0 to 1.
         """
-        return ClassifierMixin.score(*self._scoring_with(X, offset, y, sample_weight))
+        *inputs, weights = self._scoring_with(X, y, offset, trials, sample_weight=sample_weight)
+        return ClassifierMixin.score(*inputs, **weights)
+
+    def to_sklearn(self, offset: float | None = None) -> Any:
+        """Return a fitted scikit-learn estimator that predicts the same, and needs no fastperc.
+
+        Parameters
+        ----------
+        offset : float, default=None
+            One offset for all rows, which joins the intercept. A model that was fitted with an
+            offset needs it, if only as 0, since the estimator takes none.
+
+        Returns
+        -------
+        estimator : scikit-learn estimator
+            A `LogisticRegression`, or a `OneVsRestClassifier` of them. It shares no memory with
+            this one. A model with categorical columns or filled-in numbers gives a `Pipeline`
+            that ends in one, and needs pandas.
+
+        Examples
+        --------
+        >>> from fastperc import LogisticRegression
+        >>> model = LogisticRegression().fit([[0], [1]], ["no", "yes"], offset=[-0.1, 0.1])
+        >>> model.to_sklearn(offset=0).predict([[1]]).tolist()
+        ['yes']
+        """
+        coef, intercept = self._fitted_weights()
+        if not self._is_plain(offset):
+            rules.check_value("to_sklearn", "offset", offset, rules.FINITE)
+            intercept = intercept + np.float64(offset)
+        return self._exported(coef, intercept)

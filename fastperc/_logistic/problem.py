@@ -15,15 +15,21 @@ from .._runtime.memory import require_memory
 from .._solvers.minimise import Solution, minimise
 from .._solvers.objective import Memo, Objective, Trail
 from .._solvers.penalty import Penalty
+from .._solvers.separation import minimise_or_regularise
 from .._solvers.stopping import allowed_bound
 from .._sums.curvature import OutOfRangeError
 from .._sums.quadratics import MOST_IN_FULL
 from .._sums.source import RowSource
+from .levels import Levels
 from .reading import Outline
 
 MODEL_COPIES = 18  # the solver's history, gradients and preconditioner
 ROUNDING_COST = 1e-6  # the share of the objective that float32 coefficients may lose
-ABSENT_INTERCEPT = -1000.0  # low enough that the probability of a class with no weight is 0
+# Of a class with no weight. It is below any score that float32 data can earn, and sums of many fit.
+ABSENT_INTERCEPT = -1e35
+# Where no optimum exists, the ridge of this C is added. It leaves a separated row a probability of
+# about 1e-5 of being wrong, and moves the other coefficients by far less than `tol` allows.
+WEAKEST_C = 1e6
 
 
 class Model(NamedTuple):
@@ -41,6 +47,7 @@ class Settings(NamedTuple):
     fit_intercept: bool
     target_gap: float
     max_iter: int
+    seeks_infimum: bool = False  # where no optimum exists, go on without a ridge
 
     @property
     def has_l1(self) -> bool:
@@ -57,17 +64,19 @@ Watcher = Callable[[int, float, Callable[[], float], Callable[[], Model]], bool]
 
 
 @contextmanager
-def in_range(source: RowSource) -> Iterator[None]:
+def in_range(source: RowSource, outline: Outline) -> Iterator[None]:
     """Let sums overflow, since each is tested where it matters, and then name the cause."""
     with suppress(OutOfRangeError), np.errstate(all="ignore"):
         yield
         return
-    if (largest := source.largest_value) > 1e100:
-        message = f"X holds values as large as {largest:.3g}, whose squares overflow."
+    largest, (lowest, highest) = source.largest_value, source.class_ranges
+    sizes = np.maximum(-lowest, highest).max(axis=0)
+    if largest > 1e100:
+        (name,) = outline.name_terms([sizes.argmax()])
+        message = f"X holds values as large as {largest:.3g}, whose squares overflow. See {name!r}."
     else:
-        message = (
-            "A column of X is so small that its squares underflow. Rescale it, or use a finite C."
-        )
+        (name,) = outline.name_terms([np.where(sizes > 0, sizes, np.inf).argmin()])
+        message = f"The column {name!r} is so small that its squares underflow. Rescale it."
     raise ValueError(message) from None
 
 
@@ -106,7 +115,28 @@ class LogisticProblem:
                 self.columns, source = used, source.restricted(used)
         n_copies = 3 if self.one_vs_rest else MODEL_COPIES
         require_memory(n_copies, costs.n_outputs, source.costs.n_features)
-        self.source = source
+        self.source, self.levels = source, Levels(outline.encoding, source)
+
+    def penalty(self, settings: Settings) -> Penalty:
+        """Return the penalty on the source's columns."""
+        controls, strength = self.outline.controls, settings.strength(self.weight_unit)
+        if controls.is_bounded and self.levels.spans and not np.any(strength * controls.factors):
+            names = self.outline.name_terms(range(self.n_features))
+            controls = self.levels.pinned(controls, settings.fit_intercept, names)
+        controls = controls if self.columns is None else controls.restricted(self.columns)
+        return Penalty((1 - settings.l1_ratio) * strength, settings.l1_ratio * strength, controls)
+
+    def attributes(self, settings: Settings) -> dict[str, Any]:
+        """Return the fitted attributes that say how to read later rows."""
+        outline, fitted = self.outline, self.outline.attributes.copy()
+        if arguments := ("offset",) * outline.has_offsets + ("trials",) * outline.has_trials:
+            fitted["_arguments"] = arguments
+        if encoding := outline.encoding:
+            penalty = self.penalty(settings)
+            fitted["_encoding"] = self.levels.with_typical(
+                encoding, penalty, settings.fit_intercept
+            )
+        return fitted
 
     def solve(
         self,
@@ -125,7 +155,7 @@ class LogisticProblem:
         if len(self.present) == 1:
             return self._sure_model(), [Solution(np.empty(0), 0, 0.0, 0.0, "converged", 0.0, 0.0)]
         initial = None if start is None else self._parameters(start, settings)
-        with in_range(self.source):
+        with in_range(self.given, self.outline):
             return self._solve_each(settings, initial, watcher, is_final, trail, finish)
 
     def _sure_model(self) -> Model:
@@ -142,12 +172,7 @@ class LogisticProblem:
         self, settings: Settings, trail: Trail | None
     ) -> Iterator[tuple[slice, Objective]]:
         """Yield each objective, after the outputs that it fits."""
-        _, l1_ratio, fit_intercept, *_ = settings
-        controls = self.outline.controls
-        controls = controls if self.columns is None else controls.restricted(self.columns)
-        strength = settings.strength(self.weight_unit)
-        penalty = Penalty((1 - l1_ratio) * strength, l1_ratio * strength, controls)
-        rest = penalty, fit_intercept, Algebra(self.outline.workers)
+        rest = self.penalty(settings), settings.fit_intercept, Algebra(self.outline.workers)
         if not self.one_vs_rest:
             yield slice(None), Objective(self.source, *rest, trail)
             return
@@ -182,11 +207,15 @@ class LogisticProblem:
             start = None if initial is None else np.ascontiguousarray(initial[:, outputs])
             observer = watcher and partial(observe, outputs, objective.total_weight)
             objective.memo = Memo(parameters[:, outputs].size > MOST_IN_FULL) if finish else None
-            solution = minimise(objective, start, settings.target_gap, settings.max_iter, observer)
+            solution = self._minimise(objective, start, settings, observer)
             if finish:
                 finish(objective, solution)
             if is_final and start is not None:
                 solution = solution.moved_to(objective, start)
+            settled = self.levels.settled(
+                solution.parameters, objective.penalty, settings.fit_intercept
+            )
+            solution = solution._replace(parameters=settled)
             parameters[:, outputs] = solution.parameters
             if self.outline.dtype != np.float64:
                 rounded = solution.moved_to(
@@ -203,6 +232,17 @@ class LogisticProblem:
             solutions.append(solution._replace(parameters=np.empty(0)))
         return self._model(parameters, dtype), solutions
 
+    def _minimise(
+        self, objective: Objective, start: np.ndarray | None, settings: Settings, observer: Any
+    ) -> Solution:
+        arguments = objective, start, settings.target_gap, settings.max_iter, observer
+        if settings.seeks_infimum:
+            return minimise(*arguments)
+        solution = minimise_or_regularise(*arguments, 1 / WEAKEST_C / max(1, self.weight_unit))
+        if self.columns is not None and len(solution.separating):
+            return solution._replace(separating=self.columns[solution.separating])
+        return solution
+
     def _parameters(self, model: Model, settings: Settings) -> np.ndarray:
         coef = model.coef if self.columns is None else model.coef[:, self.columns]
         parameters = np.vstack([coef.T, model.intercept * settings.fit_intercept], dtype=float)
@@ -218,6 +258,8 @@ class LogisticProblem:
                 parameters = parameters * [-0.5, 0.5]
             fitted, parameters = parameters, np.zeros((len(parameters), self.n_classes))
             parameters[-1] = ABSENT_INTERCEPT
+            if self.outline.controls.is_bounded:
+                parameters[:-1] = parameters[:-1].clip(*self.outline.controls[1:])
             parameters[:, self.present] = fitted
         # The order that suits this X most likely suits the X to predict for.
         shape = parameters.shape[1], self.n_features

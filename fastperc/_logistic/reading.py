@@ -1,29 +1,22 @@
 """Check the data, and pick the source that holds it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from operator import methodcaller
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from .._data.devices import DeviceMatrix, detached, is_on_device, to_host
-from .._data.frames import describe_features, in_memory, is_on_dask
-from .._data.tables import (
-    Encoding,
-    TableOptions,
-    choose_encoding,
-    encode,
-    may_need_encoding,
-    survey,
-    terms_by_column,
-)
+from .._data.frames import describe_features, in_memory, is_on_dask, require_aligned
+from .._data.survey import TableOptions, choose_encoding, may_need_encoding, survey
+from .._data.tables import Encoding, encode, terms_by_column
 from .._data.targets import NO_WEIGHT, class_weights
 from .._device.source import OnDevice
 from .._runtime.parallel import Workers
 from .._solvers.penalty import NO_CONTROLS, Controls
 from .._sums.shard import Shard
-from .._sums.source import InMemory, RowSource
-from .controls import Terms, read_controls
+from .._sums.source import InMemory, RowSource, Sharded
+from .controls import Terms, read_controls, term_names
 from .responses import PerRow, number_groups, read_response
 
 AnySource = TypeVar("AnySource", bound=RowSource)
@@ -46,7 +39,8 @@ class Outline(NamedTuple):
     dtype: np.dtype  # of coef_
     workers: Workers
     metadata: dict[str, Any]  # for a splitter or a scorer, in memory
-    has_offsets: bool
+    labels: Any  # of X's columns, if it is a frame
+    has_offsets: bool  # other than zeros
     has_trials: bool
     n_groups: int
     controls: Controls = NO_CONTROLS
@@ -59,10 +53,12 @@ class Outline(NamedTuple):
     def encoding(self) -> Encoding | None:
         return self.attributes.get("_encoding")
 
-    @property
-    def references(self) -> list[int]:
-        """The terms that are left out of the rows."""
-        return [column["start"] for column in self.encoding or () if column["reference"]]
+    def name_terms(self, places: Iterable[Any]) -> list[str]:
+        """Name some columns of ``coef_``."""
+        if not (self.encoding or "feature_names_in_" in self.attributes):
+            return [f"x{place}" for place in places]  # of what may be millions
+        names = term_names(terms_of(self.attributes))
+        return [names[place] for place in places]
 
     @property
     def is_plain(self) -> bool:
@@ -74,7 +70,11 @@ class Outline(NamedTuple):
         if penalty_factor is None and bounds is None:
             return self
         terms = terms_of(self.attributes)
-        return self._replace(controls=read_controls(penalty_factor, bounds, terms, self.references))
+        return self._replace(controls=read_controls(penalty_factor, bounds, terms, self.labels))
+
+
+def _n_offsets(shard: Shard) -> int:
+    return int(np.count_nonzero(shard.response.offsets))  # type: ignore[arg-type]
 
 
 def read(
@@ -89,6 +89,8 @@ def read(
     workers, inputs, n_fields = Workers(n_jobs), (*rows, *metadata.values()), len(rows)
     options = table if isinstance(table, TableOptions) and may_need_encoding(X, table) else None
     encoding = None if isinstance(table, TableOptions) else table
+    rows.require_aligned(X)
+    require_aligned(X, **metadata)
     source: RowSource
     if is_on_dask(X):
         from .._data.dask_blocks import gathered, hold
@@ -101,7 +103,7 @@ def read(
         cluster, classes = read_blocks(blocks, rows, classes, encoding)
         source, dtype = cluster, cluster.dtype
     else:
-        held = list(map(to_host, in_memory(*inputs)))
+        held = list(map(to_host, in_memory(X, *inputs)[1:]))
         rows, others = PerRow(*held[:n_fields]), held[n_fields:]
         if rows.groups is not None:
             rows = rows._replace(groups=number_groups(rows.groups))
@@ -126,7 +128,8 @@ def read(
         dtype,
         workers,
         dict(zip(metadata, others, strict=True)),
-        rows.offset is not None,
+        getattr(X, "columns", ()) if hasattr(X, "iloc") else (),
+        rows.offset is not None and isinstance(source, Sharded) and source.reduce(_n_offsets) > 0,
         rows.trials is not None,
         0 if rows.groups is None else int(rows.groups.max()) + 1,
     )

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.frames import require_aligned
 from .._data.targets import (
     as_column,
     check_numbers,
@@ -25,14 +26,25 @@ class PerRow(NamedTuple):
     trials: Any = None
     groups: Any = None
 
+    def require_aligned(self, X: Any) -> None:
+        """Refuse an index that is not X's. As in scikit-learn, y goes by position."""
+        if type(X) is not np.ndarray:
+            require_aligned(X, **self._replace(y=None)._asdict())
 
-def _shares(y: Any, trials: np.ndarray) -> np.ndarray:
+
+def success_shares(y: Any, trials: np.ndarray) -> np.ndarray:
+    """Check counts of successes, and divide them by their trials."""
     successes = check_numbers(as_column(y, len(trials)), len(trials), "y")
     if (is_wrong := (successes < 0) | (successes > trials)).any():
         row = is_wrong.argmax()
         raise ValueError(
             "With trials, y counts successes, from 0 to the number of trials. One row has "
             f"{successes[row]:g} successes in {trials[row]:g} trials."
+        )
+    if successes.max() <= 1 and ((successes % 1 > 0) & (trials > 1)).any():
+        raise ValueError(
+            "With trials, y counts successes, but it holds fractions from 0 to 1. If they are "
+            "shares of the trials, pass y * trials."
         )
     return successes / np.where(trials, trials, 1)
 
@@ -47,7 +59,10 @@ def read_response(rows: PerRow, n_rows: int, classes: Any) -> tuple[Response, np
         require_two_classes(classes := present if classes is None else classes)
     else:
         trials, classes = check_numbers(rows.trials, n_rows, "trials"), np.arange(2)
-        targets, weights = _shares(rows.y, trials), trials if weights is None else trials * weights
+        targets, weights = (
+            success_shares(rows.y, trials),
+            trials if weights is None else trials * weights,
+        )
     offsets = None if rows.offset is None else check_numbers(rows.offset, n_rows, "offset")
     if offsets is not None and len(classes) > 2:
         raise ValueError(f"offset is for two classes only, but y has {len(classes)}.")

@@ -1,5 +1,6 @@
 """Score a fold's models on its test rows."""
 
+import math
 from collections.abc import Callable
 from copy import copy
 from inspect import signature
@@ -8,37 +9,48 @@ from typing import Any
 import numpy as np
 from sklearn.utils import _safe_indexing  # public, in spite of its name
 
-from .._estimator.predict import WINNER, apply_model
+from .._estimator.predict import WINNER, apply_with_offsets
 from .._runtime.parallel import Workers
 from .._sums.response import Response
 from .._sums.shard import Shard
 from .._sums.source import Sharded
 
 SLABS, SLAB_ENTRIES = 48, 2**15  # a copy of test rows holds one in so many of X's, or this much
+ACCURACY, LOG_LOSS = "accuracy", "neg_log_loss"
+# scikit-learn clips probabilities so. A class that a fold lacks then costs every model the same.
+LEAST_LOG = math.log(np.finfo(float).eps)
 
 
-def _hits(shard: Shard, models: list[tuple]) -> np.ndarray:
-    """Return the weight of the rows that each model gets right, from one slab after another."""
+def _score_sums(shard: Shard, models: list[tuple], link: int) -> np.ndarray:
+    """Return each model's weighted sum of hits or of log-probabilities, a slab at a time."""
     matrix, workers, response = shard.matrix, shard.workers, shard.response
-    tested, hits = response.weighted_rows(), np.zeros(len(models))
-    n_entries = matrix.n_entries * len(tested) // matrix.n_rows
+    tested, sums = response.weighted_rows(), np.zeros(len(models))
+    n_entries = max(
+        matrix.n_entries * len(tested) // matrix.n_rows, len(tested) * len(models[0][1])
+    )
     n_slabs = 1 + n_entries // max(SLAB_ENTRIES, matrix.n_entries // SLABS)
     for rows in filter(len, np.array_split(tested, n_slabs)):
-        slab, labels = matrix.take_rows(rows, workers), response.targets[rows]
+        slab, (places, labels, shares) = matrix.take_rows(rows, workers), response.outcomes(rows)
+        offsets = None if response.offsets is None else response.offsets[rows]
+        weights = shares * response.weights_of(rows[places])
         for index, (coef, intercept) in enumerate(models):
-            is_right = apply_model(slab, coef, intercept, WINNER, workers) == labels
-            hits[index] += np.sum(response.weights_of(rows[is_right]))
-    return hits
+            out = apply_with_offsets(slab, coef, intercept, link, workers, offsets)
+            scores = (
+                out[places] == labels if link == WINNER else out[places, labels].clip(LEAST_LOG)
+            )
+            sums[index] += np.sum(weights * scores)
+    return sums
 
 
-def accuracies(
-    source: Sharded, test: np.ndarray, weights: np.ndarray | None, estimators: list
+def mean_scores(
+    source: Sharded, test: np.ndarray, weights: np.ndarray | None, estimators: list, name: str
 ) -> np.ndarray:
-    """Return each model's accuracy, with no whole copy of the rows or of the predictions."""
+    """Score each model by ACCURACY or LOG_LOSS, with no whole copy of rows or of predictions."""
     shares = np.bincount(test, weights, source.costs.n_rows)
     tested = source.with_weights(shares.astype(float), Workers(estimators[0].n_jobs))
     models = [(each.coef_, each.intercept_) for each in estimators]
-    return tested.reduce(_hits, models) / shares.sum()
+    link = WINNER if name == ACCURACY else estimators[0]._probability_links()[1]
+    return tested.reduce(_score_sums, models, link) / shares.sum()
 
 
 def with_classes(scorer: Any, classes: np.ndarray) -> Callable:

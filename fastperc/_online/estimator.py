@@ -9,8 +9,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from .._data.conversion import as_matrix
-from .._data.frames import describe_features, in_memory
+from .._data.frames import describe_features, in_memory, require_aligned
 from .._data.matrix import Matrix
+from .._data.survey import refuse_levels
 from .._data.targets import check_weights, require_some_weight, stream_classes
 from .._estimator import parameters as rules
 from .._estimator.compat import with_callbacks
@@ -179,7 +180,9 @@ class OnlineModel(LinearModel):
     def _fit(self, X: Any, y: Any, sample_weight: Any, *initial: Any) -> None:
         rules.check_parameters(self, self._RULES)
         X, y, sample_weight = in_memory(X, y, sample_weight)
+        require_aligned(X, sample_weight=sample_weight)
         matrix, workers = as_matrix(X), Workers(self.n_jobs)
+        refuse_levels(X)
         weights = check_weights(sample_weight, matrix.n_rows)
         require_some_weight(weights)
         targets, walk = self._read(matrix, y, weights, None)
@@ -271,7 +274,12 @@ class OnlineModel(LinearModel):
                 raise ValueError("early_stopping should be False with partial_fit")
         X, y, weights = in_memory(X, y, weights)
         fitted, old, class_weight = vars(self), self._stream, getattr(self, "class_weight", None)
-        matrix = self._check_features(X) if "n_features_in_" in fitted else as_matrix(X)
+        require_aligned(X, sample_weight=weights)
+        if "n_features_in_" in fitted:
+            matrix = self._check_features(X)
+        else:
+            matrix = as_matrix(X)
+            refuse_levels(X)
         names = fitted.keys() & {"n_features_in_", "feature_names_in_"}
         features = {name: fitted[name] for name in sorted(names)}
         features = features or describe_features(X, matrix.n_features)

@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._sums.curvature import OutOfRangeError
 from .dual_ascent import dual_ascent
 from .line_search import search
 from .objective import VALUE_NOISE, Objective, Point
@@ -29,9 +28,10 @@ class Solution(NamedTuple):
     n_iter: int
     gap: float  # the estimate
     bound: float  # what is proven, which may be infinite
-    status: str  # "converged", "separated", "max_iter", "stalled" or "stopped"
+    status: str  # "converged", "max_iter", "stalled" or "stopped"
     value: float
     floor: float
+    separating: Any = ()  # the columns that leave the objective without an optimum
 
     def moved_to(self, objective: Objective, parameters: np.ndarray) -> "Solution":
         """Return the solution with other parameters, and the bound that then holds."""
@@ -81,7 +81,8 @@ def minimise(
             if step is None:
                 verdict, bound = stopping.judge(proposal, is_stuck=True)
                 stopping.forgive()
-        if verdict is Verdict.STOP and needs_proof and bound > stopping.allowed:
+        is_halted = verdict is Verdict.STOP or (not step and gap <= stopping.goal)
+        if is_halted and needs_proof and bound > stopping.allowed and n_iter < max_iter:
             step = stopping.leap(proposal)
         if verdict is Verdict.STOP and not step:
             status = "converged"
@@ -99,8 +100,6 @@ def minimise(
         gap, bound = stopping.estimate(proposal), min(bound, stopping.bound(proposal, whole, True))
         if status != "stopped" and gap <= stopping.goal and bound <= stopping.allowed:
             status = "converged"
-    if not objective.penalty.is_active and point.value <= stopping.floor and status != "stopped":
-        status = "separated"
     objective.leave_at(whole)
     solution = Solution(
         parameters, n_iter, min(gap, bound), bound, status, point.value, stopping.floor
@@ -135,9 +134,4 @@ def _begin(
         start = start - start.mean(axis=1, keepdims=True)  # where the ridge wants it
     if begun := RoughFirst.begin(objective, start, stopping.goal):
         return begun
-    point = objective.first_point(start)
-    if not objective.penalty.l2 and not point.parameters[:-1].any():
-        sizes = np.abs(point.gradient[:-1]).max(axis=1)
-        if ((sizes > 0) & (sizes < 1e-140)).any():  # that column's curvature underflows
-            raise OutOfRangeError
-    return point, SmoothStepper(objective, stopping.goal)
+    return objective.first_point(start), SmoothStepper(objective, stopping.goal)

@@ -1,7 +1,6 @@
 """Newton's method by conjugate gradients, which converges from anywhere with a line search."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -16,8 +15,6 @@ from .stepper import Proposal, Step
 
 FEWEST_PRODUCTS, MOST_PRODUCTS = 10, 500  # in one solve; by then the point is worth moving
 LEFT_OVER = 0.1  # of the goal, which no solve need chase
-COLLINEAR = 1e-15  # with no ridge, a direction with less of its columns' curvature counts as flat
-NO_RIDGE = 1e-20  # a weaker one is lost in that, on columns of ordinary size
 STEEP_COLUMNS = 16  # beside a diagonal, so many are factored: enough for a few raw amounts or times
 
 
@@ -53,22 +50,13 @@ class NewtonCG:
         # Under a ridge, a residual r leaves at most |r|² / 2 ridge to be gained.
         floor = 2 * objective.penalty.least_ridge * LEFT_OVER * self.goal * point.value
         step, n_products, has_converged = conjugate_gradients(
-            objective.algebra, self._product(damped), solve, -point.gradient, share, limit, floor
+            objective.algebra, damped.hessian_product(), solve, -point.gradient, share, limit, floor
         )
         schedule.observe_solve(1.5 * n_products, is_fresh)
         at = partial(objective.algebra.combine, point.parameters, vectors=step)
         self.decrement = -objective.algebra.dot(point.gradient, step)
         is_exact = has_converged and not self.damping.share
         return Proposal(point, at, self.decrement, point, is_exact, (solve, step), is_costly=True)
-
-    @staticmethod
-    def _product(point: Point) -> Callable[[np.ndarray], np.ndarray]:
-        product = point.objective.hessian_product(point.curvature)
-        if point.objective.penalty.least_ridge > NO_RIDGE:
-            return product
-        # A column that is a sum of others differs from it by rounding, which must not be fitted.
-        floor = np.vstack([COLLINEAR * point.moments().scatters, 0 * point.parameters[-1]])
-        return lambda direction: product(direction) + floor * direction
 
     @staticmethod
     def _steep_block(point: Point) -> Block | None:

@@ -26,6 +26,9 @@ THIN_FROM = 6  # rounds' overheads; on cheaper passes, those of a second fit eat
 # Smaller relative changes in the value are better judged by the slopes: in float64, and in float32.
 VALUE_NOISE, ROUGH_NOISE = 1e-12, 1e-6
 USUAL_CURVATURE = 0.1  # a guess at the mean of p (1 - p)
+COLLINEAR = 1e-15  # unpenalised, a direction with less of its columns' curvature counts as flat
+NO_PENALTY = 1e-20  # a weaker one is lost in that, on columns of ordinary size
+SMALLEST_SLOPE = 1e-140  # an unpenalised column with less has squares that underflow
 
 
 class Point(NamedTuple):
@@ -43,6 +46,15 @@ class Point(NamedTuple):
         centre = None if source.costs.is_sparse else source.typical_row
         moments = self.curvature.moments(centre, left_out)
         return moments if left_out else self.noted(moments)
+
+    def hessian_product(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Return the function that multiplies by the smooth terms' Hessian, made definite."""
+        penalty, product = self.objective.penalty, self.objective.hessian_product(self.curvature)
+        if not np.any(is_loose := penalty.ridges + penalty.kinks <= NO_PENALTY):
+            return product
+        # A column that is a sum of others differs from it by rounding, which must not be fitted.
+        floor = np.vstack([COLLINEAR * is_loose * self.moments().scatters, 0 * self.parameters[-1]])
+        return lambda direction: product(direction) + floor * direction
 
     def noted(self, moments: Moments) -> Moments:
         """Keep a copy of this point's moments, if the objective's memo wants them."""
@@ -102,7 +114,6 @@ class Objective:
         self._least_variance = ridge / (USUAL_CURVATURE * self.total_weight)
         self.noise = VALUE_NOISE
         self.memo: Memo | None = None
-        self.column_sizes: np.ndarray | None = None  # about `centre`, once a proof needs them
         # Returns the parameters of the objective that this one was made from.
         self.expand: Callable[[np.ndarray], np.ndarray] = np.asarray
 
@@ -145,6 +156,10 @@ class Objective:
         point = self.evaluate(origin)
         if not math.isfinite(point.value + point.gradient.sum()):
             raise OutOfRangeError
+        if self.penalty.has_free:
+            sizes = abs(point.gradient[:-1]).max(axis=1, keepdims=True)
+            if (self.penalty.is_free & (sizes > 0) & (sizes < SMALLEST_SLOPE)).any():
+                raise OutOfRangeError
         return point
 
     def leave_at(self, point: Point | None) -> None:
@@ -154,7 +169,7 @@ class Objective:
         if self.trail:
             is_own = point and point.objective is self
             self.trail.point = (
-                point._replace(objective=self._over(self.source)) if point and is_own else None
+                point._replace(objective=self.over(self.source)) if point and is_own else None
             )
 
     def _resumed(self, parameters: np.ndarray) -> Point | None:
@@ -192,8 +207,15 @@ class Objective:
         """Say how to estimate a Hessian from about so many rows per output."""
         return Plan(self.centre, self._least_variance, budget / self.costs.n_rows, single)
 
-    def _over(self, source: Source) -> "Objective":
+    def over(self, source: Source) -> "Objective":
+        """Return the objective on other rows."""
         return Objective(source, self.penalty, self.fit_intercept, self.algebra)
+
+    def under(self, penalty: Penalty) -> "Objective":
+        """Return the objective with another penalty, to be minimised in this one's place."""
+        other = Objective(self.source, penalty, self.fit_intercept, self.algebra, self.trail)
+        other.memo = self.memo
+        return other
 
     def restricted(self, columns: np.ndarray) -> "Objective":
         """Return the objective on a copy of some columns."""
@@ -206,7 +228,7 @@ class Objective:
         """Move to an equal objective with a column per row, as L2's optimum is in their span."""
         if (span := self.source.row_span()) is None:
             return point
-        reduced = self._over(span[0])
+        reduced = self.over(span[0])
         reduced.expand = span[1].expand
         return reduced.evaluate(span[1].project(point.parameters))
 
@@ -214,7 +236,7 @@ class Objective:
         """Return the same objective over `Source.pruning`."""
         if (source := self.source.pruning(is_rough)) is None:
             return None
-        same = self._over(source)
+        same = self.over(source)
         same.trail, same.memo = self.trail, self.memo
         same.noise = ROUGH_NOISE if is_rough else VALUE_NOISE
         return same
@@ -241,4 +263,4 @@ class Objective:
         totals, largest, *_ = self.source.weighing
         if totals.min() / largest < 3 * step * (costs.n_features + 1):
             return None
-        return self._over(self.source.thinned(step, self._least_variance))
+        return self.over(self.source.thinned(step, self._least_variance))

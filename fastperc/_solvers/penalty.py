@@ -31,38 +31,59 @@ NO_CONTROLS = Controls()
 
 
 class Penalty:
-    """The sum of factor * (l2 / 2 * coef**2 + l1 * |coef|), within bounds."""
+    """The sum of factor * (l2 / 2 * coef**2 + l1 * |coef|) + added / 2 * coef**2, within bounds."""
 
-    def __init__(self, l2: float, l1: float = 0.0, controls: Controls = NO_CONTROLS) -> None:
-        self.controls, (factors, self.lower, self.upper) = controls, controls
-        self.is_even = not isinstance(factors, np.ndarray)
-        self.l2, self.l1 = (l2, l1) if self.is_even or factors.any() else (0.0, 0.0)
-        self.ridges, self.kinks = self.l2 * factors, self.l1 * factors  # each column's own
+    def __init__(
+        self, l2: float, l1: float = 0.0, controls: Controls = NO_CONTROLS, added: Any = 0.0
+    ) -> None:
+        self.strengths, self.controls, self.added = (l2, l1), controls, added
+        factors, self.lower, self.upper = controls
+        self.ridges, self.kinks = l2 * factors + added, l1 * factors  # each column's own
+        self.is_even = not isinstance(self.ridges, np.ndarray)
+        self.l2, self.l1, self.least_ridge = l2, l1, l2
+        self.is_free = self.ridges + self.kinks == 0  # unpenalised
+        self.has_free = bool(self.is_free if self.is_even else self.is_free.any())
+        if not self.is_even:
+            self.l2, self.l1 = (l2 or float(self.ridges.max(initial=0))), l1 * bool(factors.any())
+            self.l2 *= bool(self.ridges.any())
+            self.least_ridge = float(self.ridges.min(initial=self.l2))
         self.limits = Limits(self.kinks, self.lower, self.upper)
-        self.least_ridge = self.l2 if self.is_even else float(self.ridges.min(initial=self.l2))
         self.is_bounded = controls.is_bounded
         self.is_active, self.is_smooth = bool(self.l2 or self.l1), not (self.l1 or self.is_bounded)
 
     def restricted(self, columns: np.ndarray) -> Self:
         """Keep some columns."""
-        return type(self)(self.l2, self.l1, self.controls.restricted(columns))
+        added = self.added[columns] if np.ndim(self.added) else self.added
+        return type(self)(*self.strengths, self.controls.restricted(columns), added)
 
-    def _weighted(self, coef: np.ndarray) -> np.ndarray:
-        return coef if self.is_even else self.controls.factors * coef
+    def with_ridge_on_free(self, ridge: float, factors: np.ndarray) -> Self:
+        """Add an L2 term to the unpenalised columns."""
+        if self.is_active:
+            return type(self)(*self.strengths, self.controls, ridge * factors * self.is_free)
+        is_even = (factors == 1).all()
+        return type(self)(ridge, 0.0, self.controls._replace(factors=1.0 if is_even else factors))
+
+    def may_grow(self, coef: np.ndarray) -> np.ndarray:
+        """Return a mask of those that nothing keeps from infinity, on their own side of zero."""
+        is_open = np.isinf(np.where(coef > 0, self.upper, self.lower))
+        return self.is_free & is_open & ~self.is_resting(coef)
 
     def value(self, algebra: Algebra, coef: np.ndarray) -> float:
         """Return both terms."""
-        smooth = self.l2 / 2 * algebra.dot(coef, self._weighted(coef)) if self.l2 else 0
-        return smooth + (self.l1 * float(self._weighted(abs(coef)).sum()) if self.l1 else 0)
+        value = float(np.sum(self.kinks * abs(coef))) if self.l1 else 0.0
+        if self.l2 and self.is_even:
+            return value + self.l2 / 2 * algebra.dot(coef, coef)
+        return value + (algebra.dot(coef, self.ridges * coef) / 2 if self.l2 else 0)
 
     def add_ridge(self, algebra: Algebra, slopes: np.ndarray, coef: np.ndarray) -> None:
         """Add the L2 term's gradient."""
         if self.l2:
-            algebra.combine(slopes, self.l2, self._weighted(coef), slopes)
+            factor, vector = (self.l2, coef) if self.is_even else (1.0, self.ridges * coef)
+            algebra.combine(slopes, factor, vector, slopes)
 
     def kink_change(self, old: np.ndarray, new: np.ndarray) -> float:
         """Return the rise in the L1 term, without the rounding error of its two values."""
-        return self.l1 * float(self._weighted(abs(new) - abs(old)).sum()) if self.l1 else 0
+        return float(np.sum(self.kinks * (abs(new) - abs(old)))) if self.l1 else 0
 
     def projected(self, parameters: np.ndarray) -> np.ndarray:
         """Return the nearest parameters within the bounds."""
@@ -90,13 +111,15 @@ class Penalty:
 
         Few more coefficients than rows are ever in use, so only the steepest are let in.
         """
-        is_used, sizes = ~self.is_resting(coef), abs(slopes)
+        is_used = ~self.is_resting(coef)
         if self.is_bounded:
-            entering = ~is_used & (self.least_slopes(coef, slopes, near) != 0)
+            sizes = abs(self.least_slopes(coef, slopes, near))
         else:
-            entering = ~is_used & (sizes > near * self.kinks)
+            sizes = abs(slopes) - near * self.kinks
+        entering = ~is_used & (sizes > 0)
         most = max(FEWEST_ENTERING, n_rows // 2, int(np.count_nonzero(is_used)) // 2)
         if np.count_nonzero(entering) > most:
+            sizes -= (1 - near) * self.kinks * (coef == 0)  # those that would move come first
             entering &= sizes >= np.partition(sizes[entering], -most)[-most]
         return is_used | entering
 

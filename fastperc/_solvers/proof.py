@@ -26,23 +26,27 @@ NEAR_MISS = 10  # times the allowance: a few more cheap steps may make that up
 STEEP = 1 / 32  # a column that would use up this share of the allowance joins the step
 
 
-def _slopes(point: Point, gradient: np.ndarray) -> np.ndarray:
-    """Centre a gradient. An unpenalised slope that is rounding error is zero, as an intercept's."""
+def _slopes(point: Point, gradient: np.ndarray) -> tuple[np.ndarray, float]:
+    """Centre a gradient, and take an unpenalised slope as zero if it is rounding error.
+
+    Also return how far the slopes that were left out could tilt the objective.
+    """
     objective, slopes = point.objective, point.objective.centred(gradient)
-    if objective.penalty.is_even:
-        return slopes
-    if objective.column_sizes is None:
-        totals, means, scatters = point.moments()
-        squares = scatters + totals * (means - objective.centre[:, None]) ** 2
-        objective.column_sizes = np.sqrt(squares.sum(axis=1, keepdims=True) / totals.sum())
-    is_balanced = abs(slopes) <= BALANCE * point.value * objective.column_sizes
-    return np.where(is_balanced & (objective.penalty.controls.factors == 0), 0, slopes)
+    if not objective.penalty.has_free:
+        return slopes, 0.0
+    # The rounding error of a sum grows as the root of its number of terms.
+    error = 4 * EPSILON * math.sqrt(objective.costs.n_rows) * point.value
+    is_noise = objective.penalty.is_free & (abs(slopes) <= error * objective.source.largest_value)
+    if is_noise.any():
+        is_noise &= abs(slopes) <= error * point.curvature.magnitudes
+    tilt = np.sum(abs(slopes * point.parameters[:-1]), where=is_noise)
+    return np.where(is_noise, 0, slopes), float(tilt)
 
 
 def duality_gap(point: Point, gradient: np.ndarray, divergence: float) -> tuple[float, bool]:
     """Return the bound from probabilities that would give this gradient, and whether it holds."""
-    slopes, penalty = _slopes(point, gradient), point.objective.penalty
-    gap = penalty.duality_gap(point.parameters[:-1], slopes, divergence, point.value)
+    (slopes, tilt), penalty = _slopes(point, gradient), point.objective.penalty
+    gap = tilt + penalty.duality_gap(point.parameters[:-1], slopes, divergence, point.value)
     return max(gap, 0.0), gap < math.inf and abs(gradient[-1]).sum() <= BALANCE * point.value
 
 
@@ -62,8 +66,12 @@ def corrected_gap(
             [slopes[:-1] + penalty.kinks * np.sign(point.parameters[:-1]), slopes[-1]]
         )
     step = solve(-slopes) if step is None else step
+    # A row that lost all its residual would still count in the magnitudes by which unpenalised
+    # slopes are judged, and a wild one would hide them. So then none may lose over half.
+    reach = 2 if penalty.has_free else 1
     for n_left in range(1 + is_urgent, -1, -1):
-        change, divergence = curvature.product(step, clipped=True)
+        change, divergence = curvature.product(reach * step, clipped=True)
+        change, divergence = change / reach, divergence / reach**2
         change[-1] *= objective.fit_intercept
         gap, holds = duality_gap(point, point.gradient + change, divergence)
         best = min(best, gap) if holds else best
@@ -91,22 +99,22 @@ def is_beyond_proof(point: Point, enough: float) -> bool:
     """Say whether the gradient's rounding error alone may give a bound above `enough`."""
     if not (penalty := point.objective.penalty).is_active:
         return True
-    l2, l1, factors = penalty.l2, penalty.l1, penalty.controls.factors
-    errors, inverses = _slope_errors(point.moments()), 1 / np.where(factors, factors, np.inf)
-    by_ridge = float(np.sum(errors**2 * inverses)) / (2 * l2) if l2 else math.inf
-    by_kink = point.value * float(np.max(errors * inverses)) / l1 if l1 else math.inf
+    errors = _slope_errors(point.moments())
+    ridges, kinks = (np.where(each, each, np.inf) for each in (penalty.ridges, penalty.kinks))
+    by_ridge = float(np.sum(errors**2 / ridges)) / 2 if penalty.l2 else math.inf
+    by_kink = point.value * float(np.max(errors / kinks)) if penalty.l1 else math.inf
     return min(by_ridge, by_kink) > enough
 
 
-def has_easy_gain(point: Point, enough: float) -> bool:
-    """Say whether moving some one parameter would gain over `enough`, by its own curvature."""
+def easy_gains(point: Point, enough: float) -> np.ndarray:
+    """Return a mask of the parameters that alone would gain over `enough`, by their curvature."""
     penalty, (totals, means, scatters) = point.objective.penalty, (moments := point.moments())
     coef, slopes, residuals = point.parameters[:-1], point.gradient[:-1], point.gradient[-1]
     if not point.objective.fit_intercept:
         scatters = scatters + totals * means**2
     slopes = abs(penalty.least_slopes(coef, slopes - means * residuals))
     is_steep = slopes - _slope_errors(moments) > np.sqrt(2 * enough * (scatters + penalty.ridges))
-    return bool(is_steep.any() or (residuals**2 > 2 * enough * totals).any())
+    return np.vstack([is_steep, residuals**2 > 2 * enough * totals])
 
 
 class Prover:
@@ -160,14 +168,14 @@ class Prover:
         penalty, coef = self.objective.penalty, point.parameters[:-1]
         is_moving = ~penalty.is_resting(coef)
         # These must be balanced, as the intercepts must.
-        is_needed = is_moving & (penalty.controls.factors == 0)
+        is_needed = is_moving & penalty.is_free
         if penalty.l1 and not is_flat:
             if coef.shape[1] > 1:  # a column's slopes sum to zero, so the others settle the last
                 whole = np.flatnonzero(is_moving.all(axis=1))
                 is_moving[whole, abs(coef[whole]).argmin(axis=1)] = False
             yield is_moving
         elif not is_flat:
-            shares = penalty.column_gaps(coef, _slopes(point, point.gradient)) / enough
+            shares = penalty.column_gaps(coef, _slopes(point, point.gradient)[0]) / enough
             is_steep = shares > STEEP
             is_enough = shares[~is_steep].sum() <= 1
             if 4 * np.count_nonzero(is_steep) > len(coef) or not is_enough:

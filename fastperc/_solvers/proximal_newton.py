@@ -86,7 +86,7 @@ class ProximalNewton:
         if (
             10 * np.sum(floor * (end - start) ** 2) > decrement_to(end) > 0
         ):  # the floor holds it back
-            product = partial(entries.apply, objective.hessian_product(curvature))
+            product = partial(entries.apply, point._replace(curvature=curvature).hessian_product())
             slopes = gradient + product(end - start) + penalties * np.sign(end)
             end = self._refine(hessian, product, slopes, end, limits)
         last, self.decrement = self.decrement, decrement_to(end)

@@ -4,7 +4,7 @@ import math
 from enum import Enum
 
 from .objective import Objective, Point
-from .proof import Prover, corrected_gap, has_easy_gain, is_beyond_proof
+from .proof import Prover, corrected_gap, easy_gains, is_beyond_proof
 from .stepper import Proposal, Step
 
 ALLOWANCE, LEAST_BOUND = 100, 1e-12  # the bound may be so many times the target, or this
@@ -101,7 +101,9 @@ class Stopping:
             return Verdict.ESCALATE if is_spent or is_hopeless else going_on, bound
         # Where rounding rules out a proof, Newton's decrement has the last word.
         enough = self.allowed * (point.value + self.floor)
-        is_last = is_spent and is_beyond_proof(point, enough) and not has_easy_gain(point, enough)
+        is_last = (
+            is_spent and is_beyond_proof(point, enough) and not easy_gains(point, enough).any()
+        )
         return Verdict.STOP if is_last else going_on, bound
 
     def leap(self, proposal: Proposal) -> Step | None:
@@ -110,4 +112,4 @@ class Stopping:
         far = start.objective.evaluate(proposal.at(LEAP))
         enough = self.allowed * (start.value + self.floor)
         is_level = far.value <= start.value + enough / ALLOWANCE
-        return Step(far, LEAP, 0, 1) if is_level and has_easy_gain(far, enough) else None
+        return Step(far, LEAP, 0, 1) if is_level and easy_gains(far, enough).any() else None

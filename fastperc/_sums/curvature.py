@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
 from .._runtime.dispatch import kernels
+from .extents import magnitude_sums
 from .grams import number_places, sum_grams, sum_pairs
 from .low_rank import LowRank, heaviest_terms, merge_heaviest
 from .pruned import Pruned
@@ -79,6 +80,16 @@ class Curvature(ABC):
         """Return the terms of the rows that have most curvature, if they are sparse."""
         raise NotImplementedError
 
+    def _magnitude_sums(self) -> np.ndarray:
+        """See `magnitude_sums`. Only a proof with unpenalised columns asks for this."""
+        raise NotImplementedError
+
+    @cached_property
+    def magnitudes(self) -> np.ndarray:
+        """The mean of each column's non-zero |x|, under the rows' curvature, as a column."""
+        sizes, totals = self._magnitude_sums()
+        return (sizes / np.maximum(totals, 1e-300))[:, None]
+
     def moments(self, centre: np.ndarray | None, left_out: LowRank | None = None) -> Moments:
         """Return the diagonal, centred. Dense rows need a rough `centre` to keep their digits."""
         shift = np.zeros(len(self.site.parameters) - 1) if centre is None else centre
@@ -106,6 +117,9 @@ class ShardCurvature(Curvature):
 
     def _column_sums(self, centre: np.ndarray) -> tuple[np.ndarray, ...]:
         return self.reduce(Shard.column_moments, self.site, centre)
+
+    def _magnitude_sums(self) -> np.ndarray:
+        return self.reduce(magnitude_sums, self.site)
 
     def low_rank(self, rank: int) -> LowRank:
         arguments = self.site, rank

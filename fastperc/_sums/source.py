@@ -17,6 +17,7 @@ from .._runtime.parallel import Workers
 from .costs import Costs
 from .curvature import Curvature, ShardCurvature
 from .duals import DUAL_BYTES, Duals
+from .extents import class_ranges, merge_ranges
 from .pruned import pruning_pass
 from .response import Response, Weighing
 from .sampling import thin
@@ -42,6 +43,11 @@ class Source(ABC):
     @abstractmethod
     def largest_value(self) -> float:
         """The largest |value| in X. It refuses NaN and infinity."""
+
+    @cached_property
+    def class_ranges(self) -> np.ndarray:
+        """The lowest values above the highest, by class and column, in the rows with weight."""
+        raise NotImplementedError
 
     def with_response(self, change: Callable[[Response], Response]) -> Self:
         """Share X, under labels or weights that each row's own determine. A proof asks for this."""
@@ -114,6 +120,10 @@ class Sharded(RowSource):
     @cached_property
     def largest_value(self) -> float:
         return self.reduce(Shard.largest_value, merge=lambda *parts: max(parts))
+
+    @cached_property
+    def class_ranges(self) -> np.ndarray:
+        return self.reduce(class_ranges, merge=merge_ranges)
 
     def used_columns(self) -> np.ndarray:
         return np.flatnonzero(self.reduce(Shard.used_columns))

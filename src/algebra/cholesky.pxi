@@ -67,7 +67,8 @@ def cholesky(cnp.ndarray matrix, Py_ssize_t start, Py_ssize_t stop):
                 if share > PIVOT_FLOOR:
                     row[0] = scale = 1 / sqrt(row[0])
                 else:
-                    row[0] = 1 / (sqrt(PIVOT_FLOOR) * sqrt(diagonal[i])) if diagonal[i] > 0 else 0
+                    share = max(PIVOT_FLOOR, -share)  # a negative one shows how large that is
+                    row[0] = 1 / (sqrt(share) * sqrt(diagonal[i])) if diagonal[i] > 0 else 0
                     scale = 0
                 for j in range(1, size - first - i):
                     row[j] *= scale

@@ -38,7 +38,7 @@ def test_the_model_is_that_of_a_float64_copy(kernels, dtype, order, n_classes, l
 def test_every_finite_float16_is_read_exactly(kernels):
     values = np.arange(2**16, dtype=np.uint16).view(np.float16)
     values = values[np.isfinite(values)].reshape(-1, 31)
-    model = LogisticRegression().fit(np.eye(31), np.arange(31))
+    model = LogisticRegression().fit(np.tile(np.eye(31), (2, 1)), np.arange(62) % 31)
     model.coef_, model.intercept_ = np.eye(31), np.zeros(31)
     for order in "CF":
         assert_array_equal(model.decision_function(np.asarray(values, order=order)), values)

@@ -17,6 +17,7 @@ from internals import count_calls, make_objective
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import make_classes, weights_of
 from sklearn import config_context
+from sklearn.exceptions import ConvergenceWarning
 
 import fastperc
 from fastperc import LogisticRegression, LogisticRegressionCV, logistic_path
@@ -304,3 +305,15 @@ def test_narrow_tensors_under_any_setting_of_fast_products(torch, monkeypatch, n
     finally:
         torch.set_float32_matmul_precision(before)
     assert_within_the_bound(model, held.detach().double().cpu().numpy(), y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_unpenalised_columns_are_proven_or_named(device, n_classes):
+    X, y = make_classes(900, 4, n_classes)
+    found, expected = (LogisticRegression(penalty_factor=[0, 0, 1, 1]) for _ in range(2))
+    assert found.fit(device.put(X), y).optimality_bound_ <= 1e-6
+    assert_allclose(weights_of(found), weights_of(expected.fit(X, y)), atol=1e-3)
+    for beside, names in (0, "x1"), (X[:, 0], "x[01], x[01]"):
+        X[:, 1] = beside + (y == 1) * (np.arange(900) < 40)
+        with pytest.warns(ConvergenceWarning, match=rf"optimum: {names}\."):
+            found.fit(device.put(X), y)

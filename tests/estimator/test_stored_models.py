@@ -102,3 +102,11 @@ def test_a_fit_from_before_the_bound_claims_no_proof(name):
     )
     assert old.optimality_bound_ == math.inf
     assert new.optimality_gap_ <= new.optimality_bound_ <= 1e-6
+
+
+def test_format_3_keeps_its_reading_of_tables_and_offsets():
+    stored = pickle.loads((FILES[0].parent / "v3-logistic-defaults.pickle").read_bytes())
+    for model, X, expected in stored["others"]:
+        assert_allclose(model.predict_proba(X), expected, atol=1e-12)
+        assert_allclose(pickle.loads(pickle.dumps(model)).predict_proba(X), expected, atol=1e-12)
+    assert stored["model"]._scored_by == "accuracy"

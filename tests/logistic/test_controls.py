@@ -161,7 +161,7 @@ def test_every_prediction_adds_the_offset(kernels):
     assert (
         model.score(X, model.predict(X, OFFSET), offset=OFFSET)
         == 1
-        > model.score(X, model.predict(X, OFFSET))
+        > model.score(X, model.predict(X, OFFSET), offset=0)
     )
 
 

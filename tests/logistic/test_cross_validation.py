@@ -9,6 +9,7 @@ from sklearn.metrics import average_precision_score, fbeta_score, get_scorer, lo
 from sklearn.model_selection import (
     GroupKFold,
     KFold,
+    LeaveOneOut,
     StratifiedKFold,
     cross_val_score,
     cross_validate,
@@ -28,7 +29,8 @@ def test_scores_are_those_of_separate_fits(n_classes, scoring, l1_ratio):
     y = np.array(["a", "b", "c"])[y]
     model = LogisticRegressionCV(**SIMPLE, scoring=scoring, l1_ratios=[l1_ratio]).fit(X, y)
     singles = [LogisticRegression(C=C, l1_ratio=l1_ratio) for C in Cs]
-    expected = np.column_stack([cross_val_score(each, X, y, scoring=scoring) for each in singles])
+    criterion = scoring or "neg_log_loss"
+    expected = np.column_stack([cross_val_score(each, X, y, scoring=criterion) for each in singles])
     assert_allclose(model.scores_[:, 0], expected, atol=1e-8)
     best = singles[expected.sum(axis=0).argmax()].fit(X, y)
     assert model.C_ == best.C
@@ -214,11 +216,11 @@ def test_an_empty_model_is_not_returned_in_silence():
     X, y = make_classes(1000, 2)
     rare = y * (np.arange(1000) % 10 == 0)
     with pytest.warns(UserWarning, match=r"same mean score.*neg_log_loss") as warned:
-        LogisticRegressionCV().fit(X, rare)
+        LogisticRegressionCV(scoring="accuracy").fit(X, rare)
     assert warned[0].filename == __file__
     with pytest.warns(UserWarning, match=r"predicts 0 for every row.*threshold"):
         LogisticRegressionCV(scoring=lambda model, X, y: -model.C).fit(X, rare)
-    LogisticRegressionCV(Cs=2).fit(X, rare)
+    LogisticRegressionCV(Cs=2, scoring="accuracy").fit(X, rare)
     LogisticRegressionCV(scoring="neg_log_loss", class_weight="balanced").fit(X, rare)
 
 
@@ -241,3 +243,25 @@ def test_without_a_refit_alphas_are_averaged_as_alphas():
     picks = alphas[model.scores_[1].argmax(axis=1)]
     assert np.ptp(picks)
     assert model.alpha_ == pytest.approx([picks.mean()])
+
+
+def test_the_default_learns_a_rare_event_and_scores_by_accuracy():
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(6000, 1))
+    y = X[:, 0] + rng.logistic(size=6000) > 4.5
+    model = LogisticRegressionCV().fit(X, y)
+    assert model.coef_[0, 0] == pytest.approx(1, abs=0.3)
+    assert model.score(X, y) == np.mean(model.predict(X) == y)
+
+
+@pytest.mark.parametrize("multi_class", ["auto", "ovr"])
+@pytest.mark.parametrize("cv", [LeaveOneOut(), KFold(3)], ids=["one out", "a class out"])
+def test_the_default_scores_folds_that_lack_a_class(cv, multi_class):
+    X, y = make_classes(30, 2, 2)
+    y[-1], options = 2, {"multi_class": multi_class, "tol": 1e-8}
+    model = LogisticRegressionCV(Cs=[1e-3, 1], cv=cv, use_legacy_attributes=False, **options)
+    for found, (train, test) in zip(model.fit(X, y).scores_[:, 0, 1], cv.split(X), strict=True):
+        weights = np.bincount(train, minlength=30)
+        p = LogisticRegression(**options).fit(X, y, weights).predict_proba(X[test])
+        assert found == pytest.approx(-log_loss(y[test], p, labels=[0, 1, 2]))
+    assert model.Cs_[model.scores_.sum(axis=0).argmax()] == model.C_

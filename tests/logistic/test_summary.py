@@ -1,5 +1,3 @@
-from contextlib import nullcontext
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,7 +92,7 @@ def test_separation(n_classes, kind):
         y = np.digitize(X[:, 0], [0, 1][: n_classes - 1])
     else:
         X[:, 0] = (y == 1) & (np.arange(2000) < 12)
-    with pytest.warns(Warning, match="separated") if kind == "complete" else nullcontext():
+    with pytest.warns(Warning, match="separated.*x0"):
         summary = summarise(X, y)
     assert "separation" in str(summary)
     if kind == "complete":

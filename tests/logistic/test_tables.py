@@ -151,19 +151,6 @@ def test_a_declared_order_is_kept_and_a_level_may_be_called_missing():
     assert [term[5:-1] for term in model.terms_] == ["small", "missing", "big", "(missing)"]
 
 
-@pytest.mark.parametrize("convert", [pd.Categorical, lambda values: values.astype(str)])
-def test_numbers_in_a_category_or_in_text_stay_numbers_and_say_so(convert):
-    table, y = loans()
-    plain = pd.DataFrame({"branch": table.branch.astype(int)})
-    held = plain.apply(convert)
-    with pytest.warns(UserWarning, match="'branch'.*categorical_features"):
-        model = LogisticRegression().fit(held, y)
-    assert_array_equal(model.coef_, LogisticRegression().fit(plain, y).coef_)
-    for choice in ["branch"], [0], [True], "from_dtype":
-        assert len(model.set_params(categorical_features=choice).fit(held, y).terms_) == 3
-    assert model.set_params(categorical_features=[]).fit(held, y).terms_.tolist() == ["branch"]
-
-
 def test_an_array_takes_positions():
     table, y = loans()
     options = OPTIONS | {"categorical_features": [0, 2]}

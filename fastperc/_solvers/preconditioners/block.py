@@ -24,7 +24,7 @@ class Entries:
         self.sums_to_zero = len(self.chosen) > 1 and objective.penalty.is_smooth
         if len(self.chosen) > 1:
             self.chosen[-1, slice(None) if self.sums_to_zero else -1] = False
-            is_free = np.ravel(objective.penalty.ridges + objective.penalty.kinks) == 0
+            is_free = np.ravel(objective.penalty.is_free)
             if is_free.any():  # like the intercept, such a column has one class too many
                 self.chosen[-1, :-1] &= ~(is_free & self.chosen[:, :-1].all(axis=0))
         self.rows = np.append(np.flatnonzero(self.chosen[:, :-1].any(axis=0)), -1)

@@ -1,0 +1,156 @@
+"""One column of a raw table, of any library: its kind, its distinct values, and its numbers."""
+
+import datetime
+import math
+from enum import Enum
+from typing import Any, NamedTuple, NoReturn
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from .frames import as_table, refuse_lazy, refuse_masked
+
+FEW_ROWS = 64  # are quicker to look up one by one than to factorise
+DATES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
+
+# What a column's type says. Text, or any objects, must be looked at.
+Kind = Enum("Kind", "NUMBER CATEGORY TEXT DATE")
+_NUMPY_KINDS = dict.fromkeys("biufc", Kind.NUMBER) | dict.fromkeys("mM", Kind.DATE)
+
+
+def _kind(dtype: Any) -> Kind:
+    """Classify a type of NumPy, pandas or narwhals."""
+    if isinstance(dtype, nw.dtypes.DType):
+        if dtype.is_numeric() or dtype == nw.Boolean:
+            return Kind.NUMBER
+        if isinstance(dtype, nw.Categorical | nw.Enum):
+            return Kind.CATEGORY
+        return Kind.DATE if dtype.is_temporal() else Kind.TEXT
+    if dtype.name.startswith(("category", "dictionary")):
+        return Kind.CATEGORY
+    return Kind.DATE if dtype.name.startswith("period") else _NUMPY_KINDS.get(dtype.kind, Kind.TEXT)
+
+
+def kinds_in(X: Any) -> set[Kind]:
+    """Return those of a frame's columns, from their types alone. Anything else has none."""
+    refuse_lazy(X, "X")
+    if not hasattr(X, "columns"):
+        return set()
+    if hasattr(X, "iloc"):  # narwhals would refuse repeated labels, and be slow on a wide frame
+        return set(map(_kind, set(X.dtypes)))
+    frame = nw.from_native(X := as_table(X), pass_through=True)
+    return set(map(_kind, frame.collect_schema().dtypes() if frame is not X else ()))
+
+
+def _present(value: Any) -> Any:
+    """Return a plain value, or None for any kind of missing one."""
+    if isinstance(value, np.number | np.bool_) and not isinstance(value, DATES):
+        value = value.item()
+    is_same = value == value
+    return value if isinstance(is_same, bool | np.bool_) and is_same else None
+
+
+def as_number(value: Any) -> float | None:
+    """Return the number that a value is or spells, if any. A missing one is NaN."""
+    if isinstance(value, DATES) or (isinstance(value, str) and "_" in value):
+        return None
+    try:
+        return math.nan if value is None else float(value)
+    except (TypeError, ValueError):
+        return None
+
+
+def refuse_dates(name: Any) -> NoReturn:
+    """Say that their ticks have no fixed unit, and that most of them never recur."""
+    raise ValueError(
+        f"The column {name!r} cannot be read as numbers: it holds dates or times. Turn it into "
+        "numbers, such as days since some date, or into levels, such as the month."
+    )
+
+
+class Column(NamedTuple):
+    """A label, and a NumPy array or a narwhals series."""
+
+    name: Any
+    values: Any
+    kind: Kind
+
+    def _arrow(self) -> Any:
+        """Return the values as an Arrow array of dictionary type, if Arrow holds them."""
+        if isinstance(self.values, np.ndarray):
+            return None
+        is_wrapped = hasattr(getattr(self.values.to_native(), "dtype", None), "pyarrow_dtype")
+        if not (is_wrapped or self.values.implementation.is_pyarrow()):
+            return None
+        array = self.values.to_arrow()
+        return (array.combine_chunks() if hasattr(array, "chunks") else array).dictionary_encode()
+
+    def factorise(self) -> tuple[np.ndarray, list]:
+        """Return codes, and the values that they stand for. A code of -1 is the last."""
+        column, is_long = self.values, len(self.values) > FEW_ROWS
+        if isinstance(column, np.ndarray):  # nanoseconds would become integers
+            is_date = self.kind is Kind.DATE
+            values = (column.astype(f"{column.dtype.char}8[us]") if is_date else column).tolist()
+        elif (arrow := self._arrow()) is not None:
+            codes = arrow.indices.cast("int64").fill_null(-1).to_numpy()
+            return codes, [*map(_present, arrow.dictionary.to_pylist()), None]
+        elif hasattr(native := column.to_native(), "factorize"):  # narwhals has no quick way
+            if is_long:
+                codes, distinct = native.factorize()
+                return codes, [*map(_present, distinct.tolist()), None]
+            # Its `to_list` would convert every category.
+            values = list(map(native.array.__getitem__, range(len(native))))
+        elif is_long and column.dtype != nw.Object and len(values := column.drop_nulls().unique()):
+            places = column.replace_strict(
+                values := values.to_list(), range(len(values)), default=-1, return_dtype=nw.Int32
+            )
+            return places.fill_null(-1).to_numpy(), [*map(_present, values), None]
+        else:
+            values = column.to_list()
+        return np.arange(len(values)), list(map(_present, values))
+
+    def declared_order(self) -> list:
+        """Return the levels that its type lists, if their order is the user's."""
+        if self.kind is not Kind.CATEGORY:
+            return []
+        if (arrow := self._arrow()) is not None:
+            return arrow.dictionary.to_pylist() if arrow.type.ordered else []
+        if hasattr(native := self.values.to_native(), "iloc"):
+            return native.cat.categories.tolist()
+        return list(self.values.dtype.categories) if self.values.dtype == nw.Enum else []
+
+    def numbers(self) -> np.ndarray:
+        """Return it as numbers, with NaN for what is missing."""
+        if self.kind is Kind.DATE:
+            refuse_dates(self.name)
+        if self.kind is Kind.NUMBER:
+            values = self.values if isinstance(self.values, np.ndarray) else self.values.to_numpy()
+            if values.dtype.kind in "biuf":
+                return values
+        codes, values = self.factorise()
+        numbers = np.array(list(map(as_number, values)))[codes]
+        if numbers.dtype == object and (strays := np.flatnonzero(np.equal(numbers, None))).size:  # type: ignore[call-overload]
+            raise ValueError(
+                f"The column {self.name!r} cannot be read as numbers: it holds "
+                f"{values[codes[strays[0]]]!r}. Convert it, or name it in categorical_features."
+            )
+        return numbers.astype(float, copy=False)
+
+
+def columns_of(X: Any) -> list[Column]:
+    """Return those of a frame or of a dense array."""
+    refuse_lazy(X, "X")
+    if nw.dependencies.is_into_dataframe(X := as_table(X)):
+        series = list(nw.from_native(X, eager_only=True).iter_columns())
+        dtypes = X.dtypes if hasattr(X, "iloc") else (each.dtype for each in series)
+        return [Column(each.name, each, _kind(t)) for each, t in zip(series, dtypes, strict=True)]
+    if sparse.issparse(X):
+        raise ValueError(
+            "categorical_features and missing='indicate' need a frame or a dense array."
+        )
+    refuse_masked(X, "X")
+    values = np.asarray(X, None if hasattr(X, "dtype") else object)
+    if values.ndim != 2:
+        raise ValueError(f"Expected a 2D array for X, got {values.ndim}D instead.")
+    return [Column(place, each, _kind(values.dtype)) for place, each in enumerate(values.T)]

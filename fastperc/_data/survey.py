@@ -1,0 +1,201 @@
+"""Decide which columns of a raw table are levels and which are numbers, or refuse to guess."""
+
+import math
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .columns import DATES, Column, Kind, as_number, columns_of, kinds_in, refuse_dates
+from .frames import is_on_dask
+from .spelling import spelling
+from .tables import Encoding
+
+IDENTIFIER_SHARE, IDENTIFIER_ROWS = 0.9, 20  # distinct values among at least so many rows
+# Words among numbers are strays if they are under these shares of the rows or of the distinct
+# values. So "0", "1", "2", "3", "4+" in fair amounts are levels, and "n/a" among prices is not.
+STRAY_ROWS, STRAY_VALUES = 0.1, 0.2
+_WITH_COMMAS = re.compile(r"\s*[+-]?\d+(\.\d{3})*,[\d,.]+\s*")
+
+
+class TableOptions(NamedTuple):
+    """How to choose an encoding."""
+
+    categorical_features: Any = "auto"
+    missing: str = "raise"
+
+
+class Survey(NamedTuple):
+    """What some rows of one column hold."""
+
+    name: Any
+    counts: Counter | None  # of each value, if the column may be categorical
+    order: list  # that its type declares
+    is_declared: bool  # as categorical, by the user or by its type
+    in_frame: bool  # where each column has its own type, so that text is text by choice
+    sums: Any = None  # or else the total of its numbers, their count, and the count of the missing
+
+
+def may_need_encoding(X: Any, options: TableOptions) -> bool:
+    """Say, from the types alone, whether X may be more than a matrix of numbers."""
+    if options.missing != "raise" or not isinstance(options.categorical_features, str):
+        return True
+    return type(X) is not np.ndarray and bool(kinds_in(X) - {Kind.NUMBER})
+
+
+def _listed(names: list, given: Any) -> list:
+    """Return the labels that a list of labels, of positions or of booleans stands for."""
+    listed = list(given)
+    if listed and all(isinstance(each, bool | np.bool_) for each in listed):
+        labels = list(given.index) if hasattr(given, "iloc") else list(range(len(listed)))
+        if labels == list(range(len(listed))):
+            if len(listed) != len(names):
+                raise ValueError(
+                    f"The 'categorical_features' parameter is a mask of {len(listed)} columns, "
+                    f"but X has {len(names)}."
+                )
+            labels = names
+        listed = [label for label, is_chosen in zip(labels, listed, strict=True) if is_chosen]
+    by_place = dict(enumerate(names)) | {name: name for name in names}
+    if unknown := [each for each in listed if each not in by_place]:
+        raise ValueError(
+            f"The 'categorical_features' parameter names {unknown}, which X does not have."
+        )
+    return [by_place[each] for each in listed]
+
+
+def _count(column: Column) -> Counter:
+    (codes, values), counts = column.factorise(), Counter[Any]()
+    totals = np.bincount(codes % len(values), minlength=len(values)).tolist()
+    for value, total in zip(values, totals, strict=True):
+        counts[value] += total
+    return +counts
+
+
+def survey(X: Any, options: TableOptions) -> list[Survey]:
+    """Look at each column of some rows."""
+    columns, choice, surveys = columns_of(X), options.categorical_features, []
+    is_by_type, in_frame = isinstance(choice, str), hasattr(X, "columns")
+    listed = [] if is_by_type else _listed([each.name for each in columns], choice)
+    for column in columns:
+        is_declared = column.name in listed or (is_by_type and column.kind is Kind.CATEGORY)
+        if is_declared or (is_by_type and column.kind is Kind.TEXT):
+            counts = _count(column)
+            if is_by_type and choice == "from_dtype":
+                is_declared |= any(isinstance(value, str) for value in counts)
+            order = column.declared_order()
+            surveys.append(Survey(column.name, counts, order, is_declared, in_frame))
+        else:
+            n_missing = np.count_nonzero(np.isnan(numbers := column.numbers()))
+            total = np.nansum(numbers, dtype=float) if options.missing != "raise" else 0
+            sums = np.array([total, len(numbers) - n_missing, n_missing])
+            surveys.append(Survey(column.name, None, [], False, in_frame, sums))
+    return surveys
+
+
+def _merge(*parts: Survey) -> Survey:
+    if parts[0].counts is None:
+        return parts[0]._replace(sums=sum(part.sums for part in parts))
+    counts: Counter = Counter()
+    for part in parts:
+        counts.update(part.counts)
+    return parts[0]._replace(counts=counts, is_declared=any(part.is_declared for part in parts))
+
+
+def _sorted_levels(found: Survey) -> list:
+    """Return them in the declared order or else sorted, with a missing one last."""
+    assert found.counts is not None
+    levels, ranks = found.counts.keys() - {None}, {each: i for i, each in enumerate(found.order)}
+    if others := {each for each in levels if not isinstance(each, str)}:
+        texts = set(map(spelling, levels - others))  # a file read in chunks has both 1 and "1"
+        levels -= {each for each in others if texts and spelling(each) in texts}
+    key = ranks.get if levels <= ranks.keys() else lambda each: (isinstance(each, str), each)
+    try:
+        return sorted(levels, key=key) + [None] * (None in found.counts)  # type: ignore[arg-type]
+    except TypeError:
+        raise ValueError(f"The column {found.name!r} mixes values that cannot be sorted.") from None
+
+
+def _refuse_strays(found: Survey, numbers: dict, strays: list) -> None:
+    """Refuse numbers that a few other values would turn into levels."""
+    assert found.counts is not None
+    words = [each for each in strays if not _WITH_COMMAS.fullmatch(str(each))]
+    if len(words) == len(strays) and not numbers:
+        return
+    n_words, n_values = sum(found.counts[each] for each in words), len(set(numbers.values()))
+    is_few = n_words < STRAY_ROWS * sum(found.counts[each] for each in [*numbers, *strays])
+    is_few |= len(words) < STRAY_VALUES * (n_values + len(strays))
+    if is_few or not any(letter.isalnum() for word in words for letter in str(word)):
+        raise ValueError(
+            f"The column {found.name!r} holds numbers, but also {(words or strays)[:3]}. If it is "
+            "numbers, convert it, with NaN for what is missing, as pandas.to_numeric can. If it is "
+            "levels, name it in categorical_features, or make it a category."
+        )
+
+
+def _as_numbers(found: Survey) -> np.ndarray | None:
+    """Return the sums of a column that is to be read as numbers."""
+    if (counts := found.counts) is None or found.is_declared:
+        return found.sums
+    if any(isinstance(value, DATES) for value in counts):
+        refuse_dates(found.name)
+    parsed = {value: as_number(value) for value in counts}
+    numbers = {value: x for value, x in parsed.items() if x is not None and math.isfinite(x)}
+    if strays := [value for value, x in parsed.items() if x is None]:
+        _refuse_strays(found, numbers, strays)
+        return None
+    texts = [value for value in numbers if isinstance(value, str)]
+    if found.in_frame and texts and all(x.is_integer() for x in numbers.values()):
+        raise ValueError(
+            f"The column {found.name!r} is text, but all whole numbers, such as {texts[0]!r}: it "
+            "could be codes or amounts. For codes, name it in categorical_features, or make it a "
+            "category. For amounts, convert it to a numeric type."
+        )
+    total = sum(x * counts[value] for value, x in numbers.items())
+    count = sum(counts[value] for value in numbers)
+    return np.array([total, count, counts.total() - count])
+
+
+def choose_encoding(parts: Sequence[list[Survey]], options: TableOptions) -> Encoding | None:
+    """Return the encoding of these surveys' rows, or None if they are a matrix of numbers."""
+    encoding: Encoding = []
+    start, fills = 0, options.missing == "indicate"
+    for found in map(_merge, *parts):
+        column: dict[str, Any] = {"name": found.name, "start": start, "levels": None}
+        column |= {"shares": None, "fill": None, "indicated": False}
+        if (sums := _as_numbers(found)) is not None:
+            if fills:
+                column |= {"fill": float(sums[0] / max(sums[1], 1)), "indicated": bool(sums[2])}
+            start += 1 + column["indicated"]
+        else:
+            levels = _sorted_levels(found)
+            _warn_of_an_identifier(found, len(levels))
+            column["levels"] = {level: start + place for place, level in enumerate(levels)}
+            start += len(levels)
+        encoding.append(column)
+    return encoding if fills or any(column["levels"] for column in encoding) else None
+
+
+def _warn_of_an_identifier(found: Survey, n_levels: int) -> None:
+    assert found.counts is not None
+    if n_levels > IDENTIFIER_SHARE * (n_rows := found.counts.total()) and n_rows >= IDENTIFIER_ROWS:
+        warnings.warn(
+            f"The column {found.name!r} has {n_levels:,} distinct values in {n_rows:,} rows, so it "
+            "looks like an identifier, from which nothing can be learnt. Drop it.",
+            stacklevel=6,
+        )
+
+
+def refuse_levels(X: Any) -> None:
+    """Refuse a frame that converts to numbers, if some of them are or may be levels."""
+    if not may_need_encoding(X, options := TableOptions()):
+        return
+    for found in survey(X.head() if is_on_dask(X) else X, options):
+        if _as_numbers(found) is None:
+            raise ValueError(
+                f"The column {found.name!r} is categorical, which only logistic regression's fit "
+                "takes. Encode its levels or, if they are amounts, convert it to a numeric type."
+            )

@@ -1,0 +1,63 @@
+"""Keep scikit-learn's feature selectors from reading a model's terms as if they were its columns.
+
+They take `coef_` wherever there is one, and only otherwise `feature_importances_`. No tag or hook
+changes that, so the attribute itself looks at who is asking.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._data.tables import Encoding, span_of
+
+SELECTORS = "sklearn.feature_selection"
+
+
+class Coefficients:
+    """The attribute `coef_`, which is the estimator's own unless a selector would misread it."""
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Any:
+        if estimator is None:
+            return self
+        if "coef_" not in (fitted := vars(estimator)):
+            raise AttributeError(f"{type(estimator).__name__!r} object has no attribute 'coef_'")
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(SELECTORS):
+            _check_selector(estimator, sys._getframe(2).f_locals.get("self"))
+        return fitted["coef_"]
+
+    def __set__(self, estimator: Any, value: Any) -> None:
+        vars(estimator)["coef_"] = value
+
+    def __delete__(self, estimator: Any) -> None:
+        del vars(estimator)["coef_"]
+
+
+def _check_selector(estimator: Any, selector: Any) -> None:
+    from sklearn.feature_selection import RFE
+
+    names = [name for name in ("bounds", "penalty_factor") if _is_by_column(estimator, name)]
+    if not isinstance(listed := estimator.categorical_features, str) and len(listed):
+        names.append("categorical_features")
+    if names and isinstance(selector, RFE):
+        raise ValueError(
+            f"RFE renumbers the columns as it drops them, so {names[0]} would go to the wrong "
+            "ones. Use SelectFromModel, or encode the columns first."
+        )
+    encoding = vars(estimator).get("_encoding")
+    if encoding and span_of(encoding[-1]).stop > len(encoding):
+        raise AttributeError(
+            "coef_ has more terms than X has columns, so it cannot select columns. Use "
+            "feature_importances_ as the importance_getter."
+        )
+
+
+def _is_by_column(estimator: Any, name: str) -> bool:
+    value = getattr(estimator, name)
+    is_one_pair = name == "bounds" and isinstance(value, tuple) and not any(map(np.ndim, value))
+    return value is not None and not is_one_pair
+
+
+def column_importances(encoding: Encoding, coef: np.ndarray) -> np.ndarray:
+    """Return the sum of |coef| over each column's terms and the classes, as selectors take it."""
+    return np.array([abs(coef[:, span_of(column)]).sum() for column in encoding])

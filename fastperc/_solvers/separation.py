@@ -1,0 +1,163 @@
+"""Notice that an objective has no optimum, and minimise it under a very weak ridge instead.
+
+It has none if some direction of the unpenalised coefficients helps a row and harms none.
+docs/solver.md explains the three tests.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from .._algebra.conjugate_gradients import conjugate_gradients
+from .._sums.response import Response
+from .minimise import Observer, Solution, minimise
+from .objective import Objective, Point
+from .preconditioners.block import Block, Entries, block_cost
+from .preconditioners.diagonal import CentredDiagonal
+from .proof import easy_gains
+from .stopping import LEAP
+
+# The weight of a barrier on each row. Its curvature outweighs the loss's from a margin of 20, which
+# a fit passes long before it ends, and float64 can still see it beside a million other rows.
+BARRIER = 1e-6
+NEAR_INFIMUM = 1e-9  # an estimated gap at which the separated rows' margins are past 20
+REAL_GAIN = 1e-6  # of the objective: what a default fit may not leave
+MOST_PRODUCTS = 200  # in one solve; a Hessian that costs fewer is factored
+SMALL_RANGE = 1 / 16  # the ridge is weakened for a column with less, so that it stays very weak
+UNTOUCHED = 1e-3  # a column with less of the largest part in a direction is not named
+NO_COLUMNS = np.empty(0, int)
+
+
+def minimise_or_regularise(
+    objective: Objective,
+    start: np.ndarray | None,
+    target_gap: float,
+    max_iter: int,
+    observer: Observer | None,
+    ridge: float,
+) -> Solution:
+    """Like `minimise`. With no optimum, add `ridge`, and say which columns are the cause."""
+    if not objective.penalty.has_free:
+        return minimise(objective, start, target_gap, max_iter, observer)
+    watch = _Watch(objective, observer, max_iter)
+    if not len(columns := lone_separators(objective)):
+        solution = minimise(objective, start, target_gap, max_iter, watch.with_tests)
+        columns, start = watch.columns, None
+        if not len(columns) and solution.status != "stopped" and solution.gap <= NEAR_INFIMUM:
+            columns = _joint_separators(objective, solution.parameters)
+        if not len(columns):
+            return solution
+    lowest, highest = objective.source.class_ranges
+    spans = (highest.max(axis=0) - lowest.min(axis=0))[:, None]
+    shares = np.where(spans > 0, np.minimum(1, spans / SMALL_RANGE) ** 2, 1)
+    regularised = objective.under(objective.penalty.with_ridge_on_free(ridge, shares))
+    solution = minimise(regularised, start, target_gap, max_iter, observer and watch.report)
+    value = objective.value(solution.parameters)
+    return solution._replace(bound=math.inf, value=value, separating=columns)
+
+
+class _Watch:
+    """Stands before the observer of a fit, which sees its two parts as one."""
+
+    def __init__(self, objective: Objective, observer: Observer | None, max_iter: int) -> None:
+        self.objective, self.observer, self.max_iter = objective, observer, max_iter
+        self.columns, self.n_seen, self.next_test = NO_COLUMNS, 0, 32
+
+    def report(self, _: int, parameters: np.ndarray, gap: float, value: Callable) -> bool:
+        """Pass an iteration on."""
+        self.n_seen += 1
+        if self.observer is None or self.n_seen > self.max_iter:
+            return False
+        return self.observer(self.n_seen, parameters, gap, value)
+
+    def with_tests(self, n_iter: int, parameters: np.ndarray, gap: float, value: Callable) -> bool:
+        """Do the same, and stop as soon as the fit is seen to be heading for infinity."""
+        if self.report(n_iter, parameters, gap, value):
+            return True
+        if value() < math.log(2):  # no row of full weight is wrong
+            self.columns = _complete_separators(self.objective, parameters)
+        if not len(self.columns) and gap <= NEAR_INFIMUM and n_iter >= self.next_test:
+            self.columns, self.next_test = _joint_separators(self.objective, parameters), 2 * n_iter
+        return bool(len(self.columns))
+
+
+def lone_separators(objective: Objective) -> np.ndarray:
+    """Return the columns in which some value has each class wholly on one side of it."""
+    penalty, (lowest, highest) = objective.penalty, objective.source.class_ranges
+    order = np.argsort(lowest / 2 + highest / 2, axis=0, kind="stable")
+    lowest, highest = (np.take_along_axis(each, order, 0) for each in (lowest, highest))
+    below = np.maximum.accumulate(highest)[:-1]
+    above = np.minimum.accumulate(lowest[::-1])[-2::-1]
+    is_split = below <= above if objective.fit_intercept else (below <= 0) & (above >= 0)
+    may_rise, may_fall = np.ravel(penalty.upper) == np.inf, np.ravel(penalty.lower) == -np.inf
+    is_open = np.where(order[-1], may_rise, may_fall) if len(order) == 2 else may_rise | may_fall
+    varies = lowest[0] < highest[-1]
+    return np.flatnonzero(is_split.any(axis=0) & varies & is_open & np.ravel(penalty.is_free))
+
+
+def _complete_separators(objective: Objective, parameters: np.ndarray) -> np.ndarray:
+    """Return the columns in use, if the coefficients that may grow get every row right."""
+    direction = parameters.copy()
+    direction[:-1] *= objective.penalty.may_grow(parameters[:-1])
+    # So far out, any margin beyond rounding error leaves a loss of exactly zero.
+    if objective.source.evaluate(1e15 * direction)[0] != 0:
+        return NO_COLUMNS
+    return _columns_of(objective.evaluate(parameters), direction)
+
+
+def _joint_separators(objective: Objective, parameters: np.ndarray) -> np.ndarray:
+    """Return the columns of a direction that moves only the rows whose loss has vanished."""
+    mask, even = objective.penalty.may_grow(parameters[:-1]), objective
+    if objective.source.weighing.is_weighted:  # weights have no say in whether an optimum exists
+        even = objective.over(objective.source.with_response(Response.unweighted))
+    point = even.evaluate(parameters)
+    while mask.any() and (direction := _flat_direction(point, mask)) is not None:
+        # A wild value makes one too, too short to move any other row. Past that row, its column
+        # shows the slope that it hid.
+        far, value = objective.evaluate(parameters + LEAP * direction), objective.value(parameters)
+        is_level = far.value <= value + (enough := REAL_GAIN * value)
+        if not (is_level and (hides := mask & easy_gains(far, enough)[:-1]).any()):
+            return _columns_of(point, direction)
+        mask &= ~hides.any(axis=1, keepdims=True)
+    return NO_COLUMNS
+
+
+def _flat_direction(point: Point, mask: np.ndarray) -> np.ndarray | None:
+    """Find one along which a barrier has more curvature than the loss, by inverse iteration."""
+    algebra, damped = (
+        point.objective.algebra,
+        point._replace(curvature=point.curvature.damped(BARRIER)),
+    )
+    product, solve, direction = damped.hessian_product(), _solver(damped, mask), point.parameters
+    bent = point.curvature.product(direction)[0]
+    while True:
+        pull = damped.curvature.product(direction)[0] - bent
+        direction = conjugate_gradients(algebra, product, solve, pull, 1e-10, MOST_PRODUCTS)[0]
+        # Each separated row would add about one barrier's weight to this.
+        if not (size := algebra.dot(direction, pull)) > BARRIER / 4:
+            return None
+        bent, by_loss = point.curvature.product(direction)
+        if by_loss < size / 2:  # else the size shrinks by a share each time, so the loop ends
+            return direction
+
+
+def _solver(point: Point, mask: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a preconditioner that moves only the intercepts and a mask of the coefficients."""
+    objective, entries = point.objective, Entries(point.objective, mask)
+    costs = objective.costs
+    if block_cost(costs, entries, costs.n_rows) <= MOST_PRODUCTS * costs.product():
+        return Block(objective, point.curvature, entries).solve
+    kept = partial(np.multiply, np.vstack([mask, np.ones(mask.shape[1])]))
+    diagonal = CentredDiagonal(point)
+    return lambda residual: kept(diagonal.solve(kept(residual)))
+
+
+def _columns_of(point: Point, direction: np.ndarray) -> np.ndarray:
+    """Return those that have a part in a direction, the largest first."""
+    # Under a heavy barrier all rows count about alike, save those with wild values.
+    scatters = point.curvature.damped(1).moments(None).scatters
+    parts = (abs(direction[:-1]) * np.sqrt(scatters)).max(axis=1)
+    order = np.argsort(-parts, kind="stable")
+    return order[parts[order] > UNTOUCHED * parts.max()]

@@ -1,0 +1,72 @@
+"""Other libraries, given a model whose terms are not its columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from reference import clinics, make_classes
+from sklearn.feature_selection import RFE, RFECV, SelectFromModel, SequentialFeatureSelector
+
+from fastperc import LogisticRegression
+
+X, y = make_classes(400, 4)
+y = 3 * X[:, 2] > np.random.default_rng(1).logistic(size=400)
+X[:40, 0] = X[30:60, 1] = np.nan
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_missing_numbers_in_onnx(dtype):
+    to_onnx, runtime = pytest.importorskip("skl2onnx").to_onnx, pytest.importorskip("onnxruntime")
+    labels = y | np.isnan(X[:, 0])
+    model, rows = (
+        LogisticRegression(missing="indicate").fit(X.astype(dtype), labels * 1),
+        X.astype("f"),
+    )
+    rows[-5:, 3] = np.nan  # which the fit never saw
+    graph = to_onnx(model.to_sklearn(), rows[:1], options={"zipmap": False})
+    found = runtime.InferenceSession(graph.SerializeToString()).run(None, {"X": rows})[1]
+    assert_allclose(found, model.predict_proba(rows), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "string[pyarrow]", "category"])
+def test_the_export_knows_every_missing_level(dtype):
+    table, labels = clinics(("east", "(missing)", "south", None))
+    model = LogisticRegression().fit(table := table.astype({"site": dtype}), labels)
+    twin = model.to_sklearn()
+    for rows in table, *(table[:1].assign(site=each) for each in (np.nan, None, pd.NA, "new")):
+        assert_allclose(twin.predict_proba(rows), model.predict_proba(rows))
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda model: RFE(model, n_features_to_select=1),
+        lambda model: RFECV(
+            model, cv=2, scoring=lambda model, X, y: model.score(X, y) - X.shape[1]
+        ),
+        lambda model: SelectFromModel(model, max_features=1),
+        lambda model: SequentialFeatureSelector(model, n_features_to_select=1, cv=2),
+    ],
+)
+def test_selectors_choose_columns_and_take_missing_numbers(select):
+    selector = select(LogisticRegression(missing="indicate")).fit(X, y)
+    assert selector.get_support().tolist() == [False, False, True, False]
+    assert_allclose(selector.transform(X), X[:, [2]])
+
+
+def test_a_selector_takes_a_categorical_column_whole():
+    table, labels = clinics()
+    table.insert(0, "noise", np.array(list("xyz"))[np.arange(600) % 3])
+    selector = SelectFromModel(LogisticRegression(l1_ratio=1, C=0.1)).fit(table, labels)
+    assert selector.get_feature_names_out().tolist() == ["dose", "site"]
+    coef = abs(selector.estimator_.coef_[0])
+    assert_allclose(selector.estimator_.feature_importances_, [0, coef[3], coef[4:].sum()])
+    assert not hasattr(LogisticRegression().fit(table[["dose"]], labels), "feature_importances_")
+
+
+@pytest.mark.parametrize("options", [{"categorical_features": [1]}, {"penalty_factor": {1: 0}}])
+def test_rfe_refuses_options_that_go_by_position(options):
+    rows = np.nan_to_num(X).round().clip(-1, 1)
+    with pytest.raises(ValueError, match=f"renumbers.*{next(iter(options))}"):
+        RFE(LogisticRegression(**options)).fit(rows, y)
+    assert RFE(LogisticRegression(bounds=(0, None))).fit(rows, y).support_[2]
