@@ -77,7 +77,7 @@ def test_cross_validation(duel, benchmark, name, options):
     X, y = load(name)
     peer = f"scikit-learn {options['solver']}"
     calls = {
-        "fastperc": partial(fastperc.LogisticRegressionCV().fit, X, y),
+        "fastperc": partial(fastperc.LogisticRegressionCV(scoring="accuracy").fit, X, y),
         peer: partial(linear_model.LogisticRegressionCV(**options).fit, X, y),
     }
     models = duel(calls, section="cv", case=name)

@@ -21,7 +21,7 @@ train, test = train_test_split(airports, stratify=airports["tzone"], random_stat
 encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
 X, test_X = (encoder.encode(list(part["name"]), convert_to_tensor=True) for part in (train, test))
 
-probe = LogisticRegressionCV(Cs=np.logspace(-1, 3, 9), scoring="neg_log_loss")
+probe = LogisticRegressionCV(Cs=np.logspace(-1, 3, 9))
 probe.set_params(use_legacy_attributes=False).fit(X, train["tzone"])
 
 print(f"{X.shape[0]:,} embeddings of {X.shape[1]} numbers, on {X.device}")

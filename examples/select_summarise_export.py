@@ -20,7 +20,7 @@ X, late = pd.get_dummies(flights[columns], drop_first=True, dtype=float), flight
 
 # P-values are honest only on rows that played no part in choosing the features.
 choosing, reporting = slice(0, 5000), slice(5000, None)
-selector = LogisticRegressionCV(Cs=np.logspace(-2, 1, 7), l1_ratios=[1], scoring="neg_log_loss")
+selector = LogisticRegressionCV(Cs=np.logspace(-2, 1, 7), l1_ratios=[1])
 kept = X.columns[selector.fit(X[choosing], late[choosing]).coef_[0] != 0]
 print(f"C={selector.C_[0]:.3g} keeps {len(kept)} of {X.shape[1]} columns\n")
 
