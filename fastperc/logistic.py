@@ -222,6 +222,7 @@ class LogisticRegression(LogisticModel):
         most_steps = None if problem.one_vs_rest else self.max_iter
         with Monitor(self, X, y, sample_weight, most_steps) as monitor:
             watcher = watch_with(monitor, settings, fixed)
+            problem.log = monitor.say if self.verbose > 1 else None
             finish, kept = recorder(problem, settings)
             model, solutions = problem.solve(settings, start, watcher, finish=finish)
             warn_if_separated(solutions, outline, stacklevel=3)

@@ -1,3 +1,4 @@
+import os
 import sys
 from importlib import import_module
 
@@ -5,6 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fastperc._runtime import dispatch
+
+# For the processes that share out the tests, whose BLAS threads would spin against each other.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded",

@@ -12,10 +12,16 @@ PANEL_ROWS = 24  # projected together, so that the finished rows are read once f
 
 
 class Basis:
-    """It overwrites the C-ordered rows that it is given. A dependent one becomes zero."""
+    """It overwrites the C-ordered rows that it is given. A dependent one becomes zero.
 
-    def __init__(self, algebra: Algebra, rows: np.ndarray) -> None:
-        self._algebra, self._rows = algebra, rows
+    It is orthonormal once each column is scaled. A column whose scale is zero is kept apart, and
+    comes first among the coordinates.
+    """
+
+    def __init__(self, algebra: Algebra, rows: np.ndarray, scales: np.ndarray) -> None:
+        self._algebra, self._rows, self.size = algebra, rows, len(rows)
+        self.kept, self._scales = np.flatnonzero(scales == 0), scales[:, None]
+        rows *= scales
         for start in range(0, len(rows), PANEL_ROWS):
             panel = rows[start : start + PANEL_ROWS]
             original = panel.copy()
@@ -24,6 +30,7 @@ class Basis:
                 panel[:] = original
                 for index in range(len(panel)):
                     self._finish(start + index, panel[index : index + 1])
+        rows *= scales
 
     def _finish(self, start: int, panel: np.ndarray) -> bool:
         """Make the rows from `start` orthonormal, and say whether any was dropped on the way."""
@@ -43,15 +50,18 @@ class Basis:
         return has_dropped
 
     def coordinates(self, X: kernels.Matrix) -> np.ndarray:
-        """Return X's rows in this basis."""
+        """Return X's rows in this basis, without the columns that are kept."""
         return self._algebra.product(X, self._rows)
 
     def project(self, parameters: np.ndarray) -> np.ndarray:
         """Return parameters in this basis, which give rows in its span the same scores."""
-        coef = self._algebra.product(kernels.dense_matrix(self._rows), parameters[:-1].T)
-        return np.vstack([coef, parameters[-1]])
+        coef = parameters[:-1] / np.where(self._scales, self._scales, np.inf) ** 2
+        coef = self._algebra.product(kernels.dense_matrix(self._rows), coef.T)
+        return np.vstack([parameters[self.kept], coef, parameters[-1]])
 
     def expand(self, parameters: np.ndarray) -> np.ndarray:
         """Undo `project`."""
-        coef = self._algebra.product(kernels.dense_matrix(self._rows.T), parameters[:-1].T)
+        own, rest = np.split(parameters[:-1], [len(self.kept)])
+        coef = self._algebra.product(kernels.dense_matrix(self._rows.T), rest.T)
+        coef[self.kept] = own
         return np.vstack([coef, parameters[-1]])

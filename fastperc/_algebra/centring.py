@@ -1,8 +1,4 @@
-"""Solve in coordinates whose columns are centred through the intercept.
-
-With several outputs, the steps sum to zero over the classes: the loss ignores that sum, and
-the ridge wants it at zero.
-"""
+"""Solve and project in coordinates whose columns are centred through the intercept."""
 
 from functools import partial, reduce
 from operator import add
@@ -21,9 +17,13 @@ def solve_factored(
 ) -> np.ndarray:
     """Solve for each output's first `size` entries; if `coupled`, against the last output."""
     centred = kernels.centre_gradient(gradient, centre, size)
-    factors.solve(centred[:-1] if coupled else centred)
-    if coupled:
+    if coupled:  # it knows only steps that sum to zero over the classes
+        centred -= centred.mean(axis=0)
+        factors.solve(centred[:-1])
         centred[-1] = 0
+        centred -= centred.mean(axis=0)
+    else:
+        factors.solve(centred)
     return kernels.uncentre_step(centred, centre)
 
 
@@ -31,3 +31,15 @@ def solve_diagonal(algebra: Algebra, out: np.ndarray, *arrays: Any) -> np.ndarra
     """Run the kernel `solve_centred_diagonal` on every feature."""
     task = partial(kernels.solve_centred_diagonal, out, *arrays)
     return reduce(add, algebra.workers.map(task, split(len(out) - 1, 3 * out[:-1].size)))
+
+
+def project(
+    algebra: Algebra, values: np.ndarray, held: np.ndarray | None, centre: np.ndarray, is_step: bool
+) -> np.ndarray:
+    """Run the kernel `project_rows` on every feature, and centre several intercepts too."""
+    task = partial(kernels.project_rows, values, held, centre, is_step)
+    shifts = reduce(add, algebra.workers.map(task, split(len(centre), values.size)))
+    if is_step:
+        values[-1] += shifts
+        values[-1] -= values[-1].mean() if len(shifts) > 1 else 0
+    return values

@@ -19,13 +19,13 @@ FORESEEN = 24  # pins whose solves are made at once, which takes about as long a
 class Limits(NamedTuple):
     """For each coordinate, the cost of its size, and its bounds."""
 
-    kinks: Any
+    lassos: Any
     lower: Any
     upper: Any
 
     def face(self, signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the ends of the stretch on which the cost is linear, on these sides of zero."""
-        has_kink = self.kinks > 0
+        has_kink = self.lassos > 0
         return (
             np.where(has_kink & (signs >= 0), np.maximum(self.lower, 0), self.lower),
             np.where(has_kink & (signs <= 0), np.minimum(self.upper, 0), self.upper),
@@ -35,7 +35,7 @@ class Limits(NamedTuple):
         """Return 0 for a coordinate at its kink or a bound, and else a mark of its face."""
         lowest, highest = self.face(np.sign(point))
         return ((lowest < point) & (point < highest)) * np.where(
-            (point < 0) & (self.kinks > 0), -1, 1
+            (point < 0) & (self.lassos > 0), -1, 1
         )
 
 
@@ -50,7 +50,7 @@ def solve_lasso(
     limits: Limits,
     enough: float,
 ) -> np.ndarray:
-    """Return the x that minimises g @ d + d @ H @ d / 2 + kinks @ |x|, where d = x - start.
+    """Return the x that minimises g @ d + d @ H @ d / 2 + lassos @ |x|, where d = x - start.
 
     Stop when a round adds less than the share `enough` to the fall.
     """
@@ -60,7 +60,7 @@ def solve_lasso(
 
     def fall(point: np.ndarray) -> float:
         smooth = (point - start) * (gradient + slopes_at(point)) / 2
-        return -float(np.sum(smooth + limits.kinks * (abs(point) - abs(start))))
+        return -float(np.sum(smooth + limits.lassos * (abs(point) - abs(start))))
 
     point, fallen, table = start.copy(), 0.0, np.array(limits)
     settled, settled_states = start, np.empty(0)
@@ -72,7 +72,7 @@ def solve_lasso(
             break  # that face's minimum is the lowest
         support, settled = np.flatnonzero(states), point.copy()
         if len(support):
-            slopes += limits.kinks * np.sign(point)
+            slopes += limits.lassos * np.sign(point)
             factor = Cholesky(algebra, hessian[support].take(support, axis=1)[None])
             face = (each[support] for each in (slopes, point, *limits.face(np.sign(point))))
             settled[support] = _descend(algebra, factor, *face)

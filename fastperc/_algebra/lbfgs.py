@@ -11,6 +11,8 @@ import numpy as np
 from .._runtime.dispatch import kernels
 from .vectors import Algebra
 
+Pair = tuple[np.ndarray, np.ndarray]
+
 
 class History:
     """The latest steps s and the changes y that they made in the gradient."""
@@ -20,16 +22,20 @@ class History:
         self.steps = self.changes = np.empty(0)  # a fit that starts at its optimum needs none
         self.pairs = kernels.Pairs(capacity)
 
-    def add(
-        self, direction: np.ndarray, length: float, slope: float, old: np.ndarray, new: np.ndarray
-    ) -> None:
-        """Record that a step along `direction` changed the gradient from `old` to `new`."""
+    def add(self, parameters: Pair, gradients: Pair) -> None:
+        """Record a step, from the old and the new of each."""
         if not self.steps.size:
             self.steps, self.changes = np.empty(self.shape)
-        slot = self.pairs.advance()
-        np.multiply(direction, length, out=self.steps[slot])
-        self.algebra.combine(new, -1.0, old, self.changes[slot])
-        self.pairs.record(self.algebra.dots(self.steps[: self.pairs.count], new), length * slope)
+        algebra, slot = self.algebra, self.pairs.advance()
+        step = algebra.combine(parameters[1], -1.0, parameters[0], self.steps[slot])
+        algebra.combine(gradients[1], -1.0, gradients[0], self.changes[slot])
+        slopes = algebra.dots(self.steps[: self.pairs.count], gradients[1])
+        self.pairs.record(slopes, algebra.dot(step, gradients[0]))
+
+    def aim(self, gradient: np.ndarray) -> None:
+        """Let the next direction be for another gradient than the latest."""
+        if self.pairs.count:
+            self.pairs.aim(self.algebra.dots(self.steps[: self.pairs.count], gradient))
 
     def direction(self, gradient: np.ndarray, solve: Callable, scale: float) -> np.ndarray:
         """Return the step from the latest gradient. `scale` holds until a pair knows better."""

@@ -1,7 +1,8 @@
-"""One column of a raw table, of any library: its kind, its distinct values, and its numbers."""
+"""The columns of a raw table, of any library: their kinds, distinct values and numbers."""
 
 import datetime
 import math
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any, NamedTuple, NoReturn
 
@@ -138,19 +139,46 @@ class Column(NamedTuple):
         return numbers.astype(float, copy=False)
 
 
-def columns_of(X: Any) -> list[Column]:
-    """Return those of a frame or of a dense array."""
-    refuse_lazy(X, "X")
-    if nw.dependencies.is_into_dataframe(X := as_table(X)):
-        series = list(nw.from_native(X, eager_only=True).iter_columns())
-        dtypes = X.dtypes if hasattr(X, "iloc") else (each.dtype for each in series)
-        return [Column(each.name, each, _kind(t)) for each, t in zip(series, dtypes, strict=True)]
-    if sparse.issparse(X):
-        raise ValueError(
-            "categorical_features and missing='indicate' need a frame or a dense array."
-        )
-    refuse_masked(X, "X")
-    values = np.asarray(X, None if hasattr(X, "dtype") else object)
-    if values.ndim != 2:
-        raise ValueError(f"Expected a 2D array for X, got {values.ndim}D instead.")
-    return [Column(place, each, _kind(values.dtype)) for place, each in enumerate(values.T)]
+class Table:
+    """A frame or a dense array. Only the columns that are asked for are looked at."""
+
+    def __init__(self, X: Any) -> None:
+        refuse_lazy(X, "X")
+        self._frame: Any = None
+        if nw.dependencies.is_into_dataframe(X := as_table(X)):
+            self._frame = nw.from_native(X, eager_only=True)
+            self.names, self.n_rows = self._frame.columns, len(self._frame)
+            dtypes = list(X.dtypes if hasattr(X, "iloc") else self._frame.schema.dtypes())
+        elif sparse.issparse(X):
+            raise ValueError(
+                "categorical_features and missing='indicate' need a frame or a dense array."
+            )
+        else:
+            refuse_masked(X, "X")
+            if not isinstance(X, np.memmap):
+                X = np.asarray(X, None if hasattr(X, "dtype") else object)
+            if X.ndim != 2:
+                raise ValueError(f"Expected a 2D array for X, got {X.ndim}D instead.")
+            self.names, self.n_rows, dtypes = range(X.shape[1]), len(X), [X.dtype] * X.shape[1]
+        self._X, self._dtypes = X, dtypes
+        self.kinds = list(map({each: _kind(each) for each in set(dtypes)}.get, dtypes))
+
+    def column(self, place: int) -> Column:
+        """Return one by its position."""
+        name, frame = self.names[place], self._frame
+        values = self._X[:, place] if frame is None else frame.get_column(name)
+        return Column(name, values, self.kinds[place])  # type: ignore[arg-type]
+
+    def block(self, places: list[int]) -> tuple[np.ndarray, Sequence[int]] | None:
+        """Return an array that holds some columns of one NumPy type, and all the places in it.
+
+        It is a view wherever the container allows one.
+        """
+        dtypes = {self._dtypes[place] for place in places}
+        if len(dtypes) != 1 or not isinstance(dtype := dtypes.pop(), np.dtype):
+            return None
+        if dtype.kind not in "biuf":
+            return None
+        if self._frame is None:
+            return self._X[:, places[0] : places[-1] + 1], range(places[0], places[-1] + 1)
+        return self._X.take(places, axis=1).to_numpy(), places

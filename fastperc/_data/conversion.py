@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._runtime.dispatch import kernels
-from .columns import Kind, columns_of, kinds_in, refuse_dates
+from .columns import Kind, Table, kinds_in, refuse_dates
 from .devices import detached, is_foreign, is_on_device
 from .frames import refuse_masked
 from .matrix import DenseMatrix, Matrix, SparseMatrix
@@ -29,9 +29,12 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
         return DenseMatrix(view)
     if sparse.issparse(X):
         return _sparse_matrix(X)
+    if isinstance(X, Matrix):
+        return X
     refuse_masked(X, "X")
     if Kind.DATE in kinds_in(X):
-        refuse_dates(next(each.name for each in columns_of(X) if each.kind is Kind.DATE))
+        table = Table(X)
+        refuse_dates(table.names[table.kinds.index(Kind.DATE)])
     if not hasattr(X, "columns"):
         if getattr(getattr(X, "dtype", None), "kind", "f") in "mM":
             refuse_dates(0)

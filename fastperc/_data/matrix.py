@@ -1,5 +1,6 @@
-"""X in each layout that the kernels read. No other Python knows how X is stored."""
+"""X in the dense and sparse layouts that the kernels read."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
@@ -32,11 +33,13 @@ class Matrix(ABC):
     entry_costs: tuple[float, float]  # in a pass: of reading an entry, and of each output
 
     labels: Sequence = ()  # of the columns, if X was a data frame
+    is_level: Any = False  # or a mask of the columns that are held as codes, and never centred
 
     def __init__(self, view: kernels.Matrix) -> None:
         self.view, self.has_scattered_rows = view, view.is_fortran
         self.n_rows, self.n_features, self.n_entries = view.n_rows, view.n_features, view.n_entries
         self.dtype = np.dtype(np.float32 if view.is_single else np.float64)  # of results
+        self.n_bytes = view.n_entries * (12 if view.is_sparse else view.arrays.itemsize)
         self.is_mapped = isinstance(view.arrays, np.memmap)  # so it may be larger than memory
 
     @abstractmethod
@@ -51,9 +54,17 @@ class Matrix(ABC):
     def take_columns(self, columns: np.ndarray) -> "Matrix":
         """Copy some distinct columns."""
 
-    @abstractmethod
     def by_rows(self, workers: Workers) -> Self:
         """Return X, or a copy, whose rows are quick to read and name no column twice."""
+        if self.has_scattered_rows and not self.is_mapped:
+            copy = self.take_rows(np.arange(self.n_rows), workers)
+            copy.labels = self.labels
+            return copy
+        return self
+
+    def portable(self) -> Any:
+        """Return what can be pickled, and turned back by `as_matrix`."""
+        return self.array()
 
     def few_columns(self) -> np.ndarray | None:
         """Return each entry's column, if that is far less to touch than all the columns."""
@@ -65,7 +76,12 @@ class Matrix(ABC):
 
     def compact_rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         """Return an index of the columns that some rows use, and a float64 copy of those."""
-        return slice(None), self.dense_rows(rows)
+        if not self.is_sparse or len(rows) * self.n_features < COMPACT_FROM:
+            return slice(None), self.dense_rows(rows)
+        X = self.array(rows)
+        columns, places = np.unique(X.indices, return_inverse=True)
+        shape = len(rows), len(columns)
+        return columns, sparse.csr_array((X.data, places, X.indptr), shape, float).toarray()
 
     def used_columns(self) -> np.ndarray:
         """Return a mask of the columns that have stored entries."""
@@ -82,6 +98,11 @@ class Matrix(ABC):
                 where = f", in the column {self.labels[rows.col[first]]!r}" if self.labels else ""
                 refuse_non_finite(np.isnan(rows.data[first]), where)
         return max(found)
+
+    def is_finite(self) -> bool:
+        """Say whether X holds no NaN and no infinity."""
+        spans = split(self.n_rows, 0.5 * self.n_entries)
+        return all(math.isfinite(kernels.largest_magnitude(self.view, *span)) for span in spans)
 
     def pass_cost(self, n_outputs: int) -> float:
         """Estimate the cost of scoring every row and summing a gradient."""
@@ -115,13 +136,6 @@ class DenseMatrix(Matrix):
 
     def take_columns(self, columns: np.ndarray) -> Self:
         return self.of(self.array()[:, columns])
-
-    def by_rows(self, workers: Workers) -> Self:
-        if self.has_scattered_rows and not self.is_mapped:
-            copy = self.take_rows(np.arange(self.n_rows), workers)
-            copy.labels = self.labels
-            return copy
-        return self
 
 
 class SparseMatrix(Matrix):
@@ -161,14 +175,6 @@ class SparseMatrix(Matrix):
         is_few = 8 * self.n_entries <= self.n_features
         return self.view.arrays[1][: self.n_entries] if is_few else None
 
-    def compact_rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
-        if len(rows) * self.n_features < COMPACT_FROM:
-            return super().compact_rows(rows)
-        X = self.array(rows)
-        columns, places = np.unique(X.indices, return_inverse=True)
-        shape = len(rows), len(columns)
-        return columns, sparse.csr_array((X.data, places, X.indptr), shape, float).toarray()
-
     def used_columns(self) -> np.ndarray:
         is_used = np.zeros(self.n_features, bool)
         for span in cut(self.n_entries, 1 + self.n_entries // COMPACT_FROM):
@@ -180,64 +186,3 @@ class SparseMatrix(Matrix):
         values, _, offsets = self.view.arrays
         places = np.arange(self.n_entries, dtype=offsets.dtype)
         return self.of(values, places, offsets, self.n_rows, self.n_entries)
-
-
-class TableMatrix(SparseMatrix):
-    """Dense numbers, and each row's levels as the columns in which it has a one."""
-
-    @classmethod
-    def of_codes(
-        cls,
-        numbers: np.ndarray,
-        places: np.ndarray,
-        codes: np.ndarray,
-        width: int,
-        labels: Sequence,
-    ) -> Self:
-        """View numbers that go in these places, and columns of levels, in which -1 is none."""
-        if codes.size >= 2**31:
-            raise ValueError(f"X has {codes.size:,} levels in all its rows; the limit is 2**31.")
-        offsets = np.arange(len(codes) + 1, dtype=np.int32) * np.int32(codes.shape[1])
-        if codes.min(initial=0) < 0:
-            np.cumsum(np.count_nonzero(codes >= 0, axis=1), out=offsets[1:])
-            codes = codes[codes >= 0]
-        table = cls(kernels.table_matrix(numbers, places, codes.ravel(), offsets, width))
-        table.labels = labels
-        return table
-
-    def array(self, rows: np.ndarray | None = None) -> Any:
-        if rows is not None:
-            return self.take_rows(rows, Workers(1)).array()
-        numbers, places, levels, offsets, _ = self.view.arrays
-        shape = (self.n_rows, self.n_features)
-        starts = np.arange(self.n_rows + 1) * len(places)
-        dense = sparse.csr_array((numbers.ravel(), np.tile(places, self.n_rows), starts), shape)
-        return dense + sparse.csr_array((np.ones(len(levels)), levels, offsets), shape)
-
-    def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
-        numbers, places, levels, offsets, _ = self.view.arrays
-        counts, starts = offsets[rows + 1] - offsets[rows], np.zeros(len(rows) + 1, np.int32)
-        np.cumsum(counts, out=starts[1:])
-        levels = levels[np.arange(starts[-1]) + (offsets[rows] - starts[:-1]).repeat(counts)]
-        table = type(self)(
-            kernels.table_matrix(numbers[rows], places, levels, starts, self.n_features)
-        )
-        table.labels = self.labels
-        return table
-
-    def take_columns(self, columns: np.ndarray) -> Matrix:
-        X = self.array()
-        return SparseMatrix.of(X.data, X.indices, X.indptr, *X.shape).take_columns(columns)
-
-    def few_columns(self) -> None:
-        return None
-
-    def used_columns(self) -> np.ndarray:
-        return Matrix.used_columns(self)
-
-    def largest_magnitude(self, workers: Workers) -> float:
-        if not (numbers := self.view.arrays[0]).size:
-            return 1.0
-        dense = DenseMatrix.of(numbers)
-        dense.labels = self.labels
-        return max(1.0, dense.largest_magnitude(workers))

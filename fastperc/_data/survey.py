@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .columns import DATES, Column, Kind, as_number, columns_of, kinds_in, refuse_dates
+from .columns import DATES, Column, Kind, Table, as_number, kinds_in, refuse_dates
 from .frames import is_on_dask
 from .spelling import spelling
 from .tables import Encoding
@@ -75,24 +75,36 @@ def _count(column: Column) -> Counter:
     return +counts
 
 
+def _complete_totals(table: Table, places: list[int]) -> dict[int, float]:
+    """Sum the columns that lack no number all at once, if they are in one array."""
+    values, held = table.block(places) or (np.empty((0, 0)), ())
+    with np.errstate(all="ignore"):
+        totals = values.sum(axis=0, dtype=float).tolist()
+    return {place: total for place, total in zip(held, totals, strict=True) if total == total}
+
+
 def survey(X: Any, options: TableOptions) -> list[Survey]:
     """Look at each column of some rows."""
-    columns, choice, surveys = columns_of(X), options.categorical_features, []
+    table, choice, surveys = Table(X), options.categorical_features, []
     is_by_type, in_frame = isinstance(choice, str), hasattr(X, "columns")
-    listed = [] if is_by_type else _listed([each.name for each in columns], choice)
-    for column in columns:
-        is_declared = column.name in listed or (is_by_type and column.kind is Kind.CATEGORY)
-        if is_declared or (is_by_type and column.kind is Kind.TEXT):
-            counts = _count(column)
+    listed = set() if is_by_type else set(_listed(list(table.names), choice))
+    numeric = [place for place, kind in enumerate(table.kinds) if kind is Kind.NUMBER]
+    fills = options.missing != "raise"
+    totals = _complete_totals(table, numeric) if fills else dict.fromkeys(numeric, 0.0)
+    for place, (name, kind) in enumerate(zip(table.names, table.kinds, strict=True)):
+        is_declared = name in listed or (is_by_type and kind is Kind.CATEGORY)
+        if is_declared or (is_by_type and kind is Kind.TEXT):
+            counts = _count(column := table.column(place))
             if is_by_type and choice == "from_dtype":
                 is_declared |= any(isinstance(value, str) for value in counts)
-            order = column.declared_order()
-            surveys.append(Survey(column.name, counts, order, is_declared, in_frame))
-        else:
-            n_missing = np.count_nonzero(np.isnan(numbers := column.numbers()))
-            total = np.nansum(numbers, dtype=float) if options.missing != "raise" else 0
-            sums = np.array([total, len(numbers) - n_missing, n_missing])
-            surveys.append(Survey(column.name, None, [], False, in_frame, sums))
+            surveys.append(Survey(name, counts, column.declared_order(), is_declared, in_frame))
+            continue
+        total, n_missing = totals.get(place), 0
+        if total is None:
+            n_missing = int(np.isnan(numbers := table.column(place).numbers()).sum())
+            total = np.nansum(numbers, dtype=float)
+        sums = np.array([total, table.n_rows - n_missing, n_missing])
+        surveys.append(Survey(name, None, [], False, in_frame, sums))
     return surveys
 
 

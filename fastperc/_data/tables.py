@@ -9,17 +9,22 @@ An encoding is a list of plain dicts, one per column, since pickles hold it:
     indicated     whether the next term says that the number was missing
 """
 
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from .columns import columns_of
+from .._runtime.dispatch import kernels
+from .columns import Table
 from .conversion import as_matrix
-from .matrix import Matrix, TableMatrix
+from .matrix import DenseMatrix, Matrix
+from .parts import IGNORED, TableMatrix
 from .spelling import find_terms
 
 Encoding = list[dict[str, Any]]
+# An array, the place in the table of each of its columns, and the codes of the missing.
+_Numbers = tuple[np.ndarray, Sequence[int], list[np.ndarray]]
 
 
 def span_of(column: dict[str, Any]) -> slice:
@@ -68,30 +73,50 @@ def encode(X: Any, encoding: Encoding | None, narrow: bool = True) -> Matrix:
     """Return rows that hold their numbers, and the terms of their levels."""
     if encoding is None:
         return as_matrix(X, narrow)
-    columns = columns_of(X)
-    if len(columns) != len(encoding):
+    table = Table(X)
+    if len(table.names) != len(encoding):
         raise ValueError(
-            f"X has {len(columns)} features, but the model is expecting {len(encoding)}."
+            f"X has {len(table.names)} features, but the model is expecting {len(encoding)}."
         )
-    if not (n_rows := len(columns[0].values)):
+    if not table.n_rows:
         raise ValueError("X must have at least one row.")
-    places = [column["start"] for column in encoding if not column["levels"]]
-    n_coded = sum(bool(column["levels"]) or column["indicated"] for column in encoding)
-    numbers, codes = np.empty((n_rows, len(places))), np.empty((n_rows, n_coded), np.int32)
-    next_number, next_code = iter(numbers.T).__next__, iter(codes.T).__next__
-    for column, values in zip(encoding, columns, strict=True):
+    places = [place for place, column in enumerate(encoding) if not column["levels"]]
+    numbers, held, codes = _in_place(table, encoding, places) or _copied(table, encoding, places)
+    for place, column in enumerate(encoding):
         if levels := column["levels"]:
-            found, names = values.factorise()
-            if len(names) > n_rows:  # an Arrow dictionary may list values that no row has
-                found, names = np.arange(n_rows), [names[code] for code in found.tolist()]
-            next_code()[:] = np.array(find_terms(column["name"], levels, names), np.int32)[found]
-            continue
-        (out := next_number())[:] = values.numbers()
-        if column["fill"] is not None:
+            found, names = table.column(place).factorise()
+            if len(names) > table.n_rows:  # an Arrow dictionary may list values that no row has
+                found, names = np.arange(table.n_rows), [names[code] for code in found.tolist()]
+            codes.append(np.array(find_terms(column["name"], levels, names), np.int32)[found])
+    columns = [encoding[place] for place in held]
+    terms = [IGNORED if column["levels"] else column["start"] for column in columns]
+    by_row = np.column_stack(codes) if codes else np.empty((table.n_rows, 0), np.int32)
+    matrix = TableMatrix.of_codes(numbers, terms, by_row, count_terms(encoding))
+    matrix.numbers.labels = [column["name"] for column in columns]
+    return matrix
+
+
+def _in_place(table: Table, encoding: Encoding, places: list[int]) -> _Numbers | None:
+    """Return the numbers as they lie, if the kernels can read them and none is to be filled in."""
+    values, held = table.block(places) or (np.empty(0), ())
+    if not (view := kernels.dense_matrix(values, narrow=True)):
+        return None
+    may_lack = len(held) > len(places) or encoding[places[0]]["fill"] is not None
+    return None if may_lack and not DenseMatrix(view).is_finite() else (view.arrays, held, [])
+
+
+def _copied(table: Table, encoding: Encoding, places: list[int]) -> _Numbers:
+    block, codes = table.block(places), []
+    if block and len(block[1]) == len(places):
+        numbers = np.array(block[0], float)
+    else:
+        numbers = np.empty((table.n_rows, len(places)), order="F")
+        for out, place in zip(numbers.T, places, strict=True):
+            out[:] = table.column(place).numbers()
+    if places and encoding[places[0]]["fill"] is not None:
+        for index in np.flatnonzero(np.isnan(numbers).any(axis=0)):
+            column, out = encoding[places[index]], numbers[:, index]
             out[is_missing := np.isnan(out)] = column["fill"]
             if column["indicated"]:
-                next_code()[:] = np.where(is_missing, column["start"] + 1, -1)
-    labels = [column["name"] for column in encoding if not column["levels"]]
-    return TableMatrix.of_codes(
-        numbers, np.array(places, np.int32), codes, count_terms(encoding), labels
-    )
+                codes.append(np.where(is_missing, np.int32(column["start"] + 1), np.int32(IGNORED)))
+    return numbers, places, codes

@@ -85,6 +85,13 @@ class Monitor:
             self._begin_task(fitted)
         return stop
 
+    def say(self, text: str) -> None:
+        """Print a line of its own, below any bar."""
+        assert self.bar is not None
+        self.bar.close()
+        self.bar.line = self.bar.shown = ""
+        print(f"{self.bar.title} {text}", flush=True)
+
     def __exit__(self, error: type | None, *_: object) -> None:
         if self.bar:
             self.bar.close()

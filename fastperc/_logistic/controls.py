@@ -1,7 +1,8 @@
 """Turn penalty_factor and bounds, by name or by position, into one value per term."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,24 @@ from .._solvers.penalty import NO_CONTROLS, Controls
 
 Terms = Mapping[str, list[str]]  # of each column
 MOST_NAMED = 20
+
+
+class Unnamed(Mapping):
+    """The terms x0, x1 and so on, of what may be millions of columns."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[str]:
+        return map("x{}".format, range(self.count))
+
+    def __getitem__(self, name: str) -> list[str]:
+        if not (re.fullmatch("x(0|[1-9][0-9]*)", name) and int(name[1:]) < self.count):
+            raise KeyError(name)
+        return [name]
 
 
 def term_names(terms: Terms) -> list[str]:
@@ -52,20 +71,28 @@ def _by_name(given: Any, terms: Terms, labels: Any, default: Any, parameter: str
 
 def _per_term(values: Any, terms: Terms, default: float, parameter: str) -> np.ndarray:
     """Return shape (n_terms, 1), from one value, one per column or one per term."""
-    counts = [len(each) for each in terms.values()]
+    counts = np.ones(len(terms), int)
+    if not isinstance(terms, Unnamed):
+        counts[:] = list(map(len, terms.values()))
     try:
-        held = np.asarray(values, object)
-        numbers = np.where(np.equal(held, None), default, held).astype(float)  # type: ignore[call-overload]
+        held = values if isinstance(values, np.ndarray) else np.asarray(values, object)
+        if held.dtype == object:
+            held = np.where(np.equal(held, None), default, held)  # type: ignore[call-overload]
+        numbers = held.astype(float)
     except (TypeError, ValueError):
         raise ValueError(f"{parameter} must hold numbers; got {values!r}.") from None
-    if numbers.shape not in ((), (len(counts),), (sum(counts),)):
+    if numbers.shape not in ((), (len(counts),), (counts.sum(),)):
         raise ValueError(
             f"The {parameter!r} parameter has shape {numbers.shape}, but X has {len(counts)} "
-            f"columns, which make {sum(counts)} terms."
+            f"columns, which make {counts.sum()} terms."
         )
     if numbers.shape == (len(counts),):
         numbers = numbers.repeat(counts)
-    return np.broadcast_to(numbers, sum(counts)).reshape(-1, 1).copy()
+    return np.broadcast_to(numbers, counts.sum()).reshape(-1, 1).copy()
+
+
+def _shape(values: Any) -> tuple:
+    return (values if hasattr(values, "shape") else np.asarray(values, object)).shape
 
 
 def _are_open(lowest: Any, highest: Any) -> bool:
@@ -77,7 +104,7 @@ def _sides(bounds: Any, terms: Terms, labels: Any) -> Any:
     """Return the lower and the upper bounds."""
     is_named = isinstance(bounds, Mapping) or hasattr(bounds, "iloc")
     bounds = _by_name(bounds, terms, labels, (None, None), "bounds")
-    are_pairs = all(np.shape(np.asarray(each, object)) == (2,) for each in bounds)
+    are_pairs = all(_shape(each) == (2,) for each in bounds)
     has_arrays = any(hasattr(each, "shape") for each in bounds)
     are_sides = len(bounds) == 2 and (isinstance(bounds, tuple) or not are_pairs)
     if not (are_sides or (are_pairs and len(bounds))):

@@ -76,7 +76,7 @@ class Levels:
             self._of(penalty.is_free, first).all() and self._is_open(penalty, first)
         ):
             for level, span in self.references(fit_intercept).items():
-                if self._of(penalty.kinks, span).any() or not self._is_open(penalty, span):
+                if self._of(penalty.lassos, span).any() or not self._is_open(penalty, span):
                     continue
                 ridges = self._of(penalty.ridges, span) * (has_weight := self.totals[span] > 0)
                 by, weightless = parameters[level].copy(), parameters[span][~has_weight]

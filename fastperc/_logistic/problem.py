@@ -88,6 +88,7 @@ class LogisticProblem:
     ) -> None:
         self.weight_unit, self.outline, costs = weight_unit, outline, source.costs
         self.given = source  # with every class and column
+        self.log: Callable[[str], Any] | None = None  # it is told of the solver's choices
         self.n_classes = max(2, costs.n_outputs)
         self.one_vs_rest = one_vs_rest and self.n_classes > 2
         if costs.is_sparse and source.weighing.is_weighted:
@@ -104,11 +105,11 @@ class LogisticProblem:
             source = source.with_response(
                 methodcaller("relabelled", new_labels, count_outputs(n_present))
             )
-        # An empty column's coefficient is zero. Leave those out if that saves more than X's copy.
+        # An empty column's coefficient is as near zero as it may be. Leave those out if that saves
+        # more than X's copy.
         self.n_features, self.columns = costs.n_features, None
         column_bytes, copy_bytes = 8 * MODEL_COPIES * costs.n_outputs, 12 * costs.n_entries
-        is_bounded = outline.controls.is_bounded
-        if costs.is_sparse and not is_bounded and column_bytes * costs.n_features > copy_bytes:
+        if costs.is_sparse and column_bytes * costs.n_features > copy_bytes:
             used = source.used_columns()
             if len(used) and column_bytes * (costs.n_features - len(used)) > copy_bytes:
                 require_memory(1, costs.n_outputs, costs.n_features)
@@ -207,6 +208,7 @@ class LogisticProblem:
             start = None if initial is None else np.ascontiguousarray(initial[:, outputs])
             observer = watcher and partial(observe, outputs, objective.total_weight)
             objective.memo = Memo(parameters[:, outputs].size > MOST_IN_FULL) if finish else None
+            objective.log = self.log
             solution = self._minimise(objective, start, settings, observer)
             if finish:
                 finish(objective, solution)
@@ -264,5 +266,7 @@ class LogisticProblem:
         # The order that suits this X most likely suits the X to predict for.
         shape = parameters.shape[1], self.n_features
         coef = np.zeros(shape, dtype, order="F" if self.source.costs.is_sparse else "C")
+        if self.columns is not None and self.outline.controls.is_bounded:
+            coef.T[:] = np.clip(0, *self.outline.controls[1:])
         coef[:, slice(None) if self.columns is None else self.columns] = parameters[:-1].T
         return Model(coef, parameters[-1].astype(dtype))

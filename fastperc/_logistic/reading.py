@@ -16,7 +16,7 @@ from .._runtime.parallel import Workers
 from .._solvers.penalty import NO_CONTROLS, Controls
 from .._sums.shard import Shard
 from .._sums.source import InMemory, RowSource, Sharded
-from .controls import Terms, read_controls, term_names
+from .controls import Terms, Unnamed, read_controls, term_names
 from .responses import PerRow, number_groups, read_response
 
 AnySource = TypeVar("AnySource", bound=RowSource)
@@ -26,10 +26,8 @@ def terms_of(attributes: Mapping[str, Any]) -> Terms:
     """Name each column's terms, from the fitted attributes."""
     if encoding := attributes.get("_encoding"):
         return terms_by_column(encoding)
-    names = attributes.get(
-        "feature_names_in_", (f"x{j}" for j in range(attributes["n_features_in_"]))
-    )
-    return {name: [name] for name in names}
+    names = attributes.get("feature_names_in_")
+    return Unnamed(attributes["n_features_in_"]) if names is None else {x: [x] for x in names}
 
 
 class Outline(NamedTuple):

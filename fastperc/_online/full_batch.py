@@ -7,6 +7,7 @@ import numpy as np
 from .._algebra.vectors import Algebra
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
+from .._solvers.free_set import FreeSet
 from .._solvers.objective import Objective, Point
 from .._solvers.penalty import Penalty
 from .._solvers.preconditioners.diagonal import CentredDiagonal
@@ -72,7 +73,7 @@ class FullBatch(Training):
             except OutOfRangeError:
                 raise DivergedError from None
             self.rate = 0.25 / len(point.gradient)  # safe even if all the columns are alike
-        direction = self.diagonal.solve(point.gradient)
+        direction = FreeSet(point).projected(self.diagonal.solve(point.gradient))
         if self.previous is not None:
             (last, last_direction), dot = self.previous, self.objective.algebra.dot
             moved = self.rate**2 * dot(last.gradient, last_direction)

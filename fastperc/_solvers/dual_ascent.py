@@ -6,61 +6,57 @@ it. Its iterates do not always lower the objective, so it runs before the line s
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from .._sums.duals import Duals
 from .objective import Objective
-from .preconditioners.schedule import DIAGONAL, Schedule
-from .proof import duality_gap
 
-CHEAPEST_PASS = 2e6  # below this, either method is over in a moment
-# Iterations of L-BFGS per sweep, on texts and crosses: 2 at a stiffness of 1, and then 3 to 8.
-MILD_SAVING, MOST_SAVING = 2, 4
-STIFFEST = 1e3  # weight * |x|² / ridge. A step then moves a row's duals a hundredth of the way
 SLOWEST_RATE, WINDOW = 0.15, 6  # the log of the gap's fall per sweep, over so many sweeps
 INTERCEPT_SHARE = 1 / 64  # of a row's stiffness. More shortens every step
-NEAR = 1e-4  # L-BFGS soon finishes from a start whose gap is proven to be this small
+
+
+def dual_ridges(objective: Objective) -> Any:
+    """Return each column's ridge. One that has none is held to an anchor by the usual one."""
+    ridges = np.ravel(objective.penalty.ridges)
+    return np.where(ridges, ridges, objective.penalty.l2)
 
 
 def dual_ascent(
-    objective: Objective, start: np.ndarray | None, goal: float
+    objective: Objective, duals: Duals, stiffness: float, value: float, goal: float
 ) -> Iterator[tuple[np.ndarray, float]]:
     """Yield the parameters, which the next round overwrites, and an estimate of their gap.
 
-    End at the goal, or as soon as L-BFGS should be the quicker, which may be at once.
+    End at the goal, or as soon as L-BFGS should be the quicker. `value` is above the optimum.
     """
-    if not _suits(objective, MOST_SAVING) or (duals := objective.source.duals()) is None:
-        return
-    ridge = objective.penalty.l2
-    stiffness = duals.mean_square() / ridge
-    if not (stiffness <= STIFFEST and _suits(objective, MILD_SAVING * math.sqrt(stiffness))):
-        return
-    value = objective.chance_value  # only ever above the optimum
-    if start is not None:
-        point = objective.first_point(start)
-        if duality_gap(point, point.gradient, 0)[0] <= NEAR * (value := point.value):
-            return
-    gain, intercept = 1 + INTERCEPT_SHARE * stiffness, duals.parameters[-1]
-    intercept[:] = objective.prior_intercept()
-    anchor, last_gap, last_sweeps = intercept.copy(), math.inf, 0.0
-    while math.isfinite(gap := duals.ascend(ridge, gain * objective.fit_intercept)):
-        yield duals.parameters, gap / value
+    penalty, parameters = objective.penalty, duals.parameters
+    is_special = penalty.is_limited | (np.ravel(penalty.ridges) != penalty.l2)
+    columns = np.flatnonzero(np.broadcast_to(is_special, len(parameters) - 1))
+    own, terms = penalty.restricted(columns), np.empty((len(columns), 4))
+    for term, values in zip(terms.T, (own.ridges, *own.limits), strict=True):
+        term[:] = np.ravel(values)
+    loose = np.flatnonzero(terms[:, 0] == 0)
+    terms[loose, 0] = penalty.l2
+    terms[:, 0] = 1 / terms[:, 0]
+    duals.set_penalty(1 / penalty.l2, columns, terms)
+    parameters[columns] = parameters[columns].clip(own.lower, own.upper)
+    parameters[-1] = objective.prior_intercept()
+    anchored = np.append(columns[loose], -1)
+    gain, anchors = 1 + INTERCEPT_SHARE * stiffness, parameters[anchored]
+    last_gap, last_sweeps = math.inf, 0.0
+    while math.isfinite(gap := duals.ascend(gain * objective.fit_intercept)):
+        yield parameters, gap / value
         if gap <= goal * value:
-            value = min(value, objective.value(duals.parameters))
+            value = min(value, objective.value(parameters))
             if gap <= goal * value:
                 return
         if (n_sweeps := duals.n_sweeps - last_sweeps) >= WINDOW or not last_sweeps:
             if gap > last_gap * math.exp(-SLOWEST_RATE * n_sweeps):
                 return
             last_gap, last_sweeps = gap, duals.n_sweeps
-        # The method of multipliers, which drives the residuals' sum to zero.
-        intercept[:], anchor = 2 * intercept - anchor, intercept.copy()
-
-
-def _suits(objective: Objective, saving: float) -> bool:
-    costs, penalty = objective.costs, objective.penalty
-    is_ridge = penalty.l2 and penalty.is_smooth and penalty.is_even
-    if not (is_ridge and costs.is_sparse and costs.one_pass > CHEAPEST_PASS):
-        return False
-    is_cheap = costs.dual_sweep() <= saving * costs.lbfgs_iteration()
-    return is_cheap and Schedule(objective).level == DIAGONAL
+        # The method of multipliers, which drives the unpenalised slopes to zero.
+        moves, anchors = parameters[anchored] - anchors, parameters[anchored]
+        duals.sums[loose] += penalty.l2 * moves[:-1]
+        parameters[anchored] += moves
+        parameters[columns[loose]] = parameters[columns[loose]].clip(*terms[loose, 2:].T[..., None])

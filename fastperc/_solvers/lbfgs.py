@@ -1,44 +1,43 @@
-"""L-BFGS over a preconditioner, for smooth objectives."""
+"""L-BFGS over a preconditioner: the cheap method, of which each step is usually one pass."""
 
-from functools import partial
+import numpy as np
 
 from .._algebra.lbfgs import History
 from .._algebra.vectors import ELEMENT_COST, SHORT
-from .objective import Objective, Point
+from .free_set import FreeSet
+from .objective import Objective
 from .preconditioners.base import Preconditioner
-from .preconditioners.schedule import Schedule
 from .stepper import Proposal, Step
 
 FEWEST_PAIRS, MOST_PAIRS = 3, 60
 
 
-class PreconditionedLBFGS:
-    """The cheap method of `SmoothStepper`: each step is usually one pass."""
+class LBFGS:
+    """Its pairs are true secants, so they stay valid as the free set changes."""
 
     def __init__(self, objective: Objective) -> None:
-        self.algebra, costs = objective.algebra, objective.costs
-        self.schedule = Schedule.resumed(objective)
+        costs = objective.costs
         # Keep as many pairs as can be swept in a third of the time of a pass.
         size = (costs.n_features + 1) * costs.n_outputs
         pair_cost = size * (1.2 if size < SHORT else 4 * ELEMENT_COST)
         n_pairs = int(min(max((costs.one_pass + 1e5) / 3 / pair_cost, FEWEST_PAIRS), MOST_PAIRS))
-        self.history = History(self.algebra, (costs.n_features + 1, costs.n_outputs), n_pairs)
-        self.preconditioner: Preconditioner | None = None
+        self.history = History(objective.algebra, (costs.n_features + 1, costs.n_outputs), n_pairs)
 
-    def propose(self, point: Point) -> Proposal:
-        if self.preconditioner is None or self.schedule.is_due():
-            self.preconditioner = None  # free its memory first
-            self.preconditioner = self.schedule.build(point)
-            if self.preconditioner.is_complete:  # it knows all that the old pairs did
-                self.history.pairs.clear()
-        preconditioner, gradient = self.preconditioner, point.gradient
-        direction = self.history.direction(gradient, preconditioner.solve, preconditioner.scale)
-        slope = self.algebra.dot(gradient, direction)
-        self.last = direction, slope, gradient
-        at = partial(self.algebra.combine, point.parameters, vectors=direction)
-        return Proposal(point, at, -slope, point)
+    def propose(self, free: FreeSet, preconditioner: Preconditioner) -> Proposal:
+        """Return the next path to try."""
+        self.start, step = free.point, self._direction(free, preconditioner)
+        if free.hold_blocked(step):
+            step = self._direction(free, preconditioner)
+        return Proposal(free.point, *free.path(step), free.point)
+
+    def _direction(self, free: FreeSet, preconditioner: Preconditioner) -> np.ndarray:
+        solve, scale = free.restricted(preconditioner.solve), preconditioner.scale
+        if free.penalty is None:
+            return self.history.direction(free.gradient, solve, scale)
+        self.history.aim(gradient := free.projected(free.gradient.copy(), is_step=False))
+        return free.projected(self.history.direction(gradient, solve, scale))
 
     def accepted(self, step: Step) -> None:
-        direction, slope, gradient = self.last
-        self.history.add(direction, step.length, slope, gradient, step.point.gradient)
-        self.schedule.observe(step)
+        """Take note of how far the last proposal was followed."""
+        old, new = self.start, step.point
+        self.history.add((old.parameters, new.parameters), (old.gradient, new.gradient))

@@ -77,7 +77,7 @@ def _decrease(start: Point, end: Point) -> float:
         return decrease
     algebra, penalty = start.objective.algebra, start.objective.penalty
     move = algebra.combine(end.parameters, -1.0, start.parameters)
-    kinks = penalty.kink_change(start.parameters[:-1], end.parameters[:-1])
+    kinks = penalty.l1_change(start.parameters[:-1], end.parameters[:-1])
     first, last = algebra.dot(start.gradient, move), algebra.dot(end.gradient, move)
     # The objective is convex, so a slope that still falls proves that the value fell too.
     return -(first + last) / 2 - kinks if decrease >= -noise or last + kinks <= 0 else decrease

@@ -8,17 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .dual_ascent import dual_ascent
 from .line_search import search
 from .objective import VALUE_NOISE, Objective, Point
-from .rough_first import RoughFirst
-from .smooth import SmoothStepper
-from .stepper import Stepper
+from .plan import Plan
 from .stopping import Stopping, Verdict
-from .working_set import WorkingSet
 
 VALUE_MARGIN = 1.01  # on a difference of two values, each of which has its rounding error
 THIN_GAP = 1e-4  # closer than the two optima are, since rare columns barely show in the value
+THIN_ITERATIONS = 30  # about one pass over all the rows
 
 
 class Solution(NamedTuple):
@@ -56,15 +53,17 @@ def minimise(
 ) -> Solution:
     """Minimise `objective`, from `start` or from nothing."""
     stopping = Stopping(objective, target_gap, needs_proof)
-    n_iter, step, status, is_stopped = 0, None, None, False
-    for latest, gap in islice(dual_ascent(objective, start, stopping.goal), max_iter):
+    plan, n_iter, step, status, is_stopped = Plan(objective, stopping), 0, None, None, False
+    for latest, gap in islice(plan.dual_rounds(start), max_iter):
         start, n_iter = latest, n_iter + 1
         if observer and observer(n_iter, start, gap, partial(objective.value, start)):
             is_stopped = True
             break
-    point, stepper = _begin(objective, start, max_iter, stopping)
+    if start is None and max_iter > 1:
+        start = _rough_optimum(plan.thinned(), min(max_iter, THIN_ITERATIONS))
+    point = plan.first_point(start)
     while status is None:
-        proposal = stepper.propose(point)
+        proposal = plan.propose(point)
         point, gap = proposal.start, stopping.estimate(proposal)
         verdict, bound = stopping.judge(proposal, is_stuck=False)
         if is_stopped or (
@@ -73,26 +72,28 @@ def minimise(
             status = "stopped"
             break
         step = None
-        if verdict is Verdict.ESCALATE and n_iter < max_iter and stepper.escalate():
-            stopping.forgive()
+        if verdict is Verdict.ESCALATE and n_iter < max_iter and plan.escalate():
+            stopping.reset()
             continue
         if verdict is not Verdict.STOP and n_iter < max_iter:
             step = None if stopping.has_stalled() else search(proposal)
             if step is None:
                 verdict, bound = stopping.judge(proposal, is_stuck=True)
-                stopping.forgive()
+                stopping.reset()
         is_halted = verdict is Verdict.STOP or (not step and gap <= stopping.goal)
-        if is_halted and needs_proof and bound > stopping.allowed and n_iter < max_iter:
-            step = stopping.leap(proposal)
+        is_unproven = is_halted and needs_proof and bound > stopping.allowed
+        if is_unproven and n_iter < max_iter and (step := stopping.leap(proposal)):
+            plan.n_failures = plan.damping.share = 0  # what failed before it says nothing now
+            stopping.reset()
         if verdict is Verdict.STOP and not step:
             status = "converged"
         elif n_iter == max_iter:
             status = "max_iter"
         elif step:
-            stepper.accepted(step)
+            plan.accepted(step)
             stopping.record(proposal, step)
             point, n_iter = step.point, n_iter + 1
-        elif not stepper.escalate():
+        elif not plan.escalate():
             status = "stalled"
     parameters, whole = _parameters(point), proposal.whole
     if status != "converged" and needs_proof:
@@ -113,25 +114,14 @@ def minimise(
     return solution
 
 
+def _rough_optimum(thinned: Objective | None, max_iter: int) -> np.ndarray | None:
+    if thinned is None:
+        return None
+    return minimise(thinned, None, THIN_GAP, max_iter, needs_proof=False).parameters
+
+
 def _parameters(point: Point) -> np.ndarray:
     parameters = point.objective.expand(point.parameters)
-    if (
-        parameters.shape[1] > 1 and not point.objective.penalty.is_smooth
-    ):  # its steps fix one intercept
+    if parameters.shape[1] > 1 and not point.objective.penalty.is_smooth:  # one may have been fixed
         parameters = np.vstack([parameters[:-1], parameters[-1] - parameters[-1].mean()])
     return parameters
-
-
-def _begin(
-    objective: Objective, start: np.ndarray | None, max_iter: int, stopping: Stopping
-) -> tuple[Point, Stepper]:
-    """Choose the method, and evaluate its first point."""
-    if not objective.penalty.is_smooth:
-        return objective.first_point(start), WorkingSet(objective, stopping)
-    if start is None and max_iter > 1 and (thinned := objective.thinned()):
-        start = minimise(thinned, None, THIN_GAP, min(max_iter, 30), needs_proof=False).parameters
-    if start is not None and objective.costs.n_outputs > 1:
-        start = start - start.mean(axis=1, keepdims=True)  # where the ridge wants it
-    if begun := RoughFirst.begin(objective, start, stopping.goal):
-        return begun
-    return objective.first_point(start), SmoothStepper(objective, stopping.goal)

@@ -11,6 +11,7 @@ import numpy as np
 from .._algebra.vectors import Algebra
 from .._sums.curvature import Curvature, OutOfRangeError
 from .._sums.low_rank import LowRank
+from .._sums.pruned import Pruned
 from .._sums.quadratics import Diagonal
 from .._sums.response import Response
 from .._sums.sampling import Plan
@@ -18,11 +19,6 @@ from .._sums.shard import Moments
 from .._sums.source import Source
 from .penalty import Penalty
 
-THINNING = 20, 32  # rows per row of the sample: the least and the most
-AMPLE_ROWS_PER_PARAMETER = 256
-THIN_ROWS_PER_PARAMETER = 12
-THIN_BYTES = 2**26
-THIN_FROM = 6  # rounds' overheads; on cheaper passes, those of a second fit eat the gain
 # Smaller relative changes in the value are better judged by the slopes: in float64, and in float32.
 VALUE_NOISE, ROUGH_NOISE = 1e-12, 1e-6
 USUAL_CURVATURE = 0.1  # a guess at the mean of p (1 - p)
@@ -50,7 +46,7 @@ class Point(NamedTuple):
     def hessian_product(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that multiplies by the smooth terms' Hessian, made definite."""
         penalty, product = self.objective.penalty, self.objective.hessian_product(self.curvature)
-        if not np.any(is_loose := penalty.ridges + penalty.kinks <= NO_PENALTY):
+        if not np.any(is_loose := penalty.ridges + penalty.lassos <= NO_PENALTY):
             return product
         # A column that is a sum of others differs from it by rounding, which must not be fitted.
         floor = np.vstack([COLLINEAR * is_loose * self.moments().scatters, 0 * self.parameters[-1]])
@@ -82,7 +78,7 @@ class Trail:
 
     point: Point | None = None  # where it ended
     subset: Source | None = None
-    schedule: Any = None  # its `Schedule`
+    ladder: Any = None  # its `Ladder`
 
 
 @dataclass
@@ -113,7 +109,9 @@ class Objective:
         ridge = penalty.l2 and 256.0 ** round(math.log(penalty.l2, 256))
         self._least_variance = ridge / (USUAL_CURVATURE * self.total_weight)
         self.noise = VALUE_NOISE
+        self.is_part = False  # of another, whose optimum may differ
         self.memo: Memo | None = None
+        self.log: Callable[[str], Any] | None = None  # it is told of each choice of method
         # Returns the parameters of the objective that this one was made from.
         self.expand: Callable[[np.ndarray], np.ndarray] = np.asarray
 
@@ -137,7 +135,7 @@ class Objective:
         bent[-1] *= self.fit_intercept
         return bent
 
-    def hessian_product(self, curvature: Curvature) -> Callable[[np.ndarray], np.ndarray]:
+    def hessian_product(self, curvature: Curvature | Pruned) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that multiplies by the Hessian of the smooth terms."""
         return lambda direction: self.with_ridge(curvature.product(direction)[0], direction)
 
@@ -197,6 +195,15 @@ class Objective:
         """The row about which Hessians are taken. Only an intercept can absorb a shift."""
         return self.source.typical_row * self.fit_intercept
 
+    @cached_property
+    def non_smooth(self) -> tuple[Penalty | None, Any]:
+        """The penalty of the columns that have L1 or a bound, if any do, and an index of them."""
+        if self.penalty.is_smooth or not (is_limited := self.penalty.is_limited).any():
+            return None, None
+        if is_limited.all():
+            return self.penalty, slice(self.costs.n_features)
+        return self.penalty.restricted(columns := np.flatnonzero(is_limited)), columns
+
     def centred(self, gradient: np.ndarray) -> np.ndarray:
         """Return the coefficients' slopes, were the columns less `centre`."""
         if not self.centre.any():
@@ -214,23 +221,34 @@ class Objective:
     def under(self, penalty: Penalty) -> "Objective":
         """Return the objective with another penalty, to be minimised in this one's place."""
         other = Objective(self.source, penalty, self.fit_intercept, self.algebra, self.trail)
-        other.memo = self.memo
+        other.memo, other.log = self.memo, self.log
         return other
 
     def restricted(self, columns: np.ndarray) -> "Objective":
         """Return the objective on a copy of some columns."""
         source, penalty = self.source.restricted(columns), self.penalty.restricted(columns)
         part = Objective(source, penalty, self.fit_intercept, self.algebra)
-        part.expand = partial(spread_out, columns, self.costs.n_features)
+        part.expand, part.is_part = partial(spread_out, columns, self.costs.n_features), True
         return part
 
-    def in_row_span(self, point: Point) -> Point:
-        """Move to an equal objective with a column per row, as L2's optimum is in their span."""
-        if (span := self.source.row_span()) is None:
-            return point
-        reduced = self.over(span[0])
-        reduced.expand = span[1].expand
-        return reduced.evaluate(span[1].project(point.parameters))
+    def in_row_span(self, point: Point) -> Point | None:
+        """Move to an equal objective with far fewer columns, as a ridge's optimum is in that span.
+
+        The columns that have more than a ridge, or none, stay as they are.
+        """
+        penalty, width = self.penalty, self.costs.n_features
+        is_kept = np.broadcast_to(penalty.is_special, width)
+        scales = np.where(is_kept, 0, np.sqrt(penalty.l2 / np.ravel(penalty.ridges)))
+        if (span := self.source.row_span(scales)) is None:
+            return None
+        source, basis = span
+        own = penalty.restricted(np.flatnonzero(is_kept))
+        own = (
+            own.with_ridge_columns(basis.size, penalty.l2) if is_kept.any() else Penalty(penalty.l2)
+        )
+        reduced = Objective(source, own, self.fit_intercept, self.algebra)
+        reduced.expand = basis.expand
+        return reduced.evaluate(basis.project(point.parameters))
 
     def pruning(self, is_rough: bool) -> "Objective | None":
         """Return the same objective over `Source.pruning`."""
@@ -250,17 +268,6 @@ class Objective:
             self.trail.subset = subset
         return subset
 
-    def thinned(self) -> "Objective | None":
-        """Return a far cheaper objective with a nearby optimum, if the data is tall enough."""
-        costs = self.costs
-        rows_per_parameter = costs.n_rows // ((costs.n_features + 1) * costs.n_outputs)
-        step = min(rows_per_parameter // AMPLE_ROWS_PER_PARAMETER, THINNING[1])
-        step = max(step, THINNING[0], 8 * costs.n_entries // THIN_BYTES)
-        is_cheap = costs.one_pass < max(THIN_FROM * costs.one_round, 1e6)
-        if is_cheap or rows_per_parameter < step * THIN_ROWS_PER_PARAMETER:
-            return None
-        # A class that is thin in the sample may be separable there, and so mislead.
-        totals, largest, *_ = self.source.weighing
-        if totals.min() / largest < 3 * step * (costs.n_features + 1):
-            return None
+    def thinned(self, step: int) -> "Objective":
+        """Return the objective on about one row in `step`, weighted to stand for all."""
         return self.over(self.source.thinned(step, self._least_variance))

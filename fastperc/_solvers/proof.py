@@ -63,7 +63,7 @@ def corrected_gap(
     slopes = point.gradient
     if penalty.l1:
         slopes = np.vstack(
-            [slopes[:-1] + penalty.kinks * np.sign(point.parameters[:-1]), slopes[-1]]
+            [slopes[:-1] + penalty.lassos * np.sign(point.parameters[:-1]), slopes[-1]]
         )
     step = solve(-slopes) if step is None else step
     # A row that lost all its residual would still count in the magnitudes by which unpenalised
@@ -100,7 +100,7 @@ def is_beyond_proof(point: Point, enough: float) -> bool:
     if not (penalty := point.objective.penalty).is_active:
         return True
     errors = _slope_errors(point.moments())
-    ridges, kinks = (np.where(each, each, np.inf) for each in (penalty.ridges, penalty.kinks))
+    ridges, kinks = (np.where(each, each, np.inf) for each in (penalty.ridges, penalty.lassos))
     by_ridge = float(np.sum(errors**2 / ridges)) / 2 if penalty.l2 else math.inf
     by_kink = point.value * float(np.max(errors / kinks)) if penalty.l1 else math.inf
     return min(by_ridge, by_kink) > enough
@@ -112,7 +112,7 @@ def easy_gains(point: Point, enough: float) -> np.ndarray:
     coef, slopes, residuals = point.parameters[:-1], point.gradient[:-1], point.gradient[-1]
     if not point.objective.fit_intercept:
         scatters = scatters + totals * means**2
-    slopes = abs(penalty.least_slopes(coef, slopes - means * residuals))
+    slopes = abs(penalty.least_subgradient(coef, slopes - means * residuals))
     is_steep = slopes - _slope_errors(moments) > np.sqrt(2 * enough * (scatters + penalty.ridges))
     return np.vstack([is_steep, residuals**2 > 2 * enough * totals])
 
@@ -169,7 +169,7 @@ class Prover:
         is_moving = ~penalty.is_resting(coef)
         # These must be balanced, as the intercepts must.
         is_needed = is_moving & penalty.is_free
-        if penalty.l1 and not is_flat:
+        if penalty.l1 and not penalty.l2 and not is_flat:
             if coef.shape[1] > 1:  # a column's slopes sum to zero, so the others settle the last
                 whole = np.flatnonzero(is_moving.all(axis=1))
                 is_moving[whole, abs(coef[whole]).argmin(axis=1)] = False

@@ -23,7 +23,7 @@ NEAR_END = 1e-6  # share of the objective that is left to gain
 
 
 class ProximalNewton:
-    """A method for `WorkingSet`, where the Hessian is affordable."""
+    """The sure method under L1 or bounds, where the Hessian is affordable."""
 
     def __init__(self, objective: Objective, damping: Damping, is_exact: bool) -> None:
         self.objective, self.damping, self.n_rows = objective, damping, objective.costs.n_rows
@@ -38,11 +38,13 @@ class ProximalNewton:
         return 2 * block_cost(objective.costs, entries, ROWS_PER_FEATURE * len(entries.rows))
 
     def accepted(self, step: Step) -> None:
+        """Take note of how far the last proposal was followed."""
         self.damping.observe(step, self.decrement)
         if step.length < 0.2:  # the sample may have missed some direction
             self.budget *= 2
 
     def propose(self, point: Point) -> Proposal:
+        """Return the next path to try."""
         objective, penalty, coef = self.objective, self.objective.penalty, point.parameters[:-1]
         slopes = objective.centred(point.gradient)
         entries = Entries(
@@ -52,7 +54,7 @@ class ProximalNewton:
             return Proposal(point, lambda _: point.parameters, 0.0, point, is_exact=True)
         gradient, start = entries.gather(point.gradient), entries.coefficients(coef)
         limits = Limits._make(map(entries.coefficients, penalty.limits, NO_LIMITS))
-        penalties = limits.kinks
+        penalties = limits.lassos
         curvature = self.damping.applied(point).curvature
         self.budget = min(self.budget, self.n_rows)
         upper = curvature.hessian(objective.plan(self.budget), entries.chosen, penalty.ridges)
@@ -122,7 +124,7 @@ class ProximalNewton:
         decrement = -algebra.dot(slopes, step)
         if not decrement > 0:
             return end
-        best = follow_line(end, step, limits.kinks, decrement)
+        best = follow_line(end, step, limits.lassos, decrement)
         inside = best.clip(limits.lower, limits.upper)
         share = np.min((inside - end) / (best - end), initial=1, where=inside != best)
         return best if share == 1 else end + share * (best - end)

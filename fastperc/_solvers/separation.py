@@ -151,7 +151,11 @@ def _solver(point: Point, mask: np.ndarray) -> Callable[[np.ndarray], np.ndarray
         return Block(objective, point.curvature, entries).solve
     kept = partial(np.multiply, np.vstack([mask, np.ones(mask.shape[1])]))
     diagonal = CentredDiagonal(point)
-    return lambda residual: kept(diagonal.solve(kept(residual)))
+    return lambda residual: kept(_centred(diagonal.solve(kept(residual))))
+
+
+def _centred(step: np.ndarray) -> np.ndarray:
+    return step - step.mean(axis=1, keepdims=True) if step.shape[1] > 1 else step
 
 
 def _columns_of(point: Point, direction: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""What `minimise` asks of a method."""
+"""What a method proposes, and what the line search makes of it."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,16 +27,3 @@ class Step(NamedTuple):
     length: float
     decrease: float
     n_passes: int
-
-
-class Stepper(Protocol):
-    """A method of descent."""
-
-    def propose(self, point: Point) -> Proposal:
-        """Return the next path to try."""
-
-    def accepted(self, step: Step) -> None:
-        """Take note of how far the last proposal was followed."""
-
-    def escalate(self) -> bool:
-        """Turn to something stronger, and say whether there is anything."""

@@ -56,7 +56,7 @@ class Stopping:
         """Say whether several steps in a row have gained nothing."""
         return self.idle_steps > 4 + self.n_steps // 20
 
-    def forgive(self) -> None:
+    def reset(self) -> None:
         """Judge a new method by its own steps."""
         self.idle_steps, self.lowest_decrement = 0, math.inf
 

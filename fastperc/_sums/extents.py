@@ -25,7 +25,7 @@ def class_ranges(shard: Shard) -> np.ndarray:
         span = slice(start, stop)
         kernels.class_ranges(shard.matrix.view, rows[span], labels[span], ranges, counts)
     lowest, highest = ranges = ranges.swapaxes(0, 1)
-    if shard.costs.is_sparse:
+    if shard.matrix.view.is_sparse:
         has_zero = counts < np.bincount(labels, minlength=n_classes)[:, None]
         np.minimum(lowest, 0, out=lowest, where=has_zero)
         np.maximum(highest, 0, out=highest, where=has_zero)

@@ -35,6 +35,10 @@ class LowRank:
         self.times, self.transposed_times = factor.__matmul__, factor.T.__matmul__
         self.intercept_column = factor[:, [-1]].toarray()[:, 0]
 
+    def without(self, columns: np.ndarray) -> "LowRank":
+        """Clear a mask of the coefficients' columns."""
+        return LowRank(sparse.csr_array(self._factor.multiply(np.append(~columns, True))))
+
     def moments(self) -> tuple[np.ndarray, ...]:
         """Return its share of `Shard.column_moments`."""
         first = self.transposed_times(self.intercept_column[:, None])

@@ -15,13 +15,13 @@ class Pruned(NamedTuple):
     likely: np.ndarray
     centre: np.ndarray  # float32
 
-    def product(self, direction: np.ndarray) -> np.ndarray:
-        """Return about Hessian @ direction."""
+    def product(self, direction: np.ndarray) -> tuple[np.ndarray]:
+        """Return about Hessian @ direction, first as in `Curvature.product`."""
         shifted = direction.copy()
         shifted[-1] += np.einsum("j,jk->k", self.centre, direction[:-1])
         bent = self.shard.pruned_sums(self.likely, self.centre, shifted, False)
         bent[:-1] += self.centre[:, None] * bent[-1]
-        return bent
+        return (bent,)
 
     def moments(self) -> Moments:
         """Return about the Hessian's diagonal, centred."""

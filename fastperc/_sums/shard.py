@@ -64,11 +64,10 @@ class Shard:
     def __reduce__(self) -> tuple:
         # Dask moves shards between workers. The view of X and the caches are made anew.
         values = [getattr(self.response, field.name) for field in fields(Response)]
-        return _rebuild, (self.matrix.array(), values, self.workers)
+        return _rebuild, (self.matrix.portable(), values, self.workers)
 
     def __sizeof__(self) -> int:
-        entry_size = 12 if self.costs.is_sparse else self.matrix.array().dtype.itemsize
-        return self.costs.n_entries * entry_size + 20 * self.costs.n_rows
+        return self.matrix.n_bytes + 20 * self.costs.n_rows
 
     def with_response(self, change: Callable[[Response], Response]) -> Self:
         """Share X, under other labels or weights."""
@@ -97,7 +96,7 @@ class Shard:
         (columns, rows), medians = self.spaced_rows(TYPICAL_ROWS), np.zeros(self.costs.n_features)
         rows.sort(axis=0)
         medians[columns] = rows[len(rows) // 2]
-        return medians
+        return np.where(self.matrix.is_level, 0, medians)
 
     def leverage(self, least_variance: float) -> np.ndarray:
         """Return a stand-in: 1 + each row's mean squared distance, in the columns' spreads."""
@@ -105,7 +104,7 @@ class Shard:
             columns, rows = self.spaced_rows(VARIANCE_ROWS)
             centre, variances = np.zeros((2, self.costs.n_features))
             if not self.costs.is_sparse:
-                rows -= (centre := rows.mean(axis=0))
+                rows -= (centre := np.where(self.matrix.is_level, 0, rows.mean(axis=0)))
             variances[columns] = np.einsum("ij,ij->j", rows, rows) / len(rows)
             scales = 1 / (variances + (least_variance + 1e-300)) / len(centre)
             out = np.empty(self.costs.n_rows, np.float32)
@@ -116,17 +115,17 @@ class Shard:
             self._leverage = least_variance, out
         return self._leverage[1]
 
-    def model(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return coef and intercept, laid out as the kernels like them for this X."""
-        return np.asarray(parameters[:-1].T, order=self.matrix.coef_order), parameters[-1]
+    def model(self, parameters: np.ndarray, order: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return coef and intercept, by default laid out as the kernels like them for this X."""
+        return np.asarray(parameters[:-1].T, order=order or self.matrix.coef_order), parameters[-1]
 
     def scoring_at(self, site: Site) -> tuple:
         """Return all that the kernels need to score the rows."""
         return *self.model(site.parameters), site.damping, self.response.offsets
 
-    def _new_buffers(self) -> tuple[np.ndarray, list[tuple]]:
+    def _new_buffers(self, order: Any = None) -> tuple[np.ndarray, list[tuple]]:
         """Return room for one wave's sums, and each chunk's view of it as coef and intercept."""
-        count, order = self.costs.n_outputs, self.matrix.coef_order
+        count, order = self.costs.n_outputs, order or self.matrix.coef_order
         sums = np.zeros((self._wave, (self.costs.n_features + 1) * count))
         pairs = [(row[:-count].reshape(count, -1, order=order), row[-count:]) for row in sums]
         return sums, list(zip(pairs))
@@ -155,7 +154,7 @@ class Shard:
                     )
                     Algebra(self.workers).combine(base, np.ones(len(rest)), rest, total)
         n_outputs = self.costs.n_outputs
-        if n_outputs > 1 and self.matrix.coef_order == "C":
+        if n_outputs > 1 and outputs[0][0][0].flags.c_contiguous:
             for total in totals:
                 total[:-n_outputs] = total[:-n_outputs].reshape(n_outputs, -1).T.flatten()
         return results, [total.reshape(-1, n_outputs) for total in totals]
@@ -210,7 +209,8 @@ class Shard:
         self, likely: np.ndarray, centre: np.ndarray, direction: np.ndarray | None, square: bool
     ) -> np.ndarray:
         """Run the kernel `pruned_sums` on every row."""
-        (sums, outputs), along = self._buffers, None if direction is None else self.model(direction)
+        sums, outputs = self._buffers if self.matrix.coef_order == "C" else self._new_buffers("C")
+        along = None if direction is None else self.model(direction, "C")
         task = partial(kernels.pruned_sums, self.matrix.view, likely, centre, along, square)
         chunks = split(self.costs.n_rows, self.costs.pruned_product(), PRUNED_TASKS)
         return self._sum_chunks(task, outputs, sums, chunks=chunks)[1][0]

@@ -61,8 +61,8 @@ class Source(ABC):
         """Copy about one row in `step`, weighted to stand for all: for a cold start or a proof."""
         raise NotImplementedError
 
-    def row_span(self) -> tuple["Source", Basis] | None:
-        """Return the rows in an orthonormal basis of their span, if they are in one place."""
+    def row_span(self, scales: np.ndarray) -> tuple["Source", Basis] | None:
+        """Return the rows in a `Basis` of their span, if they are in one place."""
         return None
 
     def pruning(self, is_rough: bool) -> "Source | None":
@@ -171,12 +171,13 @@ class InMemory(Sharded):
     def array(self, rows: np.ndarray | None = None) -> Any:
         return self.shard.matrix.array(rows)
 
-    def row_span(self) -> tuple[Source, Basis]:
+    def row_span(self, scales: np.ndarray) -> tuple[Source, Basis]:
         matrix, response, workers = self.shard.matrix, self.shard.response, self.shard.workers
-        basis = Basis(Algebra(workers), matrix.dense_rows(response.weighted_rows()))
-        return InMemory(
-            Shard(DenseMatrix.of(basis.coordinates(matrix.view)), response, workers)
-        ), basis
+        basis = Basis(Algebra(workers), matrix.dense_rows(response.weighted_rows()), scales)
+        X = basis.coordinates(matrix.view)
+        if len(basis.kept):
+            X = np.hstack([matrix.take_columns(basis.kept).dense_rows(np.arange(len(X))), X])
+        return InMemory(Shard(DenseMatrix.of(X), response, workers)), basis
 
     def pruning(self, is_rough: bool) -> Source | None:
         if self.costs.is_sparse or not 1 < self.costs.n_outputs <= 2**kernels.CLASS_BITS:
@@ -187,9 +188,9 @@ class InMemory(Sharded):
         return pruning
 
     def duals(self) -> Duals | None:
-        costs, has_offsets = self.costs, self.shard.response.offsets is not None
+        costs = self.costs
         is_small = costs.n_outputs == 1 or 4 * costs.n_rows * costs.n_outputs <= DUAL_BYTES
-        return Duals(self.shard) if costs.is_sparse and is_small and not has_offsets else None
+        return Duals(self.shard) if costs.is_sparse and is_small else None
 
 
 class Pruning(InMemory):

@@ -17,7 +17,7 @@ def solve_centred_diagonal(
     """out = (gradient - means * residual) * inverses, on features start:stop.
 
     `residual` has one value per output, and the others one row per feature. Return the sums
-    of means * out over those features. Several outputs are then centred on their mean.
+    of means * out over those features.
     """
     cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(residual), period = LANES * n_outputs
     cdef Py_ssize_t end = stop * n_outputs, first = start * n_outputs, j
@@ -47,11 +47,7 @@ def solve_centred_diagonal(
                 )
                 store_first(step + first + j, value, count)
                 add_to(sums + j, centre * value)
-            j = first
             first += period
-            while n_outputs > 1 and j < min(first, end):
-                _subtract_mean(step + j, n_outputs)
-                j += n_outputs
         for j in range(period):
             coupling[j % n_outputs] += sums[j]
     return result
@@ -76,7 +72,7 @@ def centre_gradient(cnp.ndarray gradient not None, cnp.ndarray centre not None, 
 
 
 def uncentre_step(cnp.ndarray centred not None, cnp.ndarray centre not None):
-    """The transpose of `centre_gradient`. Several outputs are then centred on their mean."""
+    """The transpose of `centre_gradient`."""
     cdef Py_ssize_t n_features = cnp.PyArray_SIZE(centre), j, k
     require(centred.ndim == 2 and n_features <= centred.shape[1] <= n_features + 1)
     cdef Py_ssize_t n_outputs = centred.shape[0], size = centred.shape[1]
@@ -88,7 +84,38 @@ def uncentre_step(cnp.ndarray centred not None, cnp.ndarray centre not None):
         for j in range(size):
             out[j * n_outputs + k] = x[k * size + j]
         out[n_features * n_outputs + k] -= dot(middle, x + k * size, n_features)
-    if n_outputs > 1:
-        for j in range(size):
-            _subtract_mean(out + j * n_outputs, n_outputs)
     return step
+
+
+def project_rows(
+    cnp.ndarray table not None, cnp.ndarray is_held, cnp.ndarray centre not None, bint is_step,
+    Py_ssize_t start, Py_ssize_t stop,
+):
+    """Project features start:stop of a step, or do the transpose to a gradient, in place.
+
+    In coordinates less `centre`, entries that are held become zero. A feature with none, and
+    several outputs, is centred on their mean. Return what a step's intercepts are to gain.
+    """
+    require(table.ndim == 2 and 0 <= start <= stop < len(table))
+    cdef Py_ssize_t n_outputs = table.shape[1], j, k
+    cdef double* values = writable_doubles(table, 0)
+    cdef const double* last = values + cnp.PyArray_SIZE(table) - n_outputs
+    cdef const uint8_t* held = <uint8_t*>elements(is_held, cnp.NPY_BOOL, stop * n_outputs, False)
+    cdef const double* middle = doubles(centre, stop)
+    shifts = np.zeros(n_outputs)
+    cdef double* shift = writable_doubles(shifts, n_outputs)
+    cdef double* row
+    cdef uint8_t has_held
+    with nogil:
+        for j in range(start, stop):
+            row, has_held = values + j * n_outputs, False
+            for k in range(n_outputs if held != NULL else 0):
+                has_held |= held[j * n_outputs + k]
+            if has_held:
+                for k in range(n_outputs):
+                    if held[j * n_outputs + k]:
+                        shift[k] += middle[j] * row[k]
+                        row[k] = 0 if is_step else middle[j] * last[k]
+            elif n_outputs > 1:
+                _subtract_mean(row, n_outputs)
+    return shifts

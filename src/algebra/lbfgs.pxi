@@ -38,7 +38,7 @@ cdef class Pairs:
         cdef Py_ssize_t slot = self.newest, i
         cdef double curvature = new[slot] - old_slope
         cdef double* line
-        if not curvature > -1e-10 * old_slope:  # flat to rounding: nothing to learn
+        if not curvature > 1e-10 * fabs(old_slope):  # flat to rounding: nothing to learn
             self.clear()
             return
         for i in range(self.count):
@@ -50,8 +50,15 @@ cdef class Pairs:
             line[slot] = 0
             line[slot] = (dot(line, self.slopes, self.count) + (i == slot)) / curvature
         self.curvatures[slot] = curvature
+        memcpy(self.slopes, new, self.count * sizeof(double))
+        self.aim(slopes)
+
+    cpdef aim(self, cnp.ndarray slopes):
+        """Take s @ the gradient that the next direction is for, if that is not the latest."""
+        require(slopes is not None)
+        cdef const double* new = doubles(slopes, self.count)
+        cdef Py_ssize_t i
         for i in range(self.count):
-            self.slopes[i] = new[i]
             self.shares[i] = dot(self.inverse + i * self.capacity, new, self.count)
 
     @property

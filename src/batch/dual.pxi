@@ -17,6 +17,34 @@ cdef struct Ascent:
     double bend  # the least that the entropy curves along those differences
 
 
+cdef struct Shrinkage:
+    # How the sum of weight * (label - dual) * x gives a column's coefficients. Most are that sum
+    # times `gain`. Each of the others has a record: its own gain, L1 strength and two bounds,
+    # and then its sums.
+    double gain
+    const int32_t* slots  # each column's record, or -1; NULL if there are none
+    double* records
+
+
+cdef inline double* _record(
+    Shrinkage shrinkage, Py_ssize_t column, Py_ssize_t n_outputs
+) noexcept nogil:
+    if shrinkage.slots == NULL or shrinkage.slots[column] < 0:
+        return NULL
+    return shrinkage.records + shrinkage.slots[column] * (4 + n_outputs)
+
+
+cdef inline void _add_shrunk(
+    double* coef, double* record, double value, const double* moves, Py_ssize_t n_outputs
+) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef double total
+    for k in range(n_outputs):
+        total = record[4 + k] = record[4 + k] + value * moves[k]
+        total -= min(max(total, -record[1]), record[1])
+        coef[k] = min(max(record[0] * total, record[2]), record[3])
+
+
 cdef inline Ascent _binary_ascent(double* score, float dual) noexcept nogil:
     """Replace the score by its probability less the dual."""
     cdef double p = sigmoid(splat(score[0]))[0]
@@ -51,20 +79,22 @@ cdef inline Ascent _multinomial_ascent(
 
 
 cdef inline double _ascend(
-    Row row, double weight, float* duals, Model model, Py_ssize_t n_outputs, double inverse_ridge,
-    double intercept_gain, double* moves, Fetch coming,
+    Row row, double weight, float* duals, Model model, Py_ssize_t n_outputs, Shrinkage shrinkage,
+    double offset, double intercept_gain, double* moves, Fetch coming,
 ) noexcept nogil:
     """Move one row's duals toward its probabilities, and return about its share of the gap."""
     cdef Ascent ascent
     cdef vec old
     cdef Py_ssize_t k, entry
-    cdef double stiffness = 0
+    cdef double stiffness = intercept_gain, value
+    cdef double* record
+    cdef double* coef
     for entry in range(row.count):  # a vector would wait for the memory past the row's end
-        stiffness += row.values[entry] * row.values[entry]
-    stiffness = stiffness * inverse_ridge + intercept_gain
+        record, value = _record(shrinkage, row.columns[entry], n_outputs), row.values[entry]
+        stiffness += value * value * (shrinkage.gain if record == NULL else record[0])
     sparse_dots(row.values, row.columns, row.count, model.coef, n_outputs, moves, coming)
     if n_outputs == 1:
-        moves[0] += model.intercept[0]
+        moves[0] += model.intercept[0] + offset
         ascent = _binary_ascent(moves, duals[0])
     else:
         add_scaled(moves, 1, model.intercept, n_outputs)
@@ -78,30 +108,34 @@ cdef inline double _ascend(
     # The model follows the duals as they are stored, so rounding cannot part the two.
     if n_outputs == 1:
         duals[0] = <float>(before + length * moves[0] + LEAST_DUAL)
-        length = weight * (before - <double>duals[0])
-        model.intercept[0] += length * intercept_gain
-        length *= inverse_ridge
-        for entry in range(row.count):
-            model.coef.data[row.columns[entry]] += length * row.values[entry]
+        moves[0] = weight * (before - <double>duals[0])
+        model.intercept[0] += moves[0] * intercept_gain
     else:
         for k from 0 <= k < n_outputs by LANES:
             old = load(duals + k)
             store(duals + k, multiply_add(splat(length), load(moves + k), old))
             store(moves + k, splat(weight) * (old - load(duals + k)))
         add_scaled(model.intercept, intercept_gain, moves, n_outputs)
-        for entry in range(row.count):
-            add_scaled(model.coef.data + row.columns[entry] * model.coef.stride,
-                       inverse_ridge * row.values[entry], moves, n_outputs)
+    for entry in range(row.count):
+        record, value = _record(shrinkage, row.columns[entry], n_outputs), row.values[entry]
+        coef = model.coef.data + row.columns[entry] * (model.coef.stride if n_outputs > 1 else 1)
+        if record != NULL:
+            _add_shrunk(coef, record, value, moves, n_outputs)
+        elif n_outputs == 1:
+            coef[0] += shrinkage.gain * moves[0] * value
+        else:
+            add_scaled(coef, shrinkage.gain * value, moves, n_outputs)
     return weight * ascent.bend / 2
 
 
 def ascend_duals(
     Matrix X not None, cnp.ndarray weights, cnp.ndarray order not None,
-    cnp.ndarray duals not None, tuple at, double ridge, double intercept_gain,
-    cnp.ndarray gaps not None,
+    cnp.ndarray duals not None, tuple at, double gain, cnp.ndarray slots, cnp.ndarray records,
+    double intercept_gain, cnp.ndarray gaps not None,
 ):
     """Step on each row of `order` in turn, changing `duals` and the model `at`.
 
+    `Shrinkage` explains `gain`, `slots` and `records`.
     The intercepts are held to where they were as by a ridge of 1 / intercept_gain.
     `gaps` receives about each one's share of the duality gap.
     """
@@ -115,7 +149,11 @@ def ascend_duals(
     cdef const int64_t* numbers = row_numbers(X, order)
     cdef float* shares = <float*>elements(gaps, cnp.NPY_FLOAT32, last + 1, True)
     cdef Scratch scratch = new_scratch(padded(n_outputs) + row_buffer_size(rows))
-    cdef double gap, weight, move
+    cdef Shrinkage even = Shrinkage(gain, NULL, NULL), shrinkage = even
+    shrinkage.slots = <int32_t*>elements(slots, cnp.NPY_INT32, rows.n_features, False)
+    shrinkage.records = writable_doubles(records, 0)
+    require(slots is None or (slots.max() + 1) * (4 + n_outputs) <= records.size)
+    cdef double gap, weight, move, offset
     cdef Fetch coming
     cdef Row row
     with nogil:
@@ -125,15 +163,22 @@ def ascend_duals(
             prefetch_bytes(table, i * width * sizeof(float), width * sizeof(float))
             if s != NULL:
                 prefetch(s, i * sizeof(double))
+            if model.offsets != NULL:
+                prefetch(model.offsets, i * sizeof(double))
             i = numbers[min(place + 2, last)]
             coming = coef_fetch(rows, n_outputs, row_offset(rows, i), row_offset(rows, i + 1))
             i = numbers[place]
             row = read_row(rows, i, scratch.data + padded(n_outputs))
             weight = 1 if s == NULL else s[i]
-            if n_outputs == 1:  # a constant, so that the loops over it vanish
-                gap = _ascend(row, weight, table + i, model, 1, 1 / ridge, intercept_gain, &move,
-                              coming)
+            offset = 0 if model.offsets == NULL else model.offsets[i]
+            # Constants, so that the loops and the tests on them vanish.
+            if n_outputs == 1 and shrinkage.slots == NULL:
+                gap = _ascend(row, weight, table + i, model, 1, even, offset, intercept_gain,
+                              &move, coming)
+            elif n_outputs == 1:
+                gap = _ascend(row, weight, table + i, model, 1, shrinkage, offset, intercept_gain,
+                              &move, coming)
             else:
-                gap = _ascend(row, weight, table + i * width, model, n_outputs, 1 / ridge,
+                gap = _ascend(row, weight, table + i * width, model, n_outputs, shrinkage, 0,
                               intercept_gain, scratch.data, coming)
             shares[place] = <float>gap

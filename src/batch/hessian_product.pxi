@@ -52,6 +52,9 @@ def hessian_product(
     cdef Blocks moved = new_blocks(X, n_outputs, start, stop)
     cdef Block* block = &moved.block
     block.weights = scored.block.weights = doubles(weights, stop)
+    scored.attach(&model)
+    moved.attach(&direction)
+    moved.attach(&product, True)
     cdef vec lowest = splat(-1 if clipped else -INFINITY), squares = splat(0), weight
     cdef double* scores = scored.block.scores.data
     with nogil:
@@ -71,4 +74,5 @@ def hessian_product(
                                                   block.scores.stride, n_outputs, weight, lowest)
                 squares = squares + weight
             accumulate(&X.rows, block, &product)
+        merge_parts(&product, &X.rows)
     return total(squares)

@@ -15,7 +15,7 @@ def fused_loss(
     """Return the weighted sums of the loss and of the curvature over a range of rows.
 
     The gradient overwrites `out`. Each row's curvature goes to `row_curvature`, unless it is None.
-    Given a `centre`, dense rows are taken less it, and their products are in float32.
+    Given a `centre`, the dense part is taken less it, and its products are in float32.
     `likely` receives the table that `pruned_sums` reads.
     """
     cdef Model model = view_model(at, &X.rows, False), gradient = view_model(out, &X.rows, True)
@@ -29,6 +29,8 @@ def fused_loss(
     cdef Blocks blocks = new_blocks(X, model.n_outputs, start, stop, centre)
     cdef Block* block = &blocks.block
     block.weights = s
+    blocks.attach(&model)
+    blocks.attach(&gradient, True)
     cdef double loss = 0, curvature = 0
     cdef vec block_loss, block_curvature, excess, weight, labels
     cdef double* scores
@@ -38,7 +40,8 @@ def fused_loss(
     with nogil:
         clear_model(&gradient, &X.rows)
         if block.rough != NULL:
-            round_coef(&model, X.rows.n_features, block.rough.coef)
+            round_coef(model.dense, model.n_outputs, dense_part(&X.rows).n_features,
+                       block.rough.coef)
         while blocks.advance():
             compute_scores(&X.rows, &model, block, FETCH_HALF)
             block_loss = block_curvature = excess = splat(0)
@@ -77,4 +80,5 @@ def fused_loss(
             loss += total(block_loss + log1p_nonnegative(excess))
             curvature += total(block_curvature)
             accumulate(&X.rows, block, &gradient)
+        merge_parts(&gradient, &X.rows)
     return loss, curvature

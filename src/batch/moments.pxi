@@ -37,11 +37,14 @@ def column_moments(
     cdef Py_ssize_t n_outputs = model.n_outputs
     require(sums.n_outputs == squares.n_outputs == n_outputs)
     cdef const double* s = doubles(weights, stop)
-    cdef const double* middle = doubles(centre, rows.n_features)
     cdef Blocks blocks = new_blocks(X, n_outputs, start, stop)
+    cdef const double* middle = blocks.per_number(doubles(centre, rows.n_features))
     cdef Block* block = &blocks.block
     cdef Scratch buffer = new_scratch(max(<Py_ssize_t>TILE_SIZE, 8 * whole_vectors(blocks.size)))
     block.weights = s
+    blocks.attach(&model)
+    blocks.attach(&sums, True)
+    blocks.attach(&squares, True)
     with nogil:
         clear_model(&sums, rows)
         clear_model(&squares, rows)
@@ -49,6 +52,8 @@ def column_moments(
             compute_scores(rows, &model, block, FETCH_HALF)
             _to_curvatures(block, n_outputs, s)
             accumulate_moments(rows, block, middle, &sums, &squares, buffer.data)
+        merge_parts(&sums, rows)
+        merge_parts(&squares, rows)
 
 
 def row_leverage(
@@ -57,16 +62,17 @@ def row_leverage(
 ):
     """out[i] = 1 + the sum over j of scales[j] * x[i, j]^2, up to `limit`"""
     cdef const Rows* rows = &X.rows
-    cdef const double* middle = doubles(centre, rows.n_features)
-    cdef const double* precision = doubles(scales, rows.n_features)
+    cdef Model precision = view_model((scales[None], scales), rows, False)
     cdef float* leverages = <float*>elements(out, cnp.NPY_FLOAT32, stop, True)
     cdef Blocks blocks = new_blocks(X, 1, start, stop)
+    cdef const double* middle = blocks.per_number(doubles(centre, rows.n_features))
+    blocks.attach(&precision)
     cdef Block* block = &blocks.block
     cdef Scratch buffer = new_scratch(row_buffer_size(rows))
     cdef Py_ssize_t i
     with nogil:
         while blocks.advance():
-            compute_distances(rows, block, middle, precision, buffer.data)
+            compute_distances(rows, block, middle, &precision, buffer.data)
             for i from 0 <= i < block.count by LANES:
                 store(block.scores.data + i,
                       minimum(splat(1) + load(block.scores.data + i), splat(limit)))

@@ -98,6 +98,7 @@ cpdef bint predict(
     cdef void* results = elements(out, dtype, stop * width, True)
     cdef Blocks blocks = new_blocks(X, max(model.n_outputs, width), start, stop)
     cdef Block* block = &blocks.block
+    blocks.attach(&model)
     cdef vec poison = splat(0), z
     with nogil:
         while blocks.advance():

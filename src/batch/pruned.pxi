@@ -80,20 +80,23 @@ def pruned_sums(
     Matrix X not None, cnp.ndarray likely not None, cnp.ndarray centre not None, tuple along,
     bint square, tuple out, Py_ssize_t start, Py_ssize_t stop,
 ):
-    """Overwrite `out` with a sum over a range of dense rows less `centre`, in float32.
+    """Overwrite `out` with a sum over a range of rows less `centre`, in float32.
 
     It is the Hessian times `along`; or, if that is None, `column_moments`' first or `square`.
+    Both models are laid out as for dense rows.
     """
     require_range(X, start, stop)
     cdef const Rows* rows = &X.rows
-    cdef Model sums = view_model(out, rows, True)
-    cdef Model direction = sums if along is None else view_model(along, rows, False)
+    cdef Rows shape = dense_shape(rows.n_features)
+    cdef Model sums = view_model(out, &shape, True)
+    cdef Model direction = sums if along is None else view_model(along, &shape, False)
     cdef Py_ssize_t n_classes = sums.n_outputs, length = padded(rows.n_features), i, later, j, k
     cdef Py_ssize_t width = min(n_classes, <Py_ssize_t>MOST_LIKELY), stride = length | PADDING
-    require(not is_sparse(rows) and direction.n_outputs == n_classes > 1)
+    require(direction.n_outputs == n_classes > 1)
     cdef const Entry* table = <Entry*>elements(likely, cnp.NPY_UINT32, stop * width, False)
     cdef const float* middle = <float*>elements(centre, cnp.NPY_FLOAT32, rows.n_features, False)
     cdef Scratch scratch = new_scratch((n_classes + 1) * stride)
+    cdef Scratch buffer = new_scratch(row_buffer_size(rows) + length)
     cdef float* x = <float*>scratch.data
     cdef float* totals = x + stride
     cdef float* coef = totals + n_classes * stride
@@ -105,7 +108,7 @@ def pruned_sums(
     cdef Fetch coming
     with nogil:
         if is_product:
-            round_coef(&direction, rows.n_features, coef)
+            round_coef(direction.coef, n_classes, rows.n_features, coef)
         memset(x, 0, (n_classes + 1) * stride * sizeof(float))
         clear(sums.intercept, n_classes)
         for i in range(start, stop):
@@ -119,7 +122,7 @@ def pruned_sums(
             while later < stop - 1 and not table[later * width + 1].bits:
                 later += 1
             coming = fetch_rough_row(rows, later, 2 * count)
-            read_rough_row(rows, i, middle, x)
+            read_rough_row(rows, i, middle, x, buffer.data)
             for j in range(length if square else 0):
                 x[j] *= x[j]
             for entry in range(count if is_product else 0):

@@ -85,6 +85,7 @@ def sampled_softmax(
     cdef double* table = writable_doubles(out, 2 * n_classes * n_sampled) + start
     cdef Blocks blocks = new_blocks(X, n_classes, 0, X.rows.n_rows)
     cdef Block* block = &blocks.block
+    blocks.attach(&model)
     cdef Table scores = block.scores
     cdef Scratch buffer = new_scratch(row_buffer_size(&X.rows))
     cdef Py_ssize_t first = 0, count, n_rows = stop - start

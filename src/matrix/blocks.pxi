@@ -36,7 +36,7 @@ cdef struct Block:
     Table scores  # (n_outputs, count), each line padded
     double* spare  # room for one row's outputs, padded
     const double* weights  # of all the rows, or NULL; sparse rows with none are skipped
-    Rows dense  # its rows alone, if X is dense: in place, or in `panel`
+    Rows dense  # its rows of X's dense part, if there is one: in place, or in `panel`
     float* panel  # room for them in float32, or NULL if they are read in place
     Rough* rough  # NULL unless the products are in float32
 
@@ -49,13 +49,13 @@ cdef inline bint _outgrows_cache(const Rows* X) noexcept nogil:
 cpdef Py_ssize_t block_rows(Matrix matrix, Py_ssize_t n_outputs) except -1:
     """The number of rows in a whole block."""
     require(matrix is not None)
-    cdef const Rows* X = &matrix.rows
+    cdef const Rows* X = dense_part(&matrix.rows)
+    if X == NULL:
+        return 64
     cdef Py_ssize_t row_bytes = X.n_features * max(item_size(X), 4), count
     if _outgrows_cache(X):
         return 512  # each product reads from memory anyway, so give it runs that the CPU streams
-    if X.layout == CSR:
-        count = 64
-    elif X.layout == COLUMN_MAJOR:
+    if X.layout == COLUMN_MAJOR:
         # Each column is a separate stream from memory, which needs a long run to pay off.
         count = max(BLOCK_BYTES // row_bytes, 64)
     elif n_outputs == 1:
@@ -95,8 +95,8 @@ cdef inline void place_block(
     const Rows* X, Block* block, Py_ssize_t start, Py_ssize_t count
 ) noexcept nogil:
     """Move to so many rows from `start`."""
-    block.start, block.count = start, count
-    if X.layout != CSR and count > 0:
+    block.start, block.count, X = start, count, dense_part(X)
+    if X != NULL and count > 0:
         block.dense = X[0]
         block.dense.values = <const char*>X.values + start * item_size(X) * (
             X.stride if X.layout == ROW_MAJOR else 1
@@ -116,6 +116,19 @@ cdef class Blocks:
     cdef Py_ssize_t size
     cdef Py_ssize_t stop
     cdef Scratch scratch
+    cdef tuple copies
+
+    cdef int attach(self, Model* model, bint is_sum=False) except -1:
+        """Give a table's model its dense part. A sum starts at zero, and ends by `merge_parts`."""
+        cdef const double* coef = <double*>NULL if is_sum else model.coef.data
+        if self.X.numbers != NULL:
+            model.dense.data = _gather(self, coef, model.coef.stride, model.n_outputs)
+            model.dense.stride = padded(self.X.numbers.n_features)
+        return 0
+
+    cdef const double* per_number(self, const double* values) except? NULL:
+        """Return the dense part's share of one value per column."""
+        return values if self.X.numbers == NULL else _gather(self, values, 1, 1)
 
     cdef inline bint advance(self) noexcept nogil:
         cdef Py_ssize_t start = self.block.start + self.block.count
@@ -123,27 +136,42 @@ cdef class Blocks:
         return self.block.count > 0
 
 
+cdef item* _gather(Blocks owner, const item* values, Py_ssize_t step, Py_ssize_t count) except NULL:
+    """From `count` values at each of a table's columns, copy a padded line of each's numbers."""
+    cdef const int32_t* columns = owner.X.number_columns
+    cdef Py_ssize_t width = owner.X.numbers.n_features, j, k
+    cdef Scratch copy = new_scratch(count * padded(width))
+    cdef item* out = <item*>copy.data
+    owner.copies += (copy,)
+    clear(copy.data, count * padded(width))
+    for j in range(width if values != NULL else 0):
+        for k in range(count if columns[j] >= 0 else 0):
+            out[k * padded(width) + j] = values[columns[j] * step + k]
+    return out
+
+
 cdef Blocks new_blocks(
     Matrix X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray centre=None
 ):
     """Given a `centre`, dense rows are taken less it, and their products are in float32."""
     require_range(X, start, stop)
-    require(centre is None or X.rows.layout != CSR)
+    require(centre is None or dense_part(&X.rows) != NULL)
+    cdef const Rows* dense = dense_part(&X.rows) if dense_part(&X.rows) != NULL else &X.rows
     cdef Blocks blocks = Blocks.__new__(Blocks)
-    cdef Py_ssize_t size = block_rows(X, n_outputs), n_features = X.rows.n_features
-    cdef bint along = X.rows.layout == ROW_MAJOR
+    cdef Py_ssize_t size = block_rows(X, n_outputs), n_features = dense.n_features
+    cdef bint along = dense.layout == ROW_MAJOR
     if centre is not None:
         size = ROUGH_ROWS if along else 2 * ROUGH_ROWS
     blocks.X, blocks.size, blocks.stop = &X.rows, min(size, stop - start), stop
     # An odd number of cache lines per output spreads the outputs over the cache's sets.
     cdef Py_ssize_t stride = (blocks.size + 7) // 8 * 8 | 8, n_panel = 0, n_rough = 0
-    if centre is not None or is_narrow(&X.rows):
+    if centre is not None or is_narrow(dense):
         n_panel = (blocks.size * (padded(n_features) | PADDING) if along
                    else n_features * (padded(blocks.size) | PADDING))
     if centre is not None:
         n_rough = n_outputs * ((padded(n_features) | PADDING) + (padded(size) | PADDING))
     cdef Py_ssize_t n_doubles = n_outputs * stride + padded(n_outputs)
-    blocks.scratch = new_scratch(n_doubles + (n_panel + n_rough) // 2)
+    blocks.scratch, blocks.copies = new_scratch(n_doubles + (n_panel + n_rough) // 2), ()
     cdef double* data = blocks.scratch.data
     cdef float* panel = <float*>(data + n_doubles)
     blocks.block = Block(start, 0, Table(data, stride), data + n_outputs * stride, NULL, X.rows,
@@ -152,7 +180,9 @@ cdef Blocks new_blocks(
         blocks.block.panel = panel
     if n_rough:
         blocks.block.rough = &blocks.rough
-    blocks.rough.centre = <float*>elements(centre, cnp.NPY_FLOAT32, n_features, False)
+    blocks.rough.centre = <float*>elements(centre, cnp.NPY_FLOAT32, X.rows.n_features, False)
+    if n_rough and X.rows.numbers != NULL:
+        blocks.rough.centre = _gather(blocks, blocks.rough.centre, 1, 1)
     blocks.rough.coef = panel + n_panel
     blocks.rough.residuals = blocks.rough.coef + (
         n_outputs * (padded(n_features) | PADDING) if n_rough else 0

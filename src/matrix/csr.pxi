@@ -75,8 +75,7 @@ cdef enum Product:
 
 cdef enum Part:  # of each row; it is a constant wherever it is read
     WHOLE
-    LEVELS  # of a table
-    NUMBERS
+    LEVELS  # of a table, whose values are ones
 
 
 cdef struct Span:
@@ -85,9 +84,7 @@ cdef struct Span:
     Py_ssize_t count
 
 
-cdef inline Span _span(const Rows* X, const index* offsets, Py_ssize_t i, Part part) noexcept nogil:
-    if part == NUMBERS:
-        return Span(i * X.n_numbers, 0, X.n_numbers)
+cdef inline Span _span(const index* offsets, Py_ssize_t i, Part part) noexcept nogil:
     return Span(offsets[i] if part == WHOLE else 0, offsets[i], offsets[i + 1] - offsets[i])
 
 
@@ -110,7 +107,7 @@ cdef inline void _sparse_scores(
     for i in range(block.count):
         if _is_skipped(&block, i):
             continue
-        span = _span(&X, <index*>X.offsets, block.start + i, part)
+        span = _span(<index*>X.offsets, block.start + i, part)
         prefetch(values + span.values, SPARSE_AHEAD)
         prefetch(columns + span.columns, SPARSE_AHEAD)
         sparse_dots(values + span.values, columns + span.columns, span.count, coef, n_outputs,
@@ -139,7 +136,7 @@ cdef inline void _sparse_product(
         for i in range(block.count):
             if _is_skipped(block, i):
                 continue
-            span, residual = _span(X, offsets, block.start + i, part), scores[i]
+            span, residual = _span(offsets, block.start + i, part), scores[i]
             for entry in range(span.count):
                 coef.data[columns[span.columns + entry]] += values[span.values + entry] * residual
     else:
@@ -148,7 +145,7 @@ cdef inline void _sparse_product(
                 continue
             for k in range(n_outputs):
                 outputs[k] = scores[k * stride + i]
-            span = _span(X, offsets, block.start + i, part)
+            span = _span(offsets, block.start + i, part)
             coming = _coef_ahead(X, n_outputs, span.columns)
             for entry in range(span.count):
                 _fetch_coef(&coming, coef, n_outputs)
@@ -166,7 +163,6 @@ cdef void sparse_product(
     const Rows* X, const Model* model, const Block* block, Product product
 ) noexcept nogil:
     if X.numbers != NULL:
-        _sparse_product(X.numbers, X.number_columns, X, model, block, product, NUMBERS)
         _sparse_product(<double*>X.values, <int32_t*>X.columns, X, model, block, product, LEVELS)
     elif X.storage == FLOAT32 and X.wide:
         _sparse_product(<float*>X.values, <int64_t*>X.columns, X, model, block, product, WHOLE)
@@ -183,8 +179,11 @@ cdef inline void sparse_distances(
 ) noexcept nogil:
     cdef Py_ssize_t i, entry
     cdef Row row
-    clear(block.scores.data, whole_vectors(block.count))
     for i in range(block.count):
+        if X.numbers != NULL:
+            for entry in range(row_offset(X, block.start + i), row_offset(X, block.start + i + 1)):
+                block.scores.data[i] += precision[column_at(X, entry)]
+            continue
         row = read_row(X, block.start + i, buffer)
         for entry in range(row.count):
             block.scores.data[i] += precision[row.columns[entry]] * (

@@ -13,7 +13,8 @@ cdef inline Lines dense_lines(const Block* block, Fetching fetch) noexcept nogil
 cdef inline void nudge_memory(const Rows* X, Py_ssize_t row) noexcept nogil:
     """Fetch the start of a row, so that the CPU streams on while no product is reading X."""
     cdef int line
-    if X.layout == ROW_MAJOR:
+    X = dense_part(X)
+    if X != NULL and X.layout == ROW_MAJOR:
         for line in range(4):
             prefetch(X.values, row * X.stride * item_size(X) + line * CACHE_LINE)
 
@@ -103,7 +104,6 @@ cdef inline void _distances_by_columns(
 ) noexcept nogil:
     cdef vec values
     cdef Py_ssize_t i, j
-    clear(out, whole_vectors(lines.length))
     for j in range(lines.count):
         for i from 0 <= i < lines.length by LANES:
             prefetch(x + i, lines.ahead)
@@ -132,7 +132,7 @@ cdef inline void _distances_by_rows(
                 prefetch(at, lines.ahead)
                 values = load_first(at, count) - middle
                 sums[lane] = multiply_add(values * scale, values, sums[lane])
-        store(out + i, totals(sums))
+        add_to(out + i, totals(sums))
 
 
 cdef inline void dense_distances(

@@ -1,10 +1,11 @@
 # Coefficients, or anything shaped like them, laid out to suit X.
 #
 # Dense kernels run along the features, so each output's coefficients are contiguous. A sparse
-# entry touches one feature for every output, so there each feature's are.
+# entry touches one feature for every output, so there each feature's are. A table has both forms.
 
 cdef struct Model:
     Table coef  # one row per output for dense X; one row per feature for CSR
+    Table dense  # those of the dense part. A table's are a copy; see `Blocks.attach`
     double* intercept
     Py_ssize_t n_outputs
     double damping  # for curvature alone; see `damp_scores`
@@ -37,8 +38,10 @@ cdef Model view_model(tuple pair, const Rows* X, bint write) except *:
     cdef cnp.ndarray offsets = pair[3] if len(pair) > 3 else None
     require(coef is not None and intercept is not None and coef.ndim == 2 and coef.shape[0] > 0)
     cdef Py_ssize_t n_outputs = coef.shape[0]
+    cdef Table table = coef_table(coef, X, n_outputs, write)
     return Model(
-        coef_table(coef, X, n_outputs, write),
+        table,
+        table,
         <double*>elements(intercept, cnp.NPY_FLOAT64, n_outputs, write),
         n_outputs,
         pair[2] if len(pair) > 2 else 0,
@@ -55,3 +58,13 @@ cdef void clear_model(const Model* model, const Rows* X) noexcept nogil:
     for line in range(n_lines):
         clear(model.coef.data + line * model.coef.stride, length)
     clear(model.intercept, model.n_outputs)
+
+
+cdef void merge_parts(const Model* sums, const Rows* X) noexcept nogil:
+    """Add the sums of a table's dense part to its `coef`."""
+    cdef Py_ssize_t j, k
+    for j in range(X.numbers.n_features if X.numbers != NULL else 0):
+        for k in range(sums.n_outputs if X.number_columns[j] >= 0 else 0):
+            sums.coef.data[X.number_columns[j] * sums.coef.stride + k] += (
+                sums.dense.data[k * sums.dense.stride + j]
+            )

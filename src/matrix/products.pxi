@@ -1,4 +1,6 @@
 # The products of a row or a block of any layout: the one switch on layout and storage.
+#
+# X has a sparse part, a dense part or both, and each takes its turn while the block is in cache.
 
 cdef inline void row_dots(
     Row row, Table coef, Py_ssize_t n_outputs, double* out, Fetch fetch
@@ -23,6 +25,17 @@ cdef inline void row_dots(
                  Table(<double*>row.values, 0), 1, Table(out, 0))
 
 
+cdef inline void _add_dense_part(
+    const Rows* X, const Model* model, const Block* block, Fetching fetch
+) noexcept nogil:
+    if block.rough != NULL:
+        add_rough_scores(X, block, model.n_outputs)
+    elif block.dense.storage == FLOAT32:
+        add_dense_scores(<float*>block.dense.values, block, model.dense, model.n_outputs, fetch)
+    else:
+        add_dense_scores(<double*>block.dense.values, block, model.dense, model.n_outputs, fetch)
+
+
 cdef void compute_scores(
     const Rows* X, const Model* model, const Block* block, Fetching fetch
 ) noexcept nogil:
@@ -35,12 +48,8 @@ cdef void compute_scores(
         add_scaled(block.scores.data, 1, model.offsets + block.start, block.count)
     if X.layout == CSR:
         sparse_product(X, model, block, SCORES)
-    elif block.rough != NULL:
-        add_rough_scores(X, block, model.n_outputs)
-    elif block.dense.storage == FLOAT32:
-        add_dense_scores(<float*>block.dense.values, block, model.coef, model.n_outputs, fetch)
-    else:
-        add_dense_scores(<double*>block.dense.values, block, model.coef, model.n_outputs, fetch)
+    if dense_part(X) != NULL:
+        _add_dense_part(dense_part(X), model, block, fetch)
     if model.damping:
         for i from 0 <= i < block.count by LANES:
             damp_scores(block.scores.data + i, block.scores.stride, model.n_outputs,
@@ -63,43 +72,48 @@ cdef void accumulate(const Rows* X, const Block* block, const Model* sums) noexc
     add_score_totals(block, sums)
     if X.layout == CSR:
         sparse_product(X, sums, block, SUMS)
-    elif block.rough != NULL:
-        add_rough_sums(block, sums.coef, sums.n_outputs)
+    if dense_part(X) == NULL:
+        return
+    if block.rough != NULL:
+        add_rough_sums(block, sums.dense, sums.n_outputs)
     elif block.dense.storage == FLOAT32:
-        add_dense_sums(<float*>block.dense.values, block, sums.coef, sums.n_outputs, FETCH_ALL)
+        add_dense_sums(<float*>block.dense.values, block, sums.dense, sums.n_outputs, FETCH_ALL)
     else:
-        add_dense_sums(<double*>block.dense.values, block, sums.coef, sums.n_outputs, FETCH_ALL)
+        add_dense_sums(<double*>block.dense.values, block, sums.dense, sums.n_outputs, FETCH_ALL)
 
 
 cdef void accumulate_moments(
     const Rows* X, const Block* block, const double* centre, const Model* sums,
     const Model* squares, double* tile,
 ) noexcept nogil:
-    """The same, for X and for its squares. Dense rows are taken less `centre`, in `tile`."""
+    """The same, for X and for its squares. The dense part is taken less `centre`, in `tile`."""
     add_score_totals(block, sums)
     if X.layout == CSR:
         sparse_product(X, sums, block, SUMS)
         sparse_product(X, squares, block, SUMS_OF_SQUARES)
-    else:
-        add_dense_moment(block, centre, False, sums.coef, sums.n_outputs, tile)
-        add_dense_moment(block, centre, True, squares.coef, sums.n_outputs, tile)
+    if dense_part(X) != NULL:
+        add_dense_moment(block, centre, False, sums.dense, sums.n_outputs, tile)
+        add_dense_moment(block, centre, True, squares.dense, sums.n_outputs, tile)
 
 
 cdef void compute_distances(
-    const Rows* X, const Block* block, const double* centre, const double* precision, double* buffer
+    const Rows* X, const Block* block, const double* centre, const Model* precision, double* buffer
 ) noexcept nogil:
-    """block.scores = X[block]**2 @ precision. Dense rows are taken less `centre`."""
+    """block.scores = X[block]**2 @ precision. The dense part is taken less `centre`."""
+    clear(block.scores.data, whole_vectors(block.count))
     if X.layout == CSR:
-        sparse_distances(X, block, precision, buffer)
-    elif block.dense.storage == FLOAT32:
-        dense_distances(<float*>block.dense.values, block, centre, precision)
+        sparse_distances(X, block, precision.coef.data, buffer)
+    if dense_part(X) == NULL:
+        return
+    if block.dense.storage == FLOAT32:
+        dense_distances(<float*>block.dense.values, block, centre, precision.dense.data)
     else:
-        dense_distances(<double*>block.dense.values, block, centre, precision)
+        dense_distances(<double*>block.dense.values, block, centre, precision.dense.data)
 
 
 cdef inline Py_ssize_t picking_cost(const Rows* X) noexcept nogil:
     """How many rows of a block could be scored in the time that one row takes alone."""
-    return 16 if X.layout == COLUMN_MAJOR else 2
+    return 16 if X.layout == COLUMN_MAJOR or X.numbers != NULL else 2
 
 
 cdef inline Fetch fetch_row(

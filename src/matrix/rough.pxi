@@ -6,29 +6,37 @@
 cdef double LEAST_RESIDUAL = 1e-25  # the products of smaller ones could be subnormal, and slow
 
 
-cdef void round_coef(const Model* model, Py_ssize_t n_features, float* out) noexcept nogil:
-    """Copy the model's coefficients to padded lines."""
+cdef void round_coef(
+    Table coef, Py_ssize_t n_outputs, Py_ssize_t n_features, float* out
+) noexcept nogil:
+    """Copy a line of coefficients per output to padded lines."""
     cdef Py_ssize_t stride = padded(n_features) | PADDING, k, j
-    for k in range(model.n_outputs):
+    for k in range(n_outputs):
         for j from 0 <= j < padded(n_features) by LANES:
-            store(out + k * stride + j, load_first(
-                model.coef.data + k * model.coef.stride + j, lanes_for(n_features - j)
-            ))
+            store(out + k * stride + j,
+                  load_first(coef.data + k * coef.stride + j, lanes_for(n_features - j)))
 
 
 cdef void read_rough_row(
-    const Rows* X, Py_ssize_t i, const float* centre, float* out
+    const Rows* X, Py_ssize_t i, const float* centre, float* out, double* buffer
 ) noexcept nogil:
-    """out = a dense row less `centre`"""
+    """out = a row less `centre`, with its zeros"""
+    cdef Py_ssize_t j
+    cdef Row row
     if X.layout == ROW_MAJOR:
         convert_line(X, i * X.stride, X.n_features, 1, centre, out)
-    else:
+    elif X.layout == COLUMN_MAJOR:
         convert_line(X, i, X.n_features, X.stride, centre, out)
+    else:
+        row = densified(read_row(X, i, buffer), X.n_features, buffer + row_buffer_size(X))
+        for j in range(X.n_features):
+            out[j] = <float>(row.values[j] - centre[j])
 
 
 cdef inline Fetch fetch_rough_row(const Rows* X, Py_ssize_t i, int n_parts) noexcept nogil:
     """Return row i, to be fetched in so many parts."""
-    if X.layout != ROW_MAJOR:
+    X = dense_part(X)
+    if X == NULL or X.layout != ROW_MAJOR:
         return Fetch(NULL, NULL, 0)
     cdef const char* row = <const char*>X.values + i * X.stride * item_size(X)
     cdef Py_ssize_t size = X.n_features * item_size(X)

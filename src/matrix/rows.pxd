@@ -46,10 +46,9 @@ cdef struct Rows:
     const void* columns
     const void* offsets
     Py_ssize_t longest_row
-    # A table is a CSR matrix of levels, whose `values` are one row of ones, beside dense numbers.
-    const double* numbers  # NULL unless it is one
-    const int32_t* number_columns
-    Py_ssize_t n_numbers
+    # A table has two parts: a CSR matrix of levels, whose `values` are one row of ones, and these.
+    const Rows* numbers  # dense; NULL unless it is a table
+    const int32_t* number_columns  # where each goes, or -1 for one that is to be ignored
 
 
 cdef struct Row:
@@ -62,11 +61,16 @@ cdef struct Row:
 cdef inline Rows dense_shape(Py_ssize_t n_features) noexcept nogil:
     """No rows of so many dense columns."""
     return Rows(ROW_MAJOR, 0, n_features, FLOAT64, NULL, n_features, False, NULL, NULL, n_features,
-                NULL, NULL, 0)
+                NULL, NULL)
 
 
 cdef inline bint is_sparse(const Rows* X) noexcept nogil:
     return X.layout == CSR
+
+
+cdef inline const Rows* dense_part(const Rows* X) noexcept nogil:
+    """NULL if it has none."""
+    return X.numbers if X.layout == CSR else X
 
 
 cdef inline Py_ssize_t row_offset(const Rows* X, Py_ssize_t i) noexcept nogil:
@@ -124,11 +128,33 @@ cdef inline Py_ssize_t row_buffer_size(const Rows* X) noexcept nogil:
     return 2 * padded(X.longest_row)
 
 
+cdef inline const double* _read_values(
+    const Rows* X, Py_ssize_t first, Py_ssize_t count, Py_ssize_t step, double* buffer
+) noexcept nogil:
+    if is_narrow(X):
+        convert_line(X, first, count, step, NULL, buffer)
+    elif X.storage == FLOAT32:
+        widen_line(<float*>X.values + first, count, step, buffer)
+    elif step != 1:
+        widen_line(<double*>X.values + first, count, step, buffer)
+    else:
+        return <double*>X.values + first
+    return buffer
+
+
+cdef inline const double* _dense_values(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
+    if X.layout == COLUMN_MAJOR:
+        return _read_values(X, i, X.n_features, X.stride, buffer)
+    return _read_values(X, i * X.stride, X.n_features, 1, buffer)
+
+
 cdef inline Row _table_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
     cdef int32_t* columns = <int32_t*>(buffer + padded(X.longest_row))
-    cdef Py_ssize_t count = X.n_numbers, j
-    for j in range(count):
-        buffer[j], columns[j] = X.numbers[i * count + j], X.number_columns[j]
+    cdef const double* numbers = _dense_values(X.numbers, i, buffer)
+    cdef Py_ssize_t count = 0, j
+    for j in range(X.numbers.n_features):
+        buffer[count], columns[count] = numbers[j], X.number_columns[j]
+        count += X.number_columns[j] >= 0
     for j in range(row_offset(X, i), row_offset(X, i + 1)):
         buffer[count], columns[count] = 1, column_at(X, j)
         count += 1
@@ -137,31 +163,17 @@ cdef inline Row _table_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept
 
 cdef inline Row read_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
     """Point into X where it already has a Row's form; otherwise convert into `buffer`."""
-    cdef Row row = Row(buffer, NULL, X.n_features)
-    cdef Py_ssize_t first = i * X.stride, step = 1, j
-    cdef int32_t* narrow = <int32_t*>(buffer + padded(X.longest_row))
-    if X.layout == COLUMN_MAJOR:
-        first, step = i, X.stride
-    elif X.layout == CSR:
-        if X.numbers != NULL:
-            return _table_row(X, i, buffer)
-        first = row_offset(X, i)
-        row.count = row_offset(X, i + 1) - first
-        if X.wide:
-            for j in range(row.count):
-                narrow[j] = (<const int64_t*>X.columns)[first + j]
-            row.columns = narrow
-        else:
-            row.columns = <const int32_t*>X.columns + first
-    if is_narrow(X):
-        convert_line(X, first, row.count, step, NULL, buffer)
-    elif X.storage == FLOAT32:
-        widen_line(<float*>X.values + first, row.count, step, buffer)
-    elif step != 1:
-        widen_line(<double*>X.values + first, row.count, step, buffer)
-    else:
-        row.values = <double*>X.values + first
-    return row
+    if X.layout != CSR:
+        return Row(_dense_values(X, i, buffer), NULL, X.n_features)
+    if X.numbers != NULL:
+        return _table_row(X, i, buffer)
+    cdef Py_ssize_t first = row_offset(X, i), count = row_offset(X, i + 1) - first, j
+    cdef int32_t* columns = <int32_t*>X.columns + first
+    if X.wide:
+        columns = <int32_t*>(buffer + padded(X.longest_row))
+        for j in range(count):
+            columns[j] = (<const int64_t*>X.columns)[first + j]
+    return Row(_read_values(X, first, count, 1, buffer), columns, count)
 
 
 cdef inline Row densified(Row row, Py_ssize_t n_features, double* out) noexcept nogil:
@@ -176,11 +188,14 @@ cdef inline Row densified(Row row, Py_ssize_t n_features, double* out) noexcept 
 
 cdef inline void prefetch_row(const Rows* X, Py_ssize_t i) noexcept nogil:
     cdef Py_ssize_t size = item_size(X), index_size = 8 if X.wide else 4, first, count
+    if X.layout == CSR:
+        first = row_offset(X, i)
+        count = row_offset(X, i + 1) - first
+        prefetch_bytes(X.columns, first * index_size, count * index_size)
+        if X.numbers == NULL:
+            prefetch_bytes(X.values, first * size, count * size)
+            return
+        X, size = X.numbers, item_size(X.numbers)
     if X.layout == ROW_MAJOR:
         # A masked load waits for every line that its vector spans, in use or not.
         prefetch_bytes(X.values, i * X.stride * size, whole_vectors(X.n_features) * size)
-    elif X.layout == CSR:
-        first = row_offset(X, i)
-        count = row_offset(X, i + 1) - first
-        prefetch_bytes(X.values, first * size, count * size)
-        prefetch_bytes(X.columns, first * index_size, count * index_size)

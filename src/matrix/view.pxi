@@ -2,10 +2,10 @@
 
 @cython.final
 cdef class Matrix:
-    """A matrix of any `Storage`, in C order, Fortran order or CSR."""
+    """A matrix of any `Storage`, in C order, Fortran order or CSR, or a table of two parts."""
 
     cdef Rows rows
-    cdef readonly object arrays  # the ndarray, or the three arrays of a CSR matrix
+    cdef readonly object arrays  # the ndarray, or the arguments that made it
     cdef readonly Py_ssize_t n_entries
     cdef bint is_canonical  # within each row, the columns strictly increase
 
@@ -27,7 +27,7 @@ cdef class Matrix:
 
     @property
     def is_fortran(self):
-        return self.rows.layout == COLUMN_MAJOR
+        return dense_part(&self.rows) != NULL and dense_part(&self.rows).layout == COLUMN_MAJOR
 
 
 cdef inline int _storage_of(cnp.ndarray array) noexcept:
@@ -136,13 +136,13 @@ def sparse_matrix(
 
 
 def table_matrix(
-    cnp.ndarray numbers not None, cnp.ndarray number_columns not None,
+    Matrix numbers not None, cnp.ndarray number_columns not None,
     cnp.ndarray levels not None, cnp.ndarray offsets not None, Py_ssize_t n_features,
 ):
     """View rows that have dense `numbers` in some columns, and ones in their `levels`."""
-    require(numbers.ndim == 2 and cnp.PyArray_TYPE(levels) == cnp.NPY_INT32)
-    cdef Py_ssize_t n_rows = numbers.shape[0], count = numbers.shape[1]
-    require(number_columns.size == count and all([0 <= j < n_features for j in number_columns]))
+    cdef Py_ssize_t n_rows = numbers.rows.n_rows, count = numbers.rows.n_features
+    require(not is_sparse(&numbers.rows) and number_columns.size == count)
+    require(-1 <= number_columns.min() and number_columns.max() < n_features)
     require(offsets.size == n_rows + 1 and n_features <= INT32_MAX)
     cdef Matrix matrix = Matrix.__new__(Matrix)
     cdef Rows* rows = &matrix.rows
@@ -151,7 +151,7 @@ def table_matrix(
     rows.offsets = elements(offsets, cnp.NPY_INT32, 0, False)
     _check_structure(matrix, <int32_t*>rows.columns, <int32_t*>rows.offsets, levels.size)
     ones = np.ones(rows.longest_row)
-    rows.values, rows.numbers, rows.n_numbers = doubles(ones, 0), doubles(numbers, 0), count
+    rows.values, rows.numbers = doubles(ones, 0), &numbers.rows
     rows.number_columns = <int32_t*>elements(number_columns, cnp.NPY_INT32, count, False)
     rows.longest_row += count
     matrix.n_entries += n_rows * count

@@ -30,7 +30,7 @@ def test_directions_match_dense_bfgs_on_the_latest_pairs(kernels, capacity):
     for _ in range(11):
         direction = rng.normal(size=(SIZE, 1))
         new = old + 0.5 * direction * rng.uniform(0.5, 3, size=(SIZE, 1))
-        history.add(direction, 0.5, np.vdot(direction, old), old, new)
+        history.add((-0.5 * direction, 0 * direction), (old, new))
         pairs.append((0.5 * direction.ravel(), (new - old).ravel()))
         expected = -inverse_hessian(pairs[-capacity:]) @ new
         assert_allclose(history.direction(new, *PRECONDITIONER), expected, atol=1e-11)
@@ -39,5 +39,5 @@ def test_directions_match_dense_bfgs_on_the_latest_pairs(kernels, capacity):
 
 def test_a_step_without_curvature_is_forgotten(kernels):
     history, gradient = History(Algebra(Workers(1)), (SIZE, 1), 3), np.ones((SIZE, 1))
-    history.add(-gradient, 1.0, -SIZE, gradient, gradient)
+    history.add((gradient, 0 * gradient), (gradient, gradient))
     assert_allclose(history.direction(gradient, *PRECONDITIONER), -DIAGONAL[:, None])

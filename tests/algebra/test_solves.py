@@ -28,7 +28,7 @@ def test_a_basis_keeps_scores_and_lengths(kernels, n_rows, kind):
         X = X[:, :3] @ rng.normal(size=(3, 300))
     elif kind == "repeats":
         X = 1.0 * (np.arange(n_rows)[:, None] % 5 == np.arange(300) - 1)
-    basis = Basis(ALGEBRA, X.copy())
+    basis = Basis(ALGEBRA, X.copy(), np.ones(300))
     coordinates = basis.coordinates(as_matrix(X).view)
     rebuilt = basis.expand(np.vstack([coordinates.T, np.zeros(n_rows)]))[:-1].T
     assert (abs(rebuilt - X) <= 1e-11 * abs(X).max(axis=0)).all()
@@ -40,7 +40,7 @@ def test_a_basis_keeps_scores_and_lengths(kernels, n_rows, kind):
 def test_a_basis_spans_short_rows_that_depend_on_one_another():
     for seed in range(150):
         X = 1.0 * (np.random.default_rng(seed).random((60, 130)) < 0.4 / np.arange(1, 131))
-        basis = Basis(ALGEBRA, X.copy())
+        basis = Basis(ALGEBRA, X.copy(), np.ones(130))
         coordinates = basis.coordinates(as_matrix(X).view)
         assert_allclose(coordinates @ coordinates.T, X @ X.T, atol=1e-12, err_msg=str(seed))
 

@@ -51,7 +51,8 @@ def test_with_few_classes_none_is_pruned(kernels, layout, n_features):
         X / 4, model, (direction[:-1].T, direction[-1]), weights
     )
     # The table keeps eight bits of each probability.
-    assert_close(point.curvature.pruned.product(direction), np.vstack([slopes.T, residuals]), 2**-7)
+    (product,) = point.curvature.pruned.product(direction)
+    assert_close(product, np.vstack([slopes.T, residuals]), 2**-7)
     p = softmax(reference.class_scores(X / 4, *model), axis=1)
     totals, means, scatters = point.curvature.pruned.moments()
     curvatures = weights[:, None] * p * (1 - p)

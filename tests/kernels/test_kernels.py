@@ -373,9 +373,6 @@ def test_dots_and_combine(kernels, count, size, seed):
 
 @given(n_features=feature_counts, n_outputs=output_counts, seed=seeds)
 def test_centring(kernels, n_features, n_outputs, seed):
-    def across_classes(values):
-        return values - values.mean(axis=1, keepdims=True) * (n_outputs > 1)
-
     rng = np.random.default_rng(seed)
     gradient, means, inverses = rng.normal(size=(3, n_features + 1, n_outputs))
     out = np.zeros_like(gradient)
@@ -383,15 +380,30 @@ def test_centring(kernels, n_features, n_outputs, seed):
         out, gradient, gradient[-1], means, inverses, 0, n_features
     )
     want = ((gradient - means * gradient[-1]) * inverses)[:-1]
-    assert_allclose(out[:-1], across_classes(want), **CLOSE)
+    assert_allclose(out[:-1], want, **CLOSE)
     assert_allclose(sums, (means[:-1] * want).sum(axis=0), **CLOSE)
 
     centre, change = rng.normal(size=n_features), np.eye(n_features + 1)
     change[:-1, -1] = -centre
     centred = kernels.centre_gradient(gradient, centre, n_features + 1)
     assert_allclose(centred.T, change @ gradient, **CLOSE)
-    want = across_classes(change.T @ centred.T)
-    assert_allclose(kernels.uncentre_step(centred, centre), want, **CLOSE)
+    assert_allclose(kernels.uncentre_step(centred, centre), change.T @ centred.T, **CLOSE)
+
+
+@given(n_features=feature_counts, n_outputs=output_counts, seed=seeds)
+def test_a_projected_step_moves_nothing_that_is_held(kernels, n_features, n_outputs, seed):
+    rng = np.random.default_rng(seed)
+    step, gradient = rng.normal(size=(2, n_features + 1, n_outputs))
+    held, centre = (
+        rng.random((n_features, n_outputs)) < 0.5 / n_outputs,
+        rng.normal(size=n_features),
+    )
+    projected, transposed = step.copy(), gradient.copy()
+    projected[-1] += kernels.project_rows(projected, held, centre, True, 0, n_features)
+    kernels.project_rows(transposed, held, centre, False, 0, n_features)
+    means = step[:-1].mean(axis=1, keepdims=True) * ~held.any(axis=1, keepdims=True)
+    assert_allclose(projected[:-1], ~held * step[:-1] - means * (n_outputs > 1), **CLOSE)
+    assert_allclose(np.vdot(projected, gradient), np.vdot(step, transposed), **CLOSE)
 
 
 @given(size=feature_counts, seed=seeds)

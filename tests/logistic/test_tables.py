@@ -15,7 +15,7 @@ from scipy.special import expit
 
 import fastperc
 from fastperc import LogisticRegression, LogisticRegressionCV, logistic_path
-from fastperc._data.matrix import TableMatrix
+from fastperc._data.parts import TableMatrix
 from fastperc._runtime.parallel import Workers
 from fastperc._sums.response import CROSS_ENTROPY, Response
 from fastperc._sums.shard import Shard
@@ -75,7 +75,7 @@ def test_the_kernels_read_codes_as_their_one_hot_rows(kernels, shape, n_outputs,
     dense = np.zeros((n_rows, width + 1))
     dense[:, terms[:n_numbers]], dense[np.arange(n_rows)[:, None], codes] = numbers, 1
     matrix, dense = (
-        TableMatrix.of_codes(numbers, terms[:n_numbers], codes, width, ()),
+        TableMatrix.of_codes(numbers, terms[:n_numbers], codes, width),
         dense[:, :-1],
     )
     rows = rng.integers(n_rows, size=5)

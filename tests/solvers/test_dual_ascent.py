@@ -9,7 +9,6 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from fastperc import LogisticRegression, LogisticRegressionCV
-from fastperc._solvers import dual_ascent
 from fastperc._sums.duals import Duals
 
 
@@ -26,8 +25,7 @@ def crosses(n_classes=2, n_rows=2000):
 
 @pytest.fixture
 def rounds(monkeypatch):
-    """Let small data take the large data's way, and list the rounds of ascent."""
-    monkeypatch.setattr(dual_ascent, "CHEAPEST_PASS", 0)
+    """List the rounds of ascent."""
     return count_calls(monkeypatch, Duals, "ascend")
 
 
@@ -40,8 +38,9 @@ def test_the_model_is_the_one_that_the_duals_imply_and_ends_at_the_optimum(
     weights = np.random.default_rng(0).uniform(0.2, 1, 120) * (np.arange(120) < 110)
     duals = make_objective(LAYOUTS[layout](X), y, weights).source.duals()
     n_outputs = duals.parameters.shape[1]
+    duals.set_penalty(0.5, np.empty(0, int), np.empty((0, 4)))
     for _ in range(60):
-        gap = duals.ascend(2.0, 0.0)
+        gap = duals.ascend(0.0)
         probabilities = duals.table.reshape(120, -1)[:, :n_outputs]
         residuals = weights[:, None] * (np.eye(n_classes)[y][:, -n_outputs:] - probabilities)
         assert_allclose(duals.parameters[:-1], X.T @ residuals / 2, atol=1e-12)

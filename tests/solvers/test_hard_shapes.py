@@ -22,6 +22,7 @@ from scipy.special import expit
 from sklearn.preprocessing import OneHotEncoder
 
 from fastperc import LogisticRegression
+from fastperc._solvers import plan
 from fastperc._solvers.preconditioners import woodbury
 from fastperc._solvers.preconditioners.diagonal import CentredDiagonal
 from fastperc._solvers.preconditioners.levels import BlockAndDiagonal
@@ -58,7 +59,7 @@ def test_contradictory_rows_under_a_weak_penalty(monkeypatch, fit_intercept):
     # The ridge makes the objective strongly convex, so the gradient bounds the gap.
     assert 1e4 * np.sum((gradient + model.coef_ / 1e4) ** 2) / 2 < 1e-6 * loss
     assert abs(pull[0]) < 1e-3 or not fit_intercept
-    monkeypatch.setattr(woodbury, "FLAT_CURVATURE", 0)
+    monkeypatch.setattr(plan, "FLAT_CURVATURE", 0)
     LogisticRegression(C=1e4, fit_intercept=fit_intercept).fit(X, y)
     assert n_passes < (len(passes) - n_passes) / 2
 

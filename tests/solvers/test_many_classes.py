@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import scikit_learn_gap, weights_of
 
 from fastperc import LogisticRegression
-from fastperc._solvers import pruned_newton
+from fastperc._solvers import plan
 from fastperc._solvers.discriminant import discriminant_start
 from fastperc._solvers.preconditioners.shared import SharedCovariance
 from fastperc._sums.pruned import Pruned
@@ -22,7 +22,7 @@ FEW, MANY = (4000, 48, 12), (2000, 32, 60)
 def shape(request, monkeypatch):
     """Let small data take the large data's ways."""
     monkeypatch.setattr("fastperc._sums.costs.CHEAPEST_ROUGH_PASS", 0)
-    monkeypatch.setattr(pruned_newton, "LEAST_SAVING", 0 if request.param is MANY else np.inf)
+    monkeypatch.setattr(plan, "PRUNED_SAVING", 0 if request.param is MANY else np.inf)
     return request.param
 
 
@@ -78,7 +78,7 @@ def test_columns_that_cancel_beyond_float32(shape):
 
 @pytest.mark.parametrize("shape", [MANY], indirect=True)
 def test_a_surer_method_takes_over_from_pruned_steps(monkeypatch, shape):
-    monkeypatch.setattr(pruned_newton, "MOST_STEPS", 2)
+    monkeypatch.setattr(plan, "PRUNED_STEPS", 2)
     X, y = embeddings(*shape)
     assert scikit_learn_gap(LogisticRegression().fit(X, y), X, y) < 1e-6
 
@@ -97,8 +97,9 @@ def test_the_discriminant_beats_every_length_of_newtons_first_step():
     objective = make_objective(X, y)
     origin = objective.first_point(None)
     step = -SharedCovariance(origin, len(y)).solve(origin.gradient)
+    step -= step.mean(axis=1, keepdims=True)
     plain = min(objective.value(origin.parameters + step / 2**k) for k in range(6))
-    assert discriminant_start(origin).value < plain
+    assert discriminant_start(origin, 8 * 129).value < plain
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
@@ -114,4 +115,5 @@ def test_at_the_origin_the_shared_covariance_is_each_class_s_block(kernels, ridg
         expected[free, k] = np.linalg.solve(block, point.gradient[free, k])
     expected -= expected.mean(axis=1, keepdims=True)
     found = SharedCovariance(point, len(y)).solve(point.gradient)
+    found -= found.mean(axis=1, keepdims=True)
     assert_allclose(found, expected, atol=0.12 * abs(expected).max())

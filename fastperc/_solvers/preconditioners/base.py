@@ -8,6 +8,7 @@ import numpy as np
 class Preconditioner(ABC):
     """An estimate of the Hessian at one point, ready to be solved with."""
 
+    name: str
     scale = 1.0  # what its steps should be multiplied by, before anything is known
     is_complete = False  # it estimates every entry of the Hessian
 

@@ -52,14 +52,25 @@ class Hessians(NamedTuple):
         return self._replace(matrices=matrices, ridge=ridge)
 
 
+def _decouple(matrix: np.ndarray, places: np.ndarray) -> None:
+    """Leave only the diagonal of some rows and columns, so that the others' step is right."""
+    diagonal = matrix[places, places]
+    matrix[places] = matrix[:, places] = 0
+    matrix[places, places] = diagonal
+
+
 class Factored(Preconditioner):
     """The factors of `Hessians`, which they overwrite."""
 
-    def __init__(self, objective: Objective, hessians: Hessians) -> None:
+    def __init__(self, objective: Objective, hessians: Hessians, held: Any = None) -> None:
+        if held is not None and not hessians.coupled:
+            for matrix, mask in zip(hessians.matrices, held.T, strict=True):
+                _decouple(matrix, np.flatnonzero(mask))
         self.centre, self.coupled = objective.centre, hessians.coupled
         self.size = objective.costs.n_features + objective.fit_intercept
         self.factors = Cholesky(objective.algebra, hessians.matrices)
         self.is_complete = len(hessians.matrices) == 1
+        self.name = "the Hessian" if self.is_complete else "each class's block of the Hessian"
         self.scale = 1.0 if self.is_complete else 1 - 1 / objective.costs.n_outputs
 
     @staticmethod

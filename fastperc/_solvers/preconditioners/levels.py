@@ -1,5 +1,7 @@
 """A preconditioner for tall, sparse rows of two classes, such as one-hot levels beside amounts."""
 
+from typing import Any
+
 import numpy as np
 
 from ..._algebra.centring import solve_diagonal
@@ -16,14 +18,22 @@ ROWS_PER_COLUMN = 80  # of the block's sample, since most of a column is zeros
 class BlockAndDiagonal(Preconditioner):
     """The columns with most curvature are factored together, and the others only scaled."""
 
-    def __init__(self, point: Point) -> None:
+    name = "a block of the heaviest columns, and the diagonal"
+
+    def __init__(self, point: Point, held: Any = None) -> None:
         objective, (totals, means, scatters) = point.objective, point.moments()
         self.algebra, self.means = objective.algebra, means * objective.fit_intercept
         diagonal = (
             scatters + totals * (means - self.means) ** 2 + (objective.penalty.ridges + 1e-300)
         )
-        is_heavy = np.zeros(diagonal.shape, bool)
-        is_heavy[np.argsort(diagonal[:, 0], kind="stable")[-HEAVY_COLUMNS:]] = True
+        is_heavy, merits = np.zeros(diagonal.shape, bool), diagonal
+        if held is not None:
+            merits, self.means = (
+                diagonal * ~held,
+                np.where(held, objective.centre[:, None], self.means),
+            )
+        is_heavy[np.argsort(merits[:, 0], kind="stable")[-HEAVY_COLUMNS:]] = True
+        is_heavy &= merits > 0
         self.inverses = np.where(is_heavy, 0, 1 / diagonal)
         entries, budget = Entries(objective, is_heavy), ROWS_PER_COLUMN * HEAVY_COLUMNS
         self.block = Block(objective, point.curvature, entries, budget)

@@ -22,6 +22,8 @@ class SharedCovariance(Preconditioner):
     The ridge stops one factor from serving every scale, so each class blends the nearest two.
     """
 
+    name = "one covariance for all classes"
+
     def __init__(self, point: Point, budget: int, moments: Moments | None = None) -> None:
         self.objective = objective = point.objective
         gram = point.curvature.covariance(objective.plan(budget, single=True))
@@ -66,4 +68,4 @@ class SharedCovariance(Preconditioner):
         if self.objective.fit_intercept:
             coupling = np.einsum("jk,kj->k", self.means, step[:, :-1])
             step[:, -1] = gradient[-1] / self.totals - coupling
-        return np.ascontiguousarray((step - step.mean(axis=0)).T)
+        return np.ascontiguousarray(step.T)
