@@ -2,12 +2,14 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport INFINITY, copysign, exp, expm1, fabs, isnan, pow, sqrt
 from libc.stdint cimport (
     INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
 from libc.string cimport memcpy, memmove, memset
+from libcpp.algorithm cimport lower_bound, min_element, nth_element
 
 from core.activation cimport *
 from core.fetch cimport *
@@ -24,6 +26,7 @@ include "core/arrays.pxi"
 include "core/products.pxi"
 include "matrix/view.pxi"
 include "matrix/copies.pxi"
+include "matrix/transpose.pxi"
 include "matrix/model.pxi"
 include "matrix/blocks.pxi"
 include "matrix/dense.pxi"
@@ -34,7 +37,7 @@ include "algebra/vectors.pxi"
 include "algebra/centring.pxi"
 include "algebra/lbfgs.pxi"
 include "algebra/cholesky.pxi"
-include "algebra/coordinate.pxi"
+include "algebra/lasso.pxi"
 include "algebra/hessian.pxi"
 include "batch/functions.pxi"
 include "batch/predict.pxi"
@@ -46,6 +49,12 @@ include "batch/dual.pxi"
 include "batch/moments.pxi"
 include "batch/extents.pxi"
 include "batch/gram.pxi"
+include "newton/fit.pxi"
+include "newton/working_set.pxi"
+include "newton/factored.pxi"
+include "newton/descent.pxi"
+include "newton/proof.pxi"
+include "newton/solve.pxi"
 include "online/shuffle.pxi"
 include "online/learner.pxi"
 include "online/rules.pxi"

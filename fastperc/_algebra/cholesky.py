@@ -48,5 +48,5 @@ class Cholesky:
         """Do the same for each row of `vectors`, by the first factor."""
         spans = split(len(vectors), 0.15 * vectors.size * vectors.shape[1], len(vectors) / 6)
         tasks = [(self._factors[0], vectors[start:stop]) for start, stop in spans]
-        self._workers.map(kernels.cholesky_solve_many, tasks)
+        self._workers.map(kernels.cholesky_solve, tasks)
         return vectors

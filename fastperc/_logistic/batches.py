@@ -31,18 +31,23 @@ Record = dict[str, Any]
 def _record(objective: Objective, parameters: np.ndarray, unit: float) -> Record:
     """Summarise an objective at its optimum, by the curvature that its memo has if that will do."""
     assert objective.memo is not None
-    curvature, hessian = objective.memo.last, objective.memo.diagonal
-    curvature = curvature or objective.evaluate(parameters).curvature
-    kept: Diagonal | Full
-    if parameters.size <= MOST_IN_FULL:
-        plan = objective.plan(ROWS_PER_FEATURE * len(parameters))
-        chosen = np.ones_like(parameters.T, bool)
-        kept = Full.of(curvature.hessian(plan, chosen, 0), plan.centre, curvature.total).times(unit)
-    else:
-        if hessian is None:
+    memo, is_small = objective.memo, parameters.size <= MOST_IN_FULL
+    kept: Diagonal | Full | None = memo.full
+    if kept is None:
+        curvature = memo.last or objective.evaluate(parameters).curvature
+        if is_small:
+            plan = objective.plan(ROWS_PER_FEATURE * len(parameters))
+            upper = curvature.hessian(plan, np.ones_like(parameters.T, bool), 0)
+            kept = Full.of(upper, plan.centre, curvature.total)
+        elif memo.diagonal:
+            kept = memo.diagonal.times(curvature.total / memo.diagonal.total)
+        else:
             centre = None if objective.costs.is_sparse else objective.source.typical_row
-            hessian = Diagonal.of(curvature.moments(centre), curvature.total)
-        kept = hessian.times(unit * curvature.total / hessian.total)
+            kept = Diagonal.of(curvature.moments(centre), curvature.total)
+    elif not is_small:
+        kept = Diagonal.of(kept.moments(), kept.total)
+    kept = kept.times(unit)
+    if isinstance(kept, Diagonal):
         kept = kept._replace(roots=kept.roots.astype("f"))
     ridge, weight = unit * objective.penalty.l2, unit * objective.total_weight
     return kept._asdict() | {"ridge": ridge, "weight": weight}

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._sums.quadratics import Full
+from .._sums.source import Newton
 from .line_search import search
 from .objective import VALUE_NOISE, Objective, Point
 from .plan import Plan
@@ -29,6 +31,7 @@ class Solution(NamedTuple):
     value: float
     floor: float
     separating: Any = ()  # the columns that leave the objective without an optimum
+    is_attained: bool = False  # the proof shows that there are none
 
     def moved_to(self, objective: Objective, parameters: np.ndarray) -> "Solution":
         """Return the solution with other parameters, and the bound that then holds."""
@@ -54,7 +57,12 @@ def minimise(
     """Minimise `objective`, from `start` or from nothing."""
     stopping = Stopping(objective, target_gap, needs_proof)
     plan, n_iter, step, status, is_stopped = Plan(objective, stopping), 0, None, None, False
-    for latest, gap in islice(plan.dual_rounds(start), max_iter):
+    if newton := plan.compiled_newton(start):
+        is_stopped, n_iter = _follow(newton, max_iter, observer), newton.n_steps
+        if newton.is_proven and not is_stopped:
+            return _compiled_solution(newton, objective, stopping.floor)
+        start = newton.parameters() if n_iter else start
+    for latest, gap in islice(plan.dual_rounds(start), 0 if newton else max_iter):
         start, n_iter = latest, n_iter + 1
         if observer and observer(n_iter, start, gap, partial(objective.value, start)):
             is_stopped = True
@@ -112,6 +120,25 @@ def minimise(
         if status == "converged" and bound <= stopping.allowed < solution.bound - VALUE_NOISE:
             solution = solution._replace(status="stalled")
     return solution
+
+
+def _follow(newton: Newton, max_iter: int, observer: Observer | None) -> bool:
+    """Let it go as far as it can, and say whether the observer stopped it."""
+    for n_iter in range(1, max_iter + 1) if observer else [max_iter]:
+        newton.advance(n_iter)
+        if observer is None or newton.n_steps < n_iter:
+            break
+        if observer(n_iter, newton.parameters(), newton.gap, lambda: newton.value):
+            return True
+    return False
+
+
+def _compiled_solution(newton: Newton, objective: Objective, floor: float) -> Solution:
+    if objective.memo and objective.penalty.is_smooth:
+        objective.memo.full = Full(*newton.hessian())
+    bound = newton.bound if objective.penalty.is_active else math.inf
+    found = newton.parameters(), newton.n_steps, min(newton.gap, bound), bound
+    return Solution(*found, "converged", newton.value, floor, is_attained=True)
 
 
 def _rough_optimum(thinned: Objective | None, max_iter: int) -> np.ndarray | None:

@@ -12,11 +12,11 @@ from .._algebra.vectors import Algebra
 from .._sums.curvature import Curvature, OutOfRangeError
 from .._sums.low_rank import LowRank
 from .._sums.pruned import Pruned
-from .._sums.quadratics import Diagonal
+from .._sums.quadratics import Diagonal, Full
 from .._sums.response import Response
 from .._sums.sampling import Plan
 from .._sums.shard import Moments
-from .._sums.source import Source
+from .._sums.source import Newton, Source
 from .penalty import Penalty
 
 # Smaller relative changes in the value are better judged by the slopes: in float64, and in float32.
@@ -88,6 +88,7 @@ class Memo:
     wants_diagonal: bool
     diagonal: Diagonal | None = None  # the latest that a preconditioner took
     last: Curvature | None = None  # where it ended
+    full: Full | None = None  # the same, from compiled Newton
 
 
 class Objective:
@@ -159,6 +160,18 @@ class Objective:
             if (self.penalty.is_free & (sizes > 0) & (sizes < SMALLEST_SLOPE)).any():
                 raise OutOfRangeError
         return point
+
+    def compiled(self, start: np.ndarray | None, *goals: float) -> Newton | None:
+        """Return `Source.newton`, begun where `first_point` would be."""
+        terms = self.penalty.ridges, *self.penalty.limits
+        if newton := self.source.newton(terms, self.fit_intercept, *goals):
+            if start is not None:
+                newton.begin(start, is_centred=False)
+            if start is None or not newton.value <= self.chance_value:
+                origin = np.zeros((self.costs.n_features + 1, self.costs.n_outputs))
+                origin[-1] = self.prior_intercept()
+                newton.begin(origin, is_centred=True)
+        return newton
 
     def leave_at(self, point: Point | None) -> None:
         """Put the last point on the trail, if there is one, with no reference back to that."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from .._sums.curvature import OutOfRangeError
 from .._sums.shard import Moments
+from .._sums.source import Newton
 from .damping import Damping
 from .discriminant import discriminant_start
 from .dual_ascent import dual_ascent, dual_ridges
@@ -32,7 +33,12 @@ from .preconditioners.woodbury import DiagonalPlusLowRank
 from .proof import duality_gap
 from .proximal_newton import NEAR, ProximalNewton
 from .stepper import Proposal, Step
-from .stopping import Stopping
+from .stopping import UNPROVEN_GAP, Stopping
+
+# The most that a compiled step may cost: without L1, and with. Above these, the general solver's
+# sampled Hessians and threads outweigh its Python.
+COMPILED_PRICES = 0.9e6, 40e6
+COMPILED_BYTES = 2**24, 2**30  # the most for a copy of dense rows, and for a fit of sparse ones
 
 # The start.
 # Iterations of L-BFGS per dual sweep, on texts and crosses: 2 at a stiffness of 1, and then 3 to 8.
@@ -102,6 +108,22 @@ class Plan:
         self.span_price = math.inf
         self.gains: list[float] = []
 
+    def compiled_newton(self, start: np.ndarray | None) -> Newton | None:
+        """Begin the whole fit in the kernel, if its Hessian is small, or L1 keeps it sparse."""
+        objective, costs, stopping = self.whole, self.whole.costs, self.stopping
+        size, price = (costs.n_features + 1) * costs.n_outputs, COMPILED_PRICES[0]
+        if objective.penalty.l1 and not _is_mostly_ridge(objective, objective.chance_value):
+            size, price = min(size, costs.n_rows * costs.n_outputs // 2), COMPILED_PRICES[1]
+            if costs.is_sparse and costs.compiled_bytes() <= COMPILED_BYTES[1]:
+                price = math.inf  # it need form no Hessian
+        is_large = not costs.is_sparse and 8 * costs.n_entries > COMPILED_BYTES[0]
+        if is_large or costs.compiled_step(size) > price:
+            return None
+        goal = stopping.goal if objective.penalty.is_active else min(stopping.goal, UNPROVEN_GAP)
+        if newton := objective.compiled(start, goal, stopping.allowed, stopping.floor):
+            self.log("method: compiled Newton, since the problem is small, or sparse under L1")
+        return newton
+
     def dual_rounds(self, start: np.ndarray | None) -> Iterator[tuple[np.ndarray, float]]:
         """Ascend the dual first, on sparse rows that only a diagonal could precondition."""
         objective, costs = self.whole, self.whole.costs
@@ -157,7 +179,7 @@ class Plan:
         is_cheap = SharedCovariance.cost(costs, budget) <= DISCRIMINANT_SAVING * costs.one_pass
         if point.parameters[:-1].any() or not (point.objective.fit_intercept and is_cheap):
             return point
-        if not _is_mostly_ridge(point):
+        if not _is_mostly_ridge(point.objective, point.value):
             return point
         self.log("start: the linear discriminant")
         return discriminant_start(point, budget)
@@ -189,7 +211,7 @@ class Plan:
     def _in_row_span(self, point: Point) -> Point:
         """Move a wide problem there, and ignore an L1 term that hardly matters for one round."""
         objective, costs, self.span_price = point.objective, point.objective.costs, math.inf
-        if is_relaxed := objective.penalty.l1 and _is_mostly_ridge(point):
+        if is_relaxed := objective.penalty.l1 and _is_mostly_ridge(point.objective, point.value):
             objective = objective.under(objective.penalty.without_l1())
         n_kept = np.count_nonzero(np.broadcast_to(objective.penalty.is_special, costs.n_features))
         if self.current.is_part or 2 * (costs.n_rows + n_kept) > costs.n_features:
@@ -230,7 +252,7 @@ class Plan:
             objective, True
         ):
             return None
-        n_rows = coef.size if _is_mostly_ridge(whole) else costs.n_rows
+        n_rows = coef.size if _is_mostly_ridge(whole.objective, whole.value) else costs.n_rows
         entries = penalty.free_entries(coef, objective.centred(whole.gradient), NEAR, 2 * n_rows)
         wanted = np.flatnonzero(entries.any(axis=1) | is_used)
         return wanted if 0 < len(wanted) <= most else None
@@ -263,7 +285,7 @@ class Plan:
         """Say whether to buy the free set's Hessian, which settles in one step what is held."""
         if free.penalty is None:
             return False
-        has_l1 = free.penalty.l1 and not _is_mostly_ridge(free.point)
+        has_l1 = free.penalty.l1 and not _is_mostly_ridge(free.objective, free.point.value)
         if not (has_l1 or free.is_binding or self.must_be_exact):
             return False
         entries = (
@@ -306,7 +328,7 @@ class Plan:
         price = SharedCovariance.cost(costs, ROWS_PER_FEATURE * (costs.n_features + 1))
         is_saving = costs.one_pass >= PRUNED_SAVING * costs.pruned_product()
         is_cheap = price <= DEAREST_PRUNED_BUILD * costs.one_pass
-        return is_saving and is_cheap and _is_mostly_ridge(free.point)
+        return is_saving and is_cheap and _is_mostly_ridge(free.objective, free.point.value)
 
     def _leave_pruning(self) -> None:
         self.current = self.exact = self.whole
@@ -389,10 +411,10 @@ class Plan:
         return True
 
 
-def _is_mostly_ridge(point: Point) -> bool:
+def _is_mostly_ridge(objective: Objective, value: float) -> bool:
     """Say whether the L1 term is under a hundredth of the objective wherever the ridge allows."""
-    penalty, size = point.objective.penalty, point.parameters.size
-    return bool(penalty.l2) and 2 * size * (100 * penalty.l1) ** 2 <= penalty.l2 * point.value
+    penalty, size = objective.penalty, (objective.costs.n_features + 1) * objective.costs.n_outputs
+    return bool(penalty.l2) and 2 * size * (100 * penalty.l1) ** 2 <= penalty.l2 * value
 
 
 def _is_newton_cheap(objective: Objective, entries: Any) -> bool:

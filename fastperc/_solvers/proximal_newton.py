@@ -79,7 +79,7 @@ class ProximalNewton:
         np.fill_diagonal(hessian, diagonal)
         # Far from the optimum, the model is too rough to be worth solving well.
         enough = 1e-2 if self.decrement > 1e-4 * point.value else 1e-4
-        end = solve_lasso(objective.algebra, hessian, gradient, start, limits, enough)
+        end = solve_lasso(hessian, gradient, start, limits, enough)
 
         def decrement_to(end: np.ndarray) -> float:
             return -float(np.sum(gradient * (end - start) + penalties * (abs(end) - abs(start))))
@@ -110,7 +110,7 @@ class ProximalNewton:
         limits: Limits,
     ) -> np.ndarray:
         """Go on among the entries in use, by products, which see far flatter directions."""
-        algebra, used = self.objective.algebra, np.flatnonzero(limits.states(end))
+        algebra, used = self.objective.algebra, np.flatnonzero(limits.is_moving(end))
         if not len(used):
             return end
         factor = Cholesky(algebra, hessian[np.ix_(used, used)][None])
@@ -122,9 +122,4 @@ class ProximalNewton:
 
         step, *_ = conjugate_gradients(algebra, product, solve, -slopes, 1e-6, MOST_PRODUCTS)
         decrement = -algebra.dot(slopes, step)
-        if not decrement > 0:
-            return end
-        best = follow_line(end, step, limits.lassos, decrement)
-        inside = best.clip(limits.lower, limits.upper)
-        share = np.min((inside - end) / (best - end), initial=1, where=inside != best)
-        return best if share == 1 else end + share * (best - end)
+        return follow_line(end, step, limits, decrement) if decrement > 0 else end

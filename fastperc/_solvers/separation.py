@@ -45,7 +45,8 @@ def minimise_or_regularise(
     if not len(columns := lone_separators(objective)):
         solution = minimise(objective, start, target_gap, max_iter, watch.with_tests)
         columns, start = watch.columns, None
-        if not len(columns) and solution.status != "stopped" and solution.gap <= NEAR_INFIMUM:
+        is_open = not (len(columns) or solution.is_attained or solution.status == "stopped")
+        if is_open and solution.gap <= NEAR_INFIMUM:
             columns = _joint_separators(objective, solution.parameters)
         if not len(columns):
             return solution

@@ -76,6 +76,17 @@ class Costs(NamedTuple):
         per_entry = 0.1 + 0.08 * min(math.sqrt(self.n_outputs), 12)
         return self.n_entries * per_entry + 40 * self.n_rows + self.one_round
 
+    def compiled_step(self, size: int) -> float:
+        """Estimate the cost of one of `Source.newton`'s, on so many parameters."""
+        return 2 * self.one_pass + size * (
+            self.n_rows * (0.04 * size + 0.5 * self.n_outputs) + 0.05 * size**2
+        )
+
+    def compiled_bytes(self) -> int:
+        """Return the room that it takes, with no Hessian."""
+        per_output = 8 * self.n_entries + 48 * self.n_rows + 24 * self.n_features
+        return 12 * self.n_entries + per_output * self.n_outputs
+
     def dual_sweep(self) -> float:
         """Estimate the time of a step of dual ascent on every row, which one thread must take."""
         return self.one_pass + 100 * self.n_rows

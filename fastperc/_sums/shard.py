@@ -60,6 +60,7 @@ class Shard:
         self._chunks = split(matrix.n_rows, self.costs.one_pass, most)
         # Long passes are cut finer than that for Ctrl-C's sake, and then run in waves.
         self._wave, self._leverage = min(len(self._chunks), most), (-1.0, np.empty(0, "f"))
+        self._transposes: dict[bool, kernels.Transpose] = {}
 
     def __reduce__(self) -> tuple:
         # Dask moves shards between workers. The view of X and the caches are made anew.
@@ -76,6 +77,13 @@ class Shard:
     def restricted(self, columns: np.ndarray) -> Self:
         """Copy some columns."""
         return type(self)(self.matrix.take_columns(columns), self.response, self.workers)
+
+    def transpose(self, is_centred: bool) -> kernels.Transpose:
+        """Copy the rows that have weight, by columns, once for all the fits of a path."""
+        if is_centred not in self._transposes:
+            copy = kernels.transpose(self.matrix.view, self.response.weights, is_centred)
+            self._transposes[is_centred] = copy
+        return self._transposes[is_centred]
 
     def largest_value(self) -> float:
         """Return the largest |value| in X, after refusing NaN and infinity."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -19,9 +19,11 @@ from .curvature import Curvature, ShardCurvature
 from .duals import DUAL_BYTES, Duals
 from .extents import class_ranges, merge_ranges
 from .pruned import pruning_pass
-from .response import Response, Weighing
+from .response import SQUARED_ERROR, Response, Weighing
 from .sampling import thin
 from .shard import Shard, Site
+
+Newton: TypeAlias = kernels.Newton
 
 
 class Source(ABC):
@@ -67,6 +69,10 @@ class Source(ABC):
 
     def pruning(self, is_rough: bool) -> "Source | None":
         """Return one whose passes may be in float32, and keep what `pruned_product` prices."""
+        return None
+
+    def newton(self, penalty: tuple, fit_intercept: bool, *goals: float) -> Newton | None:
+        """Return a whole fit by compiled Newton steps, if the rows are in one place."""
         return None
 
     def duals(self) -> Duals | None:
@@ -186,6 +192,12 @@ class InMemory(Sharded):
         pruning.is_rough, pruning.typical_row = is_rough, self.typical_row
         pruning.costs = self.costs.in_float32() if is_rough else self.costs
         return pruning
+
+    def newton(self, penalty: tuple, fit_intercept: bool, *goals: float) -> Newton | None:
+        if (own := self.shard.response).loss == SQUARED_ERROR:
+            return None
+        rows = self.shard.transpose(fit_intercept), (own.loss, own.targets, own.weights, own.offsets)
+        return kernels.Newton(*rows, own.n_outputs, penalty, fit_intercept, *goals)
 
     def duals(self) -> Duals | None:
         costs = self.costs

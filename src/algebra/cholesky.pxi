@@ -36,92 +36,105 @@ cdef inline void _eliminate(
                      Table(U.data + target * (U.stride + 1), U.stride))
 
 
-def cholesky(cnp.ndarray matrix, Py_ssize_t start, Py_ssize_t stop):
+cdef double factor_rows(Table U, Py_ssize_t size, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     """Turn rows start:stop of an upper triangle into those of U, where U.T @ U = matrix.
 
     The diagonal holds U's reciprocals. A column that depends on earlier ones is cut loose, and
     a zero column is left out of solves. Return the smallest pivot as a share of its diagonal
     entry, or NaN if the matrix is not finite.
     """
-    cdef Table U = _square(matrix)
-    cdef Py_ssize_t size = matrix.shape[0], first, count, source, i, j
-    require(0 <= start <= stop <= size)
+    cdef Py_ssize_t first, count, source, i, j
     cdef double[CHOLESKY_PANEL * CHOLESKY_DEPTH] factors
     cdef double[CHOLESKY_PANEL] diagonal
     cdef double smallest = 1, poison = 0, share, scale
     cdef double* row
-    with nogil:
-        for first from start <= first < stop by CHOLESKY_PANEL:
-            count = min(<Py_ssize_t>CHOLESKY_PANEL, stop - first)
-            for i in range(count):
-                diagonal[i] = U.data[(first + i) * (U.stride + 1)]
-            for source from 0 <= source < first by CHOLESKY_DEPTH:
-                _eliminate(U, size, source, min(<Py_ssize_t>CHOLESKY_DEPTH, first - source),
-                           first, count, factors)
-            for i in range(count):
-                _eliminate(U, size, first, i, first + i, 1, factors)
-                row = U.data + (first + i) * (U.stride + 1)
-                poison += row[0] - row[0]
-                share = row[0] / diagonal[i] if diagonal[i] > 0 else 0
-                smallest = min(smallest, share)
-                if share > PIVOT_FLOOR:
-                    row[0] = scale = 1 / sqrt(row[0])
-                else:
-                    share = max(PIVOT_FLOOR, -share)  # a negative one shows how large that is
-                    row[0] = 1 / (sqrt(share) * sqrt(diagonal[i])) if diagonal[i] > 0 else 0
-                    scale = 0
-                for j in range(1, size - first - i):
-                    row[j] *= scale
+    for first from start <= first < stop by CHOLESKY_PANEL:
+        count = min(<Py_ssize_t>CHOLESKY_PANEL, stop - first)
+        for i in range(count):
+            diagonal[i] = U.data[(first + i) * (U.stride + 1)]
+        for source from 0 <= source < first by CHOLESKY_DEPTH:
+            _eliminate(U, size, source, min(<Py_ssize_t>CHOLESKY_DEPTH, first - source),
+                       first, count, factors)
+        for i in range(count):
+            _eliminate(U, size, first, i, first + i, 1, factors)
+            row = U.data + (first + i) * (U.stride + 1)
+            poison += row[0] - row[0]
+            share = row[0] / diagonal[i] if diagonal[i] > 0 else 0
+            smallest = min(smallest, share)
+            if share > PIVOT_FLOOR:
+                row[0] = scale = 1 / sqrt(row[0])
+            else:
+                share = max(PIVOT_FLOOR, -share)  # a negative one shows how large that is
+                row[0] = 1 / (sqrt(share) * sqrt(diagonal[i])) if diagonal[i] > 0 else 0
+                scale = 0
+            for j in range(1, size - first - i):
+                row[j] *= scale
     return smallest + poison
 
 
-def cholesky_solve(cnp.ndarray factor, cnp.ndarray vector not None):
-    """Overwrite `vector` with the solution of U.T @ U @ solution = vector."""
-    cdef Table U = _square(factor)
-    cdef Py_ssize_t size = factor.shape[0], i
-    cdef double* x = writable_doubles(vector, size)
+cdef void solve_one(Table U, Py_ssize_t size, double* x) noexcept nogil:
+    """Overwrite x with the solution of U.T @ U @ solution = x."""
+    cdef Py_ssize_t i
     cdef const double* row
-    with nogil:
-        for i in range(size):
-            row = U.data + i * (U.stride + 1)
-            x[i] *= row[0]
-            if x[i]:  # a unit vector starts with zeros
-                add_scaled(x + i + 1, -x[i], row + 1, size - i - 1)
-        for i in range(size - 1, -1, -1):
-            row = U.data + i * (U.stride + 1)
-            x[i] = (x[i] - dot(row + 1, x + i + 1, size - i - 1)) * row[0]
+    for i in range(size):
+        row = U.data + i * (U.stride + 1)
+        x[i] *= row[0]
+        if x[i]:  # a unit vector starts with zeros
+            add_scaled(x + i + 1, -x[i], row + 1, size - i - 1)
+    for i in range(size - 1, -1, -1):
+        row = U.data + i * (U.stride + 1)
+        x[i] = (x[i] - dot(row + 1, x + i + 1, size - i - 1)) * row[0]
 
 
-def cholesky_solve_many(cnp.ndarray factor, cnp.ndarray vectors not None):
-    """The same for each row of `vectors`, which share every read of the factor."""
-    cdef Table U = _square(factor)
-    cdef Py_ssize_t size = factor.shape[0], first, last, i, v
-    require(vectors.ndim == 2 and vectors.shape[1] == size)
-    cdef Py_ssize_t n_vectors = vectors.shape[0]
-    cdef double* table = writable_doubles(vectors, n_vectors * size)
+cdef void solve_many(Table U, Py_ssize_t size, double* table, Py_ssize_t n_vectors) noexcept nogil:
+    """The same for each row of a table, which share every read of the factor."""
+    cdef Py_ssize_t first, last, i, v
     cdef double* x
     cdef const double* row
     cdef Lines right  # of a panel's triangle
+    # The first solve leaves its result negated, so that both products only add.
+    for first from 0 <= first < size by CHOLESKY_PANEL:
+        last = min(first + CHOLESKY_PANEL, size)
+        right = Lines(last - first, size - last, U.stride, 0, False)
+        for i in range(first, last):
+            row = U.data + i * (U.stride + 1)
+            for v in range(n_vectors):
+                x = table + v * size + i
+                x[0] *= -row[0]
+                add_scaled(x + 1, x[0], row + 1, last - i - 1)
+        add_combinations(U.data + first * U.stride + last, right, table + first,
+                         Strides(size, 1), n_vectors, Table(table + last, size))
+    for last from size >= last > 0 by CHOLESKY_PANEL:
+        first = max(last - CHOLESKY_PANEL, 0)
+        right = Lines(last - first, size - last, U.stride, 0, False)
+        add_dots(U.data + first * U.stride + last, right, Table(table + last, size), n_vectors,
+                 Table(table + first, size))
+        for i in range(last - 1, first - 1, -1):
+            row = U.data + i * (U.stride + 1)
+            for v in range(n_vectors):
+                x = table + v * size + i
+                x[0] = -(x[0] + dot(row + 1, x + 1, last - i - 1)) * row[0]
+
+
+def cholesky(cnp.ndarray matrix, Py_ssize_t start, Py_ssize_t stop):
+    """Run `factor_rows`."""
+    cdef Table U = _square(matrix)
+    cdef Py_ssize_t size = matrix.shape[0]
+    require(0 <= start <= stop <= size)
+    cdef double pivot
     with nogil:
-        # The first solve leaves its result negated, so that both products only add.
-        for first from 0 <= first < size by CHOLESKY_PANEL:
-            last = min(first + CHOLESKY_PANEL, size)
-            right = Lines(last - first, size - last, U.stride, 0, False)
-            for i in range(first, last):
-                row = U.data + i * (U.stride + 1)
-                for v in range(n_vectors):
-                    x = table + v * size + i
-                    x[0] *= -row[0]
-                    add_scaled(x + 1, x[0], row + 1, last - i - 1)
-            add_combinations(U.data + first * U.stride + last, right, table + first,
-                             Strides(size, 1), n_vectors, Table(table + last, size))
-        for last from size >= last > 0 by CHOLESKY_PANEL:
-            first = max(last - CHOLESKY_PANEL, 0)
-            right = Lines(last - first, size - last, U.stride, 0, False)
-            add_dots(U.data + first * U.stride + last, right, Table(table + last, size), n_vectors,
-                     Table(table + first, size))
-            for i in range(last - 1, first - 1, -1):
-                row = U.data + i * (U.stride + 1)
-                for v in range(n_vectors):
-                    x = table + v * size + i
-                    x[0] = -(x[0] + dot(row + 1, x + 1, last - i - 1)) * row[0]
+        pivot = factor_rows(U, size, start, stop)
+    return pivot
+
+
+def cholesky_solve(cnp.ndarray factor, cnp.ndarray vectors not None):
+    """Overwrite each of some vectors, which lie end to end, with its solution."""
+    cdef Table U = _square(factor)
+    cdef Py_ssize_t size = factor.shape[0], count = cnp.PyArray_SIZE(vectors) // max(size, 1)
+    require(cnp.PyArray_SIZE(vectors) == count * size)
+    cdef double* table = writable_doubles(vectors, 0)
+    with nogil:
+        if count == 1:
+            solve_one(U, size, table)
+        else:
+            solve_many(U, size, table, count)

@@ -51,5 +51,18 @@ cdef Scratch new_scratch(Py_ssize_t size):
     return scratch
 
 
+cdef int _check_signals() except -1 with gil:
+    return PyErr_CheckSignals()
+
+
+cdef inline int let_signals_through(double* work, double cost) except -1 nogil:
+    """Add to some work, in rough nanoseconds, and raise any Ctrl-C each fiftieth of a second."""
+    work[0] += cost
+    if work[0] < 2e7:
+        return 0
+    work[0] = 0
+    return _check_signals()
+
+
 # For the tests, which try both sides of these and of every size in a `cpdef enum`.
 VECTOR_SIZES = LANES, TILE_VECTORS * LANES, PADDING, CACHE_LINE, SHORT_BLOCK_BYTES

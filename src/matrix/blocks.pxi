@@ -9,7 +9,8 @@ cpdef enum:
     # other outputs are, so those may be shared out among threads.
     LONG_ROW = 128
     BLOCK_BYTES = 32768  # about an L1 cache
-    WIDEST_FETCHED = 16384  # bytes per row up to which two Fortran-ordered blocks fit in L2
+    LONG_RUN = 256  # rows in a Fortran-ordered block that outgrows L2; twice as many gain nothing
+    STREAMS = 8  # ... and the columns that are read from memory at once
     SPARSE_AHEAD = 2048  # bytes by which a sparse X is fetched early
     COEF_AHEAD = 16  # ... and entries by which its coefficients are
     CACHED_COEF = 65536  # so many stay in L2 while the rows stream past
@@ -42,7 +43,8 @@ cdef struct Block:
 
 
 cdef inline bint _outgrows_cache(const Rows* X) noexcept nogil:
-    cdef bint is_wide = X.n_features * item_size(X) > WIDEST_FETCHED
+    """Whether L2 is too small for a Fortran-ordered block and the next."""
+    cdef bint is_wide = X.n_features * item_size(X) > SHORT_BLOCK_BYTES // 4
     return X.layout == COLUMN_MAJOR and is_wide and not is_narrow(X)
 
 
@@ -54,7 +56,7 @@ cpdef Py_ssize_t block_rows(Matrix matrix, Py_ssize_t n_outputs) except -1:
         return 64
     cdef Py_ssize_t row_bytes = X.n_features * max(item_size(X), 4), count
     if _outgrows_cache(X):
-        return 512  # each product reads from memory anyway, so give it runs that the CPU streams
+        return LONG_RUN
     if X.layout == COLUMN_MAJOR:
         # Each column is a separate stream from memory, which needs a long run to pay off.
         count = max(BLOCK_BYTES // row_bytes, 64)

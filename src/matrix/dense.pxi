@@ -25,8 +25,17 @@ cdef void add_dense_scores(
     cdef Lines lines = dense_lines(block, fetch)
     if block.dense.layout == ROW_MAJOR:
         add_dots(x, lines, coef, n_outputs, block.scores)
-    else:
-        add_combinations(x, lines, coef.data, Strides(coef.stride, 1), n_outputs, block.scores)
+        return
+    cdef Py_ssize_t width = lines.count, group = width, j = 0
+    if block.panel == NULL and _outgrows_cache(&block.dense):
+        # A few long runs at a time stream from memory, while the next few are fetched.
+        group = STREAMS
+        lines.ahead = group * lines.stride * sizeof(item) if fetch else 0
+    while j < width:
+        lines.count = min(group, width - j)
+        add_combinations(x + j * lines.stride, lines, coef.data + j, Strides(coef.stride, 1),
+                         n_outputs, block.scores)
+        j += group
 
 
 cdef void add_dense_sums(

@@ -1,0 +1,259 @@
+# Minimise a quadratic plus an L1 term within bounds, however ill-conditioned the quadratic is.
+#
+# Coordinate descent finds which signs and bounds to try, and Newton's method settles the values.
+
+cpdef enum:
+    LASSO_ROUNDS = 30
+    LASSO_SWEEPS = 4  # in a round
+    FORESEEN = 24  # pins whose solves are made at once, which takes about as long as three alone
+
+
+cdef struct Limits:
+    double lasso  # the cost of the coordinate's size
+    double lower
+    double upper
+
+
+cdef struct Lasso:
+    # Its value at `end` is gradient @ d + d @ H @ d / 2 + lasso @ |end|, where d = end - start.
+    Py_ssize_t size
+    double* gradient
+    double* start
+    Limits* limits
+    double* end
+    double work  # see `let_signals_through`
+
+
+cdef inline double bounded(double x, Limits limits) noexcept nogil:
+    return min(max(x, limits.lower), limits.upper)
+
+
+cdef inline double coordinate_minimum(
+    double x, double slope, double curvature, Limits limits
+) noexcept nogil:
+    cdef double target = curvature * x - slope
+    return bounded((target - min(max(target, -limits.lasso), limits.lasso)) / curvature, limits)
+
+
+cdef inline Limits face_of(double x, Limits limits) noexcept nogil:
+    """The stretch around x on which the L1 term is linear, with its slope there."""
+    if not limits.lasso:
+        return limits
+    return Limits(copysign(limits.lasso, x), max(limits.lower, 0) if x >= 0 else limits.lower,
+                  min(limits.upper, 0) if x <= 0 else limits.upper)
+
+
+cdef inline int state_of(double x, Limits limits) noexcept nogil:
+    """Zero if x rests at its kink or a bound, and else a mark of its face."""
+    limits = face_of(x, limits)
+    return (limits.lower < x < limits.upper) * (-1 if limits.lasso < 0 else 1)
+
+
+cdef double linear_fall(const Lasso* lasso, const double* end) noexcept nogil:
+    """How far all but the quadratic term fall."""
+    cdef double fall = 0
+    cdef Py_ssize_t j
+    for j in range(lasso.size):
+        fall -= (lasso.gradient[j] * (end[j] - lasso.start[j])
+                 + lasso.limits[j].lasso * (fabs(end[j]) - fabs(lasso.start[j])))
+    return fall
+
+
+cdef struct Face:
+    # The coordinates that are not resting, and the factor of their Hessian.
+    Py_ssize_t size
+    int64_t* places
+    double* factor
+    double pivot  # the smallest
+
+
+cdef inline Py_ssize_t lasso_room(Py_ssize_t size) noexcept nogil:
+    return size * (2 * size + FORESEEN + 12)
+
+
+cdef inline Face new_face(Py_ssize_t size, double* room) noexcept nogil:
+    """It owns the room, of `lasso_room`."""
+    return Face(0, <int64_t*>room, room + size, 1)
+
+
+cdef int factor_face(Face* face, Lasso* lasso, const double* hessian) except -1 nogil:
+    """Take the face of `lasso.end`. Only the Hessian's upper triangle is read."""
+    cdef Py_ssize_t size = 0, a, b
+    for a in range(lasso.size):
+        face.places[size] = a
+        size += state_of(lasso.end[a], lasso.limits[a]) != 0
+    face.size, face.pivot = size, 1
+    for a in range(size):
+        clear(face.factor + a * size, a)
+        for b in range(a, size):
+            face.factor[a * size + b] = hessian[face.places[a] * lasso.size + face.places[b]]
+    for a from 0 <= a < size by CHOLESKY_DEPTH:
+        face.pivot = min(face.pivot, factor_rows(Table(face.factor, size), size, a,
+                                                 min(a + CHOLESKY_DEPTH, size)))
+        let_signals_through(&lasso.work, 0.1 * CHOLESKY_DEPTH * a * (size - a))
+    return 0
+
+
+cdef int _descend(
+    Lasso* lasso, const Face* face, const double* slopes, double* end, double* room
+) except -1 nogil:
+    """Head for the face's minimum, pinning each coordinate that reaches an end of it.
+
+    A pin changes that minimum by a multiple of one solve, so one factorisation serves them all.
+    """
+    cdef Py_ssize_t size = face.size, n_foreseen = 0, count, pinned, slot, a
+    cdef Table U = Table(face.factor, size)
+    cdef double* x = room
+    cdef double* target = x + size
+    cdef double* lengths = target + size
+    cdef Limits* ends = <Limits*>(lengths + size)
+    cdef double* foreseen = <double*>(ends + size)  # rows of the inverse
+    cdef double* pins = foreseen + FORESEEN * size  # their outer products are what it has lost
+    cdef Py_ssize_t[FORESEEN] owners
+    cdef double* pin
+    cdef double length, force, scale
+    for a in range(size):
+        x[a] = end[face.places[a]]
+        ends[a] = face_of(x[a], lasso.limits[face.places[a]])
+        target[a] = -(slopes[face.places[a]] + ends[a].lasso)
+    solve_one(U, size, target)
+    add_scaled(target, 1, x, size)
+    for count in range(size):
+        for a in range(size):
+            length = bounded(target[a], ends[a])
+            lengths[a] = 1 if length == target[a] else (length - x[a]) / (target[a] - x[a])
+        pinned = min_element(lengths, lengths + size) - lengths
+        length = lengths[pinned]
+        for a in range(size):
+            x[a] = bounded(x[a] + length * (target[a] - x[a]), ends[a])
+        if not length < 1:
+            break
+        x[pinned] = ends[pinned].lower = ends[pinned].upper = bounded(target[pinned], ends[pinned])
+        slot = 0
+        while slot < n_foreseen and owners[slot] != pinned:
+            slot += 1
+        if slot == n_foreseen:
+            slot, n_foreseen, a = 0, 0, pinned
+            while n_foreseen < FORESEEN and lengths[a] < 1:
+                clear(foreseen + n_foreseen * size, size)
+                owners[n_foreseen], foreseen[n_foreseen * size + a], lengths[a] = a, 1, 1
+                n_foreseen, a = n_foreseen + 1, min_element(lengths, lengths + size) - lengths
+            solve_many(U, size, foreseen, n_foreseen)
+            let_signals_through(&lasso.work, (1 + 0.1 * n_foreseen) * size * size)
+        pin = <double*>memcpy(pins + count * size, foreseen + slot * size, size * sizeof(double))
+        for a in range(count):
+            add_scaled(pin, -pins[a * size + pinned], pins + a * size, size)
+        if not pin[pinned] > 0:
+            break
+        force, scale = (target[pinned] - x[pinned]) / pin[pinned], 1 / sqrt(pin[pinned])
+        for a in range(size):
+            target[a] = x[a] if ends[a].lower == ends[a].upper else target[a] - force * pin[a]
+            pin[a] *= scale
+    for a in range(size):
+        end[face.places[a]] = x[a]
+    return 0
+
+
+cdef double _fall(
+    const Lasso* lasso, const double* hessian, const double* end, double* slopes
+) noexcept nogil:
+    """Return how far the value falls, and find the quadratic's gradient there."""
+    cdef Py_ssize_t size = lasso.size, j
+    cdef double fall = linear_fall(lasso, end)
+    clear(slopes, size)
+    for j in range(size):
+        if end[j] != lasso.start[j]:
+            add_scaled(slopes, end[j] - lasso.start[j], hessian + j * size, size)
+    for j in range(size):
+        fall -= slopes[j] * (end[j] - lasso.start[j]) / 2
+        slopes[j] += lasso.gradient[j]
+    return fall
+
+
+cdef int solve_lasso(Lasso* lasso, const double* hessian, Face* face, double enough) except -1 nogil:
+    """Set `end`. Stop when a round adds less than the share `enough` to the fall."""
+    cdef Py_ssize_t size = lasso.size, j, n_rounds, _sweep
+    cdef double* end = <double*>memcpy(lasso.end, lasso.start, size * sizeof(double))
+    cdef double* slopes = face.factor + size * size
+    cdef double* settled = slopes + size
+    cdef double* settled_slopes = settled + size
+    cdef double fallen = _fall(lasso, hessian, end, slopes), earlier, new
+    cdef bint is_same
+    cdef int state
+    for n_rounds in range(LASSO_ROUNDS):
+        for _sweep in range(LASSO_SWEEPS):
+            for j in range(size):
+                new = coordinate_minimum(end[j], slopes[j], hessian[j * size + j], lasso.limits[j])
+                if new != end[j]:
+                    add_scaled(slopes, new - end[j], hessian + j * size, size)
+                    end[j] = new
+        is_same = n_rounds > 0
+        for j in range(size if is_same else 0):
+            state = state_of(end[j], lasso.limits[j])
+            is_same &= state * state_of(settled[j], lasso.limits[j]) > 0 or end[j] == settled[j]
+        if is_same:  # that face's minimum is the lowest
+            break
+        earlier, fallen = fallen, _fall(lasso, hessian, end, slopes)
+        factor_face(face, lasso, hessian)
+        memcpy(settled, end, size * sizeof(double))
+        _descend(lasso, face, slopes, settled, settled_slopes + size)
+        new = _fall(lasso, hessian, settled, settled_slopes)
+        if new >= fallen:  # rounding can spoil a descent
+            fallen = new
+            memcpy(end, settled, size * sizeof(double))
+            memcpy(slopes, settled_slopes, size * sizeof(double))
+        if not fallen - earlier > enough * fallen:
+            break
+    return 0
+
+
+cdef double lowest_along(Lasso* lasso, const double* step, double decrement) noexcept nogil:
+    """Move `end` to the lowest point on Newton's step for its face, and return the length."""
+    cdef double* x = lasso.end
+    cdef double length = 1, passed = 0, kink, jump, lowest = 1
+    cdef Py_ssize_t j
+    for j in range(lasso.size):
+        if bounded(x[j] + step[j], lasso.limits[j]) != x[j] + step[j]:
+            length = min(length, (bounded(x[j] + step[j], lasso.limits[j]) - x[j]) / step[j])
+    while passed < length:  # past each kink the slope is steeper, so the lowest point comes sooner
+        kink, jump = length, 0
+        for j in range(lasso.size):
+            if x[j] * (x[j] + kink * step[j]) < 0 < lasso.limits[j].lasso:
+                if -x[j] / step[j] > passed:
+                    kink, jump = -x[j] / step[j], 2 * lasso.limits[j].lasso * fabs(step[j])
+        passed, lowest = kink, lowest - jump / decrement
+        length = min(length, max(passed, lowest))
+    for j in range(lasso.size):
+        if x[j] * step[j] < 0 and -x[j] / step[j] == length:
+            x[j] = 0
+        else:
+            x[j] = bounded(x[j] + length * step[j], lasso.limits[j])
+    return length
+
+
+cdef Lasso _view_lasso(cnp.ndarray limits, cnp.ndarray end) except *:
+    require(limits is not None and end is not None)
+    cdef Py_ssize_t size = cnp.PyArray_SIZE(end)
+    return Lasso(size, NULL, NULL, <Limits*>doubles(limits, 3 * size), writable_doubles(end, 0), 0)
+
+
+def lasso_minimum(
+    cnp.ndarray hessian not None, cnp.ndarray gradient not None, cnp.ndarray start not None,
+    cnp.ndarray limits, double enough,
+):
+    """Return the end that `solve_lasso` finds. `limits` has a row per coordinate."""
+    end = np.empty(start.size)
+    cdef Lasso lasso = _view_lasso(limits, end)
+    cdef const double* H = doubles(hessian, lasso.size * lasso.size)
+    cdef Scratch room = new_scratch(lasso_room(lasso.size))
+    cdef Face face = new_face(lasso.size, room.data)
+    lasso.gradient, lasso.start = <double*>doubles(gradient, lasso.size), <double*>doubles(start, 0)
+    with nogil:
+        solve_lasso(&lasso, H, &face, enough)
+    return end
+
+
+def follow_line(cnp.ndarray end, cnp.ndarray step not None, cnp.ndarray limits, double decrement):
+    """Run `lowest_along`."""
+    cdef Lasso lasso = _view_lasso(limits, end)
+    lowest_along(&lasso, doubles(step, lasso.size), decrement)

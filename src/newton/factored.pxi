@@ -1,0 +1,91 @@
+# Minimise the model through its Hessian.
+
+cpdef enum:
+    HESSIAN_ROWS = 256  # at a time: one sweep of `add_dots`
+    HESSIAN_LINES = 12  # at a time, so that little of the lower triangle is summed
+
+
+cdef inline Py_ssize_t hessian_room(Py_ssize_t size) noexcept nogil:
+    """The Hessian, the loss's own diagonal, and then the panels or the lasso's room."""
+    return padded(size * (size + 1)) + max(lasso_room(size), (2 * size + 1) * (HESSIAN_ROWS + 8))
+
+
+cdef inline double hessian_cost(const Fit* fit) noexcept nogil:
+    cdef double size = fit.model.size
+    return size * (fit.n_rows * (0.04 * size + 0.5 * fit.n_outputs) + 0.05 * size * size)
+
+
+cdef void _copy_rows_of(Row column, Py_ssize_t first, Py_ssize_t count, double* out) noexcept nogil:
+    if column.columns == NULL:
+        memcpy(out, column.values + first, count * sizeof(double))
+        return
+    cdef int32_t* rows = <int32_t*>column.columns
+    cdef Py_ssize_t entry = lower_bound(rows, rows + column.count, <int32_t>first) - rows
+    clear(out, count)
+    while entry < column.count and rows[entry] < first + count:
+        out[rows[entry] - first] = column.values[entry]
+        entry += 1
+
+
+cdef void _add_rows(
+    const Fit* fit, Py_ssize_t first, Py_ssize_t count, double* hessian, double* room
+) noexcept nogil:
+    """Add some rows to the upper triangle."""
+    cdef Py_ssize_t size = fit.model.size, stride = HESSIAN_ROWS + 8, start = 0, stop, e, i
+    cdef double* plain = room + stride
+    cdef double* scaled = plain + size * stride
+    cdef const double* left
+    cdef const double* right
+    cdef int32_t output
+    for e in range(size):
+        _copy_rows_of(fit.columns[fit.entries[e].column], first, count, plain + e * stride)
+    while start < size:  # one output's entries against its own and all later ones
+        output, stop = fit.entries[start].output, start
+        left = fit.curvatures + output * fit.stride + first
+        for e in range(start, size):
+            stop += fit.entries[e].output == output
+            if e == start or fit.entries[e].output != fit.entries[e - 1].output:
+                right = fit.curvatures + fit.entries[e].output * fit.stride + first
+                for i in range(count):
+                    room[i] = left[i] * ((right == left) - right[i] * fit.coupling[first + i])
+            for i from 0 <= i < count by LANES:
+                store(scaled + e * stride + i, load(room + i) * load(plain + e * stride + i))
+        for e from start <= e < stop by HESSIAN_LINES:
+            add_dots(scaled + e * stride, Lines(size - e, count, stride, 0, False),
+                     Table(plain + e * stride, stride), min(<Py_ssize_t>HESSIAN_LINES, stop - e),
+                     Table(hessian + e * (size + 1), size))
+        start = stop
+
+
+cdef int step_by_hessian(
+    Fit* fit, double* hessian, Face* face, bint is_fresh, double enough
+) except -1 nogil:
+    """Set the model's end. Unless it `is_fresh`, a smooth model's last factor serves again."""
+    cdef Lasso* model = &fit.model
+    cdef Py_ssize_t size = model.size, e, other
+    cdef double* room = hessian + padded(size * (size + 1))
+    if is_fresh:
+        clear(hessian, size * size)
+        for e from 0 <= e < fit.n_rows by HESSIAN_ROWS:
+            _add_rows(fit, e, min(<Py_ssize_t>HESSIAN_ROWS, fit.n_rows - e), hessian, room)
+            let_signals_through(&model.work, 0.04 * size * size * HESSIAN_ROWS)
+        face[0] = new_face(size, room)
+        for e in range(size):
+            hessian[size * size + e] = hessian[e * (size + 1)]
+            hessian[e * (size + 1)] = model_curvature(fit, e, hessian[e * (size + 1)])
+            if fit.entries[e].output == 0 and is_shiftable(fit, fit.entries[e].column):
+                model.limits[e].lower = model.limits[e].upper = model.start[e]
+    if not fit.is_smooth:
+        for e in range(size):
+            for other in range(e):
+                hessian[e * size + other] = hessian[other * size + e]
+        return solve_lasso(model, hessian, face, enough)
+    if is_fresh:
+        factor_face(face, model, hessian)
+    room = face.factor + size * size
+    for e in range(face.size):
+        room[e] = model.gradient[face.places[e]]
+    solve_one(Table(face.factor, face.size), face.size, room)
+    for e in range(face.size):
+        model.end[face.places[e]] -= room[e]
+    return 0
