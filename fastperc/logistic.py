@@ -18,7 +18,6 @@ from ._logistic.estimator import (
     LOGISTIC_RULES,
     UNSET,
     LogisticModel,
-    inverse,
     model_attributes,
     warn_if_separated,
     warn_unless_converged,
@@ -313,7 +312,8 @@ class LogisticRegression(LogisticModel):
 
     def _inverse_strength(self) -> float:
         """Return C, from whichever of its two spellings was set."""
-        C, by_alpha = 1 if isinstance(self.C, str) else self.C, float(inverse(self.alpha))
+        C = 1 if isinstance(self.C, str) else self.C
+        by_alpha = 1 / float(self.alpha) if self.alpha else math.inf
         if 1 not in (C, by_alpha) and not math.isclose(C, by_alpha):
             raise ValueError(
                 f"Set either alpha or C, but not both: alpha={self.alpha} means C={by_alpha:g}, "

@@ -242,7 +242,7 @@ class LogisticRegressionCV(LogisticModel):
         def model_at(*place: int) -> Model:
             return Model(paths[place][:, :-1], paths[place][:, -1])
 
-        def follow(number: int, fold: Fold, watcher: Watcher) -> Iterator[str]:
+        def follow(number: int, fold: Fold, watcher: Watcher | None) -> Iterator[str]:
             for ratio, l1_ratio in enumerate(l1_ratios):
                 settings = self._settings(1, l1_ratio)
                 for index, model, found in follow_path(fold.problem, settings, Cs, watcher):
@@ -252,6 +252,8 @@ class LogisticRegressionCV(LogisticModel):
                     gap = max(each.gap for each in found)
                     yield f"fold {number + 1}, C={Cs[index]:.3g}, gap {gap:.1e}"
 
+        template = export.same_options(LogisticRegression, self, penalty="deprecated")
+        vars(template).update(classes_=outline.classes, _is_eager=True)
         has_class = np.empty((len(splits), len(outline.classes)), bool)
         with Monitor(self, X, y, sample_weight, scores.size) as monitor:
             n_done = count(1)
@@ -265,7 +267,7 @@ class LogisticRegressionCV(LogisticModel):
                 has_class[number] = fold.has_class
                 models = [model_at(number, *place) for place in np.ndindex(grid[1:])]
                 points = zip(models, product(l1_ratios, Cs), strict=True)
-                estimators = [self._at(each, outline.classes, *point) for each, point in points]
+                estimators = [_at(template, each, *point) for each, point in points]
                 scores[number].flat = self._score_fold(fold, estimators, response, to_scorer)
 
             best = self._best_places(scores)
@@ -281,7 +283,7 @@ class LogisticRegressionCV(LogisticModel):
             warn_if_separated(final, outline, stacklevel=3)
             warn_unless_converged(solutions + final, self.max_iter, stacklevel=3)
             if len(Cs) >= 3 and self._criterion() != LOG_LOSS:
-                chosen = self._at(model, outline.classes, l1_ratio, C)
+                chosen = _at(template, model, l1_ratio, C)
                 chosen._offset = response.offsets
                 _warn_if_empty(scores, chosen, source.array())
             paths = paths if self.fit_intercept else paths[..., :-1]
@@ -351,14 +353,6 @@ class LogisticRegressionCV(LogisticModel):
                 f"supported if enable_metadata_routing=True. Got {set(params)}."
             )
         return {}, weighted
-
-    def _at(self, model: Model, classes: np.ndarray, l1_ratio: float, C: float) -> Any:
-        """Return the fitted estimator that a scorer is shown."""
-        estimator = export.same_options(LogisticRegression, self, penalty="deprecated")
-        vars(estimator).update(C=float(C), alpha=float(inverse(C)), l1_ratio=float(l1_ratio))
-        estimator.classes_, (estimator.coef_, estimator.intercept_) = classes, model
-        estimator._is_eager = True
-        return estimator
 
     def _score_fold(self, fold: Fold, estimators: list, response: Response, metadata: dict) -> Any:
         rows, labels, metadata = held_out(fold.test, response, metadata)
@@ -434,6 +428,13 @@ class LogisticRegressionCV(LogisticModel):
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         router.add(splitter=self.cv, method_mapping=splitting)
         return router.add(scorer=self._scorer(), method_mapping=scoring)
+
+
+def _at(template: LogisticRegression, model: Model, l1_ratio: float, C: float) -> Any:
+    """Return the fitted estimator that a scorer is shown."""
+    penalty = {"C": float(C), "alpha": 1 / float(C), "l1_ratio": float(l1_ratio)}
+    weights = {"coef_": model.coef, "intercept_": model.intercept}
+    return template._holding(vars(template) | penalty | weights)
 
 
 def _mean_model(models: list[Model], has_class: np.ndarray) -> Model:

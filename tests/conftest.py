@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fastperc._runtime import dispatch
+from fastperc._solvers.plan import Plan
 
 # For the processes that share out the tests, whose BLAS threads would spin against each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -30,3 +31,15 @@ def kernels(request, monkeypatch):
         if name.startswith("fastperc.") and "kernels" in vars(module):
             monkeypatch.setattr(module, "kernels", build)
     return build
+
+
+@pytest.fixture
+def general(monkeypatch):
+    """Give even a small problem to the solver of large ones."""
+    monkeypatch.setattr(Plan, "compiled_newton", lambda *_: None)
+
+
+@pytest.fixture(params=["planned", "general"])
+def each_solver(request):
+    if request.param == "general":
+        request.getfixturevalue("general")

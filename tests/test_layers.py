@@ -21,7 +21,7 @@ LAYERS = [
     {"_runtime"},
     {"_kernels", "_version"},
 ]
-SOURCE_LAYERS = ["core", "matrix", "algebra", "batch", "online"]
+SOURCE_LAYERS = ["core", "matrix", "algebra", "batch", "newton", "online"]
 
 
 def imports(path):

@@ -32,6 +32,12 @@ class Cholesky:
     def _factor(self, rows: tuple[int, int], first: int, last: int) -> list[float]:
         return [kernels.cholesky(matrix, *rows) for matrix in self._factors[first:last]]
 
+    def lower(self) -> np.ndarray:
+        """Return the first matrix's L, where it is L @ L.T."""
+        lower, inverses = np.tril(self._factors[0].T), self._factors[0].diagonal()
+        np.fill_diagonal(lower, 1 / np.where(inverses, inverses, np.inf))
+        return np.ascontiguousarray(lower)
+
     def _solve(self, vectors: np.ndarray, first: int, last: int) -> None:
         for index in range(first, last):
             kernels.cholesky_solve(self._factors[index], vectors[index])

@@ -41,7 +41,9 @@ def solve_lasso(
     return kernels.lasso_minimum(hessian, gradient, start, np.column_stack(limits), enough)
 
 
-def follow_line(point: np.ndarray, step: np.ndarray, limits: Limits, decrement: float) -> np.ndarray:
+def follow_line(
+    point: np.ndarray, step: np.ndarray, limits: Limits, decrement: float
+) -> np.ndarray:
     """Return the lowest point along a Newton step that took the signs of `point` as fixed."""
     kernels.follow_line(end := point.copy(), step, np.column_stack(limits), decrement)
     return end

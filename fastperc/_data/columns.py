@@ -39,7 +39,7 @@ def kinds_in(X: Any) -> set[Kind]:
     if not hasattr(X, "columns"):
         return set()
     if hasattr(X, "iloc"):  # narwhals would refuse repeated labels, and be slow on a wide frame
-        return set(map(_kind, set(X.dtypes)))
+        return set(map(_kind, set(X.dtypes.to_numpy())))
     frame = nw.from_native(X := as_table(X), pass_through=True)
     return set(map(_kind, frame.collect_schema().dtypes() if frame is not X else ()))
 
@@ -148,7 +148,9 @@ class Table:
         if nw.dependencies.is_into_dataframe(X := as_table(X)):
             self._frame = nw.from_native(X, eager_only=True)
             self.names, self.n_rows = self._frame.columns, len(self._frame)
-            dtypes = list(X.dtypes if hasattr(X, "iloc") else self._frame.schema.dtypes())
+            dtypes = list(
+                X.dtypes.to_numpy() if hasattr(X, "iloc") else self._frame.schema.dtypes()
+            )
         elif sparse.issparse(X):
             raise ValueError(
                 "categorical_features and missing='indicate' need a frame or a dense array."

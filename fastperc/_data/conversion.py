@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 from .._runtime.dispatch import kernels
 from .columns import Kind, Table, kinds_in, refuse_dates
 from .devices import detached, is_foreign, is_on_device
-from .frames import refuse_masked
+from .frames import plain_numbers, refuse_masked
 from .matrix import DenseMatrix, Matrix, SparseMatrix
 
 
@@ -31,6 +31,10 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
         return _sparse_matrix(X)
     if isinstance(X, Matrix):
         return X
+    if (values := plain_numbers(X)) is not None and (view := kernels.dense_matrix(values)):
+        matrix: Matrix = DenseMatrix(view)
+        matrix.labels = X.columns.tolist()
+        return matrix
     refuse_masked(X, "X")
     if Kind.DATE in kinds_in(X):
         table = Table(X)

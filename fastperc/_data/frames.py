@@ -59,6 +59,16 @@ def as_table(X: Any) -> Any:
     return arrow.Table.from_batches([X]) if arrow and isinstance(X, arrow.RecordBatch) else X
 
 
+def plain_numbers(X: Any) -> np.ndarray | None:
+    """Return the values of a pandas frame whose columns all have NumPy's real types."""
+    if not (hasattr(X, "iloc") and X.ndim == 2) or is_on_dask(X):
+        return None
+    dtypes = set(X.dtypes.to_numpy())
+    if not (dtypes and all(isinstance(each, np.dtype) and each.kind in "biuf" for each in dtypes)):
+        return None
+    return X.to_numpy(np.float32 if np.result_type(*dtypes) == np.float32 else np.float64)
+
+
 def header(X: Any) -> Any:
     """Return X, or something in memory whose column names scikit-learn can read."""
     refuse_lazy(X, "X")
@@ -75,6 +85,10 @@ def describe_features(X: Any, n_features: int) -> dict[str, Any]:
     """Return the fitted attributes that describe X's columns."""
     if type(X) is np.ndarray:
         return {"n_features_in_": n_features}
+    if hasattr(X, "iloc") and X.columns.is_unique:  # in a tenth of scikit-learn's time
+        names = X.columns.to_numpy(object, copy=True)
+        if set(map(type, names)) == {str}:
+            return {"feature_names_in_": names, "n_features_in_": n_features}
     scratch = BaseEstimator()
     validate_data(scratch, header(X), skip_check_array=True)
     return {**vars(scratch), "n_features_in_": n_features}

@@ -34,6 +34,7 @@ class Matrix(ABC):
 
     labels: Sequence = ()  # of the columns, if X was a data frame
     is_level: Any = False  # or a mask of the columns that are held as codes, and never centred
+    basis: Any = None  # the latest of its rows' span
 
     def __init__(self, view: kernels.Matrix) -> None:
         self.view, self.has_scattered_rows = view, view.is_fortran
@@ -73,6 +74,16 @@ class Matrix(ABC):
     def dense_rows(self, rows: np.ndarray) -> np.ndarray:
         """Copy some rows to a float64 array."""
         return kernels.dense_rows(self.view, rows)
+
+    def dense_run(self, start: int, stop: int) -> np.ndarray:
+        """Return a range of rows as a float64 array, which may be a view."""
+        return self.take_rows(np.arange(start, stop), Workers(1)).dense_rows(
+            np.arange(stop - start)
+        )
+
+    @abstractmethod
+    def combined_rows(self, factors: np.ndarray, workers: Workers) -> np.ndarray:
+        """Return X.T @ factors.T."""
 
     def compact_rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         """Return an index of the columns that some rows use, and a float64 copy of those."""
@@ -137,6 +148,16 @@ class DenseMatrix(Matrix):
     def take_columns(self, columns: np.ndarray) -> Self:
         return self.of(self.array()[:, columns])
 
+    def dense_run(self, start: int, stop: int) -> np.ndarray:
+        return np.asarray(self.array()[start:stop], float)
+
+    def combined_rows(self, factors: np.ndarray, workers: Workers) -> np.ndarray:
+        view, out = self.of(self.array().T).view, np.empty((self.n_features, len(factors)))
+        model = factors, np.zeros(len(factors)), kernels.Link.IDENTITY
+        spans = split(self.n_features, self.pass_cost(len(factors)) / 2)
+        workers.map(partial(kernels.predict, view, *model, out), spans)
+        return out
+
 
 class SparseMatrix(Matrix):
     """A CSR array."""
@@ -163,6 +184,9 @@ class SparseMatrix(Matrix):
         index_type = np.int32 if len(values) < 2**31 else np.int64
         kept, offsets = (each.astype(index_type, copy=False) for each in indices)
         return self.of(values, kept, offsets, self.n_rows, len(columns))
+
+    def combined_rows(self, factors: np.ndarray, workers: Workers) -> np.ndarray:
+        return self.array().T @ factors.T
 
     def by_rows(self, workers: Workers) -> Self:
         if not kernels.has_duplicates(self.view):

@@ -31,7 +31,7 @@ class TableMatrix(Matrix):
         self.is_level = np.ones(width, bool)
         self.is_level[places[places != IGNORED]] = False
         self.is_sparse = 2 * int(self.is_level.sum()) > width
-        self.n_bytes = numbers.n_bytes + levels.nbytes
+        self.n_bytes, self.is_mapped = numbers.n_bytes + levels.nbytes, numbers.is_mapped
 
     @classmethod
     def of_codes(cls, numbers: np.ndarray, places: Any, codes: np.ndarray, width: int) -> Self:
@@ -83,6 +83,12 @@ class TableMatrix(Matrix):
         offsets = np.append(0, is_level.cumsum())[self.offsets].astype(np.int32)
         numbers = self.numbers.array()[:, is_number]
         return self._of(numbers, places[is_number], levels[is_level], offsets, len(columns))
+
+    def combined_rows(self, factors: np.ndarray, workers: Workers) -> np.ndarray:
+        out, is_term = np.zeros((self.n_features, len(factors))), self.places != IGNORED
+        out[self.places[is_term]] = self.numbers.combined_rows(factors, workers)[is_term]
+        np.add.at(out, self.levels, factors.T.repeat(np.diff(self.offsets), axis=0))
+        return out
 
     def largest_magnitude(self, workers: Workers) -> float:
         return max(1.0, self.numbers.largest_magnitude(workers))

@@ -17,6 +17,8 @@ TABLE_SPAN = 2**16  # integer labels within this span are encoded by a table, wi
 
 def as_column(y: Any, n_rows: int) -> np.ndarray:
     """Return y as an array of shape (n_rows,)."""
+    if hasattr(y, "iloc") and isinstance(getattr(y, "dtype", None), np.dtype):
+        y = np.asarray(y)
     if type(y) is not np.ndarray or y.ndim != 1:
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -70,9 +72,9 @@ def _encode_integers(y: np.ndarray, lowest: int, highest: int) -> tuple[np.ndarr
     labels = y.astype(np.int32)
     if lowest:
         labels -= lowest
-    present = np.ones(highest - lowest + 1, bool)
-    if len(present) > 2:
-        present = np.bincount(labels) > 0
+    if highest - lowest < 2:
+        return np.arange(lowest, highest + 1).astype(y.dtype), labels
+    present = np.bincount(labels) > 0
     if not present.all():
         labels = (np.cumsum(present, dtype=np.int32) - 1)[labels]
     return (np.flatnonzero(present) + lowest).astype(y.dtype), labels
@@ -161,7 +163,9 @@ def check_numbers(values: Any, n_rows: int, name: str) -> np.ndarray:
     """Return one finite float64 per row. It may be the caller's array."""
     refuse_masked(values := to_host(values), name)
     values = np.full(n_rows, values) if np.isscalar(values) else values
-    numbers = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
+    is_clean = type(values) is np.ndarray and values.dtype == float and np.isfinite(values).all()
+    options = {"ensure_2d": False, "dtype": np.float64, "input_name": name}
+    numbers = values if is_clean else check_array(values, **options)
     if numbers.shape != (n_rows,):
         raise ValueError(f"{name}.shape == {numbers.shape}, expected {(n_rows,)}!")
     return np.require(numbers, np.float64, ["C", "A"])

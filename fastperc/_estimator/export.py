@@ -1,6 +1,7 @@
 """Build fitted scikit-learn estimators from coefficients."""
 
 import copy
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,15 +19,20 @@ def fill(twin: Any, model: Any, coef: np.ndarray, intercept: np.ndarray, **more:
     return twin
 
 
+@cache
+def _defaults(kind: type) -> dict[str, Any]:
+    return kind().get_params()
+
+
 def same_options(kind: type, model: Any, **changes: Any) -> Any:
     """Return an estimator of another kind with the parameters that it shares with the model."""
-    ours, theirs = model.get_params(), kind().get_params()
+    ours, theirs = model.get_params(), _defaults(kind)
     return kind(**{name: ours[name] for name in ours.keys() & theirs.keys()} | changes)
 
 
 def penalty_options(C: float, l1_ratio: float) -> dict[str, Any]:
     """Spell a penalty as the installed scikit-learn does."""
-    defaults = LogisticRegression().get_params()
+    defaults = _defaults(LogisticRegression)
     options: dict[str, Any] = {"alpha": 1 / C} if "alpha" in defaults else {"C": C}
     if l1_ratio:
         options["l1_ratio"] = l1_ratio

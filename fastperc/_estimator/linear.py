@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._data.columns import FEW_ROWS
 from .._data.devices import DeviceMatrix, is_foreign, is_on_device, send_like, to_host
-from .._data.frames import header, in_memory, is_on_dask, require_aligned
+from .._data.frames import header, in_memory, is_on_dask, plain_numbers, require_aligned
 from .._data.matrix import Matrix, SparseMatrix
 from .._data.tables import about_typical, count_terms, encode
 from .._runtime.dispatch import kernels
@@ -40,6 +41,12 @@ OPTIONAL_ATTRIBUTES = (
 )
 
 
+def _has_names(X: Any, names: np.ndarray) -> bool:
+    """Say whether X is a pandas frame of these columns, in a tenth of scikit-learn's time."""
+    is_frame = hasattr(X, "iloc") and X.ndim == 2 and not is_on_dask(X)
+    return is_frame and X.columns.tolist() == names.tolist()
+
+
 class LinearModel(CallbackSupportMixin, BaseEstimator):
     """An estimator whose predictions are a function of X @ coef_.T + intercept_."""
 
@@ -51,7 +58,8 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep each of the constructor's arguments, given its locals(), under its own name."""
-        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update(arguments)
+        del self.__dict__["self"]
 
     def _publish(self, fitted: dict[str, Any]) -> None:
         """Replace the fitted attributes in one step, which an interrupt cannot split."""
@@ -70,8 +78,8 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def _check_names(self, X: Any) -> None:
         names = vars(self).get("feature_names_in_")
-        if names is not None and hasattr(X, "iloc") and X.columns.tolist() == names.tolist():
-            return  # in a tenth of scikit-learn's time
+        if names is not None and _has_names(X, names):
+            return
         if names is not None or not (type(X) is np.ndarray or sparse.issparse(X)):
             validate_data(self, header(X), reset=False, skip_check_array=True, ensure_2d=False)
 
@@ -128,9 +136,12 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
     def _output(self, X: Any, link: int, fitted: dict[str, Any] | None = None) -> Any:
         """Predict from one reading of the attributes, since another thread may replace them."""
         fitted = fitted or self.__dict__
-        if "feature_names_in_" not in fitted and "_encoding" not in fitted:
-            coef, intercept = self._quick_model(fitted, X)
-            if (out := kernels.predict_small(X, coef, intercept, link)) is not None:
+        if "_encoding" not in fitted:
+            rows = X
+            if (names := fitted.get("feature_names_in_")) is not None:
+                rows = plain_numbers(X) if _has_names(X, names) and len(X) <= FEW_ROWS else None
+            coef, intercept = self._quick_model(fitted, rows)
+            if (out := kernels.predict_small(rows, coef, intercept, link)) is not None:
                 return out
         return self._holding(fitted)._checked_output(X, link)
 

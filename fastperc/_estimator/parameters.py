@@ -72,6 +72,10 @@ DICT = Rule("a dict", lambda value: isinstance(value, Mapping))
 CLASS_WEIGHT = DICT | one_of("balanced") | NONE
 
 
+# The last immutable value that each rule accepted, which is most often the default.
+_accepted: dict[tuple[str, Rule], Any] = {}
+
+
 def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
     """Refuse a value that breaks its rule."""
     if not rule.accepts(value):
@@ -82,5 +86,8 @@ def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
 
 def check_parameters(estimator: object, rules: Mapping[str, Rule]) -> None:
     """Refuse the first parameter that breaks its rule."""
-    for name, rule in rules.items():
-        check_value(type(estimator).__name__, name, getattr(estimator, name), rule)
+    for key in rules.items():
+        if (value := getattr(estimator, key[0])) is not _accepted.get(key, _accepted):
+            check_value(type(estimator).__name__, key[0], value, key[1])
+            if isinstance(value, str | int | float | None):
+                _accepted[key] = value

@@ -15,6 +15,7 @@ SCORES, WINNER, WINNER_FROM_ZERO = map(
 )
 PROBABILITY, LOG_PROBABILITY = int(kernels.Link.PROBABILITY), int(kernels.Link.LOG_PROBABILITY)
 OVR_LINKS = int(kernels.Link.OVR_PROBABILITY), int(kernels.Link.OVR_LOG_PROBABILITY)
+MANY_CLASSES = 32  # from here, a float32 model scores float32 rows in float32, twice as fast
 
 
 def predict_block(
@@ -37,9 +38,15 @@ def apply_model(
 ) -> np.ndarray:
     """Return the linked scores of every row, or say why they are not finite."""
     out = kernels.new_predictions(matrix.view, coef, link)
+    is_single = matrix.dtype == coef.dtype == np.float32 and isinstance(matrix, DenseMatrix)
     coef = np.require(coef, np.float64, ["A", matrix.coef_order])
     task = partial(kernels.predict, matrix.view, coef, intercept, link, out)
-    if not all(workers.map(task, split(matrix.n_rows, matrix.pass_cost(len(coef)) / 2))):
+    spans = split(matrix.n_rows, matrix.pass_cost(len(coef)) / 2)
+    if is_single and len(coef) >= MANY_CLASSES and len(spans) > 1:
+        origin = np.zeros(matrix.n_features, np.float32)
+        if all(workers.map(partial(task, centre=origin), spans)):  # else float64 has more range
+            return out
+    if not all(workers.map(task, spans)):
         refuse_scores(matrix.largest_magnitude(workers), coef, intercept)
     return out
 

@@ -41,7 +41,7 @@ def run_folds(
     whole: LogisticProblem,
     response: Response,
     splits: list[tuple],
-    follow: Callable[[int, Fold, Watcher], Iterator[str]],
+    follow: Callable[[int, Fold, Watcher | None], Iterator[str]],
     report: Callable[[str], Any],
 ) -> Iterator[tuple[int, Fold]]:
     """Run each fold's generator of fits to its end, then yield the fold and its number.
@@ -55,6 +55,7 @@ def run_folds(
     n_in_hand = FOLDS_PER_THREAD * n_abreast if n_abreast > 1 else 1
     waiting: deque[Iterator[str]] = deque()
     abandoned, reporting = Event(), Lock()
+    watcher = (lambda *_: abandoned.is_set()) if n_abreast > 1 else None
 
     def work() -> None:
         try:
@@ -75,7 +76,7 @@ def run_folds(
     for first in range(0, len(splits), n_in_hand):
         numbers = range(first, min(first + n_in_hand, len(splits)))
         folds = [(number, Fold(whole, response, splits[number], workers)) for number in numbers]
-        waiting.extend(follow(*each, lambda *_: abandoned.is_set()) for each in folds)
+        waiting.extend(follow(*each, watcher) for each in folds)
         try:
             Workers(n_abreast).map(work, [()] * n_abreast)
         except BaseException:  # Ctrl-C may also arrive while this thread only waits

@@ -195,10 +195,10 @@ class LogisticProblem:
         parameters, solutions = np.zeros((costs.n_features + 1, n_outputs)), []
 
         def observe(
-            outputs: slice, weight: float, n_iter: int, latest: np.ndarray, gap: float, value: Any
+            outputs: slice, weight: float, n_iter: int, gap: float, latest: Any, value: Any
         ) -> bool:
             def model() -> Model:
-                parameters[:, outputs] = latest
+                parameters[:, outputs] = latest()
                 return self._model(parameters, self.outline.dtype)
 
             assert watcher is not None
@@ -213,16 +213,15 @@ class LogisticProblem:
             if finish:
                 finish(objective, solution)
             if is_final and start is not None:
-                solution = solution.moved_to(objective, start)
+                solution = solution.moved_to(objective.evaluate(start))
             settled = self.levels.settled(
                 solution.parameters, objective.penalty, settings.fit_intercept
             )
             solution = solution._replace(parameters=settled)
             parameters[:, outputs] = solution.parameters
             if self.outline.dtype != np.float64:
-                rounded = solution.moved_to(
-                    objective, solution.parameters.astype("f").astype(float)
-                )
+                narrow = solution.parameters.astype("f").astype(float)
+                rounded = solution.moved_to(objective.evaluate(narrow))
                 cost = (rounded.value - solution.value) / (solution.value + solution.floor)
                 is_within = np.array_equal(
                     objective.penalty.projected(rounded.parameters), rounded.parameters

@@ -89,9 +89,9 @@ def run_epoch(
     for first, last in cut(n_batches, 1 + int(cost / LONGEST_TASK)):
         span = first * batch_size, min(last * batch_size, n_rows)
         results = workers.map(call, [(train, learner, *span) for learner in learners] + chores)
-        tallies.append(np.hstack(results[: len(learners)]))
+        tallies.append(np.concatenate(results[: len(learners)], axis=1))
         chores = []
-    return np.sum(tallies, axis=0)
+    return sum(tallies[1:], tallies[0])
 
 
 def divergence(rule: kernels.Rule, walk: Walk) -> ValueError:

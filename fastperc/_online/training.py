@@ -124,6 +124,8 @@ class Training:
             return
         self.strikes = np.where(criteria > self.best - tol * units, self.strikes + 1, 0)
         self.best = np.minimum(self.best, criteria)
+        if not np.count_nonzero(self.strikes >= patience):
+            return
         done = np.broadcast_to(self.strikes >= patience, self.shape[0])
         groups, self.active = self.active, []
         for outputs, learner in groups:

@@ -12,8 +12,8 @@ from .._sums.quadratics import Full
 from .._sums.source import Newton
 from .line_search import search
 from .objective import VALUE_NOISE, Objective, Point
-from .plan import Plan
-from .stopping import Stopping, Verdict
+from .plan import Plan, stages
+from .stopping import Stopping, Verdict, allowed_bound
 
 VALUE_MARGIN = 1.01  # on a difference of two values, each of which has its rounding error
 THIN_GAP = 1e-4  # closer than the two optima are, since rare columns barely show in the value
@@ -33,17 +33,17 @@ class Solution(NamedTuple):
     separating: Any = ()  # the columns that leave the objective without an optimum
     is_attained: bool = False  # the proof shows that there are none
 
-    def moved_to(self, objective: Objective, parameters: np.ndarray) -> "Solution":
-        """Return the solution with other parameters, and the bound that then holds."""
-        value = objective.value(parameters)
+    def moved_to(self, point: Point) -> "Solution":
+        """Return the solution at another point, and the bound that then holds."""
+        parameters, value = point.parameters, point.value
         gap = self.bound * (self.value + self.floor) + VALUE_MARGIN * max(0.0, value - self.value)
         bound = gap / (value + self.floor) if gap < math.inf else math.inf
         return self._replace(parameters=parameters, bound=bound, value=value)
 
 
-# Called after each iteration with its number, the parameters, the gap, and a function that
-# returns the value, which may take a pass. True stops the fit.
-Observer = Callable[[int, np.ndarray, float, Callable[[], float]], bool]
+# Called after each iteration with its number, the gap, and functions that return the parameters and
+# the value, which may each take a pass. True stops the fit.
+Observer = Callable[[int, float, Callable[[], np.ndarray], Callable[[], float]], bool]
 
 
 def minimise(
@@ -55,6 +55,45 @@ def minimise(
     needs_proof: bool = True,
 ) -> Solution:
     """Minimise `objective`, from `start` or from nothing."""
+    n_iter = 0
+
+    def observe(count: int, gap: float, latest: Callable, value: Callable) -> bool:
+        assert observer is not None
+        return observer(n_iter + count, gap, lambda: stage.expand(latest()), value)
+
+    for stage, most in stages(objective):
+        first, limit = (
+            start if start is None else stage.project(start),
+            min(most, max_iter - n_iter),
+        )
+        solution = _descend(stage, first, target_gap, int(limit), observer and observe, needs_proof)
+        n_iter, status = n_iter + solution.n_iter, solution.status
+        is_over = status == "stopped" or n_iter == max_iter
+        if stage is objective:
+            is_over |= status == "converged" or most == math.inf
+        else:
+            objective.leave_at(point := objective.evaluate(stage.expand(solution.parameters)))
+            rise = abs(point.value - solution.value) / (point.value + solution.floor)
+            solution = solution.moved_to(point)._replace(gap=solution.gap + rise)
+            is_close = rise <= max(target_gap, VALUE_NOISE)
+            if status == "converged" and is_close and solution.bound <= allowed_bound(target_gap):
+                is_over = True
+            elif status != "stopped":
+                solution = solution._replace(status="max_iter")
+        if is_over:
+            break
+        start = solution.parameters
+    return solution if solution.n_iter == n_iter else solution._replace(n_iter=n_iter)
+
+
+def _descend(
+    objective: Objective,
+    start: np.ndarray | None,
+    target_gap: float,
+    max_iter: int,
+    observer: Observer | None,
+    needs_proof: bool,
+) -> Solution:
     stopping = Stopping(objective, target_gap, needs_proof)
     plan, n_iter, step, status, is_stopped = Plan(objective, stopping), 0, None, None, False
     if newton := plan.compiled_newton(start):
@@ -64,7 +103,7 @@ def minimise(
         start = newton.parameters() if n_iter else start
     for latest, gap in islice(plan.dual_rounds(start), 0 if newton else max_iter):
         start, n_iter = latest, n_iter + 1
-        if observer and observer(n_iter, start, gap, partial(objective.value, start)):
+        if observer and observer(n_iter, gap, start.view, partial(objective.value, start)):
             is_stopped = True
             break
     if start is None and max_iter > 1:
@@ -74,9 +113,10 @@ def minimise(
         proposal = plan.propose(point)
         point, gap = proposal.start, stopping.estimate(proposal)
         verdict, bound = stopping.judge(proposal, is_stuck=False)
-        if is_stopped or (
-            step and observer and observer(n_iter, _parameters(point), gap, point.value.__float__)
-        ):
+        if step and observer:
+            so_far = partial(_parameters, point, objective)
+            is_stopped = observer(n_iter, gap, so_far, point.value.__float__)
+        if is_stopped:
             status = "stopped"
             break
         step = None
@@ -103,7 +143,7 @@ def minimise(
             point, n_iter = step.point, n_iter + 1
         elif not plan.escalate():
             status = "stalled"
-    parameters, whole = _parameters(point), proposal.whole
+    parameters, whole = _parameters(point, objective), proposal.whole
     if status != "converged" and needs_proof:
         whole, stopping.floor = whole or objective.evaluate(parameters), stopping.last_floor
         gap, bound = stopping.estimate(proposal), min(bound, stopping.bound(proposal, whole, True))
@@ -113,10 +153,8 @@ def minimise(
     solution = Solution(
         parameters, n_iter, min(gap, bound), bound, status, point.value, stopping.floor
     )
-    if (
-        whole and whole.parameters.shape != parameters.shape and needs_proof
-    ):  # a change of basis rounds
-        solution = solution.moved_to(objective, parameters)
+    if whole and whole.parameters.shape != parameters.shape and needs_proof:  # a basis rounds
+        solution = solution.moved_to(objective.evaluate(parameters))
         if status == "converged" and bound <= stopping.allowed < solution.bound - VALUE_NOISE:
             solution = solution._replace(status="stalled")
     return solution
@@ -128,14 +166,14 @@ def _follow(newton: Newton, max_iter: int, observer: Observer | None) -> bool:
         newton.advance(n_iter)
         if observer is None or newton.n_steps < n_iter:
             break
-        if observer(n_iter, newton.parameters(), newton.gap, lambda: newton.value):
+        if observer(n_iter, newton.gap, newton.parameters, lambda: newton.value):
             return True
     return False
 
 
 def _compiled_solution(newton: Newton, objective: Objective, floor: float) -> Solution:
-    if objective.memo and objective.penalty.is_smooth:
-        objective.memo.full = Full(*newton.hessian())
+    if objective.memo and (fields := newton.hessian()):
+        objective.memo.full = Full(*fields)
     bound = newton.bound if objective.penalty.is_active else math.inf
     found = newton.parameters(), newton.n_steps, min(newton.gap, bound), bound
     return Solution(*found, "converged", newton.value, floor, is_attained=True)
@@ -147,8 +185,9 @@ def _rough_optimum(thinned: Objective | None, max_iter: int) -> np.ndarray | Non
     return minimise(thinned, None, THIN_GAP, max_iter, needs_proof=False).parameters
 
 
-def _parameters(point: Point) -> np.ndarray:
-    parameters = point.objective.expand(point.parameters)
+def _parameters(point: Point, whole: Objective) -> np.ndarray:
+    parameters = point.parameters
+    parameters = parameters if point.objective is whole else point.objective.expand(parameters)
     if parameters.shape[1] > 1 and not point.objective.penalty.is_smooth:  # one may have been fixed
         parameters = np.vstack([parameters[:-1], parameters[-1] - parameters[-1].mean()])
     return parameters

@@ -79,6 +79,7 @@ class Trail:
     point: Point | None = None  # where it ended
     subset: Source | None = None
     ladder: Any = None  # its `Ladder`
+    in_span: "Trail | None" = None
 
 
 @dataclass
@@ -113,8 +114,9 @@ class Objective:
         self.is_part = False  # of another, whose optimum may differ
         self.memo: Memo | None = None
         self.log: Callable[[str], Any] | None = None  # it is told of each choice of method
-        # Returns the parameters of the objective that this one was made from.
+        # To the parameters of the objective that this one was made from, and back.
         self.expand: Callable[[np.ndarray], np.ndarray] = np.asarray
+        self.project: Callable[[np.ndarray], np.ndarray] = np.asarray
 
     def evaluate(self, parameters: np.ndarray) -> Point:
         """Make one pass over the data. The caller must not change `parameters` afterwards."""
@@ -244,15 +246,15 @@ class Objective:
         part.expand, part.is_part = partial(spread_out, columns, self.costs.n_features), True
         return part
 
-    def in_row_span(self, point: Point) -> Point | None:
-        """Move to an equal objective with far fewer columns, as a ridge's optimum is in that span.
+    def in_row_span(self, by_gram: bool) -> "Objective | None":
+        """Return an equal objective with far fewer columns, as a ridge's optimum is in that span.
 
         The columns that have more than a ridge, or none, stay as they are.
         """
         penalty, width = self.penalty, self.costs.n_features
         is_kept = np.broadcast_to(penalty.is_special, width)
         scales = np.where(is_kept, 0, np.sqrt(penalty.l2 / np.ravel(penalty.ridges)))
-        if (span := self.source.row_span(scales)) is None:
+        if (span := self.source.row_span(scales, by_gram)) is None:
             return None
         source, basis = span
         own = penalty.restricted(np.flatnonzero(is_kept))
@@ -260,8 +262,10 @@ class Objective:
             own.with_ridge_columns(basis.size, penalty.l2) if is_kept.any() else Penalty(penalty.l2)
         )
         reduced = Objective(source, own, self.fit_intercept, self.algebra)
-        reduced.expand = basis.expand
-        return reduced.evaluate(basis.project(point.parameters))
+        reduced.expand, reduced.project, reduced.log = basis.expand, basis.project, self.log
+        if by_gram and self.trail:
+            reduced.trail = self.trail.in_span = self.trail.in_span or Trail()
+        return reduced
 
     def pruning(self, is_rough: bool) -> "Objective | None":
         """Return the same objective over `Source.pruning`."""

@@ -37,7 +37,7 @@ from .stopping import UNPROVEN_GAP, Stopping
 
 # The most that a compiled step may cost: without L1, and with. Above these, the general solver's
 # sampled Hessians and threads outweigh its Python.
-COMPILED_PRICES = 0.9e6, 40e6
+COMPILED_PRICES = 0.9e6, 40e6, 5e6
 COMPILED_BYTES = 2**24, 2**30  # the most for a copy of dense rows, and for a fit of sparse ones
 
 # The start.
@@ -52,6 +52,8 @@ THIN_FROM = 16  # rounds' overheads; a cheaper pass cannot repay those of a seco
 DISCRIMINANT_SAVING = 6  # passes, on embeddings and pixels
 
 # The columns and the precision.
+USUAL_PASSES, PATH_FITS = 40, 10  # of a fit on wide rows; and the default length of a path
+GRAM_NARROWING = 1.5  # columns per row, from which a factor is worth its memory
 FEWEST_CLASSES, FEWEST_FEATURES = 5, 24  # with fewer, memory or the softmax is a pass's limit
 SINGLE_GAP = 1e-10  # float32's gradient can be followed this far
 ROUND_GAIN = 100  # a working set is chosen again when the gap has fallen by this factor,
@@ -94,6 +96,41 @@ DEAREST_PRUNED_BUILD = 40  # passes
 UNALIKE = 0.3  # the typical log ratio of a class's variances to the pooled ones
 
 
+def _suits_compiled(objective: Objective) -> bool:
+    costs = objective.costs
+    size, price = (costs.n_features + 1) * costs.n_outputs, COMPILED_PRICES[0]
+    if objective.penalty.l1 and not _is_mostly_ridge(objective, objective.chance_value):
+        size, price = min(size, costs.n_rows * costs.n_outputs // 2), COMPILED_PRICES[1]
+        if costs.is_sparse and costs.compiled_bytes() <= COMPILED_BYTES[1]:
+            return True  # it need form no Hessian
+    elif costs.n_rows <= 2 * costs.n_features and costs.n_outputs == 1:
+        price = COMPILED_PRICES[2]
+    is_large = not costs.is_sparse and 8 * costs.n_entries > COMPILED_BYTES[0]
+    return not is_large and costs.compiled_step(size) <= price
+
+
+def stages(objective: Objective) -> Iterator[tuple[Objective, float]]:
+    """Yield what to minimise, and for at most how many iterations, until the optimum is proven.
+
+    Wide rows move to their Gram matrix, at once if a usual fit would repay that.
+    """
+    penalty, costs, relaxed = objective.penalty, objective.costs, objective
+    if penalty.l2 and costs.n_rows < costs.n_features and not _suits_compiled(objective):
+        if penalty.l1 and _is_mostly_ridge(objective, objective.chance_value):
+            relaxed = objective.under(penalty.without_l1())  # whose optimum is no higher
+        n_kept = np.count_nonzero(np.broadcast_to(relaxed.penalty.is_special, costs.n_features))
+        width = costs.n_rows + int(n_kept)
+        saving = costs.iteration() - costs.dense(width).iteration()
+        if GRAM_NARROWING * width <= costs.n_features and saving > 0:
+            rent = costs.gram_span() / saving - USUAL_PASSES * (PATH_FITS if objective.trail else 1)
+            if rent > 0:
+                yield objective, rent + USUAL_PASSES
+            if reduced := relaxed.in_row_span(by_gram=True):
+                (objective.log or str)("columns: a factor of the rows' Gram matrix")
+                yield reduced, math.inf
+    yield objective, math.inf
+
+
 class Plan:
     """Proposes steps on an objective or on a cheaper stand-in, and turns to surer methods."""
 
@@ -104,20 +141,14 @@ class Plan:
         self.damping, self.must_be_exact, self.n_failures = Damping(), False, 0
         self.spent = 0.0  # on steps, in the units of `Costs`
         self.columns = np.arange(objective.costs.n_features)  # the working set
-        self.round_goal, self.steps_left, self.n_rounds = 0.0, 0, 0
+        self.round_goal, self.steps_left, self.n_rounds = 0.0, 0.0, 0
         self.span_price = math.inf
         self.gains: list[float] = []
 
     def compiled_newton(self, start: np.ndarray | None) -> Newton | None:
         """Begin the whole fit in the kernel, if its Hessian is small, or L1 keeps it sparse."""
-        objective, costs, stopping = self.whole, self.whole.costs, self.stopping
-        size, price = (costs.n_features + 1) * costs.n_outputs, COMPILED_PRICES[0]
-        if objective.penalty.l1 and not _is_mostly_ridge(objective, objective.chance_value):
-            size, price = min(size, costs.n_rows * costs.n_outputs // 2), COMPILED_PRICES[1]
-            if costs.is_sparse and costs.compiled_bytes() <= COMPILED_BYTES[1]:
-                price = math.inf  # it need form no Hessian
-        is_large = not costs.is_sparse and 8 * costs.n_entries > COMPILED_BYTES[0]
-        if is_large or costs.compiled_step(size) > price:
+        objective, stopping = self.whole, self.stopping
+        if not _suits_compiled(objective):
             return None
         goal = stopping.goal if objective.penalty.is_active else min(stopping.goal, UNPROVEN_GAP)
         if newton := objective.compiled(start, goal, stopping.allowed, stopping.floor):
@@ -163,7 +194,7 @@ class Plan:
             is_smooth = np.append(np.broadcast_to(~penalty.is_limited, costs.n_features), True)
             start = start - start.mean(axis=1, keepdims=True) * is_smooth[:, None]
         if penalty.l2:
-            self.span_price = costs.row_span() / 2 - 10 * Ladder.pass_cost(whole)
+            self.span_price = costs.row_span() / 2 - 10 * costs.iteration()
         is_large = costs.n_outputs >= FEWEST_CLASSES and costs.n_features >= FEWEST_FEATURES
         is_large &= costs.rewards_float32() and self.span_price == math.inf
         if is_large and penalty.is_active and (single := whole.pruning(is_rough=True)):
@@ -216,13 +247,14 @@ class Plan:
         n_kept = np.count_nonzero(np.broadcast_to(objective.penalty.is_special, costs.n_features))
         if self.current.is_part or 2 * (costs.n_rows + n_kept) > costs.n_features:
             return point
-        if not (reduced := objective.in_row_span(point)):
+        if not (in_span := objective.in_row_span(by_gram=False)):
             return point
-        self.log("columns: a basis of the rows, since they are few")
-        self.current, self.method = reduced.objective, None
+        self.log("columns: an orthonormal basis of the rows, since they are few")
+        self.current, self.method = in_span, None
+        reduced = in_span.evaluate(in_span.project(point.parameters))
         if is_relaxed:
             self.current.is_part, self.columns = True, self.columns[:0]
-            self.round_goal, self.steps_left = self.stopping.goal, 1000
+            self.round_goal, self.steps_left = self.stopping.goal, math.inf
             self._choose_method(FreeSet(reduced))
         else:
             self.exact, self.columns = self.current, np.arange(self.current.costs.n_features)
@@ -430,7 +462,7 @@ class Ladder:
 
     def __init__(self, objective: Objective, log: Callable[[str], Any]) -> None:
         self.costs, self.log = (costs := objective.costs), log
-        self.one_pass, self.has_ridge = self.pass_cost(objective), objective.penalty.l2 > 0
+        self.one_pass, self.has_ridge = costs.iteration(), objective.penalty.l2 > 0
         self.single = costs.n_features >= FEWEST_FEATURES
         # Under L1 alone, most coefficients are held, and a factor of all would soon be wrong.
         self.is_capped = bool(objective.penalty.l1 and not self.has_ridge)
@@ -451,12 +483,6 @@ class Ladder:
         self.steep: Block | None = None
         self.kept: Hessians | None = None  # the last ones, if another fit is to follow
         self.has_heir = False
-
-    @staticmethod
-    def pass_cost(objective: Objective) -> float:
-        """Return that of a pass with its share of the vector work."""
-        costs = objective.costs
-        return costs.one_pass + costs.one_round + 8 * costs.n_features * costs.n_outputs
 
     @classmethod
     def resumed(cls, objective: Objective, log: Callable[[str], Any]) -> "Ladder":

@@ -66,21 +66,21 @@ class _Watch:
         self.objective, self.observer, self.max_iter = objective, observer, max_iter
         self.columns, self.n_seen, self.next_test = NO_COLUMNS, 0, 32
 
-    def report(self, _: int, parameters: np.ndarray, gap: float, value: Callable) -> bool:
+    def report(self, _: int, gap: float, latest: Callable, value: Callable) -> bool:
         """Pass an iteration on."""
         self.n_seen += 1
         if self.observer is None or self.n_seen > self.max_iter:
             return False
-        return self.observer(self.n_seen, parameters, gap, value)
+        return self.observer(self.n_seen, gap, latest, value)
 
-    def with_tests(self, n_iter: int, parameters: np.ndarray, gap: float, value: Callable) -> bool:
+    def with_tests(self, n_iter: int, gap: float, latest: Callable, value: Callable) -> bool:
         """Do the same, and stop as soon as the fit is seen to be heading for infinity."""
-        if self.report(n_iter, parameters, gap, value):
+        if self.report(n_iter, gap, latest, value):
             return True
         if value() < math.log(2):  # no row of full weight is wrong
-            self.columns = _complete_separators(self.objective, parameters)
+            self.columns = _complete_separators(self.objective, latest())
         if not len(self.columns) and gap <= NEAR_INFIMUM and n_iter >= self.next_test:
-            self.columns, self.next_test = _joint_separators(self.objective, parameters), 2 * n_iter
+            self.columns, self.next_test = _joint_separators(self.objective, latest()), 2 * n_iter
         return bool(len(self.columns))
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from .._data.matrix import DenseMatrix
 from .._runtime.dispatch import kernels
 
 BASIS_BYTES = 2**28  # the most that a basis of the rows may take
@@ -19,6 +20,16 @@ class Costs(NamedTuple):
     is_sparse: bool
     one_pass: float
     one_round: float = 60e3  # asking for any sum, however few its rows
+
+    def iteration(self) -> float:
+        """Estimate the cost of a pass with its share of the vector work."""
+        return self.one_pass + self.one_round + 8 * self.n_features * self.n_outputs
+
+    def dense(self, width: int) -> "Costs":
+        """Return the shape of these rows on so many dense columns."""
+        n_entries, (read, each) = self.n_rows * width, DenseMatrix.entry_costs
+        one_pass = n_entries * (read + each * self.n_outputs)
+        return Costs(self.n_rows, width, self.n_outputs, n_entries, False, one_pass)
 
     def moments(self) -> float:
         """Estimate the cost of `Curvature.moments`."""
@@ -95,8 +106,16 @@ class Costs(NamedTuple):
         """Estimate the time of a pass and its vector work, were there two threads."""
         return self.one_pass / 2 + 20 * self.n_features * self.n_outputs
 
+    def gram_span(self) -> float:
+        """Estimate the cost of `Source.row_span` by the Gram matrix, and of a fit's way back."""
+        n_rows, per_product = self.n_rows, 0.5 if self.is_sparse else 0.04
+        if 16 * n_rows**2 > BASIS_BYTES:
+            return math.inf
+        products = n_rows * (self.n_entries * per_product / 2 + self.n_features)
+        return products + n_rows**2 * (10 + n_rows / 110) + 2 * self.one_pass + 8 * self.one_round
+
     def row_span(self) -> float:
-        """Estimate the cost of `Source.row_span`; it is infinite where that would not pay."""
+        """Estimate the cost of an orthonormal `row_span`; it is infinite if that would not pay."""
         size = self.n_rows * self.n_features
         if self.n_features < 2 * self.n_rows or 8 * size > BASIS_BYTES:
             return math.inf

@@ -16,7 +16,8 @@ from .sampling import Plan, Sample, class_pairs, draw
 from .shard import Shard, Site
 
 CACHED_ENTRIES = 2**17  # so many stay in L2, where any order is quick to read
-SLABS = 24  # a copy of sampled rows holds at most one in so many of X's
+SLABS = 24  # a copy of sampled rows holds at most one in so many of X's,
+WHOLE_BYTES = 2**25  # or all of a small X, if most of its rows are sampled
 
 
 def sum_grams(shard: Shard, site: Site, plan: Plan, places: np.ndarray | None) -> np.ndarray:
@@ -56,6 +57,12 @@ def _sum_sample(
     shard: Shard, sample: Sample, plan: Plan, places: Any, widths: list[int]
 ) -> np.ndarray:
     matrix, n_sampled, n_grams = shard.matrix, len(sample.rows), len(widths)
+    if (
+        matrix.has_scattered_rows
+        and matrix.n_bytes <= WHOLE_BYTES
+        and 2 * n_sampled > matrix.n_rows
+    ):
+        shard.matrix = matrix = matrix.by_rows(shard.workers)  # later passes gain too
     costs = shard.costs.narrowed(sum(widths) / n_grams)
     costs = costs._replace(n_outputs=1) if plan.is_pooled else costs
     cost = costs.kept_rows(n_grams, plan.share * matrix.n_rows) * costs.gram_row(plan.single)

@@ -11,19 +11,20 @@ import numpy as np
 
 from .._algebra.basis import Basis
 from .._algebra.vectors import Algebra
-from .._data.matrix import DenseMatrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
 from .costs import Costs
 from .curvature import Curvature, ShardCurvature
 from .duals import DUAL_BYTES, Duals
 from .extents import class_ranges, merge_ranges
+from .gram_basis import GramBasis, beside_kept, gram_basis
 from .pruned import pruning_pass
 from .response import SQUARED_ERROR, Response, Weighing
 from .sampling import thin
 from .shard import Shard, Site
 
 Newton: TypeAlias = kernels.Newton
+AnyBasis: TypeAlias = Basis | GramBasis
 
 
 class Source(ABC):
@@ -63,8 +64,8 @@ class Source(ABC):
         """Copy about one row in `step`, weighted to stand for all: for a cold start or a proof."""
         raise NotImplementedError
 
-    def row_span(self, scales: np.ndarray) -> tuple["Source", Basis] | None:
-        """Return the rows in a `Basis` of their span, if they are in one place."""
+    def row_span(self, scales: np.ndarray, by_gram: bool) -> tuple["Source", AnyBasis] | None:
+        """Return the rows in a basis of their span, if they are in one place."""
         return None
 
     def pruning(self, is_rough: bool) -> "Source | None":
@@ -158,6 +159,8 @@ def middle(*rows: np.ndarray | None) -> np.ndarray | None:
 class InMemory(Sharded):
     """One shard, in this process."""
 
+    _in_span: tuple[Source, GramBasis] | None = None
+
     def __init__(self, shard: Shard) -> None:
         self.shard, self.costs, self.weighing = shard, shard.costs, shard.response.weighing
 
@@ -177,13 +180,17 @@ class InMemory(Sharded):
     def array(self, rows: np.ndarray | None = None) -> Any:
         return self.shard.matrix.array(rows)
 
-    def row_span(self, scales: np.ndarray) -> tuple[Source, Basis]:
+    def row_span(self, scales: np.ndarray, by_gram: bool) -> tuple[Source, AnyBasis] | None:
         matrix, response, workers = self.shard.matrix, self.shard.response, self.shard.workers
-        basis = Basis(Algebra(workers), matrix.dense_rows(response.weighted_rows()), scales)
-        X = basis.coordinates(matrix.view)
-        if len(basis.kept):
-            X = np.hstack([matrix.take_columns(basis.kept).dense_rows(np.arange(len(X))), X])
-        return InMemory(Shard(DenseMatrix.of(X), response, workers)), basis
+        if not by_gram:
+            basis = Basis(Algebra(workers), matrix.dense_rows(response.weighted_rows()), scales)
+            X = beside_kept(matrix, basis.kept, basis.coordinates(matrix.view))
+            return InMemory(Shard(X, response, workers)), basis
+        if (gram := gram_basis(matrix, scales, workers)).matrix is None:
+            return None
+        if self._in_span is None or self._in_span[1] is not gram:  # a path keeps its caches
+            self._in_span = InMemory(Shard(gram.matrix, response, workers)), gram
+        return self._in_span
 
     def pruning(self, is_rough: bool) -> Source | None:
         if self.costs.is_sparse or not 1 < self.costs.n_outputs <= 2**kernels.CLASS_BITS:
@@ -196,7 +203,10 @@ class InMemory(Sharded):
     def newton(self, penalty: tuple, fit_intercept: bool, *goals: float) -> Newton | None:
         if (own := self.shard.response).loss == SQUARED_ERROR:
             return None
-        rows = self.shard.transpose(fit_intercept), (own.loss, own.targets, own.weights, own.offsets)
+        rows = (
+            self.shard.transpose(fit_intercept),
+            (own.loss, own.targets, own.weights, own.offsets),
+        )
         return kernels.Newton(*rows, own.n_outputs, penalty, fit_intercept, *goals)
 
     def duals(self) -> Duals | None:

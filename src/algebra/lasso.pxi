@@ -170,7 +170,9 @@ cdef double _fall(
     return fall
 
 
-cdef int solve_lasso(Lasso* lasso, const double* hessian, Face* face, double enough) except -1 nogil:
+cdef int solve_lasso(
+    Lasso* lasso, const double* hessian, Face* face, double enough
+) except -1 nogil:
     """Set `end`. Stop when a round adds less than the share `enough` to the fall."""
     cdef Py_ssize_t size = lasso.size, j, n_rounds, _sweep
     cdef double* end = <double*>memcpy(lasso.end, lasso.start, size * sizeof(double))

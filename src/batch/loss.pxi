@@ -39,9 +39,7 @@ def fused_loss(
     cdef int count, lane
     with nogil:
         clear_model(&gradient, &X.rows)
-        if block.rough != NULL:
-            round_coef(model.dense, model.n_outputs, dense_part(&X.rows).n_features,
-                       block.rough.coef)
+        round_model(&X.rows, &model, block)
         while blocks.advance():
             compute_scores(&X.rows, &model, block, FETCH_HALF)
             block_loss = block_curvature = excess = splat(0)

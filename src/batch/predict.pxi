@@ -79,12 +79,12 @@ cpdef cnp.ndarray new_predictions(Matrix X, cnp.ndarray coef, Link link):
 
 cpdef bint predict(
     Matrix X, cnp.ndarray coef, cnp.ndarray intercept, Link link, cnp.ndarray out,
-    Py_ssize_t start, Py_ssize_t stop,
+    Py_ssize_t start, Py_ssize_t stop, cnp.ndarray centre=None,
 ) except -1:
     """Fill out[start:stop], and say whether every score was finite.
 
     NaN or infinity in a row reaches its score, even through a zero coefficient, so that
-    answer doubles as the check of X.
+    answer doubles as the check of X. `centre` is as in `fused_loss`.
     """
     require(X is not None and out is not None and coef is not None and coef.ndim == 2)
     if not suits(coef, &X.rows):
@@ -96,11 +96,12 @@ cpdef bint predict(
     if dtype != cnp.NPY_FLOAT32 and dtype != cnp.NPY_FLOAT64:
         dtype = cnp.NPY_INT64
     cdef void* results = elements(out, dtype, stop * width, True)
-    cdef Blocks blocks = new_blocks(X, max(model.n_outputs, width), start, stop)
+    cdef Blocks blocks = new_blocks(X, max(model.n_outputs, width), start, stop, centre)
     cdef Block* block = &blocks.block
     blocks.attach(&model)
     cdef vec poison = splat(0), z
     with nogil:
+        round_model(&X.rows, &model, block)
         while blocks.advance():
             compute_scores(&X.rows, &model, block, FETCH_ALL)
             for i from 0 <= i < block.count by LANES:

@@ -25,6 +25,12 @@ cdef inline void row_dots(
                  Table(<double*>row.values, 0), 1, Table(out, 0))
 
 
+cdef inline void round_model(const Rows* X, const Model* model, const Block* block) noexcept nogil:
+    """Prepare for scores in float32, if the block takes them so."""
+    if block.rough != NULL:
+        round_coef(model.dense, model.n_outputs, dense_part(X).n_features, block.rough.coef)
+
+
 cdef inline void _add_dense_part(
     const Rows* X, const Model* model, const Block* block, Fetching fetch
 ) noexcept nogil:

@@ -186,8 +186,9 @@ cdef Py_ssize_t step_by_descent(
         if gained > goal * value:  # Eisenstat and Walker (1996)
             if not gain > gained * min(LOOSEST_SOLVE, 30 * sqrt(gained / value)):
                 break
-        elif not (gain > LOOSEST_SOLVE * gained or descent.violation * fit.penalty > allowed * value):
-            break
+        elif not gain > LOOSEST_SOLVE * gained:
+            if not descent.violation * fit.penalty > allowed * value:
+                break
     # The proof needs the intercepts' slopes to vanish.
     for _round in range(most_sweeps if gained <= goal * value else 0):
         descent.gain = 0

@@ -57,7 +57,8 @@ cdef double evaluate_rows(Fit* fit, double length) noexcept nogil:
             store(fit.residuals + at, load(fit.scores + at) + splat(length) * load(fit.moves + at))
         weights, targets = load(fit.weights + i), load(fit.targets + i)
         if fit.n_outputs > 1:
-            terms = multinomial_residuals(fit.residuals + i, stride, fit.n_outputs, targets, weights)
+            terms = multinomial_residuals(fit.residuals + i, stride, fit.n_outputs, targets,
+                                          weights)
         else:
             if fit.has_shares:
                 terms = share_terms(load(fit.residuals + i), targets)
@@ -87,7 +88,8 @@ cdef void find_slopes(Fit* fit) noexcept nogil:
     cdef Py_ssize_t k, j
     for k in range(fit.n_outputs):
         for j in range(fit.width):
-            fit.slopes[k * fit.width + j] = column_dot(fit.columns[j], fit.residuals + k * fit.stride)
+            fit.slopes[k * fit.width + j] = column_dot(fit.columns[j],
+                                                       fit.residuals + k * fit.stride)
 
 
 cdef double find_moves(Fit* fit) noexcept nogil:
@@ -117,7 +119,7 @@ cdef double bend_moves(Fit* fit, double* out) noexcept nogil:
 
 
 cdef double bend_column(const Fit* fit, Place entry, double** room) noexcept nogil:
-    """Take room for its values times their curvatures. Return its entry of the Hessian's diagonal."""
+    """Take room for its values times their curvatures. Return its own curvature."""
     cdef Row column = fit.columns[entry.column]
     cdef const double* c = fit.curvatures + entry.output * fit.stride
     cdef Py_ssize_t count = fit.n_rows if column.columns == NULL else column.count, place, i

@@ -9,6 +9,9 @@ cpdef enum:
 
 cdef double SAFE_MOVE = 0.1  # of any score, which changes its curvature by under a quarter
 cdef double FLATTENING = 0.6  # of its decrement, a step gains 0.5 on a parabola and 0.63 on exp(-z)
+cdef double SPARE_COST = 30e3  # a tenth of a small call, spent on more digits than were asked for
+cdef double SPARE_GAP = 1e-14  # ... until this. The last step then leaves nine
+cdef double WIDEST_RANGE = 1e100  # of a column's size either way, so that no square is lost
 cdef double FIRST_RADIUS = 3  # see `choose_entries`; 2.5 to 4 were as quick on texts and levels
 
 
@@ -47,7 +50,8 @@ cdef class Newton:
     cdef Py_ssize_t room_size, n_sweeps, n_setbacks
     cdef double* offsets
     cdef double goal, allowed, floor, decrement, largest_move, radius
-    cdef double trial_loss, trial_penalty
+    cdef double trial_loss, trial_penalty, spare
+    cdef bint is_factored  # the room holds the last step's Hessian
     cdef double drift  # of any score, since the curvatures were taken
     cdef double travel  # a bound on all that has been added to any score
 
@@ -84,6 +88,8 @@ cdef class Newton:
         for j in range(width - 1):
             fit.is_smooth &= not fit.limits[j].lasso and fit.limits[j].lower == -INFINITY
             fit.is_smooth &= fit.limits[j].upper == INFINITY
+            if fit.sizes[j] and not 1 / WIDEST_RANGE < fit.sizes[j] < WIDEST_RANGE:
+                self.is_beaten = True
         self._read_rows(response[0], response[1], response[2], response[3])
 
     cdef int _read_rows(
@@ -132,7 +138,7 @@ cdef class Newton:
                     self.travel += fit.sizes[j] * fabs(coef[j])
             fit.loss = evaluate_rows(fit, 0)
         self.gap = self.bound = self.decrement = self.drift = INFINITY
-        self.radius = FIRST_RADIUS
+        self.radius, self.spare = FIRST_RADIUS, SPARE_COST
 
     def parameters(self):
         """Return them for the columns as they were given."""
@@ -150,9 +156,10 @@ cdef class Newton:
         return table
 
     def hessian(self):
-        """Return a smooth fit's last Hessian of the loss, as the fields of `quadratics.Full`."""
+        """Return a smooth fit's last Hessian of the loss, as the fields of `Full`, or None."""
         cdef const Fit* fit = &self.fit
-        require(fit.is_smooth and self.is_proven)
+        if not (fit.is_smooth and self.is_factored):
+            return None
         cdef Py_ssize_t size = fit.model.size, e
         triangle, centre = np.empty(size * (size + 1) // 2), np.empty(fit.width - 1)
         cdef double* out = writable_doubles(triangle, 0)
@@ -168,7 +175,7 @@ cdef class Newton:
     def advance(self, Py_ssize_t n_steps):
         """Take steps until so many have been taken in all, or it is proven or beaten."""
         with nogil:
-            if self.gap == INFINITY:
+            if self.gap == INFINITY and not self.is_beaten:
                 self._propose()
             while not (self.is_proven or self.is_beaten) and self.n_steps < n_steps:
                 if self.n_steps == MOST_NEWTON_STEPS or not self._search():
@@ -188,19 +195,21 @@ cdef class Newton:
         """Rent sweeps until the Hessian would be cheaper."""
         cdef Fit* fit = &self.fit
         cdef double value = fit.loss + fit.penalty, price = hessian_cost(fit) / sweep_cost(fit)
-        cdef bint is_fresh = not (fit.is_smooth and self.drift <= SAFE_MOVE)
+        cdef bint is_fresh = not (fit.is_smooth and self.is_factored and self.drift <= SAFE_MOVE)
         if is_fresh:
             take_curvatures(fit)
             self.drift = 0
         price = price if fit.model.size <= LARGEST_HESSIAN else INFINITY
-        if fit.is_smooth or price <= max(self.n_sweeps, FEWEST_SWEEPS):
+        self.is_factored = price <= max(self.n_sweeps, FEWEST_SWEEPS)
+        if self.is_factored:
             self._make_room(hessian_room(fit.model.size))
             return step_by_hessian(fit, self.room.data, &self.face, is_fresh,
                                    1e-2 if self.decrement > 1e-4 * value else 1e-4)
         self._make_room(descent_room(fit))
-        self.face.pivot = 0
-        self.n_sweeps = step_by_descent(fit, self.room.data, <Py_ssize_t>min(price + 1, MOST_SWEEPS),
-                                        self.goal, self.allowed / 2)
+        self.face.pivot, price = 0, min(price + 1, MOST_SWEEPS)
+        self.n_sweeps = step_by_descent(
+            fit, self.room.data, <Py_ssize_t>price, self.goal, self.allowed / 2
+        )
         return 0
 
     cdef int _propose(self) except -1 nogil:
@@ -208,7 +217,8 @@ cdef class Newton:
         cdef Fit* fit = &self.fit
         cdef double value = fit.loss + fit.penalty, last = self.decrement
         find_slopes(fit)
-        if not 0 < value + largest_of(fit.slopes, fit.n_outputs * fit.width) + self.travel < INFINITY:
+        cdef double steepest = largest_of(fit.slopes, fit.n_outputs * fit.width)
+        if not 0 < value + steepest + self.travel < INFINITY:
             self.gap, self.is_beaten = 1, True
             return 0
         choose_entries(fit, self.radius)
@@ -217,6 +227,9 @@ cdef class Newton:
         self.gap = min(value, fabs(self.decrement) / 2) / (value + self.floor)
         cdef double enough = self.allowed * (value + self.floor), gap
         if self.gap <= self.goal and self.largest_move <= SHORT_MOVE and self.drift <= SAFE_MOVE:
+            self.spare -= sweep_cost(fit) + (0 if fit.is_smooth else hessian_cost(fit))
+            if self.spare > 0 and self.gap > SPARE_GAP and 0 < self.decrement < last / 2:
+                return 0
             gap = duality_gap(fit, self.drift, self.face.pivot, enough) + self._rounding_error()
             if gap <= enough:
                 self._search()
@@ -227,7 +240,7 @@ cdef class Newton:
             self.n_setbacks += 1
         if self.n_setbacks == MOST_SETBACKS or not self.decrement + self.largest_move < INFINITY:
             self.is_beaten = True
-        elif fit.is_smooth and not self.face.pivot > PIVOT_FLOOR:
+        elif fit.is_smooth and self.is_factored and not self.face.pivot > PIVOT_FLOOR:
             self.is_beaten = True
         return 0
 

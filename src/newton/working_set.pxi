@@ -38,7 +38,7 @@ cdef void choose_entries(Fit* fit, double radius) noexcept nogil:
             fit.entries[count], fit.extras[count] = Place(k, j), urge
             model.start[count], model.gradient[count] = x, slope
             count += 1
-    e = n_near - max(<Py_ssize_t>FEWEST_ENTERING, n_used, fit.n_rows // 2)  # few more than rows last
+    e = n_near - max(<Py_ssize_t>FEWEST_ENTERING, n_used, fit.n_rows // 2)  # few more can last
     if e > 0:
         nth_element(urges, urges + e, urges + n_near)
         least = urges[e]

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from fastperc._algebra.basis import PANEL_ROWS, Basis
 from fastperc._algebra.conjugate_gradients import conjugate_gradients
-from fastperc._algebra.lasso import follow_line
+from fastperc._algebra.lasso import Limits, follow_line
 from fastperc._algebra.vectors import Algebra
 from fastperc._data.conversion import as_matrix
 from fastperc._runtime.parallel import Workers
@@ -67,5 +67,6 @@ def test_following_a_line_through_kinks_ends_at_its_lowest_point(seed):
         end = point + length * step
         return length**2 / 2 - length + penalties @ (abs(end) - np.sign(point) * end)
 
-    found = (follow_line(point, step, penalties, 1.0) - point) @ step / (step @ step)
+    limits = Limits(penalties, np.full(6, -np.inf), np.full(6, np.inf))
+    found = (follow_line(point, step, limits, 1.0) - point) @ step / (step @ step)
     assert model(found) <= min(map(model, np.linspace(0, 1, 500))) + 1e-12

@@ -407,14 +407,14 @@ def test_a_projected_step_moves_nothing_that_is_held(kernels, n_features, n_outp
 
 
 @given(size=feature_counts, seed=seeds)
-def test_coordinate_sweeps_reach_the_lasso_optimum(kernels, size, seed):
+def test_the_lasso_is_solved(kernels, size, seed):
     rng = np.random.default_rng(seed)
     hessian = np.atleast_2d(np.cov(rng.normal(size=(size, 9 * size + 3))))
-    gradient, penalties, point = rng.normal(size=size), rng.random(size), np.zeros(size)
-    slopes = gradient.copy()
+    gradient, penalties = rng.normal(size=size), rng.random(size)
     lower, upper = rng.choice([np.inf, 0.1], (2, size)) * [[-1], [1]]
-    kernels.sweep_coordinates(hessian, np.array([penalties, lower, upper]), point, slopes, 100)
-    assert_allclose(slopes, gradient + hessian @ point, **CLOSE)
+    limits = np.column_stack([penalties, lower, upper])
+    point = kernels.lasso_minimum(hessian, gradient, np.zeros(size), limits, 0)
+    slopes = gradient + hessian @ point
     expected = np.where(point == 0, slopes.clip(-penalties, penalties), -penalties * np.sign(point))
     expected = np.where(point == lower, np.maximum(slopes, expected), expected)
     expected = np.where(point == upper, np.minimum(slopes, expected), expected)

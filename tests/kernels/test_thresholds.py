@@ -179,7 +179,7 @@ def test_algebra(kernels):
         assert_close(matrix @ solution, VALUES[-size:])
         for count in 1, 5, 13:
             targets = VALUES[: count * size].reshape(count, size)
-            kernels.cholesky_solve_many(factor, solutions := targets.copy())
+            kernels.cholesky_solve(factor, solutions := targets.copy())
             assert_close(solutions @ matrix, targets)
 
 

@@ -42,6 +42,7 @@ def test_a_point_moves_to_another_penalty_with_no_pass(monkeypatch):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.usefixtures("general")
 def test_a_path_shares_passes_and_hessians_and_still_reaches_each_optimum(monkeypatch, n_classes):
     (X, y), Cs = make_classes(20_000, 8, n_classes), np.logspace(-3, 4, 8)
     passes = count_calls(monkeypatch, Shard, "fused_loss")

@@ -1,0 +1,79 @@
+"""A basis of a few rows' span that is never formed: the Cholesky factor of X @ X.T stands for it.
+
+The product's diagonal is raised by more than its rounding error, as if each row had a tiny column
+of its own. So no model on X beats the best one on the factor, and a bound there holds for X.
+"""
+
+import math
+from weakref import proxy
+
+import numpy as np
+
+from .._algebra.cholesky import Cholesky
+from .._algebra.vectors import Algebra
+from .._data.matrix import DenseMatrix, Matrix
+from .._runtime.dispatch import kernels
+from .._runtime.parallel import Workers, cut
+
+STRIP_ROWS = 48  # multiplied by all the later ones in one read of those
+
+
+def row_products(X: Matrix, factors: np.ndarray | None, workers: Workers) -> np.ndarray:
+    """Return the upper triangle of X @ diag(factors) @ X.T, with anything below it."""
+    products, link = np.zeros((X.n_rows, X.n_rows)), kernels.Link.IDENTITY
+
+    def fill(start: int, stop: int) -> None:
+        strip, out = X.dense_run(start, stop), np.empty((X.n_rows, stop - start))
+        strip = strip if factors is None else strip * factors
+        kernels.predict(X.view, strip, np.zeros(len(strip)), link, out, start, X.n_rows)
+        products[start:stop, start:] = out[start:].T
+
+    workers.map(fill, cut(X.n_rows, math.ceil(X.n_rows / STRIP_ROWS)))
+    return products
+
+
+def beside_kept(X: Matrix, kept: np.ndarray, coordinates: np.ndarray) -> DenseMatrix:
+    """Put the columns that a basis keeps apart before the rows' coordinates in it."""
+    if len(kept):
+        coordinates = np.hstack([X.take_columns(kept).dense_run(0, X.n_rows), coordinates])
+    return DenseMatrix.of(coordinates)
+
+
+class GramBasis:
+    """It has the interface of `Basis`. `matrix` is X in it, or None if X is out of range."""
+
+    def __init__(self, X: Matrix, scales: np.ndarray, workers: Workers) -> None:
+        self._X, self._algebra, self.size = proxy(X), Algebra(workers), X.n_rows  # X will own it
+        self.kept, self.scales, self._squares = np.flatnonzero(scales == 0), scales, scales**2
+        gram = row_products(X, None if (scales == 1).all() else self._squares, workers)
+        error = 4 * np.finfo(float).eps * math.sqrt(X.n_rows * X.n_features)
+        gram[np.diag_indices(X.n_rows)] *= 1 + error
+        self._factor = Cholesky(self._algebra, gram[None])
+        self._lower = self._factor.lower()
+        is_finite = np.isfinite(self._lower).all()
+        self.matrix = beside_kept(X, self.kept, self._lower) if is_finite else None
+
+    def _duals(self, scores: np.ndarray) -> np.ndarray:
+        """Return each output's combination of the rows that has these scores."""
+        return self._factor.solve_many(scores.T.copy())
+
+    def project(self, parameters: np.ndarray) -> np.ndarray:
+        """Return parameters in this basis, which give the rows the same scores."""
+        scores = self._algebra.product(self._X.view, parameters[:-1].T * (self.scales > 0))
+        coef = self._algebra.product(kernels.dense_matrix(self._lower.T), self._duals(scores))
+        return np.vstack([parameters[self.kept], coef, parameters[-1]])
+
+    def expand(self, parameters: np.ndarray) -> np.ndarray:
+        """Undo `project`."""
+        own, rest = parameters[: len(self.kept)], parameters[len(self.kept) : -1]
+        duals = self._duals(self._algebra.product(kernels.dense_matrix(self._lower), rest.T))
+        coef = self._X.combined_rows(duals, self._algebra.workers) * self._squares[:, None]
+        coef[self.kept] = own
+        return np.vstack([coef, parameters[-1]])
+
+
+def gram_basis(X: Matrix, scales: np.ndarray, workers: Workers) -> GramBasis:
+    """Return one that serves every C and every fold on this X."""
+    if X.basis is None or not np.allclose(X.basis.scales, scales, 1e-15, 0):
+        X.basis = GramBasis(X, scales, workers)
+    return X.basis

@@ -1,0 +1,96 @@
+"""The compiled Newton core by itself, against plain NumPy."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from internals import count_calls, make_objective
+from numpy.testing import assert_allclose
+from reference import LAYOUTS, csr, lowest_near, make_classes, newton, objective, weights_of
+from scipy import sparse
+
+from fastperc import LogisticRegression
+from fastperc._sums.shard import Shard
+
+GOALS = 1e-14, 1e-12, 0.0
+
+
+@given(
+    shape=st.tuples(st.integers(9, 400), st.integers(1, 20), st.integers(2, 4)),
+    density=st.sampled_from([0.2, 1]),
+    layout=st.sampled_from(list(LAYOUTS)),
+    fit_intercept=st.booleans(),
+    seed=st.integers(0, 999),
+)
+def test_it_proves_the_optimum_alone(kernels, shape, density, layout, fit_intercept, seed):
+    X, y = make_classes(*shape, seed, density)
+    weights = np.random.default_rng(seed).choice([0, 0.3, 1], len(y))
+    weights[:4] = 1
+    problem = make_objective(LAYOUTS[layout](X), y, weights, fit_intercept=fit_intercept)
+    fit = problem.compiled(None, *GOALS)
+    fit.advance(100)
+    assert fit.is_proven
+    assert fit.bound <= 1e-12
+    best = newton(X, y, 1, weights, fit_intercept)
+    best[:, -1] *= fit_intercept
+    assert_allclose(fit.parameters().T, best, atol=1e-6)
+    assert_allclose(fit.value, objective(best, X, y, 1, weights) * weights.sum(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("goal", [1e-1, 1e-3, 1e-5])
+def test_a_loose_bound_still_holds(n_classes, l1_ratio, goal):
+    X, y = make_classes(300, 12, n_classes)
+    fit = make_objective(X, y, l2=1 - l1_ratio, l1=l1_ratio).compiled(None, goal, 100 * goal, 0)
+    fit.advance(100)
+    model = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    value = objective(fit.parameters().T, X, y, l1_ratio=l1_ratio)
+    assert fit.is_proven
+    assert 1 - lowest_near(model, X, y) / value <= fit.bound + 1e-14
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_lasso_on_sparse_rows_makes_no_other_pass(monkeypatch, kernels, n_classes):
+    X, y = make_classes(1500, 900, n_classes, density=0.01)
+    passes = count_calls(monkeypatch, Shard, "fused_loss")
+    model = LogisticRegression(C=10, l1_ratio=1).fit(csr(X), y)
+    value = objective(weights_of(model), X, y, 10, l1_ratio=1)
+    assert 1 - lowest_near(model, X, y) / value <= model.optimality_bound_ + 1e-14 <= 1e-6
+    assert not passes
+
+
+def test_a_lasso_on_many_levels_takes_memory_by_rows_and_terms():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(5000, size=40_000)
+    X = pd.DataFrame({"shop": pd.Categorical(codes)})
+    y = 2 * rng.normal(size=5000)[codes] > rng.logistic(size=len(codes))
+    tracemalloc.start()
+    model = LogisticRegression(l1_ratio=1).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.optimality_bound_ <= 1e-6
+    assert np.count_nonzero(model.coef_) > 2000
+    assert peak < 300 * (40_000 + 5000)  # their Hessian would take 30 MB
+
+
+def test_a_column_that_is_stored_twice_is_summed():
+    X, y = make_classes(50, 6, density=0.2)
+    once = csr(X)
+    twice = sparse.csr_array(
+        (once.data.repeat(2) / 2, once.indices.repeat(2), 2 * once.indptr), X.shape
+    )
+    assert_allclose(weights_of(LogisticRegression().fit(twice, y)), newton(X, y), atol=1e-6)
+
+
+def test_what_it_cannot_prove_goes_on_in_the_general_solver(capsys):
+    X, y = make_classes(200, 3)
+    X[:, 1] = X[:, 0]  # so no pivot shows that an optimum exists
+    model = LogisticRegression(C=np.inf, verbose=2).fit(X, y)
+    printed = capsys.readouterr().out
+    assert printed.index("method: compiled Newton") < printed.index("method: L-BFGS")
+    best = newton(X[:, 1:], y, np.inf)
+    assert_allclose(model.decision_function(X), X[:, 1:] @ best[0, :-1] + best[0, -1], atol=1e-6)
