@@ -75,15 +75,9 @@ class Matrix(ABC):
         """Copy some rows to a float64 array."""
         return kernels.dense_rows(self.view, rows)
 
-    def dense_run(self, start: int, stop: int) -> np.ndarray:
-        """Return a range of rows as a float64 array, which may be a view."""
-        return self.take_rows(np.arange(start, stop), Workers(1)).dense_rows(
-            np.arange(stop - start)
-        )
-
     @abstractmethod
-    def combined_rows(self, factors: np.ndarray, workers: Workers) -> np.ndarray:
-        """Return X.T @ factors.T."""
+    def transposed_parts(self) -> list[tuple["Matrix", np.ndarray]]:
+        """Return matrices that add up to X.T, each with its rows' columns, or -1 for none."""
 
     def compact_rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         """Return an index of the columns that some rows use, and a float64 copy of those."""
@@ -148,15 +142,8 @@ class DenseMatrix(Matrix):
     def take_columns(self, columns: np.ndarray) -> Self:
         return self.of(self.array()[:, columns])
 
-    def dense_run(self, start: int, stop: int) -> np.ndarray:
-        return np.asarray(self.array()[start:stop], float)
-
-    def combined_rows(self, factors: np.ndarray, workers: Workers) -> np.ndarray:
-        view, out = self.of(self.array().T).view, np.empty((self.n_features, len(factors)))
-        model = factors, np.zeros(len(factors)), kernels.Link.IDENTITY
-        spans = split(self.n_features, self.pass_cost(len(factors)) / 2)
-        workers.map(partial(kernels.predict, view, *model, out), spans)
-        return out
+    def transposed_parts(self) -> list[tuple[Matrix, np.ndarray]]:
+        return [(self.of(self.array().T), np.arange(self.n_features))]
 
 
 class SparseMatrix(Matrix):
@@ -185,8 +172,9 @@ class SparseMatrix(Matrix):
         kept, offsets = (each.astype(index_type, copy=False) for each in indices)
         return self.of(values, kept, offsets, self.n_rows, len(columns))
 
-    def combined_rows(self, factors: np.ndarray, workers: Workers) -> np.ndarray:
-        return self.array().T @ factors.T
+    def transposed_parts(self) -> list[tuple[Matrix, np.ndarray]]:
+        X = self.array().T.tocsr()
+        return [(self.of(X.data, X.indices, X.indptr, *X.shape), np.arange(self.n_features))]
 
     def by_rows(self, workers: Workers) -> Self:
         if not kernels.has_duplicates(self.view):

@@ -84,11 +84,10 @@ class TableMatrix(Matrix):
         numbers = self.numbers.array()[:, is_number]
         return self._of(numbers, places[is_number], levels[is_level], offsets, len(columns))
 
-    def combined_rows(self, factors: np.ndarray, workers: Workers) -> np.ndarray:
-        out, is_term = np.zeros((self.n_features, len(factors))), self.places != IGNORED
-        out[self.places[is_term]] = self.numbers.combined_rows(factors, workers)[is_term]
-        np.add.at(out, self.levels, factors.T.repeat(np.diff(self.offsets), axis=0))
-        return out
+    def transposed_parts(self) -> list[tuple[Matrix, np.ndarray]]:
+        shape, ones = (self.n_rows, self.n_features), np.ones(len(self.levels))
+        levels = SparseMatrix.of(ones, self.levels, self.offsets, *shape)
+        return [(self.numbers.transposed_parts()[0][0], self.places), *levels.transposed_parts()]
 
     def largest_magnitude(self, workers: Workers) -> float:
         return max(1.0, self.numbers.largest_magnitude(workers))

@@ -175,7 +175,7 @@ def choose_encoding(parts: Sequence[list[Survey]], options: TableOptions) -> Enc
     """Return the encoding of these surveys' rows, or None if they are a matrix of numbers."""
     encoding: Encoding = []
     start, fills = 0, options.missing == "indicate"
-    for found in map(_merge, *parts):
+    for found in parts[0] if len(parts) == 1 else map(_merge, *parts):
         column: dict[str, Any] = {"name": found.name, "start": start, "levels": None}
         column |= {"shares": None, "fill": None, "indicated": False}
         if (sums := _as_numbers(found)) is not None:

@@ -49,7 +49,7 @@ def run_folds(
     In memory, folds run side by side, which wastes less than sharing out each pass.
     """
     n_threads, source = whole.outline.workers.n_threads, whole.given
-    is_shared = isinstance(source, InMemory) and source.costs.one_pass > 4 * SHORTEST_TASK
+    is_shared = isinstance(source, InMemory) and source.costs.one_pass > SHORTEST_TASK / 2
     n_abreast = min(n_threads, len(splits)) if is_shared else 1
     workers = Workers(n_threads // n_abreast)
     n_in_hand = FOLDS_PER_THREAD * n_abreast if n_abreast > 1 else 1

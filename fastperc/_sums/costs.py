@@ -108,11 +108,11 @@ class Costs(NamedTuple):
 
     def gram_span(self) -> float:
         """Estimate the cost of `Source.row_span` by the Gram matrix, and of a fit's way back."""
-        n_rows, per_product = self.n_rows, 0.5 if self.is_sparse else 0.04
-        if 16 * n_rows**2 > BASIS_BYTES:
+        if 40 * (n_rows := self.n_rows) ** 2 > BASIS_BYTES:  # threads have their own copies
             return math.inf
-        products = n_rows * (self.n_entries * per_product / 2 + self.n_features)
-        return products + n_rows**2 * (10 + n_rows / 110) + 2 * self.one_pass + 8 * self.one_round
+        transposed = self._replace(n_rows=self.n_features, n_features=n_rows)
+        products = self.n_features * transposed.gram_row(single=False) + 5 * self.one_pass
+        return products + n_rows**2 * (10 + n_rows / 110) + 8 * self.one_round
 
     def row_span(self) -> float:
         """Estimate the cost of an orthonormal `row_span`; it is infinite if that would not pay."""

@@ -5,7 +5,8 @@ of its own. So no model on X beats the best one on the factor, and a bound there
 """
 
 import math
-from weakref import proxy
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -13,29 +14,14 @@ from .._algebra.cholesky import Cholesky
 from .._algebra.vectors import Algebra
 from .._data.matrix import DenseMatrix, Matrix
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import Workers, cut
-
-STRIP_ROWS = 48  # multiplied by all the later ones in one read of those
-
-
-def row_products(X: Matrix, factors: np.ndarray | None, workers: Workers) -> np.ndarray:
-    """Return the upper triangle of X @ diag(factors) @ X.T, with anything below it."""
-    products, link = np.zeros((X.n_rows, X.n_rows)), kernels.Link.IDENTITY
-
-    def fill(start: int, stop: int) -> None:
-        strip, out = X.dense_run(start, stop), np.empty((X.n_rows, stop - start))
-        strip = strip if factors is None else strip * factors
-        kernels.predict(X.view, strip, np.zeros(len(strip)), link, out, start, X.n_rows)
-        products[start:stop, start:] = out[start:].T
-
-    workers.map(fill, cut(X.n_rows, math.ceil(X.n_rows / STRIP_ROWS)))
-    return products
+from .._runtime.parallel import Workers
+from .grams import weighted_gram
 
 
 def beside_kept(X: Matrix, kept: np.ndarray, coordinates: np.ndarray) -> DenseMatrix:
     """Put the columns that a basis keeps apart before the rows' coordinates in it."""
     if len(kept):
-        coordinates = np.hstack([X.take_columns(kept).dense_run(0, X.n_rows), coordinates])
+        coordinates = np.hstack([X.take_columns(kept).dense_rows(np.arange(X.n_rows)), coordinates])
     return DenseMatrix.of(coordinates)
 
 
@@ -43,9 +29,11 @@ class GramBasis:
     """It has the interface of `Basis`. `matrix` is X in it, or None if X is out of range."""
 
     def __init__(self, X: Matrix, scales: np.ndarray, workers: Workers) -> None:
-        self._X, self._algebra, self.size = proxy(X), Algebra(workers), X.n_rows  # X will own it
-        self.kept, self.scales, self._squares = np.flatnonzero(scales == 0), scales, scales**2
-        gram = row_products(X, None if (scales == 1).all() else self._squares, workers)
+        self._X, self._parts, self._algebra = X.view, X.transposed_parts(), Algebra(workers)
+        self.size, self.kept, self.scales = X.n_rows, np.flatnonzero(scales == 0), scales
+        self._squares = np.append(scales**2, 0)
+        grams = (weighted_gram(part, self._squares[at], workers) for part, at in self._parts)
+        gram = reduce(iadd, grams)
         error = 4 * np.finfo(float).eps * math.sqrt(X.n_rows * X.n_features)
         gram[np.diag_indices(X.n_rows)] *= 1 + error
         self._factor = Cholesky(self._algebra, gram[None])
@@ -59,7 +47,7 @@ class GramBasis:
 
     def project(self, parameters: np.ndarray) -> np.ndarray:
         """Return parameters in this basis, which give the rows the same scores."""
-        scores = self._algebra.product(self._X.view, parameters[:-1].T * (self.scales > 0))
+        scores = self._algebra.product(self._X, parameters[:-1].T * (self.scales > 0))
         coef = self._algebra.product(kernels.dense_matrix(self._lower.T), self._duals(scores))
         return np.vstack([parameters[self.kept], coef, parameters[-1]])
 
@@ -67,9 +55,12 @@ class GramBasis:
         """Undo `project`."""
         own, rest = parameters[: len(self.kept)], parameters[len(self.kept) : -1]
         duals = self._duals(self._algebra.product(kernels.dense_matrix(self._lower), rest.T))
-        coef = self._X.combined_rows(duals, self._algebra.workers) * self._squares[:, None]
-        coef[self.kept] = own
-        return np.vstack([coef, parameters[-1]])
+        whole = np.zeros((len(self._squares), len(duals)))
+        for part, at in self._parts:
+            whole[at] += self._algebra.product(part.view, duals)
+        whole *= self._squares[:, None]
+        whole[self.kept], whole[-1] = own, parameters[-1]
+        return whole
 
 
 def gram_basis(X: Matrix, scales: np.ndarray, workers: Workers) -> GramBasis:

@@ -11,11 +11,13 @@ import numpy as np
 from .._algebra.vectors import Algebra
 from .._data.matrix import Matrix
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import LONGEST_TASK, MOST_TASKS, cut, split
+from .._runtime.parallel import LONGEST_TASK, MOST_TASKS, Workers, cut, split
+from .response import SQUARED_ERROR, Response
 from .sampling import Plan, Sample, class_pairs, draw
 from .shard import Shard, Site
 
 CACHED_ENTRIES = 2**17  # so many stay in L2, where any order is quick to read
+NEIGHBOURS = 2  # if one row in so many is read, each finds its cache lines already fetched
 SLABS = 24  # a copy of sampled rows holds at most one in so many of X's,
 WHOLE_BYTES = 2**25  # or all of a small X, if most of its rows are sampled
 
@@ -27,8 +29,22 @@ def sum_grams(shard: Shard, site: Site, plan: Plan, places: np.ndarray | None) -
     one per pair of classes a < b, weighted by p[a] p[b]. They lie end to end.
     """
     widths = [shard.costs.n_features] if plan.is_pooled else _widths(shard, places)
+    matrix, is_most = shard.matrix, 2 * plan.share * len(widths) > 1
+    if matrix.has_scattered_rows and matrix.n_bytes <= WHOLE_BYTES and is_most:
+        shard.matrix = matrix.by_rows(shard.workers)  # later passes gain too
     samples = draw(shard, site, plan, coupled=places is not None)
     return reduce(iadd, (_sum_sample(shard, sample, plan, places, widths) for sample in samples))
+
+
+def weighted_gram(X: Matrix, weights: np.ndarray, workers: Workers) -> np.ndarray:
+    """Return X.T @ diag(weights) @ X in the upper triangle."""
+    ones, width = np.ones(X.n_rows), X.n_features
+    sample = Sample(
+        np.arange(X.n_rows), weights, ones, ones[None], np.zeros((1, 2), int), ones[:1] * 0
+    )
+    shard = Shard(X, Response(SQUARED_ERROR, ones, None, 1), workers)
+    gram = _sum_sample(shard, sample, Plan(np.zeros(width), 0, 1, False), None, [width])
+    return gram.reshape(kernels.gram_shape(width))[:width, :width]
 
 
 def sum_pairs(shard: Shard, site: Site, plan: Plan) -> np.ndarray:
@@ -57,12 +73,6 @@ def _sum_sample(
     shard: Shard, sample: Sample, plan: Plan, places: Any, widths: list[int]
 ) -> np.ndarray:
     matrix, n_sampled, n_grams = shard.matrix, len(sample.rows), len(widths)
-    if (
-        matrix.has_scattered_rows
-        and matrix.n_bytes <= WHOLE_BYTES
-        and 2 * n_sampled > matrix.n_rows
-    ):
-        shard.matrix = matrix = matrix.by_rows(shard.workers)  # later passes gain too
     costs = shard.costs.narrowed(sum(widths) / n_grams)
     costs = costs._replace(n_outputs=1) if plan.is_pooled else costs
     cost = costs.kept_rows(n_grams, plan.share * matrix.n_rows) * costs.gram_row(plan.single)
@@ -84,6 +94,7 @@ def _sum_sample(
     n_rounds = 1 + int(cost / (n_copies * len(groups) * LONGEST_TASK))
     # A scattered row takes a cache line per value, so a round's rows are copied first.
     by_slabs = matrix.has_scattered_rows and matrix.n_entries > CACHED_ENTRIES and n_sampled > 0
+    by_slabs &= n_grams > 1 or NEIGHBOURS * n_sampled < matrix.n_rows
     if by_slabs:
         slab_rows = max(matrix.n_rows // SLABS, CACHED_ENTRIES // matrix.n_features, 1)
         n_rounds = max(n_rounds, 1 + n_sampled // slab_rows)

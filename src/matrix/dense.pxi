@@ -2,8 +2,9 @@
 
 cdef inline Lines dense_lines(const Block* block, Fetching fetch) noexcept nogil:
     cdef const Rows* X = &block.dense
-    cdef bint is_fetched = fetch and block.panel == NULL and not _outgrows_cache(X)
-    cdef Py_ssize_t ahead = block.count * item_size(X) if is_fetched else 0
+    cdef Py_ssize_t ahead = block.count * item_size(X) if fetch and block.panel == NULL else 0
+    if ahead and _outgrows_cache(X):  # the next few columns, in place of the next block
+        ahead = STREAMS * X.stride * item_size(X)
     if X.layout == ROW_MAJOR:
         return Lines(block.count, X.n_features, X.stride, ahead * X.stride, fetch == FETCH_HALF)
     # The many short runs of a Fortran-ordered block gain from being asked for twice.
@@ -28,9 +29,8 @@ cdef void add_dense_scores(
         return
     cdef Py_ssize_t width = lines.count, group = width, j = 0
     if block.panel == NULL and _outgrows_cache(&block.dense):
-        # A few long runs at a time stream from memory, while the next few are fetched.
+        # A few long runs at a time stream from memory.
         group = STREAMS
-        lines.ahead = group * lines.stride * sizeof(item) if fetch else 0
     while j < width:
         lines.count = min(group, width - j)
         add_combinations(x + j * lines.stride, lines, coef.data + j, Strides(coef.stride, 1),
