@@ -7,6 +7,7 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from string import Template
@@ -156,6 +157,19 @@ def memory(cases: list[dict]) -> str:
     return table(["Case", "X", "Peak above the input", "Share of X"], rows)
 
 
+def ladders(cases: list[dict]) -> str:
+    """Tabulate each ladder's ends, and its steepest steps up and down."""
+    rows = []
+    for case in cases:
+        (lowest, first), *_, (highest, last) = rungs = case["rungs"]
+        steps = [(new / old, size) for (_, old), (size, new) in pairwise(rungs)]
+        ends = f"{lowest:,} to {highest:,}", f"{duration(first)} to {duration(last)}"
+        rows.append(
+            [case["case"], *ends, *("{:.2f}× at {:,}".format(*f(steps)) for f in (max, min))]
+        )
+    return table(["Ladder", "Sizes", "Times", "Largest step", "Smallest step"], rows)
+
+
 def traffic(cases: list[dict]) -> str:
     """Tabulate what a fit on Dask sends."""
     rows = [
@@ -213,6 +227,8 @@ def main(sources: Path, page: Path, readme: Path | None = None) -> None:
         "traffic": traffic(sections["traffic"]),
         "memory": memory(sections["memory"]),
         **{name: speed_ups(sections[name]) for name in ("latency", "batch", "epoch", "functions")},
+        "everyday": speed_ups(sections["everyday"], "Shape"),
+        "ladders": ladders(sections["ladders"]),
         "frames": speed_ups(sections["frames"]),
         "streams": speed_ups(sections["streams"]),
         "orders": table(

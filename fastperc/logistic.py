@@ -77,7 +77,8 @@ class LogisticRegression(LogisticModel):
     max_iter : int, default=1000
         The most iterations. Each is usually one pass over X, or on hard data a Newton step.
     verbose : int, default=0
-        If positive, show a progress bar with the loss, the remaining gap and the time.
+        If positive, show a progress bar with the loss, the remaining gap and the time. From 2 on,
+        also print each choice of start, method and preconditioner.
     warm_start : bool, default=False
         Start from the current ``coef_`` and ``intercept_``, if their shapes suit the data.
     n_jobs : int, default=None
@@ -181,7 +182,7 @@ class LogisticRegression(LogisticModel):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
     ) -> Self:
-        """Find the optimum. A float X is not copied, nor a dense one of uint8, int8 or bool.
+        """Find the optimum. A large, dense X of floats, uint8, int8 or bool is read in place.
 
         Parameters
         ----------

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._sums.curvature import Curvature, add_ridge
-from .._sums.sampling import Plan
+from .._sums.sampling import Sampling
 from .._sums.shard import MOST_LEVERAGE, Site
 from .rows import Block, DeviceRows
 
@@ -69,10 +69,10 @@ class DeviceCurvature(Curvature):
 
         return np.array(rows.add_up(terms(*each) for each in self._blocks(rows.matrix.n_features)))
 
-    def _grams(self, plan: Plan, n_grams: int) -> np.ndarray:
+    def _grams(self, sampling: Sampling, n_grams: int) -> np.ndarray:
         """Sum [x - centre, 1] times its transpose, under each output's curvature or their sum."""
-        xp, size, share = self.xp, len(plan.centre) + 1, min(1.0, plan.share)
-        centre, dtype = self.send(plan.centre), xp.float32 if plan.single else xp.float64
+        xp, size, share = self.xp, len(sampling.centre) + 1, min(1.0, sampling.share)
+        centre, dtype = self.send(sampling.centre), xp.float32 if sampling.single else xp.float64
 
         def terms(block: Block, p: Any) -> tuple:
             curvatures = self.rows.curvatures(block, p).T
@@ -80,23 +80,23 @@ class DeviceCurvature(Curvature):
                 curvatures = xp.sum(curvatures, axis=0, keepdims=True)
             values = xp.astype(block.values - xp.astype(centre, p.dtype), dtype, copy=False)
             if share < 1:
-                values, curvatures = self._draw(values, curvatures, plan)
+                values, curvatures = self._draw(values, curvatures, sampling)
             roots = xp.astype(xp.sqrt(curvatures), dtype)[:, :, None]
             scaled = xp.concat([values * roots, roots], axis=2)
             return (xp.matrix_transpose(scaled) @ scaled,)
 
-        blocks = self._blocks(math.ceil(size * (1 + n_grams * share)), plan.single)
+        blocks = self._blocks(math.ceil(size * (1 + n_grams * share)), sampling.single)
         return self.rows.add_up(terms(*each) for each in blocks)[0]
 
-    def _draw(self, values: Any, curvatures: Any, plan: Plan) -> tuple[Any, Any]:
+    def _draw(self, values: Any, curvatures: Any, sampling: Sampling) -> tuple[Any, Any]:
         """Draw a share of the rows for each Gram matrix, by curvature times leverage.
 
         Return them, and the weights that make them stand for all. Every matrix draws as many, one
         from each equal stretch of its cumulative chances, so no shape waits for the device.
         """
         xp, (n_grams, n_rows) = self.xp, curvatures.shape
-        count, squares = math.ceil(plan.share * n_rows), values * values
-        precisions = 1 / (xp.mean(squares, axis=0) + (plan.least_variance + 1e-30))
+        count, squares = math.ceil(sampling.share * n_rows), values * values
+        precisions = 1 / (xp.mean(squares, axis=0) + (sampling.least_variance + 1e-30))
         leverages = xp.astype(1 + squares @ precisions / values.shape[1], xp.float64)
         leverages = xp.where(leverages < MOST_LEVERAGE, leverages, MOST_LEVERAGE)
         chances = curvatures * leverages + 1e-300
@@ -108,18 +108,20 @@ class DeviceCurvature(Curvature):
         weights = totals / count / xp.reshape(xp.take(leverages, drawn), (n_grams, count))
         return xp.reshape(xp.take(values, drawn, axis=0), (n_grams, count, -1)), weights
 
-    def class_blocks(self, plan: Plan, ridge: Any) -> np.ndarray:
-        grams, columns = self._grams(plan, self.rows.n_outputs), np.arange(len(plan.centre))
+    def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
+        grams, columns = self._grams(sampling, self.rows.n_outputs), np.arange(len(sampling.centre))
         grams[:, columns, columns] += np.ravel(ridge)
         return grams
 
-    def covariance(self, plan: Plan) -> np.ndarray:
-        (gram,) = self._grams(plan, 1)
+    def covariance(self, sampling: Sampling) -> np.ndarray:
+        (gram,) = self._grams(sampling, 1)
         return gram / max(gram[-1, -1], 1e-300)
 
-    def hessian(self, plan: Plan, chosen: np.ndarray, ridge: Any, coupling: Any = 0) -> np.ndarray:
+    def hessian(
+        self, sampling: Sampling, chosen: np.ndarray, ridge: Any, coupling: Any = 0
+    ) -> np.ndarray:
         xp, rows, (outputs, columns) = self.xp, self.rows, chosen.nonzero()
-        centre, by_output, by_column = map(self.send, (plan.centre, outputs, columns))
+        centre, by_output, by_column = map(self.send, (sampling.centre, outputs, columns))
         is_own = by_output[:, None] == by_output
 
         def terms(block: Block, p: Any) -> tuple:
@@ -135,6 +137,6 @@ class DeviceCurvature(Curvature):
                 return (own,)
             return (xp.where(is_own, own, -gram(block.weights**0.5 * p)),)
 
-        blocks = self._blocks(len(plan.centre) + len(columns))
+        blocks = self._blocks(len(sampling.centre) + len(columns))
         (hessian,) = rows.add_up(terms(*each) for each in blocks)
         return add_ridge(np.triu(hessian), chosen, ridge, coupling)

@@ -36,9 +36,9 @@ def _record(objective: Objective, parameters: np.ndarray, unit: float) -> Record
     if kept is None:
         curvature = memo.last or objective.evaluate(parameters).curvature
         if is_small:
-            plan = objective.plan(ROWS_PER_FEATURE * len(parameters))
-            upper = curvature.hessian(plan, np.ones_like(parameters.T, bool), 0)
-            kept = Full.of(upper, plan.centre, curvature.total)
+            sampling = objective.sampling(ROWS_PER_FEATURE * len(parameters))
+            upper = curvature.hessian(sampling, np.ones_like(parameters.T, bool), 0)
+            kept = Full.of(upper, sampling.centre, curvature.total)
         elif memo.diagonal:
             kept = memo.diagonal.times(curvature.total / memo.diagonal.total)
         else:

@@ -14,7 +14,7 @@ from .._sums.low_rank import LowRank
 from .._sums.pruned import Pruned
 from .._sums.quadratics import Diagonal, Full
 from .._sums.response import Response
-from .._sums.sampling import Plan
+from .._sums.sampling import Sampling
 from .._sums.shard import Moments
 from .._sums.source import Newton, Source
 from .penalty import Penalty
@@ -225,9 +225,9 @@ class Objective:
             return gradient[:-1]
         return gradient[:-1] - self.centre[:, None] * gradient[-1]
 
-    def plan(self, budget: int, single: bool = False) -> Plan:
+    def sampling(self, budget: int, single: bool = False) -> Sampling:
         """Say how to estimate a Hessian from about so many rows per output."""
-        return Plan(self.centre, self._least_variance, budget / self.costs.n_rows, single)
+        return Sampling(self.centre, self._least_variance, budget / self.costs.n_rows, single)
 
     def over(self, source: Source) -> "Objective":
         """Return the objective on other rows."""

@@ -57,7 +57,7 @@ class ProximalNewton:
         penalties = limits.lassos
         curvature = self.damping.applied(point).curvature
         self.budget = min(self.budget, self.n_rows)
-        upper = curvature.hessian(objective.plan(self.budget), entries.chosen, penalty.ridges)
+        upper = curvature.hessian(objective.sampling(self.budget), entries.chosen, penalty.ridges)
         if (
             upper.diagonal() == entries.coefficients(penalty.ridges)
         ).any() and self.budget < self.n_rows:

@@ -13,7 +13,7 @@ from .extents import magnitude_sums
 from .grams import number_places, sum_grams, sum_pairs
 from .low_rank import LowRank, heaviest_terms, merge_heaviest
 from .pruned import Pruned
-from .sampling import Plan
+from .sampling import Sampling
 from .shard import Moments, Shard, Site
 
 
@@ -61,15 +61,17 @@ class Curvature(ABC):
         """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
 
     @abstractmethod
-    def class_blocks(self, plan: Plan, ridge: Any) -> np.ndarray:
+    def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
         """Estimate the upper triangle of each output's own block."""
 
     @abstractmethod
-    def covariance(self, plan: Plan) -> np.ndarray:
+    def covariance(self, sampling: Sampling) -> np.ndarray:
         """Estimate the mean of [x - centre, 1] times its transpose, under the rows' curvature."""
 
     @abstractmethod
-    def hessian(self, plan: Plan, chosen: np.ndarray, ridge: Any, coupling: Any = 0) -> np.ndarray:
+    def hessian(
+        self, sampling: Sampling, chosen: np.ndarray, ridge: Any, coupling: Any = 0
+    ) -> np.ndarray:
         """Estimate the upper triangle in the parameters of a mask, which has a row per output.
 
         Each coefficient gains `ridge`, and each two of one column lose `coupling`. Both are one
@@ -125,28 +127,30 @@ class ShardCurvature(Curvature):
         arguments = self.site, rank
         return LowRank(self.reduce(heaviest_terms, *arguments, merge=partial(merge_heaviest, rank)))
 
-    def class_blocks(self, plan: Plan, ridge: Any) -> np.ndarray:
-        size, stride = kernels.gram_shape(len(plan.centre))
-        grams = self.reduce(sum_grams, self.site, plan, None).reshape(-1, size * stride)
+    def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
+        size, stride = kernels.gram_shape(len(sampling.centre))
+        grams = self.reduce(sum_grams, self.site, sampling, None).reshape(-1, size * stride)
         grams[:, : (size - 1) * (stride + 1) : stride + 1] += np.ravel(ridge)
         return grams.reshape(-1, size, stride)[:, :, :size]
 
-    def covariance(self, plan: Plan) -> np.ndarray:
-        size, stride = kernels.gram_shape(len(plan.centre))
-        gram = self.reduce(sum_grams, self.site, plan._replace(is_pooled=True), None)
+    def covariance(self, sampling: Sampling) -> np.ndarray:
+        size, stride = kernels.gram_shape(len(sampling.centre))
+        gram = self.reduce(sum_grams, self.site, sampling._replace(is_pooled=True), None)
         gram = gram.reshape(size, stride)[:, :size]
         return gram / max(gram[-1, -1], 1e-300)
 
-    def hessian(self, plan: Plan, chosen: np.ndarray, ridge: Any, coupling: Any = 0) -> np.ndarray:
+    def hessian(
+        self, sampling: Sampling, chosen: np.ndarray, ridge: Any, coupling: Any = 0
+    ) -> np.ndarray:
         if not chosen[:, :-1].any():  # the intercepts' Hessian needs no row of X
             whole = np.full((1, 1), self.total)
             if len(chosen) > 1:
-                whole = -self.reduce(sum_pairs, self.site, plan)
+                whole = -self.reduce(sum_pairs, self.site, sampling)
                 np.fill_diagonal(whole, 0)
                 np.fill_diagonal(whole, -whole.sum(axis=1))
             return np.triu(whole[np.ix_(chosen[:, -1], chosen[:, -1])])
         places = number_places(chosen)
-        grams = self.reduce(sum_grams, self.site, plan, places)
+        grams = self.reduce(sum_grams, self.site, sampling, places)
         if np.ndim(ridge):
             return add_ridge(
                 kernels.multinomial_hessian(grams, places, 0, 0), chosen, ridge, coupling

@@ -13,7 +13,7 @@ from .._data.matrix import Matrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import LONGEST_TASK, MOST_TASKS, Workers, cut, split
 from .response import SQUARED_ERROR, Response
-from .sampling import Plan, Sample, class_pairs, draw
+from .sampling import Sample, Sampling, class_pairs, draw
 from .shard import Shard, Site
 
 CACHED_ENTRIES = 2**17  # so many stay in L2, where any order is quick to read
@@ -22,18 +22,22 @@ SLABS = 24  # a copy of sampled rows holds at most one in so many of X's,
 WHOLE_BYTES = 2**25  # or all of a small X, if most of its rows are sampled
 
 
-def sum_grams(shard: Shard, site: Site, plan: Plan, places: np.ndarray | None) -> np.ndarray:
+def sum_grams(
+    shard: Shard, site: Site, sampling: Sampling, places: np.ndarray | None
+) -> np.ndarray:
     """Return padded upper triangles of weighted sums of [x - centre, 1] times its transpose.
 
     There is one per output, weighted by p (1 - p); or, given the `places` of some parameters,
     one per pair of classes a < b, weighted by p[a] p[b]. They lie end to end.
     """
-    widths = [shard.costs.n_features] if plan.is_pooled else _widths(shard, places)
-    matrix, is_most = shard.matrix, 2 * plan.share * len(widths) > 1
+    widths = [shard.costs.n_features] if sampling.is_pooled else _widths(shard, places)
+    matrix, is_most = shard.matrix, 2 * sampling.share * len(widths) > 1
     if matrix.has_scattered_rows and matrix.n_bytes <= WHOLE_BYTES and is_most:
         shard.matrix = matrix.by_rows(shard.workers)  # later passes gain too
-    samples = draw(shard, site, plan, coupled=places is not None)
-    return reduce(iadd, (_sum_sample(shard, sample, plan, places, widths) for sample in samples))
+    samples = draw(shard, site, sampling, coupled=places is not None)
+    return reduce(
+        iadd, (_sum_sample(shard, sample, sampling, places, widths) for sample in samples)
+    )
 
 
 def weighted_gram(X: Matrix, weights: np.ndarray, workers: Workers) -> np.ndarray:
@@ -43,15 +47,15 @@ def weighted_gram(X: Matrix, weights: np.ndarray, workers: Workers) -> np.ndarra
         np.arange(X.n_rows), weights, ones, ones[None], np.zeros((1, 2), int), ones[:1] * 0
     )
     shard = Shard(X, Response(SQUARED_ERROR, ones, None, 1), workers)
-    gram = _sum_sample(shard, sample, Plan(np.zeros(width), 0, 1, False), None, [width])
+    gram = _sum_sample(shard, sample, Sampling(np.zeros(width), 0, 1, False), None, [width])
     return gram.reshape(kernels.gram_shape(width))[:width, :width]
 
 
-def sum_pairs(shard: Shard, site: Site, plan: Plan) -> np.ndarray:
+def sum_pairs(shard: Shard, site: Site, sampling: Sampling) -> np.ndarray:
     """Return the weighted sum of p[a] p[b], for every two classes."""
     algebra, n_classes = Algebra(shard.workers), shard.costs.n_outputs
     sums = np.zeros((n_classes, n_classes))
-    for sample in draw(shard, site, plan, coupled=False):
+    for sample in draw(shard, site, sampling, coupled=False):
         if view := kernels.dense_matrix(p := sample.factors[:n_classes]):
             sums += algebra.product(view, p * sample.weights)
     return sums
@@ -70,13 +74,17 @@ def _widths(shard: Shard, places: np.ndarray | None) -> list[int]:
 
 
 def _sum_sample(
-    shard: Shard, sample: Sample, plan: Plan, places: Any, widths: list[int]
+    shard: Shard, sample: Sample, sampling: Sampling, places: Any, widths: list[int]
 ) -> np.ndarray:
     matrix, n_sampled, n_grams = shard.matrix, len(sample.rows), len(widths)
     costs = shard.costs.narrowed(sum(widths) / n_grams)
-    costs = costs._replace(n_outputs=1) if plan.is_pooled else costs
-    cost = costs.kept_rows(n_grams, plan.share * matrix.n_rows) * costs.gram_row(plan.single)
-    cost = cost * min(1, n_sampled / min(1, plan.share) / matrix.n_rows) + 2 * n_grams * n_sampled
+    costs = costs._replace(n_outputs=1) if sampling.is_pooled else costs
+    cost = costs.kept_rows(n_grams, sampling.share * matrix.n_rows) * costs.gram_row(
+        sampling.single
+    )
+    cost = (
+        cost * min(1, n_sampled / min(1, sampling.share) / matrix.n_rows) + 2 * n_grams * n_sampled
+    )
     ends = [0, *accumulate(math.prod(kernels.gram_shape(width)) for width in widths)]
     # Threads share out the matrices, or, when there are few, the rows as well.
     n_tasks = len(split(MOST_TASKS, cost, most=16))
@@ -89,7 +97,7 @@ def _sum_sample(
     def add(view: kernels.Matrix, sample: Sample, copy: int, group: slice, *span: int) -> None:
         own = *sample[:4], sample.pairs[group], sample.thresholds[group]
         out = grams[copy, ends[group.start] : ends[group.stop]]
-        kernels.add_grams(view, plan.centre, own, places, plan.single, out, *span)
+        kernels.add_grams(view, sampling.centre, own, places, sampling.single, out, *span)
 
     n_rounds = 1 + int(cost / (n_copies * len(groups) * LONGEST_TASK))
     # A scattered row takes a cache line per value, so a round's rows are copied first.

@@ -8,7 +8,7 @@ import numpy as np
 from .curvature import Curvature
 from .low_rank import LowRank
 from .quadratics import Diagonal, Full
-from .sampling import Plan
+from .sampling import Sampling
 from .source import Source
 
 
@@ -65,16 +65,21 @@ class _Sum(Curvature):
     def low_rank(self, rank: int) -> LowRank:
         return self.batch.low_rank(rank)
 
-    def class_blocks(self, plan: Plan, ridge: Any) -> np.ndarray:
-        blocks, columns = self.batch.class_blocks(plan, ridge), np.arange(len(plan.centre) + 1)
+    def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
+        blocks, columns = (
+            self.batch.class_blocks(sampling, ridge),
+            np.arange(len(sampling.centre) + 1),
+        )
         for output, block in enumerate(blocks):
-            block += self.past.entries(plan.centre, np.full(len(columns), output), columns)
+            block += self.past.entries(sampling.centre, np.full(len(columns), output), columns)
         return blocks
 
-    def covariance(self, plan: Plan) -> np.ndarray:
-        return self.batch.covariance(plan)
+    def covariance(self, sampling: Sampling) -> np.ndarray:
+        return self.batch.covariance(sampling)
 
-    def hessian(self, plan: Plan, chosen: np.ndarray, ridge: Any, coupling: Any = 0) -> np.ndarray:
-        upper = self.batch.hessian(plan, chosen, ridge, coupling)
-        upper += np.triu(self.past.entries(plan.centre, *chosen.nonzero()))
+    def hessian(
+        self, sampling: Sampling, chosen: np.ndarray, ridge: Any, coupling: Any = 0
+    ) -> np.ndarray:
+        upper = self.batch.hessian(sampling, chosen, ridge, coupling)
+        upper += np.triu(self.past.entries(sampling.centre, *chosen.nonzero()))
         return upper

@@ -21,7 +21,7 @@ MOST_PROBABILITIES = 2**21  # held at once: 16 MB
 NEGLIGIBLE = 1e-14  # of a class's mean curvature: such rows are sampled even when all are wanted
 
 
-class Plan(NamedTuple):
+class Sampling(NamedTuple):
     """How to estimate a Hessian."""
 
     centre: np.ndarray  # it is taken about this row
@@ -68,19 +68,19 @@ def thin(shard: Shard, step: int, least_variance: float) -> Shard:
     return Shard(shard.matrix.take_rows(rows, shard.workers), response, shard.workers)
 
 
-def draw(shard: Shard, site: Site, plan: Plan, coupled: bool) -> Iterator[Sample]:
+def draw(shard: Shard, site: Site, sampling: Sampling, coupled: bool) -> Iterator[Sample]:
     """Draw rows for each output's Gram matrix, by curvature times leverage, a part at a time."""
     by_row, model = shard.row_curvature(site), shard.scoring_at(site)
-    n_outputs = 1 if plan.is_pooled else shard.costs.n_outputs
+    n_outputs = 1 if sampling.is_pooled else shard.costs.n_outputs
     n_rows, curvature = len(by_row), float(by_row.sum())
-    budget = math.ceil(plan.share * n_rows)
+    budget = math.ceil(sampling.share * n_rows)
     is_sampled = budget < n_rows and curvature > 0
     # Each class takes its own rows from a common pool, which must be wider to hold them.
     pool = budget if n_outputs == 1 else 2 * n_outputs * budget
     if is_sampled and pool < n_rows:
         floor = CURVATURE_FLOOR * curvature / n_rows
         rows, weights = kernels.sample_rows(
-            by_row, shard.leverage(plan.least_variance), floor, pool
+            by_row, shard.leverage(sampling.least_variance), floor, pool
         )
     else:
         (rows,) = by_row.nonzero()
@@ -89,7 +89,7 @@ def draw(shard: Shard, site: Site, plan: Plan, coupled: bool) -> Iterator[Sample
         ones, pairs = np.ones(len(rows)), np.zeros((1, 2), int)
         yield Sample(rows, weights * by_row[rows], ones, ones[None], pairs, np.zeros(1))
         return
-    priorities = shard.leverage(plan.least_variance)[rows] if is_sampled else np.ones(len(rows))
+    priorities = shard.leverage(sampling.least_variance)[rows] if is_sampled else np.ones(len(rows))
     weights *= shard.response.weights_of(rows)
     pairs = class_pairs(n_outputs) if coupled else np.arange(n_outputs)[:, None] + [0, n_outputs]
     spans = cut(len(rows), 1 + 2 * n_outputs * len(rows) // MOST_PROBABILITIES)

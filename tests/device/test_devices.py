@@ -95,18 +95,18 @@ def test_every_sum_is_that_of_the_kernels(device, n_classes, damping):
     def sums(held):
         objective = make_objective(held, y, weights)
         with np.errstate(divide="ignore"):
-            point, plan = objective.evaluate(parameters), objective.plan(3000)
+            point, sampling = objective.evaluate(parameters), objective.sampling(3000)
             curvature = point.curvature.damped(damping)
             yield from (
                 point.value,
                 point.gradient,
                 objective.centre,
-                *curvature.moments(plan.centre),
+                *curvature.moments(sampling.centre),
             )
             yield from (*curvature.product(direction), *point.curvature.product(direction, True))
-            yield np.triu(curvature.class_blocks(plan, 2.0))
-            yield np.triu(curvature.covariance(plan))
-            yield curvature.hessian(plan, chosen, 2.0, 0.5)
+            yield np.triu(curvature.class_blocks(sampling, 2.0))
+            yield np.triu(curvature.covariance(sampling))
+            yield curvature.hessian(sampling, chosen, 2.0, 0.5)
 
     for found, expected in zip(sums(device.put(X + 5)), sums(X + 5), strict=True):
         assert_allclose(found, expected, rtol=1e-6, atol=1e-5)  # the kernels' weights are float32
@@ -117,7 +117,7 @@ def test_sampled_blocks_are_near_the_whole(device):
     X[:, 3] *= np.arange(20_000) % 500 == 0
     objective = make_objective(device.put(X), y)
     curvature = objective.evaluate(np.eye(5, 3)).curvature
-    sampled, whole = (curvature.class_blocks(objective.plan(n), 0) for n in (2000, 20_000))
+    sampled, whole = (curvature.class_blocks(objective.sampling(n), 0) for n in (2000, 20_000))
     sizes = np.sqrt(whole.diagonal(0, 1, 2))
     assert 1e-4 < abs((sampled - whole) / sizes[:, None] / sizes[:, :, None]).max() < 0.15
 
@@ -150,7 +150,7 @@ def test_random_shapes(device, seed):
 
 
 def test_tall_rows_start_from_a_sample(device, monkeypatch):
-    monkeypatch.setattr("fastperc._solvers.plan.THIN_FROM", 0)
+    monkeypatch.setattr("fastperc._solvers.sampling.THIN_FROM", 0)
     monkeypatch.setattr("fastperc._device.costs.NUMBERS", 1)
     X, y = make_classes(40_000, 3)
     sources = count_calls(monkeypatch, rows.DeviceRows, "__init__")

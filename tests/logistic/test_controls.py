@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import LAYOUTS, class_scores, csr, make_classes, weights_of
+from reference import LAYOUTS, class_scores, csr, documents, make_classes, weights_of
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
 from sklearn import config_context
@@ -104,6 +104,7 @@ class Problem:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FASTPERC_PROBLEMS", 60))))
+@pytest.mark.usefixtures("each_solver")
 def test_a_fit_is_proven_and_the_bound_holds_wherever_it_stops(seed):
     problem = Problem(seed)
     model, lowest = problem.fit(), problem.lowest()
@@ -236,3 +237,29 @@ def test_partial_fit_refuses_what_it_cannot_keep():
         LogisticRegression(bounds=(0, None)).partial_fit(X, y, classes=[0, 1])
     with pytest.raises(ValueError, match="an offset"):
         LogisticRegression().fit(X, y, offset=OFFSET).partial_fit(X, y)
+
+
+def choices(capsys, X, y, offset=None, **options):
+    model = LogisticRegression(verbose=2, **options).fit(X, y, offset=offset)
+    assert model.optimality_bound_ <= 1e-6
+    lines = capsys.readouterr().out.splitlines()
+    return [line for line in lines if " start: " in line or " precision: float32" in line]
+
+
+@pytest.mark.parametrize(
+    ("data", "road"),
+    [
+        (lambda: make_classes(150_000, 30), "since the data is tall"),
+        (lambda: make_classes(12_000, 200, 8), "float32"),
+        (lambda: documents(9000, 12_000), "dual ascent"),
+    ],
+)
+def test_an_idle_option_keeps_the_fast_road(capsys, data, road):
+    X, y = data()
+    plain, is_first = choices(capsys, X, y, C=10), np.arange(X.shape[1]) == 0
+    assert any(road in line for line in plain)
+    bounds = np.where(is_first, -1e3, -np.inf), np.inf
+    for options in {"bounds": bounds}, {"penalty_factor": 1.0 + is_first}, {"l1_ratio": 1e-7}:
+        assert choices(capsys, X, y, C=10, **options) == plain
+    if y.max() == 1:
+        assert choices(capsys, X, y, np.full(len(y), 0.1), C=10) == plain

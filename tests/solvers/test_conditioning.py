@@ -22,6 +22,7 @@ pytestmark = pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize(
     ("unit", "offset"), [(3e7, 1.7e9), (1, 1e8), (1e12, 1.7e18), (1e-120, 0), (1e120, 0)]
 )
+@pytest.mark.usefixtures("each_solver")
 def test_units_and_offsets_do_not_change_an_unpenalised_fit(n_classes, layout, unit, offset):
     X, y = make_classes(2000, 4, n_classes)
     expected = reference.newton(X, y, np.inf)[:, :-1]
@@ -30,6 +31,7 @@ def test_units_and_offsets_do_not_change_an_unpenalised_fit(n_classes, layout, u
     assert_allclose(model.coef_ * [unit, 1, 1, 1], expected, atol=1e-4)
 
 
+@pytest.mark.usefixtures("each_solver")
 def test_constant_and_duplicate_columns(n_classes):
     plain, y = make_classes(2000, 4, n_classes)
     X = np.column_stack([plain, plain[:, 0], plain[:, 1] + plain[:, 2], 0 * y, 0 * y + 7.1])

@@ -127,6 +127,7 @@ def test_a_wild_value_in_a_rare_column_does_not_end_the_fit(shape, l1_ratio, wil
     assert ours < bound * (1 + 1e-7)
 
 
+@pytest.mark.usefixtures("general")
 def test_a_wide_l1_fit_recovers_from_a_column_with_no_curvature():
     X, y = documents(20_000, 12_000)
     model = LogisticRegression(l1_ratio=1, C=3, warm_start=True).fit(X, y)

@@ -32,6 +32,7 @@ def violation(model, X, y, weights=None):
     fit_intercept=st.booleans(),
     seed=st.integers(0, 999),
 )
+@pytest.mark.usefixtures("each_solver")
 def test_optimality_conditions(kernels, shape, n_classes, layout, l1_ratio, C, fit_intercept, seed):
     X, y = make_classes(*shape, n_classes, seed)
     rng = np.random.default_rng(seed)
@@ -53,6 +54,7 @@ def test_tol_means_the_same_on_unscaled_tables(name, C):
 
 @pytest.mark.parametrize("n_classes", [2, 5])
 @pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.usefixtures("general")
 def test_wide_sparse_data_without_a_hessian(monkeypatch, n_classes, fit_intercept):
     monkeypatch.setattr(factored, "FACTOR_BYTES", 0)
     rng = np.random.default_rng(0)
@@ -64,6 +66,7 @@ def test_wide_sparse_data_without_a_hessian(monkeypatch, n_classes, fit_intercep
     assert 0 < np.count_nonzero(model.coef_) < model.coef_.size / 20
 
 
+@pytest.mark.usefixtures("each_solver")
 def test_timestamps_and_a_full_set_of_dummies():
     X, y = make_classes(5000, 3)
     X = np.column_stack([X, np.eye(4)[np.digitize(X[:, 0] + y, [-1, 0, 1])], X[:, 1]])

@@ -37,6 +37,7 @@ def test_the_gap_worked_by_hand():
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("layout", ["C", "csr32"])
+@pytest.mark.usefixtures("each_solver")
 def test_the_bound_holds_wherever_the_fit_stops(l1_ratio, n_classes, fit_intercept, layout):
     X, y = make_classes(6000, 6, n_classes, density=0.7)
     X, weights = (X + 2) * np.logspace(-1, 3, 6), np.random.default_rng(0).exponential(size=6000)

@@ -17,7 +17,9 @@ N_ROWS = 5 * CACHED_ENTRIES // N_FEATURES
 def grams(X, parameters, budget):
     labels = np.arange(N_ROWS) % max(2, parameters.shape[1])
     objective = make_objective(X, labels, fit_intercept=False, n_jobs=2)
-    return np.triu(objective.evaluate(parameters).curvature.class_blocks(objective.plan(budget), 0))
+    return np.triu(
+        objective.evaluate(parameters).curvature.class_blocks(objective.sampling(budget), 0)
+    )
 
 
 @pytest.mark.parametrize("n_outputs", [1, 3])
@@ -50,8 +52,8 @@ def test_all_forms_agree_with_numerical_derivatives_whatever_came_since(layout, 
     product, squares = curvature.product(direction)
     assert_allclose(product, expected, rtol=1e-6)
     assert squares == pytest.approx(np.vdot(direction, expected))
-    plan = objective.plan(N_ROWS)._replace(centre=np.zeros(7))
-    upper = curvature.hessian(plan, np.ones((n_outputs, 8), bool), 0)
+    sampling = objective.sampling(N_ROWS)._replace(centre=np.zeros(7))
+    upper = curvature.hessian(sampling, np.ones((n_outputs, 8), bool), 0)
     hessian = upper + np.triu(upper, 1).T
     assert_allclose(hessian @ direction.T.ravel(), expected.T.ravel(), rtol=1e-5)
     totals, means, scatters = curvature.moments(None)
@@ -87,5 +89,5 @@ def test_the_damped_hessian_in_any_entries(kernels, monkeypatch, layout, n_class
     outputs, columns = chosen.nonzero()
     taken, mixed = design[:, columns], mixing[:, outputs][:, :, outputs]
     expected = np.einsum("ia,ib,iab->ab", taken, taken, mixed) + np.diag(0.5 * (columns < 40))
-    upper = curvature.hessian(objective.plan(300)._replace(centre=centre), chosen, 0.5)
+    upper = curvature.hessian(objective.sampling(300)._replace(centre=centre), chosen, 0.5)
     assert_allclose(upper, np.triu(expected), atol=1e-6 if n_classes == 2 else 1e-11)

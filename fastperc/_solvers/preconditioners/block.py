@@ -76,8 +76,8 @@ class Block(Preconditioner):
     ) -> None:
         self.entries, ridge, costs = entries, objective.penalty.ridges, objective.costs
         coupling = entries.sums_to_zero * ridge / costs.n_outputs
-        plan = objective.plan(budget or costs.n_rows)
-        hessian = curvature.hessian(plan, entries.chosen, ridge, coupling)
+        sampling = objective.sampling(budget or costs.n_rows)
+        hessian = curvature.hessian(sampling, entries.chosen, ridge, coupling)
         self.factor = Cholesky(objective.algebra, hessian[None])
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:

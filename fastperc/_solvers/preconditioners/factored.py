@@ -27,16 +27,16 @@ class Hessians(NamedTuple):
         """Estimate them from about `budget` rows per output."""
         objective, (n_rows, n_outputs) = point.objective, point.parameters.shape
         size, ridge = n_rows - (not objective.fit_intercept), objective.penalty.ridges
-        plan = objective.plan(budget, single)
+        sampling = objective.sampling(budget, single)
         if not coupled:
-            blocks = point.curvature.class_blocks(plan, ridge)
+            blocks = point.curvature.class_blocks(sampling, ridge)
             if objective.memo and objective.memo.wants_diagonal:
-                point.noted(moments_of(blocks, plan.centre, ridge))
+                point.noted(moments_of(blocks, sampling.centre, ridge))
             return cls(blocks[:, :size, :size], coupled, ridge)
         chosen = np.zeros((n_outputs, n_rows), bool)
         chosen[:-1, :size] = True
         # The ridge acts on the classes less their mean.
-        hessian = point.curvature.hessian(plan, chosen, ridge, ridge / n_outputs)
+        hessian = point.curvature.hessian(sampling, chosen, ridge, ridge / n_outputs)
         return cls(hessian[None], coupled, ridge)
 
     def copied_for(self, objective: Objective) -> Self:

@@ -26,9 +26,9 @@ class SharedCovariance(Preconditioner):
 
     def __init__(self, point: Point, budget: int, moments: Moments | None = None) -> None:
         self.objective = objective = point.objective
-        gram = point.curvature.covariance(objective.plan(budget, single=True))
+        gram = point.curvature.covariance(objective.sampling(budget, single=True))
         if not np.isfinite(gram).all():  # float32's range is the narrower
-            gram, moments = point.curvature.covariance(objective.plan(budget)), point.moments()
+            gram, moments = point.curvature.covariance(objective.sampling(budget)), point.moments()
         self.covariance, mean = gram[:-1, :-1], gram[:-1, -1] * objective.fit_intercept
         self.covariance[np.diag_indices(len(mean))] *= 1 + SINGLE_ERROR
         self.covariance -= np.outer(mean, mean)
