@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import LONGEST_TASK, cut, split
+from .._runtime.parallel import LONGEST_TASK, SHORTEST_TASK, Workers, cut, split
 from .vectors import Algebra
 
 
@@ -50,9 +50,14 @@ class Cholesky:
             self._workers.map(partial(self._solve, vectors), self._tasks)
         return vectors
 
-    def solve_many(self, vectors: np.ndarray) -> np.ndarray:
-        """Do the same for each row of `vectors`, by the first factor."""
-        spans = split(len(vectors), 0.15 * vectors.size * vectors.shape[1], len(vectors) / 6)
-        tasks = [(self._factors[0], vectors[start:stop]) for start, stop in spans]
-        self._workers.map(kernels.cholesky_solve, tasks)
-        return vectors
+
+def solve_each(parts: list[tuple[Cholesky, np.ndarray]]) -> list[np.ndarray]:
+    """Return the solution of each row of each table, by the first factor of its partner."""
+    tables, tasks = [np.array(table, order="C") for _, table in parts], []
+    for (factor, _), table in zip(parts, tables, strict=True):
+        spans = split(len(table), 0.15 * table.size * table.shape[1], len(table) / 24)
+        tasks += [(factor._factors[0], table[start:stop]) for start, stop in spans]
+    tasks.sort(key=lambda task: -len(task[1]))
+    is_short = sum(task[0].size * (0.3 + 0.15 * len(task[1])) for task in tasks) < SHORTEST_TASK
+    (Workers(1) if is_short else parts[0][0]._workers).map(kernels.cholesky_solve, tasks)
+    return tables

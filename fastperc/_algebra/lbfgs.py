@@ -4,6 +4,7 @@ This is the compact form of Byrd, Nocedal and Schnabel (1994). Where the two-loo
 four sweeps per pair, one after another, it makes four in all, and they share out among threads.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._runtime.dispatch import kernels
 from .vectors import Algebra
 
 Pair = tuple[np.ndarray, np.ndarray]
+RESCALE_EVERY = 4  # steps at most, since that takes a solve
 
 
 class History:
@@ -21,11 +23,13 @@ class History:
         self.algebra, self.shape = algebra, (2, capacity, *shape)
         self.steps = self.changes = np.empty(0)  # a fit that starts at its optimum needs none
         self.pairs = kernels.Pairs(capacity)
+        self.scale, self.scale_age = 1.0, math.inf  # of the preconditioner's steps
 
     def add(self, parameters: Pair, gradients: Pair) -> None:
         """Record a step, from the old and the new of each."""
         if not self.steps.size:
             self.steps, self.changes = np.empty(self.shape)
+        self.scale_age += 1
         algebra, slot = self.algebra, self.pairs.advance()
         step = algebra.combine(parameters[1], -1.0, parameters[0], self.steps[slot])
         algebra.combine(gradients[1], -1.0, gradients[0], self.changes[slot])
@@ -45,8 +49,10 @@ class History:
             step *= -scale
             return step
         changes, newest = self.changes[: pairs.count], self.changes[pairs.newest]
-        stretch = algebra.dot(newest, solve(newest))
-        scale = pairs.newest_curvature / stretch if stretch > 0 else scale
+        if self.scale_age >= RESCALE_EVERY or pairs.count < RESCALE_EVERY - 1:
+            stretch = algebra.dot(newest, solve(newest))
+            self.scale = pairs.newest_curvature / stretch if stretch > 0 else scale
+            self.scale_age = 0
         step = solve(algebra.combine(gradient, pairs.change_factors(), changes))
-        factors = pairs.step_factors(algebra.dots(changes, step), scale)
-        return algebra.combine(step, factors, self.steps[: pairs.count], step, -scale)
+        factors = pairs.step_factors(algebra.dots(changes, step), self.scale)
+        return algebra.combine(step, factors, self.steps[: pairs.count], step, -self.scale)

@@ -1,5 +1,7 @@
 """L-BFGS over a preconditioner: the cheap method, of which each step is usually one pass."""
 
+import math
+
 import numpy as np
 
 from .._algebra.lbfgs import History
@@ -23,8 +25,16 @@ class LBFGS:
         n_pairs = int(min(max((costs.one_pass + 1e5) / 3 / pair_cost, FEWEST_PAIRS), MOST_PAIRS))
         self.history = History(objective.algebra, (costs.n_features + 1, costs.n_outputs), n_pairs)
 
+    def adapt_to(self, preconditioner: Preconditioner) -> None:
+        """Forget what a new one outdates."""
+        self.history.scale_age = math.inf
+        if preconditioner.is_complete:  # it knows all that the pairs did
+            self.history.pairs.clear()
+
     def propose(self, free: FreeSet, preconditioner: Preconditioner) -> Proposal:
         """Return the next path to try."""
+        if not preconditioner.solve_cost:
+            self.history.scale_age = math.inf
         self.start, step = free.point, self._direction(free, preconditioner)
         if free.hold_blocked(step):
             step = self._direction(free, preconditioner)

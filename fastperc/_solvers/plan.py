@@ -76,11 +76,15 @@ BUILD_COST = 90e3  # a preconditioner's overhead
 # Open on the highest rung whose price, in passes, is within these. Blocks save many more passes
 # over the diagonal than the full Hessian saves over blocks.
 OPENING_PRICES = math.inf, 20, 20, 10
+TREND = 3  # steps whose gains are compared with those of as many before
 CLIMB_AFTER = 2  # times the next rung's price beyond those; it will be built more than once
 # The first steps change the curvature most, so a cheaper rung takes them: for this share of the
 # opening rung's price, and if that is at least so many passes.
 LEAD_IN, LEAD_IN_FROM = 0.5, 8
 ROWS_PER_FEATURE = 8  # with fewer, a sampled Gram matrix is mostly noise
+MOST_ROWS = (
+    0.9  # of all, until a sample misleads. Short of 1, rows with little curvature are thinned
+)
 # A pass counts as wasted in proportion to how far the scores have drifted since the last build,
 # and to how little its step gained on the one before.
 DRIFT_WASTE, SLOWNESS_WASTE = 2, 0.3
@@ -161,7 +165,8 @@ class Plan:
         saving = costs.dual_sweep() / costs.lbfgs_iteration()  # that it must make
         if not (costs.is_sparse and objective.penalty.l2 and saving <= MOST_SAVING):
             return
-        if Ladder(objective, str).level > DIAGONAL or not (duals := objective.source.duals()):
+        is_factorable = min(Ladder(objective, str).prices[PARTIAL:]) <= USUAL_PASSES
+        if is_factorable or not (duals := objective.source.duals()):
             return
         stiffness, value = duals.mean_square(1 / dual_ridges(objective)), objective.chance_value
         if not (saving / MILD_SAVING) ** 2 <= stiffness <= STIFFEST:
@@ -378,8 +383,8 @@ class Plan:
         if isinstance(method, ProximalNewton):
             proposal = method.propose(point)
         elif isinstance(method, LBFGS):
-            if ladder.renew(point, free) and ladder.preconditioner.is_complete:
-                method.history.pairs.clear()  # it knows all that they did
+            if ladder.renew(point, free):
+                method.adapt_to(ladder.preconditioner)
             proposal = method.propose(free, ladder.preconditioner)
         elif method.is_pruned:
             if not is_last:
@@ -412,11 +417,19 @@ class Plan:
         if step.decrease > VALUE_NOISE * step.point.value:
             self.n_failures = 0
         if isinstance(self.method, LBFGS):
-            self.ladder.observe(step)
+            self.ladder.observe(step, self._steps_to_go(step))
             if self.n_short:
                 self.damping = Damping(1, step.decrease / step.length)
         elif step.length > 2:  # the curvature along it has collapsed, and would be overstated
             self.ladder.regret = math.inf
+
+    def _steps_to_go(self, step: Step) -> float:
+        """Extrapolate the recent gains to the goal. Steps past it count too: more may follow."""
+        gains, goal = self.gains[-2 * TREND :], self.stopping.goal * step.point.value
+        earlier, later = sum(gains[:TREND]), sum(gains[TREND:])
+        if len(gains) < 2 * TREND or not 0 < later < earlier or not goal > 0:
+            return math.inf
+        return TREND * abs(math.log(later / TREND / goal)) / math.log(earlier / later)
 
     def escalate(self) -> bool:
         """Turn to something surer, and say whether there is anything."""
@@ -459,6 +472,7 @@ class Ladder:
     """Holds the preconditioner. It watches the steps, and rebuilds, samples more or climbs."""
 
     preconditioner: Any = None
+    most_saved = math.inf  # by any new one: the passes that the fit seems to have left
 
     def __init__(self, objective: Objective, log: Callable[[str], Any]) -> None:
         self.costs, self.log = (costs := objective.costs), log
@@ -466,7 +480,9 @@ class Ladder:
         self.single = costs.n_features >= FEWEST_FEATURES
         # Under L1 alone, most coefficients are held, and a factor of all would soon be wrong.
         self.is_capped = bool(objective.penalty.l1 and not self.has_ridge)
-        self.budget = ROWS_PER_FEATURE * (costs.n_features + 1)
+        self.budget = min(
+            ROWS_PER_FEATURE * (costs.n_features + 1), int(MOST_ROWS * costs.n_rows) + 1
+        )
         # Take more rows if they cost no more than a pass.
         self._grow_budget(
             self.one_pass / costs.gram_row(self.single) / costs.n_outputs / self.budget
@@ -490,7 +506,8 @@ class Ladder:
         old = objective.trail and objective.trail.ladder
         if old and old.kept and old.costs == objective.costs and not old.is_best:
             old.spent = old.regret = 0.0  # only the drift carries over
-            old.last_decrease, old.preconditioner, old.log = math.inf, None, log
+            old.last_decrease = old.most_saved = math.inf
+            old.preconditioner, old.log = None, log
             return old
         ladder = cls(objective, log)
         if objective.trail:
@@ -499,9 +516,7 @@ class Ladder:
 
     def _grow_budget(self, factor: float) -> None:
         n_rows = self.costs.n_rows
-        self.budget = int(self.budget * max(1, factor))
-        if 2 * self.budget > n_rows:  # sampling would save little
-            self.budget = n_rows
+        self.budget = min(int(self.budget * max(1, factor)), n_rows)
         blocks, full = (
             Factored.cost(self.costs, coupled, self.budget, self.single)
             if self.costs.n_outputs > coupled
@@ -520,7 +535,7 @@ class Ladder:
             # With fewer rows, its solves take as long as the passes that they save.
             is_tall = n_rows >= ROWS_PER_FEATURE / 2 * n_features
             return SharedCovariance.cost(costs, self.budget) if is_tall else math.inf
-        is_tall = 2 * HEAVY_COLUMNS <= n_features <= n_rows / ROWS_PER_FEATURE
+        is_tall = 2 * HEAVY_COLUMNS <= n_features <= 2 * n_rows / ROWS_PER_FEATURE
         return (
             BlockAndDiagonal.cost(costs) if is_sparse and n_outputs == 1 and is_tall else math.inf
         )
@@ -535,13 +550,17 @@ class Ladder:
         """Estimate how far the scores have moved, and so the curvature as a share of itself."""
         return math.sqrt(2 * self.decrease / point.curvature.total)
 
-    def observe(self, step: Step) -> None:
+    def observe(self, step: Step, steps_to_go: float) -> None:
         """Take note of one step of L-BFGS."""
-        self.spent += step.n_passes
+        solve = self.preconditioner.solve_cost / self.one_pass
+        self.most_saved = steps_to_go * (1 + solve)
+        self.spent += step.n_passes + solve
         self.decrease += step.decrease
         slowness = min(1.0, step.decrease / self.last_decrease)
         self.last_decrease = max(step.decrease, 1e-300)
-        waste = DRIFT_WASTE * self._drift(step.point) + SLOWNESS_WASTE * slowness / self.patience
+        # A whole Hessian, while it is fresh, leaves next to nothing of the error.
+        lag = math.sqrt(slowness) if self.preconditioner.is_complete else SLOWNESS_WASTE * slowness
+        waste = DRIFT_WASTE * self._drift(step.point) + lag / self.patience
         self.regret += step.n_passes * min(1.0, waste)
         if step.length < 0.1 and self.level:  # the sample may have missed some direction
             self._grow_budget(2)
@@ -550,7 +569,7 @@ class Ladder:
         """Take note of conjugate gradients, which a perfect preconditioner would make needless."""
         self.spent += n_passes
         self.regret += n_passes / (1 if self.level else DIAGONAL_WASTE)
-        self.decrease = math.inf  # the drift is not known
+        self.decrease = self.most_saved = math.inf  # the drift is not known
         if is_fresh and n_passes > self.prices[self.level]:
             self._grow_budget(2)
 
@@ -573,9 +592,11 @@ class Ladder:
         price, (level, next_price) = self.prices[self.level], self.next_rung()
         if self.preconditioner:
             beyond = next_price - OPENING_PRICES[level]
-            if self.spent >= max(LEAD_IN * next_price, CLIMB_AFTER * beyond):
+            is_due = self.spent >= max(LEAD_IN * next_price, CLIMB_AFTER * beyond)
+            if is_due and self.most_saved > next_price:
                 self._climb()
-            if self.regret * (1 if self.level else DIAGONAL_WASTE) < price:
+            regret = self.regret * (1 if self.level else DIAGONAL_WASTE)
+            if regret < math.inf and min(regret, 2 * self.most_saved) < price:
                 return False
         old = self.preconditioner and self.preconditioner.name
         self.preconditioner = self.steep = None  # free their memory first
@@ -592,7 +613,7 @@ class Ladder:
                 return inherited
         if self.regret < math.inf and DRIFT_WASTE * self._drift(point) < SLOWNESS_WASTE:
             self.patience *= 2  # little has moved, so the last one was poor rather than stale
-            self._grow_budget(2)
+            self._grow_budget(min(2, MOST_ROWS * self.costs.n_rows / self.budget))
         self.regret = self.decrease = 0.0
         if self.level == DIAGONAL:
             rank = self._rank(point)

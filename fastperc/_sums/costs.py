@@ -7,6 +7,7 @@ from .._data.matrix import DenseMatrix
 from .._runtime.dispatch import kernels
 
 BASIS_BYTES = 2**28  # the most that a basis of the rows may take
+RIVALS = 3  # classes in which a row has curvature to speak of, as measured on pixels
 CHEAPEST_ROUGH_PASS = 3e6  # below this, rounding the model for each task eats float32's gain
 
 
@@ -63,7 +64,7 @@ class Costs(NamedTuple):
     def kept_rows(self, n_grams: int, budget: float) -> float:
         """Estimate how many rows so many Gram matrices take in all."""
         if budget < self.n_rows:
-            return self.n_outputs * budget
+            return min(self.n_outputs * budget, RIVALS * self.n_rows)
         return max(self.n_outputs, n_grams / 2) * self.n_rows  # some pairs have no curvature
 
     def gram_entries(self, n_grams: int) -> int:
@@ -104,7 +105,7 @@ class Costs(NamedTuple):
 
     def lbfgs_iteration(self) -> float:
         """Estimate the time of a pass and its vector work, were there two threads."""
-        return self.one_pass / 2 + 20 * self.n_features * self.n_outputs
+        return self.one_pass / 2 + 4 * self.one_round + 20 * self.n_features * self.n_outputs
 
     def gram_span(self) -> float:
         """Estimate the cost of `Source.row_span` by the Gram matrix, and of a fit's way back."""

@@ -10,7 +10,7 @@ from operator import iadd
 
 import numpy as np
 
-from .._algebra.cholesky import Cholesky
+from .._algebra.cholesky import Cholesky, solve_each
 from .._algebra.vectors import Algebra
 from .._data.matrix import DenseMatrix, Matrix
 from .._runtime.dispatch import kernels
@@ -43,7 +43,7 @@ class GramBasis:
 
     def _duals(self, scores: np.ndarray) -> np.ndarray:
         """Return each output's combination of the rows that has these scores."""
-        return self._factor.solve_many(scores.T.copy())
+        return solve_each([(self._factor, scores.T)])[0]
 
     def project(self, parameters: np.ndarray) -> np.ndarray:
         """Return parameters in this basis, which give the rows the same scores."""

@@ -150,7 +150,7 @@ def test_random_shapes(device, seed):
 
 
 def test_tall_rows_start_from_a_sample(device, monkeypatch):
-    monkeypatch.setattr("fastperc._solvers.sampling.THIN_FROM", 0)
+    monkeypatch.setattr("fastperc._solvers.plan.THIN_FROM", 0)
     monkeypatch.setattr("fastperc._device.costs.NUMBERS", 1)
     X, y = make_classes(40_000, 3)
     sources = count_calls(monkeypatch, rows.DeviceRows, "__init__")
@@ -203,6 +203,10 @@ def test_every_estimator_predicts_on_the_device(device, model, n_classes, dtype)
     X, y = X.astype(dtype), 10 * y - 3
     model.fit(X, y)
     X[0], X[1:20] = 0, 100 * X[1:20]
+    # On a grid, a score near zero is exact in any order of summing.
+    X, model.coef_, model.intercept_ = (
+        np.round(64 * each) / 64 for each in (X, model.coef_, model.intercept_)
+    )
     held = device.put(X)
     for method in "predict", "decision_function", "predict_proba", "predict_log_proba":
         if hasattr(model, method):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..._algebra.cholesky import Cholesky, cholesky_cost
+from ..._algebra.cholesky import Cholesky, cholesky_cost, solve_each
 from ..._sums.costs import Costs
 from ..._sums.shard import Moments
 from ..objective import Point
@@ -60,11 +60,13 @@ class SharedCovariance(Preconditioner):
                 factor = Cholesky(objective.algebra, matrix[None])
             self.factors[power] = factor
             self.blends.append((factor, classes, shares[classes, None]))
+        self.solve_cost = 0.3 * self.covariance.size * (len(self.blends) + len(totals))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         slopes, step = (gradient[:-1] - self.means * gradient[-1]).T, np.zeros(gradient.shape[::-1])
-        for factor, classes, shares in self.blends:
-            step[classes, :-1] += factor.solve_many(np.ascontiguousarray(slopes[classes] * shares))
+        parts = [(factor, slopes[classes] * shares) for factor, classes, shares in self.blends]
+        for (_, classes, _), solved in zip(self.blends, solve_each(parts), strict=True):
+            step[classes, :-1] += solved
         if self.objective.fit_intercept:
             coupling = np.einsum("jk,kj->k", self.means, step[:, :-1])
             step[:, -1] = gradient[-1] / self.totals - coupling
