@@ -38,10 +38,16 @@ class NewtonCG:
         def product(direction: np.ndarray) -> np.ndarray:
             return free.projected(times(direction), is_step=False)
 
-        target = free.projected(-free.gradient, is_step=False)
-        step, self.n_products, has_converged = conjugate_gradients(
-            objective.algebra, product, solve, target, share, limit, floor
-        )
+        def solved() -> tuple[np.ndarray, int, bool]:
+            target = free.projected(-free.gradient, is_step=False)
+            return conjugate_gradients(
+                objective.algebra, product, solve, target, share, limit, floor
+            )
+
+        step, self.n_products, has_converged = solved()
+        if free.hold_blocked(step):
+            (step, n_more, _), has_converged = solved(), False
+            self.n_products += n_more
         at, self.decrement = free.path(step)
         if self.is_pruned:
             return Proposal(point, at, self.decrement, point)

@@ -133,3 +133,11 @@ def test_each_point_of_a_path_is_the_fit_at_its_c(l1_ratio):
     for C, coef, intercept in zip(*path[:3], strict=True):
         expected = LogisticRegression(C=C, l1_ratio=l1_ratio).fit(X, y)
         assert_allclose(np.c_[coef, intercept], weights_of(expected), atol=1e-8)
+
+
+@pytest.mark.usefixtures("general")
+def test_newton_cg_does_not_zigzag_at_the_kinks_of_a_weak_elastic_net():
+    X, y = make_classes(200, 40, 40, seed=1)
+    model = LogisticRegression(C=1e7, l1_ratio=0.5).fit(X, y)
+    assert model.optimality_bound_ <= 1e-6
+    assert model.n_iter_[0] < 80
