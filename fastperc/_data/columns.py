@@ -52,6 +52,11 @@ def _present(value: Any) -> Any:
     return value if isinstance(is_same, bool | np.bool_) and is_same else None
 
 
+def _all_present(values: list) -> list:
+    """Do the same for many, which most often need nothing."""
+    return values if set(map(type, values)) <= {str, int, bool} else list(map(_present, values))
+
+
 def as_number(value: Any) -> float | None:
     """Return the number that a value is or spells, if any. A missing one is NaN."""
     if isinstance(value, DATES) or (isinstance(value, str) and "_" in value):
@@ -95,21 +100,21 @@ class Column(NamedTuple):
             values = (column.astype(f"{column.dtype.char}8[us]") if is_date else column).tolist()
         elif (arrow := self._arrow()) is not None:
             codes = arrow.indices.cast("int64").fill_null(-1).to_numpy()
-            return codes, [*map(_present, arrow.dictionary.to_pylist()), None]
+            return codes, [*_all_present(arrow.dictionary.to_pylist()), None]
         elif hasattr(native := column.to_native(), "factorize"):  # narwhals has no quick way
             if is_long:
                 codes, distinct = native.factorize()
-                return codes, [*map(_present, distinct.tolist()), None]
+                return codes, [*_all_present(distinct.tolist()), None]
             # Its `to_list` would convert every category.
             values = list(map(native.array.__getitem__, range(len(native))))
         elif is_long and column.dtype != nw.Object and len(values := column.drop_nulls().unique()):
             places = column.replace_strict(
                 values := values.to_list(), range(len(values)), default=-1, return_dtype=nw.Int32
             )
-            return places.fill_null(-1).to_numpy(), [*map(_present, values), None]
+            return places.fill_null(-1).to_numpy(), [*_all_present(values), None]
         else:
             values = column.to_list()
-        return np.arange(len(values)), list(map(_present, values))
+        return np.arange(len(values)), _all_present(values)
 
     def declared_order(self) -> list:
         """Return the levels that its type lists, if their order is the user's."""

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
+from itertools import compress, count, repeat
 from typing import Any
 from unicodedata import normalize
 
@@ -37,8 +38,9 @@ def _by_spelling(levels: tuple) -> tuple[Mapping[Any, list], bool, bool]:
 
 def find_terms(name: Any, levels: Mapping[Any, int], values: list) -> list[int]:
     """Return each value's term, or UNSEEN. An exact match comes first."""
-    terms = [levels.get(value, UNSEEN) for value in values]
-    if not (strangers := [i for i, term in enumerate(terms) if term < 0 and values[i] is not None]):
+    terms = list(map(levels.get, values, repeat(UNSEEN)))
+    unseen = compress(count(), map(UNSEEN.__eq__, terms))
+    if not (strangers := [index for index in unseen if values[index] is not None]):
         return terms
     groups, has_numbers, are_numbers = _by_spelling(tuple(levels))
     for index in strangers:

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,11 +69,15 @@ def _listed(names: list, given: Any) -> list:
 
 
 def _count(column: Column) -> Counter:
-    (codes, values), counts = column.factorise(), Counter[Any]()
-    totals = np.bincount(codes % len(values), minlength=len(values)).tolist()
-    for value, total in zip(values, totals, strict=True):
-        counts[value] += total
-    return +counts
+    codes, values = column.factorise()
+    found = np.bincount(np.where(codes < 0, len(values) - 1, codes), minlength=len(values))
+    values, totals = list(compress(values, found.tolist())), found[found > 0].tolist()
+    counts = Counter(dict(zip(values, totals, strict=True)))
+    if len(counts) < len(values):  # some were listed twice
+        counts.clear()
+        for value, total in zip(values, totals, strict=True):
+            counts[value] += total
+    return counts
 
 
 def _complete_totals(table: Table, places: list[int]) -> dict[int, float]:
@@ -117,16 +122,26 @@ def _merge(*parts: Survey) -> Survey:
     return parts[0]._replace(counts=counts, is_declared=any(part.is_declared for part in parts))
 
 
+def _numbered(levels: list, start: int) -> dict[Any, int]:
+    return dict(zip(levels, range(start, start + len(levels)), strict=True))
+
+
+def _texts_last(level: Any) -> tuple:
+    return isinstance(level, str), level
+
+
 def _sorted_levels(found: Survey) -> list:
     """Return them in the declared order or else sorted, with a missing one last."""
     assert found.counts is not None
-    levels, ranks = found.counts.keys() - {None}, {each: i for i, each in enumerate(found.order)}
-    if others := {each for each in levels if not isinstance(each, str)}:
+    levels, ranks = found.counts.keys() - {None}, _numbered(found.order, 0)
+    key: Any = None
+    if len(set(map(type, levels))) > 1:
+        others, key = {each for each in levels if not isinstance(each, str)}, _texts_last
         texts = set(map(spelling, levels - others))  # a file read in chunks has both 1 and "1"
         levels -= {each for each in others if texts and spelling(each) in texts}
-    key = ranks.get if levels <= ranks.keys() else lambda each: (isinstance(each, str), each)
+    key = ranks.get if levels <= ranks.keys() else key
     try:
-        return sorted(levels, key=key) + [None] * (None in found.counts)  # type: ignore[arg-type]
+        return sorted(levels, key=key) + [None] * (None in found.counts)
     except TypeError:
         raise ValueError(f"The column {found.name!r} mixes values that cannot be sorted.") from None
 
@@ -185,7 +200,7 @@ def choose_encoding(parts: Sequence[list[Survey]], options: TableOptions) -> Enc
         else:
             levels = _sorted_levels(found)
             _warn_of_an_identifier(found, len(levels))
-            column["levels"] = {level: start + place for place, level in enumerate(levels)}
+            column["levels"] = _numbered(levels, start)
             start += len(levels)
         encoding.append(column)
     return encoding if fills or any(column["levels"] for column in encoding) else None
