@@ -595,8 +595,8 @@ class Ladder:
             is_due = self.spent >= max(LEAD_IN * next_price, CLIMB_AFTER * beyond)
             if is_due and self.most_saved > next_price:
                 self._climb()
-            regret = self.regret * (1 if self.level else DIAGONAL_WASTE)
-            if regret < math.inf and min(regret, 2 * self.most_saved) < price:
+            saving = min(self.regret, self.most_saved) * (1 if self.level else DIAGONAL_WASTE)
+            if self.regret < math.inf and saving < price:
                 return False
         old = self.preconditioner and self.preconditioner.name
         self.preconditioner = self.steep = None  # free their memory first

@@ -35,7 +35,7 @@ class DiagonalPlusLowRank(CentredDiagonal):
         leverage = np.einsum("j,j,j->", means, inverses, means)
         sizes = matrix.diagonal().copy()
         if self.objective.fit_intercept:
-            corner = leverage + 1 / total
+            corner = leverage + self.intercept_gain[0] / total
             sizes += corner * roots**2
             matrix += np.outer(roots, corner * roots - shifts) - np.outer(shifts, roots)
         else:
