@@ -15,7 +15,10 @@ class Damping:
 
     def applied(self, point: Point) -> Point:
         """Return the point with damped curvature."""
-        damping = self.share * self.decrease / point.objective.costs.n_rows
+        costs = point.objective.costs
+        if self.decrease:  # more would even out the classes, and so lower the curvature
+            self.share = min(self.share, costs.n_rows / costs.n_outputs / self.decrease)
+        damping = self.share * self.decrease / costs.n_rows
         return point._replace(curvature=point.curvature.damped(damping))
 
     def observe(self, step: Step, decrement: float) -> None:

@@ -70,7 +70,7 @@ def minimise(
         n_iter, status = n_iter + solution.n_iter, solution.status
         is_over = status == "stopped" or n_iter == max_iter
         if stage is objective:
-            is_over |= status == "converged" or most == math.inf
+            is_over |= status != "max_iter" or most == math.inf
         else:
             objective.leave_at(point := objective.evaluate(stage.expand(solution.parameters)))
             rise = abs(point.value - solution.value) / (point.value + solution.floor)

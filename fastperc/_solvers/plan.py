@@ -53,6 +53,7 @@ DISCRIMINANT_SAVING = 6  # passes, on embeddings and pixels
 
 # The columns and the precision.
 USUAL_PASSES, PATH_FITS = 40, 10  # of a fit on wide rows; and the default length of a path
+GRAM_STEPS = 400  # thrice the longest on real data; by then, the product has lost what matters
 GRAM_NARROWING = 1.5  # columns per row, from which a factor is worth its memory
 FEWEST_CLASSES, FEWEST_FEATURES = 5, 24  # with fewer, memory or the softmax is a pass's limit
 SINGLE_GAP = 1e-10  # float32's gradient can be followed this far
@@ -131,7 +132,7 @@ def stages(objective: Objective) -> Iterator[tuple[Objective, float]]:
                 yield objective, rent + USUAL_PASSES
             if reduced := relaxed.in_row_span(by_gram=True):
                 (objective.log or str)("columns: a factor of the rows' Gram matrix")
-                yield reduced, math.inf
+                yield reduced, GRAM_STEPS
     yield objective, math.inf
 
 
@@ -416,6 +417,7 @@ class Plan:
         self.spent += step.n_passes * (self.ladder.one_pass + overhead)
         if step.decrease > VALUE_NOISE * step.point.value:
             self.n_failures = 0
+        self.ladder.observe_length(step.length)
         if isinstance(self.method, LBFGS):
             self.ladder.observe(step, self._steps_to_go(step))
             if self.n_short:
@@ -562,7 +564,10 @@ class Ladder:
         lag = math.sqrt(slowness) if self.preconditioner.is_complete else SLOWNESS_WASTE * slowness
         waste = DRIFT_WASTE * self._drift(step.point) + lag / self.patience
         self.regret += step.n_passes * min(1.0, waste)
-        if step.length < 0.1 and self.level:  # the sample may have missed some direction
+
+    def observe_length(self, length: float) -> None:
+        """Sample more after a short step of any method: some direction may have been missed."""
+        if length < 0.1 and self.level:
             self._grow_budget(2)
 
     def observe_solve(self, n_passes: float, is_fresh: bool) -> None:

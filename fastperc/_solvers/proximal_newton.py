@@ -22,6 +22,18 @@ MOST_PRODUCTS = 30
 NEAR_END = 1e-6  # share of the objective that is left to gain
 
 
+def _balanced(point: Point) -> np.ndarray:
+    """Return the gradient without the loss's sums over the classes, which are rounding error.
+
+    Only a weak L1 term would oppose a step along them.
+    """
+    if point.gradient.shape[1] == 1:
+        return point.gradient
+    errors = point.gradient.copy()
+    errors[:-1] -= point.objective.penalty.ridges * point.parameters[:-1]
+    return point.gradient - errors.mean(axis=1, keepdims=True)
+
+
 class ProximalNewton:
     """The sure method under L1 or bounds, where the Hessian is affordable."""
 
@@ -52,7 +64,7 @@ class ProximalNewton:
         )
         if not entries.count:
             return Proposal(point, lambda _: point.parameters, 0.0, point, is_exact=True)
-        gradient, start = entries.gather(point.gradient), entries.coefficients(coef)
+        gradient, start = entries.gather(_balanced(point)), entries.coefficients(coef)
         limits = Limits._make(map(entries.coefficients, penalty.limits, NO_LIMITS))
         penalties = limits.lassos
         curvature = self.damping.applied(point).curvature

@@ -141,3 +141,12 @@ def test_newton_cg_does_not_zigzag_at_the_kinks_of_a_weak_elastic_net():
     model = LogisticRegression(C=1e7, l1_ratio=0.5).fit(X, y)
     assert model.optimality_bound_ <= 1e-6
     assert model.n_iter_[0] < 80
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_error_does_not_shift_all_classes_against_a_faint_lasso(seed):
+    X, y = make_classes(1000, 8, 9, seed)
+    units = np.logspace(-3, 5, 8)
+    model = LogisticRegression(C=1e8, l1_ratio=1).fit((X + 2000) * units, y)
+    free = LogisticRegression(C=np.inf).fit(X, y)
+    assert_allclose(model.predict_proba((X + 2000) * units), free.predict_proba(X), atol=1e-4)

@@ -117,3 +117,13 @@ def test_at_the_origin_the_shared_covariance_is_each_class_s_block(kernels, ridg
     found = SharedCovariance(point, len(y)).solve(point.gradient)
     found -= found.mean(axis=1, keepdims=True)
     assert_allclose(found, expected, atol=0.12 * abs(expected).max())
+
+
+def test_damping_does_not_even_out_very_many_rare_classes():
+    rng = np.random.default_rng(1)
+    X = 1.0 * (rng.random((600, 10)) < 1 / np.arange(1, 11))
+    y = np.argmax(3 * X @ rng.normal(size=(10, 150)) + rng.gumbel(size=(600, 150)), axis=1)
+    y[:150] = np.arange(150)
+    model = LogisticRegression(C=1e8).fit(X, y)
+    assert model.optimality_bound_ <= 1e-6
+    assert model.n_iter_[0] < 100
