@@ -62,11 +62,9 @@ def minimise(
         return observer(n_iter + count, gap, lambda: stage.expand(latest()), value)
 
     for stage, most in stages(objective):
-        first, limit = (
-            start if start is None else stage.project(start),
-            min(most, max_iter - n_iter),
-        )
-        solution = _descend(stage, first, target_gap, int(limit), observer and observe, needs_proof)
+        first, n_left = start if start is None else stage.project(start), max_iter - n_iter
+        limits = target_gap, int(min(most, n_left)), most >= n_left
+        solution = _descend(stage, first, *limits, observer and observe, needs_proof)
         n_iter, status = n_iter + solution.n_iter, solution.status
         is_over = status == "stopped" or n_iter == max_iter
         if stage is objective:
@@ -91,9 +89,11 @@ def _descend(
     start: np.ndarray | None,
     target_gap: float,
     max_iter: int,
+    is_final: bool,
     observer: Observer | None,
     needs_proof: bool,
 ) -> Solution:
+    """Run one stage. Unless `max_iter` `is_final`, another will go on from there."""
     stopping = Stopping(objective, target_gap, needs_proof)
     plan, n_iter, step, status, is_stopped = Plan(objective, stopping), 0, None, None, False
     if newton := plan.compiled_newton(start):
@@ -144,7 +144,7 @@ def _descend(
         elif not plan.escalate():
             status = "stalled"
     parameters, whole = _parameters(point, objective), proposal.whole
-    if status != "converged" and needs_proof:
+    if status != "converged" and needs_proof and (is_final or status != "max_iter"):
         whole, stopping.floor = whole or objective.evaluate(parameters), stopping.last_floor
         gap, bound = stopping.estimate(proposal), min(bound, stopping.bound(proposal, whole, True))
         if status != "stopped" and gap <= stopping.goal and bound <= stopping.allowed:

@@ -34,8 +34,8 @@ def _slopes(point: Point, gradient: np.ndarray) -> tuple[np.ndarray, float]:
     objective, slopes = point.objective, point.objective.centred(gradient)
     if not objective.penalty.has_free:
         return slopes, 0.0
-    # The rounding error of a sum grows as the root of its number of terms.
-    error = 4 * EPSILON * math.sqrt(objective.costs.n_rows) * point.value
+    # Six deviations of the rounding error of the worst sum: term by term, and sorted by sign.
+    error = EPSILON / 2 * math.sqrt(objective.costs.n_rows) * point.value
     is_noise = objective.penalty.is_free & (abs(slopes) <= error * objective.source.largest_value)
     if is_noise.any():
         is_noise &= abs(slopes) <= error * point.curvature.magnitudes

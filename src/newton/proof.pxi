@@ -38,11 +38,22 @@ cdef double _divergence_of_labels(const Fit* fit) noexcept nogil:
     return total(squares)
 
 
-cdef double duality_gap(Fit* fit, double drift, double pivot, double enough) noexcept nogil:
+cdef bint _is_in_face(const Fit* fit, const Face* face, Place entry) noexcept nogil:
+    """Whether the step's factor covers a coefficient, as it does not one that a limit stopped."""
+    cdef Py_ssize_t a
+    cdef Place other
+    for a in range(face.size if face.pivot > LEAST_PIVOT else 0):
+        other = fit.entries[face.places[a]]
+        if other.output == entry.output and other.column == entry.column:
+            return True
+    return face.pivot > LEAST_PIVOT and entry.output == 0 and is_shiftable(fit, entry.column)
+
+
+cdef double duality_gap(Fit* fit, double drift, const Face* face, double enough) noexcept nogil:
     """Bound objective - optimum. It overwrites the residuals and the slopes.
 
-    The scores have moved by at most `drift` since their curvatures were taken, and `pivot` is the
-    least in the factor of the step, or zero.
+    The scores have moved by at most `drift` since their curvatures were taken. `face` is that of
+    the step's factor, or else has a pivot of zero.
     """
     cdef double value = fit.loss + fit.penalty, share = 1, unbalanced = 0, slope, error, steepest
     cdef double divergence = exp(2 * drift) * bend_moves(fit, fit.residuals)
@@ -68,12 +79,14 @@ cdef double duality_gap(Fit* fit, double drift, double pivot, double enough) noe
             if not steepest > 0:
                 gap += _conjugate_gap(x, slope, error, fit.ridges[j], fit.limits[j])
             elif j < fit.width - 1:
+                if not _is_in_face(fit, face, Place(k, j)):
+                    return INFINITY
                 room = fit.residuals
                 unbalanced += steepest / sqrt(bend_column(fit, Place(k, j), &room))
                 gap += steepest * fabs(x)
             elif steepest > BALANCE * value:
                 return INFINITY
     # One more Newton step would balance the unpenalised columns, and its gap would be far less.
-    if unbalanced and not (pivot > LEAST_PIVOT and unbalanced**2 <= 1e-6 * pivot * enough):
+    if unbalanced and not unbalanced**2 <= 1e-6 * face.pivot * enough:
         return INFINITY
     return max(gap, 0) if gap == gap else INFINITY

@@ -230,7 +230,7 @@ cdef class Newton:
             self.spare -= sweep_cost(fit) + (0 if fit.is_smooth else hessian_cost(fit))
             if self.spare > 0 and self.gap > SPARE_GAP and 0 < self.decrement < last / 2:
                 return 0
-            gap = duality_gap(fit, self.drift, self.face.pivot, enough) + self._rounding_error()
+            gap = duality_gap(fit, self.drift, &self.face, enough) + self._rounding_error()
             if gap <= enough:
                 self._search()
                 self.bound, self.is_proven = gap / (fit.loss + fit.penalty + self.floor), True

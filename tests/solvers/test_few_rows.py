@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import LAYOUTS, make_classes, newton, objective, weights_of
 
 from fastperc import LogisticRegression, LogisticRegressionCV
+from fastperc._solvers import minimise
 from fastperc._sums.gram_basis import GramBasis
 
 
@@ -76,3 +77,11 @@ def test_what_is_out_of_range_is_refused(bad):
     X[5, 5] = bad
     with pytest.raises(ValueError, match=r"NaN|infinity|overflow"):
         LogisticRegression().fit(X, y)
+
+
+def test_the_end_of_a_stage_does_not_loosen_the_goal(monkeypatch):
+    X, y = make_classes(19, 243, 3)
+    X *= 1e3  # so the optimum is far below any floor
+    monkeypatch.setattr(minimise, "stages", lambda whole: [(whole, 1)] * 99 + [(whole, np.inf)])
+    model = LogisticRegression(C=1e9).fit(X, y)
+    assert excess(model, X, y, C=1e9) <= 1e-6
