@@ -13,7 +13,6 @@ from .._runtime.dispatch import kernels
 from .vectors import Algebra
 
 Pair = tuple[np.ndarray, np.ndarray]
-RESCALE_EVERY = 4  # steps at most, since that takes a solve
 
 
 class History:
@@ -24,6 +23,7 @@ class History:
         self.steps = self.changes = np.empty(0)  # a fit that starts at its optimum needs none
         self.pairs = kernels.Pairs(capacity)
         self.scale, self.scale_age = 1.0, math.inf  # of the preconditioner's steps
+        self.rescale_every = 1  # steps, since that takes a solve
 
     def add(self, parameters: Pair, gradients: Pair) -> None:
         """Record a step, from the old and the new of each."""
@@ -49,7 +49,7 @@ class History:
             step *= -scale
             return step
         changes, newest = self.changes[: pairs.count], self.changes[pairs.newest]
-        if self.scale_age >= RESCALE_EVERY or pairs.count < RESCALE_EVERY - 1:
+        if self.scale_age >= self.rescale_every or pairs.count < self.rescale_every - 1:
             stretch = algebra.dot(newest, solve(newest))
             self.scale = pairs.newest_curvature / stretch if stretch > 0 else scale
             self.scale_age = 0

@@ -12,6 +12,7 @@ from .preconditioners.base import Preconditioner
 from .stepper import Proposal, Step
 
 FEWEST_PAIRS, MOST_PAIRS = 3, 60
+DEAR_RESCALING = 4  # steps apart, where a solve rivals a pass. Pixels then take no more steps
 
 
 class LBFGS:
@@ -33,8 +34,7 @@ class LBFGS:
 
     def propose(self, free: FreeSet, preconditioner: Preconditioner) -> Proposal:
         """Return the next path to try."""
-        if not preconditioner.solve_cost:
-            self.history.scale_age = math.inf
+        self.history.rescale_every = DEAR_RESCALING if preconditioner.solve_cost else 1
         self.start, step = free.point, self._direction(free, preconditioner)
         if free.hold_blocked(step):
             step = self._direction(free, preconditioner)

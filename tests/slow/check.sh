@@ -41,7 +41,8 @@ stacks) # needs micromamba
     micromamba create --quiet --yes --prefix "$work/newest" --channel conda-forge python=3.14 pip
     "$work/oldest/bin/pip" install --quiet --editable '.[test]' \
         'numpy==1.26.*' 'scipy==1.11.*' 'scikit-learn==1.6.*' 'pandas==2.1.*' 'pyarrow==14.*' \
-        'narwhals==2.11.*' 'dask[array,dataframe,distributed]==2025.1.*' 'matplotlib==3.8.*'
+        'narwhals==2.11.*' 'dask[array,dataframe,distributed]==2025.1.*' 'matplotlib==3.8.*' \
+        'pyparsing<3.3' # whose later releases warn inside that matplotlib
     "$work/newest/bin/pip" wheel --quiet --no-deps --wheel-dir "$work/dist" .
     "$work/newest/bin/pip" install --quiet "$(echo "$work"/dist/*.whl)[test,dask]"
     "$work/newest/bin/python" -W error:::fastperc examples/demo.py
