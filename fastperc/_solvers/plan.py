@@ -560,8 +560,9 @@ class Ladder:
         self.decrease += step.decrease
         slowness = min(1.0, step.decrease / self.last_decrease)
         self.last_decrease = max(step.decrease, 1e-300)
-        # A whole Hessian, while it is fresh, leaves next to nothing of the error.
-        lag = math.sqrt(slowness) if self.preconditioner.is_complete else SLOWNESS_WASTE * slowness
+        # A whole Hessian should leave next to nothing, unless its sample has missed the rare rows.
+        is_suspect = self.preconditioner.is_complete and self.budget < self.costs.n_rows
+        lag = math.sqrt(slowness) if is_suspect else SLOWNESS_WASTE * slowness
         waste = DRIFT_WASTE * self._drift(step.point) + lag / self.patience
         self.regret += step.n_passes * min(1.0, waste)
 

@@ -34,7 +34,10 @@ def string_view(table):
 def in_chunks(table):
     """Each has a dictionary of its own."""
     parts = table[:1], table[1:]
-    return pa.concat_tables(arrow(each.astype({"site": "category"})) for each in parts if len(each))
+    chunks = [arrow(each, pa.string()) for each in parts if len(each)]
+    return pa.concat_tables(
+        each.set_column(1, "site", each["site"].dictionary_encode()) for each in chunks
+    )
 
 
 HOLDERS = {
