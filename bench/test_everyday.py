@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn import linear_model
 from sklearn.preprocessing import scale
+from threadpoolctl import ThreadpoolController
 from workloads import load
 
 import fastperc
@@ -23,6 +24,10 @@ def first(name, n_rows=None, convert=lambda X: X):
 
 def framed(X):
     return pd.DataFrame(scale(X)).add_prefix("x")
+
+
+def used_columns(X):
+    return X[:, np.unique(X.indices)]
 
 
 def fit(library, X, y, **options):
@@ -47,8 +52,8 @@ JOBS = {
     "200 images": (fit, "fashion_shirt", 200),
     "7,500 images": (fit, "fashion", 7500),
     "2,600 embeddings": (fit, "probe", 2600),
-    "15,000 texts": (fit, "glosses_noun", 15_000),
-    "The same texts, with L1": (partial(fit, **LASSO), "glosses_noun", 15_000),
+    "15,000 texts": (fit, "glosses_noun", 15_000, used_columns),
+    "The same texts, with L1": (partial(fit, **LASSO), "glosses_noun", 15_000, used_columns),
 }
 
 
@@ -57,6 +62,7 @@ def test_job(duel, case):
     job, *data = JOBS[case]
     X, y = first(*data)
     calls = {"fastperc": partial(job, fastperc, X, y)}
-    calls["scikit-learn"] = partial(job, linear_model, X, y)
+    calls["scikit-learn"] = theirs = partial(job, linear_model, X, y)
+    calls["scikit-learn, one thread"] = ThreadpoolController().wrap(limits=1)(theirs)
     with warnings.catch_warnings(action="ignore"):  # scikit-learn stops at its max_iter
         duel(calls, section="everyday", case=case, shape="{:,} × {:,}".format(*X.shape))

@@ -537,7 +537,7 @@ class Ladder:
             # With fewer rows, its solves take as long as the passes that they save.
             is_tall = n_rows >= ROWS_PER_FEATURE / 2 * n_features
             return SharedCovariance.cost(costs, self.budget) if is_tall else math.inf
-        is_tall = 2 * HEAVY_COLUMNS <= n_features <= 2 * n_rows / ROWS_PER_FEATURE
+        is_tall = 2 * HEAVY_COLUMNS <= n_features <= n_rows
         return (
             BlockAndDiagonal.cost(costs) if is_sparse and n_outputs == 1 and is_tall else math.inf
         )
@@ -560,9 +560,10 @@ class Ladder:
         self.decrease += step.decrease
         slowness = min(1.0, step.decrease / self.last_decrease)
         self.last_decrease = max(step.decrease, 1e-300)
-        # A whole Hessian should leave next to nothing, unless its sample has missed the rare rows.
-        is_suspect = self.preconditioner.is_complete and self.budget < self.costs.n_rows
-        lag = math.sqrt(slowness) if is_suspect else SLOWNESS_WASTE * slowness
+        # On tall rows, a whole Hessian leaves next to nothing until its rare columns have moved.
+        is_tall = ROWS_PER_FEATURE * self.costs.n_features < self.costs.n_rows
+        is_sharp = is_tall and self.preconditioner.is_complete
+        lag = math.sqrt(slowness) if is_sharp else SLOWNESS_WASTE * slowness
         waste = DRIFT_WASTE * self._drift(step.point) + lag / self.patience
         self.regret += step.n_passes * min(1.0, waste)
 
