@@ -196,8 +196,8 @@ def describe_machine(results: dict) -> str:
 def describe_rerun(results: dict) -> str:
     """Say which cases are from a later run."""
     files = sorted({Path(each["fullname"].split("::")[0]).name for each in results["benchmarks"]})
-    commit = results["commit_info"]["id"][:7]
-    return f"The cases of `{'`, `'.join(files)}` were run at commit {commit}."
+    commit, build = results["commit_info"]["id"][:7], results["machine_info"]["instruction_set"]
+    return f"The cases of `{'`, `'.join(files)}` were run at commit {commit}, on {build} kernels."
 
 
 def main(sources: Path, page: Path, readme: Path | None = None) -> None:

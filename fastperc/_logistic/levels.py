@@ -8,10 +8,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._data.parts import TableMatrix
 from .._data.tables import Encoding, level_spans
 from .._solvers.penalty import Controls, Penalty
-from .._sums.response import Response
-from .._sums.source import Source
+from .._sums.shard import Shard
+from .._sums.source import Sharded, Source
+
+
+def _level_totals(shard: Shard) -> np.ndarray:
+    assert isinstance(table := shard.matrix, TableMatrix)
+    weights = shard.response.weights
+    by_entry = None if weights is None else weights.repeat(np.diff(table.offsets))
+    return np.bincount(table.levels, by_entry, table.n_features).astype(float)
 
 
 class Levels:
@@ -21,8 +29,8 @@ class Levels:
         self.spans, self.n_terms = level_spans(encoding), source.costs.n_features
         self.totals = np.ones(self.n_terms)  # each level's weight
         if self.spans:
-            counting = source.with_response(Response.counting)
-            self.totals = counting.evaluate(np.zeros((self.n_terms + 1, 1)))[1][:-1, 0]
+            assert isinstance(source, Sharded)
+            self.totals = source.reduce(_level_totals)
 
     def _of(self, values: object, span: slice) -> np.ndarray:
         return np.broadcast_to(np.ravel(values), self.n_terms)[span]  # type: ignore[call-overload]

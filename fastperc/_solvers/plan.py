@@ -35,9 +35,9 @@ from .proximal_newton import NEAR, ProximalNewton
 from .stepper import Proposal, Step
 from .stopping import UNPROVEN_GAP, Stopping
 
-# The most that a compiled step may cost: without L1, and with. Above these, the general solver's
-# sampled Hessians and threads outweigh its Python.
-COMPILED_PRICES = 0.9e6, 40e6, 5e6
+# The most that a compiled step may cost: without L1, with it, and on few rows of two classes. Above
+# these, the general solver's sampled Hessians and threads outweigh its Python.
+COMPILED_PRICES = 0.6e6, 40e6, 5e6
 COMPILED_BYTES = 2**24, 2**30  # the most for a copy of dense rows, and for a fit of sparse ones
 
 # The start.

@@ -17,7 +17,7 @@ from .sampling import Sample, Sampling, class_pairs, draw
 from .shard import Shard, Site
 
 CACHED_ENTRIES = 2**17  # so many stay in L2, where any order is quick to read
-NEIGHBOURS = 2  # if one row in so many is read, each finds its cache lines already fetched
+NEIGHBOURS = 8  # rows of float64 to a cache line; a copy gains nothing on so close a sample
 SLABS = 24  # a copy of sampled rows holds at most one in so many of X's,
 WHOLE_BYTES = 2**25  # or all of a small X, if most of its rows are sampled
 

@@ -105,10 +105,6 @@ class Response:
         """Give each row that has weight the same."""
         return replace(self, weights=None if self.weights is None else np.sign(self.weights))
 
-    def counting(self) -> Self:
-        """Return one whose gradient, at zero, is the weighted sum of the rows."""
-        return type(self)(SQUARED_ERROR, np.full(len(self.targets), -1.0), self.weights, 1)
-
     def relabelled(self, new_labels: np.ndarray, n_outputs: int) -> Self:
         """Give each class a new index."""
         return replace(self, targets=new_labels.astype(np.int32)[self.targets], n_outputs=n_outputs)
