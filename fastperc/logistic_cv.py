@@ -70,7 +70,7 @@ class LogisticRegressionCV(LogisticModel):
     """`LogisticRegression` with C and `l1_ratio` chosen by cross-validation.
 
     Every point of every fold's path is fitted to `tol`, starting from its neighbour. Folds are
-    weights on X, which is not copied, except for the test rows that a scorer is given.
+    weights on X, so a large one is not copied, except for the test rows that a scorer is given.
 
     Parameters
     ----------
