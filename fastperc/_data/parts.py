@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import Workers
+from .._runtime.parallel import Workers, cut
 from .matrix import DenseMatrix, Matrix, SparseMatrix
 
 IGNORED = -1  # the place of a column of numbers that is no term, and the code of no level
@@ -88,6 +88,15 @@ class TableMatrix(Matrix):
         shape, ones = (self.n_rows, self.n_features), np.ones(len(self.levels))
         levels = SparseMatrix.of(ones, self.levels, self.offsets, *shape)
         return [(self.numbers.transposed_parts()[0][0], self.places), *levels.transposed_parts()]
+
+    def level_totals(self, weights: np.ndarray | None) -> np.ndarray:
+        """Return the weight of the rows that have each term as a level."""
+        totals, n_spans = np.zeros(self.n_features), len(self.levels) // max(2**16, self.n_features)
+        for start, stop in cut(self.n_rows, n_spans):  # NumPy widens the codes
+            offsets = self.offsets[start : stop + 1]
+            each = None if weights is None else weights[start:stop].repeat(np.diff(offsets))
+            totals += np.bincount(self.levels[offsets[0] : offsets[-1]], each, self.n_features)
+        return totals
 
     def largest_magnitude(self, workers: Workers) -> float:
         return max(1.0, self.numbers.largest_magnitude(workers))

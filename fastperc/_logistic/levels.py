@@ -16,10 +16,8 @@ from .._sums.source import Sharded, Source
 
 
 def _level_totals(shard: Shard) -> np.ndarray:
-    table, weights = shard.matrix, shard.response.weights
-    assert isinstance(table, TableMatrix)
-    by_entry = None if weights is None else weights.repeat(np.diff(table.offsets))
-    return np.bincount(table.levels, by_entry, table.n_features).astype(float)
+    assert isinstance(shard.matrix, TableMatrix)
+    return shard.matrix.level_totals(shard.response.weights)
 
 
 class Levels:
