@@ -59,9 +59,14 @@ def as_table(X: Any) -> Any:
     return arrow.Table.from_batches([X]) if arrow and isinstance(X, arrow.RecordBatch) else X
 
 
+def is_pandas_frame(X: Any) -> bool:
+    """Say whether X is a data frame of pandas, in memory."""
+    return hasattr(X, "iloc") and X.ndim == 2 and not is_on_dask(X)
+
+
 def plain_numbers(X: Any) -> np.ndarray | None:
     """Return the values of a pandas frame whose columns all have NumPy's real types."""
-    if not (hasattr(X, "iloc") and X.ndim == 2) or is_on_dask(X):
+    if not is_pandas_frame(X):
         return None
     dtypes = set(X.dtypes.to_numpy())
     if not (dtypes and all(isinstance(each, np.dtype) and each.kind in "biuf" for each in dtypes)):

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers, cut
-from .matrix import DenseMatrix, Matrix, SparseMatrix
+from .matrix import COMPACT_FROM, DenseMatrix, Matrix, SparseMatrix
 
 IGNORED = -1  # the place of a column of numbers that is no term, and the code of no level
 
@@ -91,7 +91,8 @@ class TableMatrix(Matrix):
 
     def level_totals(self, weights: np.ndarray | None) -> np.ndarray:
         """Return the weight of the rows that have each term as a level."""
-        totals, n_spans = np.zeros(self.n_features), len(self.levels) // max(2**16, self.n_features)
+        totals = np.zeros(self.n_features)
+        n_spans = len(self.levels) // max(COMPACT_FROM, self.n_features)
         for start, stop in cut(self.n_rows, n_spans):  # NumPy widens the codes
             offsets = self.offsets[start : stop + 1]
             each = None if weights is None else weights[start:stop].repeat(np.diff(offsets))

@@ -12,7 +12,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._data.columns import FEW_ROWS
 from .._data.devices import DeviceMatrix, is_foreign, is_on_device, send_like, to_host
-from .._data.frames import header, in_memory, is_on_dask, plain_numbers, require_aligned
+from .._data.frames import (
+    header,
+    in_memory,
+    is_on_dask,
+    is_pandas_frame,
+    plain_numbers,
+    require_aligned,
+)
 from .._data.matrix import Matrix, SparseMatrix
 from .._data.tables import about_typical, count_terms, encode
 from .._runtime.dispatch import kernels
@@ -43,8 +50,7 @@ OPTIONAL_ATTRIBUTES = (
 
 def _has_names(X: Any, names: np.ndarray) -> bool:
     """Say whether X is a pandas frame of these columns, in a tenth of scikit-learn's time."""
-    is_frame = hasattr(X, "iloc") and X.ndim == 2 and not is_on_dask(X)
-    return is_frame and X.columns.tolist() == names.tolist()
+    return is_pandas_frame(X) and X.columns.tolist() == names.tolist()
 
 
 class LinearModel(CallbackSupportMixin, BaseEstimator):

@@ -86,8 +86,9 @@ def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
 
 def check_parameters(estimator: object, rules: Mapping[str, Rule]) -> None:
     """Refuse the first parameter that breaks its rule."""
-    for key in rules.items():
-        if (value := getattr(estimator, key[0])) is not _accepted.get(key, _accepted):
-            check_value(type(estimator).__name__, key[0], value, key[1])
+    for name, rule in rules.items():
+        value, key = getattr(estimator, name), (name, rule)
+        if value is not _accepted.get(key, _accepted):
+            check_value(type(estimator).__name__, name, value, rule)
             if isinstance(value, str | int | float | None):
                 _accepted[key] = value

@@ -28,25 +28,26 @@ FIRST_CURVATURE = 1e-3  # of each intercept, in rows; it keeps that of an unseen
 Record = dict[str, Any]
 
 
-def _record(objective: Objective, parameters: np.ndarray, unit: float) -> Record:
-    """Summarise an objective at its optimum, by the curvature that its memo has if that will do."""
+def _last_hessian(objective: Objective, parameters: np.ndarray) -> Diagonal | Full:
+    """Return the loss's at the optimum, from the objective's memo if that will do."""
     assert objective.memo is not None
     memo, is_small = objective.memo, parameters.size <= MOST_IN_FULL
-    kept: Diagonal | Full | None = memo.full
-    if kept is None:
-        curvature = memo.last or objective.evaluate(parameters).curvature
-        if is_small:
-            sampling = objective.sampling(ROWS_PER_FEATURE * len(parameters))
-            upper = curvature.hessian(sampling, np.ones_like(parameters.T, bool), 0)
-            kept = Full.of(upper, sampling.centre, curvature.total)
-        elif memo.diagonal:
-            kept = memo.diagonal.times(curvature.total / memo.diagonal.total)
-        else:
-            centre = None if objective.costs.is_sparse else objective.source.typical_row
-            kept = Diagonal.of(curvature.moments(centre), curvature.total)
-    elif not is_small:
-        kept = Diagonal.of(kept.moments(), kept.total)
-    kept = kept.times(unit)
+    if memo.full is not None:
+        return memo.full if is_small else Diagonal.of(memo.full.moments(), memo.full.total)
+    curvature = memo.last or objective.evaluate(parameters).curvature
+    if is_small:
+        sampling = objective.sampling(ROWS_PER_FEATURE * len(parameters))
+        upper = curvature.hessian(sampling, np.ones_like(parameters.T, bool), 0)
+        return Full.of(upper, sampling.centre, curvature.total)
+    if memo.diagonal:
+        return memo.diagonal.times(curvature.total / memo.diagonal.total)
+    centre = None if objective.costs.is_sparse else objective.source.typical_row
+    return Diagonal.of(curvature.moments(centre), curvature.total)
+
+
+def _record(objective: Objective, parameters: np.ndarray, unit: float) -> Record:
+    """Summarise an objective at its optimum."""
+    kept = _last_hessian(objective, parameters).times(unit)
     if isinstance(kept, Diagonal):
         kept = kept._replace(roots=kept.roots.astype("f"))
     ridge, weight = unit * objective.penalty.l2, unit * objective.total_weight

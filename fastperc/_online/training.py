@@ -124,9 +124,9 @@ class Training:
             return
         self.strikes = np.where(criteria > self.best - tol * units, self.strikes + 1, 0)
         self.best = np.minimum(self.best, criteria)
-        if not np.count_nonzero(self.strikes >= patience):
+        if not np.count_nonzero(is_out := self.strikes >= patience):
             return
-        done = np.broadcast_to(self.strikes >= patience, self.shape[0])
+        done = np.broadcast_to(is_out, self.shape[0])
         groups, self.active = self.active, []
         for outputs, learner in groups:
             for kept, chosen in (self.stopped, done[outputs]), (self.active, ~done[outputs]):

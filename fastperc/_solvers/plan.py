@@ -83,9 +83,8 @@ CLIMB_AFTER = 2  # times the next rung's price beyond those; it will be built mo
 # opening rung's price, and if that is at least so many passes.
 LEAD_IN, LEAD_IN_FROM = 0.5, 8
 ROWS_PER_FEATURE = 8  # with fewer, a sampled Gram matrix is mostly noise
-MOST_ROWS = (
-    0.9  # of all, until a sample misleads. Short of 1, rows with little curvature are thinned
-)
+# The share of the rows, until a sample misleads. Short of 1, those with little curvature thin out.
+MOST_ROWS = 0.9
 # A pass counts as wasted in proportion to how far the scores have drifted since the last build,
 # and to how little its step gained on the one before.
 DRIFT_WASTE, SLOWNESS_WASTE = 2, 0.3

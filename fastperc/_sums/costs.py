@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from .._algebra.cholesky import cholesky_cost
 from .._data.matrix import DenseMatrix
 from .._runtime.dispatch import kernels
 
@@ -113,7 +114,7 @@ class Costs(NamedTuple):
             return math.inf
         transposed = self._replace(n_rows=self.n_features, n_features=n_rows)
         products = self.n_features * transposed.gram_row(single=False) + 5 * self.one_pass
-        return products + n_rows**2 * (10 + n_rows / 110) + 8 * self.one_round
+        return products + cholesky_cost(n_rows) + 8 * n_rows**2 + 8 * self.one_round
 
     def row_span(self) -> float:
         """Estimate the cost of an orthonormal `row_span`; it is infinite if that would not pay."""
