@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn import get_config
 from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from ._data.frames import is_on_dask
@@ -246,7 +246,8 @@ class LogisticRegressionCV(LogisticModel):
             for ratio, l1_ratio in enumerate(l1_ratios):
                 settings = self._settings(1, l1_ratio)
                 for index, model, found in follow_path(fold.problem, settings, Cs, watcher):
-                    paths[number, ratio, index] = np.column_stack(model)
+                    kept = model_at(number, ratio, index)
+                    kept.coef[...], kept.intercept[...] = model
                     n_iter[number, ratio, index] = max(each.n_iter for each in found)
                     solutions.extend(found)
                     gap = max(each.gap for each in found)
@@ -309,9 +310,10 @@ class LogisticRegressionCV(LogisticModel):
         # Five folds need five rows of some class.
         cv = int(np.bincount(indices).max().clip(2, 5)) if self.cv is None else self.cv
         labels = outline.classes[indices] if hasattr(cv, "split") else indices
-        if not (
-            splits := list(check_cv(cv, indices, classifier=True).split(X, labels, **metadata))
-        ):
+        splitter = (
+            StratifiedKFold(cv) if isinstance(cv, int) else check_cv(cv, indices, classifier=True)
+        )
+        if not (splits := list(splitter.split(X, labels, **metadata))):
             raise ValueError("cv has no folds. Is it a generator that was already used?")
         return splits
 

@@ -3,13 +3,14 @@
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport INFINITY, copysign, exp, expm1, fabs, isnan, pow, sqrt
 from libc.stdint cimport (
     INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
 from libc.string cimport memcpy, memmove, memset
-from libcpp.algorithm cimport lower_bound, min_element, nth_element
+from libcpp.algorithm cimport lower_bound, min_element, nth_element, sort
+from libcpp.atomic cimport atomic
+from libcpp.utility cimport pair
 
 from core.activation cimport *
 from core.fetch cimport *
@@ -24,6 +25,7 @@ cnp.import_array()
 
 include "core/arrays.pxi"
 include "core/products.pxi"
+include "core/team.pxi"
 include "matrix/view.pxi"
 include "matrix/copies.pxi"
 include "matrix/transpose.pxi"
@@ -50,9 +52,13 @@ include "batch/moments.pxi"
 include "batch/extents.pxi"
 include "batch/gram.pxi"
 include "newton/fit.pxi"
+include "newton/products.pxi"
+include "newton/curvature.pxi"
 include "newton/working_set.pxi"
 include "newton/factored.pxi"
 include "newton/descent.pxi"
+include "newton/curved_rows.pxi"
+include "newton/gradients.pxi"
 include "newton/proof.pxi"
 include "newton/solve.pxi"
 include "online/shuffle.pxi"

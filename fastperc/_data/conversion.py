@@ -13,6 +13,15 @@ from .frames import plain_numbers, refuse_masked
 from .matrix import DenseMatrix, Matrix, SparseMatrix
 
 
+def plain_frame(X: Any) -> Matrix | None:
+    """Return a pandas frame's matrix, if all its columns have NumPy's real types."""
+    if (values := plain_numbers(X)) is None or not (view := kernels.dense_matrix(values)):
+        return None
+    matrix = DenseMatrix(view)
+    matrix.labels = X.columns
+    return matrix
+
+
 def as_matrix(X: Any, narrow: bool = False) -> Matrix:
     """View X, copying only what the kernels cannot read. Its values are not yet checked.
 
@@ -31,9 +40,7 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
         return _sparse_matrix(X)
     if isinstance(X, Matrix):
         return X
-    if (values := plain_numbers(X)) is not None and (view := kernels.dense_matrix(values)):
-        matrix: Matrix = DenseMatrix(view)
-        matrix.labels = X.columns.tolist()
+    if matrix := plain_frame(X):
         return matrix
     refuse_masked(X, "X")
     if Kind.DATE in kinds_in(X):

@@ -100,7 +100,11 @@ class Matrix(ABC):
             if largest != largest:
                 rows = sparse.coo_array(self.array()[start:stop].astype(float))
                 first = np.argmin(np.where(np.isnan(rows.data), -1, np.isfinite(rows.data)))
-                where = f", in the column {self.labels[rows.col[first]]!r}" if self.labels else ""
+                where = (
+                    f", in the column {labels[rows.col[first]]!r}"
+                    if (labels := list(self.labels))
+                    else ""
+                )
                 refuse_non_finite(np.isnan(rows.data[first]), where)
         return max(found)
 

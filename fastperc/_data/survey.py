@@ -28,6 +28,11 @@ class TableOptions(NamedTuple):
     categorical_features: Any = "auto"
     missing: str = "raise"
 
+    @property
+    def asks_for_encoding(self) -> bool:
+        """Whether even a matrix of numbers may need one."""
+        return self.missing != "raise" or not isinstance(self.categorical_features, str)
+
 
 class Survey(NamedTuple):
     """What some rows of one column hold."""
@@ -42,7 +47,7 @@ class Survey(NamedTuple):
 
 def may_need_encoding(X: Any, options: TableOptions) -> bool:
     """Say, from the types alone, whether X may be more than a matrix of numbers."""
-    if options.missing != "raise" or not isinstance(options.categorical_features, str):
+    if options.asks_for_encoding:
         return True
     return type(X) is not np.ndarray and bool(kinds_in(X) - {Kind.NUMBER})
 

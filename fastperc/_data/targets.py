@@ -47,7 +47,7 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if y.dtype.kind == "f":
         _check_whole(y)
     if y.dtype.kind in "biuf":
-        lowest, highest = int(y.min()), int(y.max())
+        lowest, highest = int(y[y.argmin()]), int(y[y.argmax()])  # quicker on a few rows
         if highest - lowest < TABLE_SPAN and max(-lowest, highest) < 2**31:
             return _encode_integers(y, lowest, highest)
     if y.dtype.kind == "O":
@@ -73,7 +73,7 @@ def _encode_integers(y: np.ndarray, lowest: int, highest: int) -> tuple[np.ndarr
     if lowest:
         labels -= lowest
     if highest - lowest < 2:
-        return np.arange(lowest, highest + 1).astype(y.dtype), labels
+        return np.array(range(lowest, highest + 1), y.dtype), labels
     present = np.bincount(labels) > 0
     if not present.all():
         labels = (np.cumsum(present, dtype=np.int32) - 1)[labels]

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
+from itertools import repeat
 from numbers import Integral, Real
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,8 +74,10 @@ DICT = Rule("a dict", lambda value: isinstance(value, Mapping))
 CLASS_WEIGHT = DICT | one_of("balanced") | NONE
 
 
-# The last immutable value that each rule accepted, which is most often the default.
-_accepted: dict[tuple[str, Rule], Any] = {}
+# By the identity of a table of rules: that table, a getter of its parameters, and the immutable
+# values that it last accepted, which are most often the defaults.
+_accepted: dict[int, tuple] = {}
+_IMMUTABLE = str | int | float | None
 
 
 def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
@@ -86,9 +90,12 @@ def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
 
 def check_parameters(estimator: object, rules: Mapping[str, Rule]) -> None:
     """Refuse the first parameter that breaks its rule."""
-    for name, rule in rules.items():
-        value, key = getattr(estimator, name), (name, rule)
-        if value is not _accepted.get(key, _accepted):
+    if (known := _accepted.get(id(rules))) is None:
+        known = _accepted[id(rules)] = rules, attrgetter(*rules), repeat(_accepted)
+    if all(map(is_, values := known[1](estimator), known[2])):
+        return
+    for (name, rule), value, old in zip(rules.items(), values, known[2], strict=False):
+        if value is not old:
             check_value(type(estimator).__name__, name, value, rule)
-            if isinstance(value, str | int | float | None):
-                _accepted[key] = value
+    kept = [value if isinstance(value, _IMMUTABLE) else _accepted for value in values]
+    _accepted[id(rules)] = *known[:2], kept

@@ -16,6 +16,7 @@ SCORES, WINNER, WINNER_FROM_ZERO = map(
 PROBABILITY, LOG_PROBABILITY = int(kernels.Link.PROBABILITY), int(kernels.Link.LOG_PROBABILITY)
 OVR_LINKS = int(kernels.Link.OVR_PROBABILITY), int(kernels.Link.OVR_LOG_PROBABILITY)
 MANY_CLASSES = 32  # from here, a float32 model scores float32 rows in float32, twice as fast
+ROUNDING_ROWS = 640  # in a task that does so. It rounds the model first, in the time of 20 rows
 
 
 def predict_block(
@@ -41,10 +42,11 @@ def apply_model(
     is_single = matrix.dtype == coef.dtype == np.float32 and isinstance(matrix, DenseMatrix)
     coef = np.require(coef, np.float64, ["A", matrix.coef_order])
     task = partial(kernels.predict, matrix.view, coef, intercept, link, out)
-    spans = split(matrix.n_rows, matrix.pass_cost(len(coef)) / 2)
+    spans = split(matrix.n_rows, cost := matrix.pass_cost(len(coef)) / 2)
     if is_single and len(coef) >= MANY_CLASSES and len(spans) > 1:
         origin = np.zeros(matrix.n_features, np.float32)
-        if all(workers.map(partial(task, centre=origin), spans)):  # else float64 has more range
+        fewer = split(matrix.n_rows, cost, min(len(spans), 2 + matrix.n_rows / ROUNDING_ROWS))
+        if all(workers.map(partial(task, centre=origin), fewer)):  # else float64 has more range
             return out
     if not all(workers.map(task, spans)):
         refuse_scores(matrix.largest_magnitude(workers), coef, intercept)

@@ -33,7 +33,9 @@ def _last_hessian(objective: Objective, parameters: np.ndarray) -> Diagonal | Fu
     assert objective.memo is not None
     memo, is_small = objective.memo, parameters.size <= MOST_IN_FULL
     if memo.full is not None:
-        return memo.full if is_small else Diagonal.of(memo.full.moments(), memo.full.total)
+        return memo.full
+    if memo.diagonal and not memo.last:
+        return memo.diagonal
     curvature = memo.last or objective.evaluate(parameters).curvature
     if is_small:
         sampling = objective.sampling(ROWS_PER_FEATURE * len(parameters))
@@ -47,9 +49,10 @@ def _last_hessian(objective: Objective, parameters: np.ndarray) -> Diagonal | Fu
 
 def _record(objective: Objective, parameters: np.ndarray, unit: float) -> Record:
     """Summarise an objective at its optimum."""
-    kept = _last_hessian(objective, parameters).times(unit)
+    kept = _last_hessian(objective, parameters)
+    kept = kept if unit == 1 else kept.times(unit)
     if isinstance(kept, Diagonal):
-        kept = kept._replace(roots=kept.roots.astype("f"))
+        kept = kept._replace(roots=kept.roots.astype("f", copy=False))
     ridge, weight = unit * objective.penalty.l2, unit * objective.total_weight
     return kept._asdict() | {"ridge": ridge, "weight": weight}
 

@@ -84,6 +84,8 @@ def model_attributes(
 
 def watch_with(monitor: Monitor, settings: Settings, fixed: dict[str, Any]) -> Watcher | None:
     """Return a watcher that reports each iteration to the monitor."""
+    if not monitor.is_watched:
+        return None
 
     def watch(
         n_iter: int, gap: float, loss: Callable[[], float], model: Callable[[], Model]
@@ -93,7 +95,7 @@ def watch_with(monitor: Monitor, settings: Settings, fixed: dict[str, Any]) -> W
         text = f"iteration {n_iter}, loss {loss():.9g}, gap {gap:.1e}"
         return monitor.step(share, text, lambda: fixed | model_attributes(model(), [n_iter], gap))
 
-    return watch if monitor.is_watched else None
+    return watch
 
 
 def warn_if_separated(solutions: Iterable[Solution], outline: Outline, stacklevel: int) -> None:

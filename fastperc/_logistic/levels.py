@@ -5,6 +5,7 @@ rows say nothing of a level that has no weight, or that was never seen.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -25,10 +26,15 @@ class Levels:
 
     def __init__(self, encoding: Encoding | None, source: Source) -> None:
         self.spans, self.n_terms = level_spans(encoding), source.costs.n_features
-        self.totals = np.ones(self.n_terms)  # each level's weight
-        if self.spans:
-            assert isinstance(source, Sharded)
-            self.totals = source.reduce(_level_totals)
+        self.source = source
+
+    @cached_property
+    def totals(self) -> np.ndarray:
+        """Each level's weight."""
+        if not self.spans:
+            return np.ones(self.n_terms)
+        assert isinstance(self.source, Sharded)
+        return self.source.reduce(_level_totals)
 
     def _of(self, values: object, span: slice) -> np.ndarray:
         return np.broadcast_to(np.ravel(values), self.n_terms)[span]  # type: ignore[call-overload]

@@ -93,15 +93,14 @@ class LogisticProblem:
         self.one_vs_rest = one_vs_rest and self.n_classes > 2
         if costs.is_sparse and source.weighing.is_weighted:
             _ = source.largest_value  # passes skip weightless sparse rows, so would miss their NaN
-        has_weight = source.weighing.totals > 0
-        self.present = np.flatnonzero(has_weight)
+        self.present = source.weighing.totals.nonzero()[0]
         n_present = len(self.present)
         if 1 < n_present < self.n_classes:
             if n_present == 2 and outline.controls.is_bounded and not self.one_vs_rest:
                 raise ValueError(
                     "bounds on several classes need more than two of them to have weight."
                 )
-            new_labels = np.maximum(np.cumsum(has_weight) - 1, 0)
+            new_labels = np.maximum(np.cumsum(source.weighing.totals > 0) - 1, 0)
             source = source.with_response(
                 methodcaller("relabelled", new_labels, count_outputs(n_present))
             )
@@ -245,8 +244,9 @@ class LogisticProblem:
         return solution
 
     def _parameters(self, model: Model, settings: Settings) -> np.ndarray:
-        coef = model.coef if self.columns is None else model.coef[:, self.columns]
-        parameters = np.vstack([coef.T, model.intercept * settings.fit_intercept], dtype=float)
+        parameters = np.empty((self.source.costs.n_features + 1, len(model.coef)))
+        parameters[:-1] = model.coef.T if self.columns is None else model.coef.T[self.columns]
+        parameters[-1] = model.intercept if settings.fit_intercept else 0
         if len(self.present) < self.n_classes:
             parameters = parameters[:, self.present]
             if len(self.present) == 2 and not self.one_vs_rest:

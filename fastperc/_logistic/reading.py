@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from .._data.conversion import plain_frame
 from .._data.devices import DeviceMatrix, detached, is_on_device, to_host
 from .._data.frames import describe_features, in_memory, is_on_dask, require_aligned
 from .._data.survey import TableOptions, choose_encoding, may_need_encoding, survey
@@ -85,8 +86,9 @@ def read(
 ) -> tuple[RowSource, Outline]:
     """Leave X where it is. `table` is its encoding, or says how to choose one."""
     workers, inputs, n_fields = Workers(n_jobs), (*rows, *metadata.values()), len(rows)
-    options = table if isinstance(table, TableOptions) and may_need_encoding(X, table) else None
-    encoding = None if isinstance(table, TableOptions) else table
+    options, encoding = (table, None) if isinstance(table, TableOptions) else (None, table)
+    plain = None if encoding or (options and options.asks_for_encoding) else plain_frame(X)
+    options = options if options and not plain and may_need_encoding(X, options) else None
     rows.require_aligned(X)
     require_aligned(X, **metadata)
     source: RowSource
@@ -101,7 +103,7 @@ def read(
         cluster, classes = read_blocks(blocks, rows, classes, encoding)
         source, dtype = cluster, cluster.dtype
     else:
-        held = list(map(to_host, in_memory(X, *inputs)[1:]))
+        held = [each if each is None else to_host(each) for each in in_memory(X, *inputs)[1:]]
         rows, others = PerRow(*held[:n_fields]), held[n_fields:]
         if rows.groups is not None:
             rows = rows._replace(groups=number_groups(rows.groups))
@@ -116,7 +118,7 @@ def read(
             source, dtype = OnDevice(on_device, response), on_device.dtype
         else:
             encoding = choose_encoding([survey(X, options)], options) if options else encoding
-            matrix = encode(X, encoding)
+            matrix = plain or encode(X, encoding)
             response, classes = read_response(rows, matrix.n_rows, classes)
             source, dtype = InMemory(Shard(matrix, response, workers)), matrix.dtype
     attributes = describe_features(X, len(encoding) if encoding else source.costs.n_features)

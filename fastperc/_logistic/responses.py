@@ -29,7 +29,7 @@ class PerRow(NamedTuple):
     def require_aligned(self, X: Any) -> None:
         """Refuse an index that is not X's. As in scikit-learn, y goes by position."""
         if type(X) is not np.ndarray:
-            require_aligned(X, **self._replace(y=None)._asdict())
+            require_aligned(X, **dict(zip(self._fields[1:], self[1:], strict=True)))
 
 
 def success_shares(y: Any, trials: np.ndarray) -> np.ndarray:

@@ -32,13 +32,15 @@ def _score_sums(shard: Shard, models: list[tuple], link: int) -> np.ndarray:
     for rows in filter(len, np.array_split(tested, n_slabs)):
         slab, (places, labels, shares) = matrix.take_rows(rows, workers), response.outcomes(rows)
         offsets = None if response.offsets is None else response.offsets[rows]
-        weights = shares * response.weights_of(rows[places])
+        weights = np.broadcast_to(shares * response.weights_of(rows[places]), len(places))
         for index, (coef, intercept) in enumerate(models):
             out = apply_with_offsets(slab, coef, intercept, link, workers, offsets)
             scores = (
-                out[places] == labels if link == WINNER else out[places, labels].clip(LEAST_LOG)
+                out[places] == labels
+                if link == WINNER
+                else np.maximum(out[places, labels], LEAST_LOG)
             )
-            sums[index] += np.sum(weights * scores)
+            sums[index] += np.einsum("i,i->", weights, scores)
     return sums
 
 

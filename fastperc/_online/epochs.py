@@ -1,7 +1,7 @@
 """One epoch: every row once, in a shuffled order."""
 
 from dataclasses import dataclass
-from operator import call
+from operator import add, call
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from .learner import Clock, Learner, Unit
 
 LARGEST_VALUE = 1e150  # the automatic rate squares the values
 PREPARE_FROM_ROWS = 50_000  # from here on, a shuffle outlasts its hand-over to another thread
+STEPS, LOSSES = int(Clock.STEPS), int(Unit.LOSS)  # NumPy is slow to index by an enum
 
 
 class DivergedError(ArithmeticError):
@@ -54,22 +55,22 @@ class Walk:
         """Return the weight of the rows that are visited."""
         return len(self.order) if self.weights is None else self.weights[self.order].sum()
 
-    def mean_loss(self, rule: kernels.Rule, total: Any) -> Any:
-        """Turn an epoch's summed loss into its mean."""
-        return total / ((self.total_weight() if rule.is_neuron else len(self.order)) or 1)
+    def loss_divisor(self, rule: kernels.Rule) -> float:
+        """Return what turns an epoch's summed loss into its mean."""
+        return float(self.total_weight() if rule.is_neuron else len(self.order)) or 1.0
 
 
 def run_epoch(
     rule: kernels.Rule, learners: list[Learner], walk: Walk, workers: Workers, is_last: bool = True
-) -> np.ndarray:
-    """Show every row once to each learner. Return their outputs' total losses and mistakes."""
+) -> tuple[list[float], int]:
+    """Show every row once to each learner. Return each output's total loss, and all mistakes."""
     if rule.rate == 0 and walk.largest >= LARGEST_VALUE:
         raise DivergedError
     n_rows = len(walk.order)
     batch_size = max(1, min(rule.batch_size or n_rows, n_rows))
     # A short last batch has the same divisor, or its rows would count for more.
     divisor = batch_size if rule.batch_size else walk.total_weight()
-    step, n_batches = int(learners[0].clock[Clock.STEPS]), -(-n_rows // batch_size)
+    step, n_batches = int(learners[0].clock[STEPS]), -(-n_rows // batch_size)
     walk.shuffle(step)
     chores: list[tuple] = []
     is_worth_a_thread = walk.seed is not None and n_rows >= PREPARE_FROM_ROWS
@@ -77,21 +78,21 @@ def run_epoch(
         # It falls to a spare thread, or to the first that finishes.
         chores.append((walk.prepare, step + n_batches))
 
-    def train(learner: Learner, start: int, stop: int) -> np.ndarray:
-        rows = walk.matrix.view, walk.targets, walk.weights, walk.largest, walk.order
-        if kernels.train(rule, learner, *rows, start, stop, walk.sketch, divisor) is None:
-            raise DivergedError
-        return learner.units[Unit.LOSS : Unit.MISTAKES + 1, : len(learner.coef)].copy()
-
+    rows = walk.matrix.view, walk.targets, walk.weights, walk.largest, walk.order
+    n_outputs, mistakes = sum([len(learner.coef) for learner in learners]), 0
+    losses = [0.0] * n_outputs
     # Slices let Ctrl-C through. They follow the outputs in all, however those are grouped.
-    cost = walk.cost(sum(len(learner.coef) for learner in learners))
-    tallies = []
-    for first, last in cut(n_batches, 1 + int(cost / LONGEST_TASK)):
-        span = first * batch_size, min(last * batch_size, n_rows)
-        results = workers.map(call, [(train, learner, *span) for learner in learners] + chores)
-        tallies.append(np.concatenate(results[: len(learners)], axis=1))
-        chores = []
-    return sum(tallies[1:], tallies[0])
+    for first, last in cut(n_batches, 1 + int(walk.cost(n_outputs) / LONGEST_TASK)):
+        span = first * batch_size, min(last * batch_size, n_rows), walk.sketch, divisor
+        tasks = [(kernels.train, rule, learner, *rows, *span) for learner in learners]
+        found: list[float] = []
+        for learner, totals in zip(learners, workers.map(call, tasks + chores), strict=False):
+            if totals is None:
+                raise DivergedError
+            found += learner.unit(LOSSES).tolist()
+            mistakes += totals[1]
+        losses, chores = list(map(add, losses, found)), []
+    return losses, mistakes
 
 
 def divergence(rule: kernels.Rule, walk: Walk) -> ValueError:

@@ -39,7 +39,7 @@ def run_epochs(
     stopped = False
     while training.active and not stopped and len(losses) < max_iter:
         training.run_epoch()
-        losses.append(float(training.losses.sum()))
+        losses.append(sum(training.losses))
         mistakes.append(training.mistakes)
         if hold_out:
             zero_is_positive = getattr(estimator, "zero_is_positive", False)
@@ -47,7 +47,7 @@ def run_epochs(
                 *training.model(), zero_is_positive, training.workers
             )
             scores.append(score)
-            training.judge(-own_scores if training.independent else np.array([-score]))
+            training.judge((-own_scores).tolist() if training.independent else [-score])
         else:
             training.judge(training.losses, training.loss_unit())
         if monitor.is_watched:

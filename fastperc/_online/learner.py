@@ -51,7 +51,7 @@ class Learner:
             kernels.padded_table(Unit.N_UNIT_FIELDS, n_outputs),
             np.zeros(Clock.N_CLOCK_FIELDS),
         )
-        learner.clock[[Clock.STEPS, Clock.SCALE]] = n_steps, 1
+        learner.clock[Clock.STEPS], learner.clock[Clock.SCALE] = n_steps, 1
         learner.unit(Unit.INTERCEPT)[:] = intercept
         learner.unit(Unit.POSITIVE_CLASS)[:] = np.arange(n_outputs) if n_outputs > 1 else 1
         learner.unit(Unit.OWN_WEIGHT)[:] = 1
@@ -66,7 +66,7 @@ class Learner:
     def checked(coef: Any, intercept: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """Return weights that the user gave. None stands for zeros."""
         if coef is None:
-            coef = np.broadcast_to(0.0, shape)
+            coef = np.ndarray(shape, float, bytes(8), 0, (0, 0))  # as broadcast_to, but quicker
         else:
             coef = np.atleast_2d(coef.toarray() if issparse(coef) else np.asarray(coef, float))
             if coef.shape != shape or not np.isfinite(coef).all():

@@ -72,12 +72,12 @@ class Stream:
         """Return the mean loss and the mistakes. If it is in use, undo a batch that diverges."""
         saved = self.learner.save(self._columns_at_risk(walk, rule)) if is_in_use else []
         try:
-            losses, mistakes = run_epoch(rule, [self.learner], walk, workers).sum(axis=1)
+            losses, mistakes = run_epoch(rule, [self.learner], walk, workers)
         except DivergedError:
             for array, at, values in saved:
                 array[at] = values
             raise divergence(rule, walk) from None
-        return walk.mean_loss(rule, float(losses)), int(mistakes)
+        return sum(losses) / walk.loss_divisor(rule), mistakes
 
     def _columns_at_risk(self, walk: Walk, rule: kernels.Rule) -> Any:
         """Return an index of the coefficients that the walk may change."""

@@ -35,8 +35,8 @@ class Training:
         self.shape = n_outputs, _ = start.coef.shape
         self.independent = rule.kind == kernels.RuleKind.PERCEPTRON
         n_judged = n_outputs if self.independent else 1
-        self.best, self.strikes = np.full(n_judged, np.inf), np.zeros(n_judged, int)
-        self.losses, self.mistakes, self.n_epochs = np.zeros(n_judged), 0, 0
+        self.best, self.strikes = [math.inf] * n_judged, [0] * n_judged
+        self.losses, self.mistakes, self.n_epochs = [0.0] * n_judged, 0, 0
         self.active: list[tuple[np.ndarray, Learner]] = [
             (np.arange(*span), start.arranged(walk.matrix.is_sparse, slice(*span)))
             for span in cut(n_outputs, self._count_groups())
@@ -68,7 +68,7 @@ class Training:
             _, mistakes = run_epoch(self.rule, copies, walk, self.workers)
         except DivergedError:  # the fit itself may not
             return math.inf
-        return mistakes.sum() / (len(walk.order) * len(copies))
+        return mistakes / (len(walk.order) * len(copies))
 
     def _count_groups(self) -> int:
         n_outputs, n_features = self.shape
@@ -81,19 +81,21 @@ class Training:
 
     def run_epoch(self) -> None:
         """Train the outputs that have not stopped, and record their mean losses."""
-        outputs, learners = zip(*self.active, strict=True)
+        learners = [learner for _, learner in self.active]
         self._reconsider_sketch()
         self.n_epochs += 1
         is_last = self.n_epochs == self.stopping.most_epochs
-        losses, mistakes = run_epoch(self.rule, list(learners), self.walk, self.workers, is_last)
-        losses, self.mistakes = self.walk.mean_loss(self.rule, losses), int(mistakes.sum())
-        if self.independent:
-            self.losses[np.concatenate(outputs)] = losses
+        losses, self.mistakes = run_epoch(self.rule, learners, self.walk, self.workers, is_last)
+        divisor = self.walk.loss_divisor(self.rule)
+        if len(self.losses) == 1:
+            self.losses[0] = sum(losses) / divisor
         else:
-            self.losses[0] = losses.sum()
+            outputs = (output for group, _ in self.active for output in group.tolist())
+            for output, loss in zip(outputs, losses, strict=True):
+                self.losses[output] = loss / divisor
         if self.rule.is_neuron and self.rule.l2:
             coef = learners[0].latest()[0]
-            self.losses[0] += self.rule.l2 / 2 * np.einsum("kj,kj->", coef, coef)
+            self.losses[0] += self.rule.l2 / 2 * float(np.einsum("kj,kj->", coef, coef))
 
     @cached_property
     def trivial_loss(self) -> float:
@@ -117,16 +119,21 @@ class Training:
         largest = np.abs(self.walk.targets[self.walk.order]).max()
         return bool(largest and math.sqrt(self.losses[0]) > 10 * largest)
 
-    def judge(self, criteria: np.ndarray, units: np.ndarray | float = 1.0) -> None:
-        """Stop the outputs whose criterion has ceased to fall by tol times `units`."""
+    def judge(self, criteria: list[float], unit: float = 1.0) -> None:
+        """Stop the outputs whose criterion has ceased to fall by tol times `unit`."""
         tol, patience, _ = self.stopping
         if tol is None:
             return
-        self.strikes = np.where(criteria > self.best - tol * units, self.strikes + 1, 0)
-        self.best = np.minimum(self.best, criteria)
-        if not np.count_nonzero(is_out := self.strikes >= patience):
+        for output, criterion in enumerate(criteria):
+            is_idle = criterion > self.best[output] - tol * unit
+            self.strikes[output] = self.strikes[output] + 1 if is_idle else 0
+            self.best[output] = min(self.best[output], criterion)
+        if patience not in self.strikes:
             return
-        done = np.broadcast_to(is_out, self.shape[0])
+        if min(self.strikes) >= patience:
+            self.active, self.stopped = [], self.stopped + self.active
+            return
+        done = np.array(self.strikes) >= patience
         groups, self.active = self.active, []
         for outputs, learner in groups:
             for kept, chosen in (self.stopped, done[outputs]), (self.active, ~done[outputs]):

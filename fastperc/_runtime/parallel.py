@@ -9,7 +9,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -93,6 +93,13 @@ class Workers:
     def n_threads(self) -> int:
         return count_threads(self.n_jobs)
 
+    def start(self, function: Callable[[], Any]) -> None:
+        """Have a thread of the pool call it, if one can start. Nothing waits for it."""
+        try:
+            _pool().submit(function)
+        except RuntimeError:  # no thread can start, or the main one has returned
+            _pool.cache_clear()  # or those tasks would pile up
+
     def map(self, function: Callable[..., Result], tasks: Sequence[tuple]) -> list[Result]:
         """Return [function(*task) for task in tasks]. No task outlives the call."""
         if len(tasks) == 1:
@@ -117,11 +124,8 @@ class Workers:
         # Our own futures, since the pool keeps a task for which it failed to start a thread.
         helpers: list[Future] = [Future() for _ in range(min(self.n_threads, len(tasks)) - 1)]
         try:
-            try:
-                for helper in helpers:
-                    _pool().submit(assist, helper)
-            except RuntimeError:  # no thread can start, or the main one has returned: work alone
-                _pool.cache_clear()  # or those tasks would pile up
+            for helper in helpers:
+                self.start(partial(assist, helper))
             work()
         finally:
             deque(waiting, maxlen=0)  # after an interrupt, leave the helpers nothing to start

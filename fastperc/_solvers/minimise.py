@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._sums.quadratics import Full
+from .._sums.quadratics import Diagonal, Full
+from .._sums.shard import Moments
 from .._sums.source import Newton
 from .line_search import search
 from .objective import VALUE_NOISE, Objective, Point
 from .plan import Plan, stages
-from .stopping import Stopping, Verdict, allowed_bound
+from .stopping import ALLOWANCE, Stopping, Verdict, allowed_bound
 
 VALUE_MARGIN = 1.01  # on a difference of two values, each of which has its rounding error
 THIN_GAP = 1e-4  # closer than the two optima are, since rare columns barely show in the value
@@ -62,7 +63,11 @@ def minimise(
         return observer(n_iter + count, gap, lambda: stage.expand(latest()), value)
 
     for stage, most in stages(objective):
-        first, n_left = start if start is None else stage.project(start), max_iter - n_iter
+        first = stage.trail.parameters if stage.trail else None
+        first, n_left = (
+            stage.project(start) if first is None and start is not None else first,
+            max_iter - n_iter,
+        )
         limits = target_gap, int(min(most, n_left)), most >= n_left
         solution = _descend(stage, first, *limits, observer and observe, needs_proof)
         n_iter, status = n_iter + solution.n_iter, solution.status
@@ -70,10 +75,9 @@ def minimise(
         if stage is objective:
             is_over |= status != "max_iter" or most == math.inf
         else:
-            objective.leave_at(point := objective.evaluate(stage.expand(solution.parameters)))
-            rise = abs(point.value - solution.value) / (point.value + solution.floor)
-            solution = solution.moved_to(point)._replace(gap=solution.gap + rise)
-            is_close = rise <= max(target_gap, VALUE_NOISE)
+            if stage.trail:
+                stage.trail.parameters = solution.parameters
+            solution, is_close = _expanded(solution, stage, objective, target_gap)
             if status == "converged" and is_close and solution.bound <= allowed_bound(target_gap):
                 is_over = True
             elif status != "stopped":
@@ -82,6 +86,30 @@ def minimise(
             break
         start = solution.parameters
     return solution if solution.n_iter == n_iter else solution._replace(n_iter=n_iter)
+
+
+def _expanded(
+    solution: Solution, stage: Objective, whole: Objective, target_gap: float
+) -> tuple[Solution, bool]:
+    """Return it on the whole objective, and say whether its value there is as good as the same.
+
+    That takes a pass, unless the basis can bound its errors well within what a proof allows.
+    """
+    parameters, scale = stage.expand(solution.parameters), solution.value + solution.floor
+    if stage.errors and not whole.penalty.l1:
+        move, squares = stage.errors(
+            solution.parameters
+        )  # a loss changes by a factor of exp(2 move)
+        rise = (solution.value * np.expm1(2 * move) + whole.penalty.l2 * squares / 2) / scale
+        if (
+            solution.bound + rise <= allowed_bound(target_gap)
+            and rise <= ALLOWANCE * target_gap / 4
+        ):
+            return solution._replace(parameters=parameters, bound=solution.bound + rise), True
+    whole.leave_at(point := whole.evaluate(parameters))
+    rise = abs(point.value - solution.value) / (point.value + solution.floor)
+    solution = solution.moved_to(point)._replace(gap=solution.gap + rise)
+    return solution, rise <= max(target_gap, VALUE_NOISE)
 
 
 def _descend(
@@ -172,8 +200,11 @@ def _follow(newton: Newton, max_iter: int, observer: Observer | None) -> bool:
 
 
 def _compiled_solution(newton: Newton, objective: Objective, floor: float) -> Solution:
-    if objective.memo and (fields := newton.hessian()):
-        objective.memo.full = Full(*fields)
+    if (memo := objective.memo) and memo.wants_diagonal:
+        moments = Moments(*newton.moments())
+        memo.diagonal = Diagonal.of(moments, moments.totals.sum() / min(len(moments.totals), 2))
+    elif memo:
+        memo.full = Full(*newton.hessian())
     bound = newton.bound if objective.penalty.is_active else math.inf
     found = newton.parameters(), newton.n_steps, min(newton.gap, bound), bound
     return Solution(*found, "converged", newton.value, floor, is_attained=True)

@@ -80,6 +80,7 @@ class Trail:
     subset: Source | None = None
     ladder: Any = None  # its `Ladder`
     in_span: "Trail | None" = None
+    parameters: np.ndarray | None = None  # in a span, to which a start need not be projected
 
 
 @dataclass
@@ -105,7 +106,7 @@ class Objective:
     ) -> None:
         self.source, self.costs, self.penalty = source, source.costs, penalty
         self.fit_intercept, self.algebra, self.trail = fit_intercept, algebra, trail
-        self.total_weight = float(source.weighing.totals.sum())
+        self.total_weight = math.fsum(source.weighing.totals.tolist())
         self.chance_value = self.total_weight * math.log(max(2, self.costs.n_outputs))
         # Rounded, so that neighbours on a path can share the rows' leverages.
         ridge = penalty.l2 and 256.0 ** round(math.log(penalty.l2, 256))
@@ -117,6 +118,7 @@ class Objective:
         # To the parameters of the objective that this one was made from, and back.
         self.expand: Callable[[np.ndarray], np.ndarray] = np.asarray
         self.project: Callable[[np.ndarray], np.ndarray] = np.asarray
+        self.errors: Callable[[np.ndarray], tuple[float, float]] | None = None  # of `expand`
 
     def evaluate(self, parameters: np.ndarray) -> Point:
         """Make one pass over the data. The caller must not change `parameters` afterwards."""
@@ -263,6 +265,7 @@ class Objective:
         )
         reduced = Objective(source, own, self.fit_intercept, self.algebra)
         reduced.expand, reduced.project, reduced.log = basis.expand, basis.project, self.log
+        reduced.errors = getattr(basis, "errors", None)
         if by_gram and self.trail:
             reduced.trail = self.trail.in_span = self.trail.in_span or Trail()
         return reduced

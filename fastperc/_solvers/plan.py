@@ -8,11 +8,12 @@ asks which options are on. docs/solver.md gives the reasons.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from .._sums.costs import Costs
 from .._sums.curvature import OutOfRangeError
 from .._sums.shard import Moments
 from .._sums.source import Newton
@@ -35,10 +36,14 @@ from .proximal_newton import NEAR, ProximalNewton
 from .stepper import Proposal, Step
 from .stopping import UNPROVEN_GAP, Stopping
 
-# The most that a compiled step may cost: without L1, with it, and on few rows of two classes. Above
-# these, the general solver's sampled Hessians and threads outweigh its Python.
-COMPILED_PRICES = 0.6e6, 40e6, 5e6
-COMPILED_BYTES = 2**24, 2**30  # the most for a copy of dense rows, and for a fit of sparse ones
+# Compiled Newton. Past these limits, the general solver's sampled Hessians outweigh its Python.
+COMPILED_PRICES = 0.6e6, 40e6  # the most that a step with a Hessian may cost: without L1, with it
+COMPILED_BYTES = 2**25, 2**30  # the most for a copy of dense rows, and for a fit of sparse ones
+SPARSE_GRADIENTS = 2**20  # entries, from which conjugate gradients lost on texts and levels
+# Conjugate gradients won where the general solver's builds and Python cost this many passes, with
+# one output and with more; and on sparse rows, where a dual sweep costs so many of their products.
+GRADIENTS_PRICES, SWEEP_PRICE = (45, 25), 5
+USUAL_BUILDS, USUAL_STEPS, USUAL_PRODUCTS = 4, 30, 250
 
 # The start.
 # Iterations of L-BFGS per dual sweep, on texts and crosses: 2 at a stiffness of 1, and then 3 to 8.
@@ -61,7 +66,7 @@ ROUND_GAIN = 100  # a working set is chosen again when the gap has fallen by thi
 ROUND_STEPS = 5, 40  # or after so many steps, which double from round to round
 
 # The method.
-ITERATION_COST = 300e3  # in Python, under L1 or bounds
+ITERATION_COST = 300e3  # in Python, with its preconditioner or its free set
 NEWTON_PRICE = 12  # passes that a proximal Newton step may cost from the start
 # L-BFGS has shown that its model is poor once so many steps had to be shortened, or once a window
 # of steps has gained over this share of what the one before did.
@@ -100,15 +105,33 @@ DEAREST_PRUNED_BUILD = 40  # passes
 UNALIKE = 0.3  # the typical log ratio of a class's variances to the pooled ones
 
 
+@lru_cache(16)  # small fits come many at a time, and would feel this
+def _gradients_budget(costs: Costs) -> float:
+    """Return twice the usual cost of a fit, if compiled conjugate gradients should try first."""
+    if costs.is_sparse:
+        product = costs.sparse_product()
+        is_quick = costs.dual_sweep() + ITERATION_COST >= SWEEP_PRICE * product
+        is_suited = costs.n_outputs == 1 and costs.n_entries <= SPARSE_GRADIENTS
+        return (
+            2 * USUAL_PRODUCTS * product + USUAL_STEPS * ITERATION_COST
+            if is_quick and is_suited
+            else 0
+        )
+    build = Factored.cost(costs, False, ROWS_PER_FEATURE * costs.n_features, single=True)
+    price = USUAL_BUILDS * build + USUAL_STEPS * ITERATION_COST
+    is_quick = price >= GRADIENTS_PRICES[costs.n_outputs > 1] * costs.one_pass
+    is_suited = 8 * max(costs.n_entries, 4 * costs.n_rows * costs.n_outputs) <= COMPILED_BYTES[0]
+    return 2 * (price + USUAL_STEPS * costs.one_pass) if is_quick and is_suited else 0
+
+
 def _suits_compiled(objective: Objective) -> bool:
+    """Say whether its Hessian is small, or L1 keeps it sparse."""
     costs = objective.costs
     size, price = (costs.n_features + 1) * costs.n_outputs, COMPILED_PRICES[0]
     if objective.penalty.l1 and not _is_mostly_ridge(objective, objective.chance_value):
         size, price = min(size, costs.n_rows * costs.n_outputs // 2), COMPILED_PRICES[1]
         if costs.is_sparse and costs.compiled_bytes() <= COMPILED_BYTES[1]:
             return True  # it need form no Hessian
-    elif costs.n_rows <= 2 * costs.n_features and costs.n_outputs == 1:
-        price = COMPILED_PRICES[2]
     is_large = not costs.is_sparse and 8 * costs.n_entries > COMPILED_BYTES[0]
     return not is_large and costs.compiled_step(size) <= price
 
@@ -150,13 +173,19 @@ class Plan:
         self.gains: list[float] = []
 
     def compiled_newton(self, start: np.ndarray | None) -> Newton | None:
-        """Begin the whole fit in the kernel, if its Hessian is small, or L1 keeps it sparse."""
+        """Begin the whole fit in the kernel, unless it is too large."""
         objective, stopping = self.whole, self.stopping
-        if not _suits_compiled(objective):
+        has_ridge = objective.penalty.least_ridge and _is_mostly_ridge(
+            objective, objective.chance_value
+        )
+        budget = _gradients_budget(objective.costs) if has_ridge else 0
+        if not (budget or _suits_compiled(objective)):
             return None
         goal = stopping.goal if objective.penalty.is_active else min(stopping.goal, UNPROVEN_GAP)
-        if newton := objective.compiled(start, goal, stopping.allowed, stopping.floor):
-            self.log("method: compiled Newton, since the problem is small, or sparse under L1")
+        if newton := objective.compiled(start, goal, stopping.allowed, stopping.floor, budget):
+            self.log(
+                "method: compiled Newton, since the problem is not large, or is sparse under L1"
+            )
         return newton
 
     def dual_rounds(self, start: np.ndarray | None) -> Iterator[tuple[np.ndarray, float]]:

@@ -87,11 +87,13 @@ class _Watch:
 def lone_separators(objective: Objective) -> np.ndarray:
     """Return the columns in which some value has each class wholly on one side of it."""
     penalty, (lowest, highest) = objective.penalty, objective.source.class_ranges
-    order = np.argsort(lowest / 2 + highest / 2, axis=0, kind="stable")
-    lowest, highest = (np.take_along_axis(each, order, 0) for each in (lowest, highest))
+    order, columns = (lowest / 2 + highest / 2).argsort(0, "stable"), np.arange(lowest.shape[1])
+    lowest, highest = lowest[order, columns], highest[order, columns]
     below = np.maximum.accumulate(highest)[:-1]
     above = np.minimum.accumulate(lowest[::-1])[-2::-1]
     is_split = below <= above if objective.fit_intercept else (below <= 0) & (above >= 0)
+    if not np.count_nonzero(is_split):
+        return NO_COLUMNS
     may_rise, may_fall = np.ravel(penalty.upper) == np.inf, np.ravel(penalty.lower) == -np.inf
     is_open = np.where(order[-1], may_rise, may_fall) if len(order) == 2 else may_rise | may_fall
     varies = lowest[0] < highest[-1]

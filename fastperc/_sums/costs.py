@@ -95,10 +95,14 @@ class Costs(NamedTuple):
             self.n_rows * (0.04 * size + 0.5 * self.n_outputs) + 0.05 * size**2
         )
 
+    def sparse_product(self) -> float:
+        """Estimate the cost of one step of its conjugate gradients on sparse rows."""
+        return (1.5 * self.n_entries + 5 * self.n_features) * self.n_outputs
+
     def compiled_bytes(self) -> int:
         """Return the room that it takes, with no Hessian."""
-        per_output = 8 * self.n_entries + 48 * self.n_rows + 24 * self.n_features
-        return 12 * self.n_entries + per_output * self.n_outputs
+        per_output = 8 * self.n_entries + 72 * self.n_rows + 24 * self.n_features
+        return 36 * self.n_entries + per_output * self.n_outputs
 
     def dual_sweep(self) -> float:
         """Estimate the time of a step of dual ascent on every row, which one thread must take."""

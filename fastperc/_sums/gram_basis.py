@@ -34,8 +34,9 @@ class GramBasis:
         self._squares = np.append(scales**2, 0)
         grams = (weighted_gram(part, self._squares[at], workers) for part, at in self._parts)
         gram = reduce(iadd, grams)
-        error = 4 * np.finfo(float).eps * math.sqrt(X.n_rows * X.n_features)
-        gram[np.diag_indices(X.n_rows)] *= 1 + error
+        self._error = 4 * np.finfo(float).eps * math.sqrt(X.n_rows * X.n_features)
+        self._norms = np.sqrt(gram.diagonal())
+        gram[np.diag_indices(X.n_rows)] *= 1 + self._error
         self._factor = Cholesky(self._algebra, gram[None])
         self._lower = self._factor.lower()
         is_finite = np.isfinite(self._lower).all()
@@ -51,10 +52,24 @@ class GramBasis:
         coef = self._algebra.product(kernels.dense_matrix(self._lower.T), self._duals(scores))
         return np.vstack([parameters[self.kept], coef, parameters[-1]])
 
+    def _duals_of(self, parameters: np.ndarray) -> np.ndarray:
+        coef = parameters[len(self.kept) : -1]
+        return self._duals(self._algebra.product(kernels.dense_matrix(self._lower), coef.T))
+
+    def errors(self, parameters: np.ndarray) -> tuple[float, float]:
+        """Bound what `expand` adds to any score, and to the coefficients' sum of squares.
+
+        The product, the raise and the solves are each wrong by under error * |a| |b| for two rows.
+        """
+        if not self._factor.smallest_pivot > self._error / 2:  # some row was cut loose
+            return math.inf, math.inf
+        reaches = np.einsum("ki,i->k", abs(self._duals_of(parameters)), self._norms)
+        error = 4 * self._error
+        return error * self._norms.max() * reaches.max(), error * np.sum(reaches**2)
+
     def expand(self, parameters: np.ndarray) -> np.ndarray:
         """Undo `project`."""
-        own, rest = parameters[: len(self.kept)], parameters[len(self.kept) : -1]
-        duals = self._duals(self._algebra.product(kernels.dense_matrix(self._lower), rest.T))
+        own, duals = parameters[: len(self.kept)], self._duals_of(parameters)
         whole = np.zeros((len(self._squares), len(duals)))
         for part, at in self._parts:
             whole[at] += self._algebra.product(part.view, duals)

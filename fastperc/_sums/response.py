@@ -38,17 +38,18 @@ class Response:
     @cached_property
     def weighing(self) -> Weighing:
         targets, weights = self.targets, self.weights
+        totals: Any
         if self.loss == SQUARED_ERROR:
-            totals = np.array([len(targets) if weights is None else weights.sum()])
+            totals = [len(targets) if weights is None else weights.sum()]
         elif self.loss == BINOMIAL:
-            totals = np.array([np.sum(weights * shares) for shares in (1 - targets, targets)])
+            totals = [np.sum(weights * shares) for shares in (1 - targets, targets)]
         elif self.n_outputs == 1 and weights is None:  # far quicker than bincount
-            totals = np.array([len(targets) - (positives := np.count_nonzero(targets)), positives])
+            totals = [len(targets) - (positives := np.count_nonzero(targets)), positives]
         else:
             totals = np.bincount(targets, weights, max(2, self.n_outputs))
         largest = 1.0 if weights is None else float(weights.max())
         offsets = 0 if self.offsets is None else np.sum(self.offsets * self.weights_of(slice(None)))
-        return Weighing(totals.astype(float), largest, weights is not None, float(offsets))
+        return Weighing(np.array(totals, float), largest, weights is not None, float(offsets))
 
     def weighted_rows(self) -> np.ndarray:
         """Return the numbers of the rows that count."""

@@ -207,7 +207,9 @@ class InMemory(Sharded):
             self.shard.transpose(fit_intercept),
             (own.loss, own.targets, own.weights, own.offsets),
         )
-        return kernels.Newton(*rows, own.n_outputs, penalty, fit_intercept, *goals)
+        workers = self.shard.workers
+        team = kernels.Team(workers.start, lambda: workers.n_threads - 1)
+        return kernels.Newton(*rows, own.n_outputs, penalty, fit_intercept, team, *goals)
 
     def duals(self) -> Duals | None:
         costs = self.costs

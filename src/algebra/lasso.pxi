@@ -28,6 +28,10 @@ cdef inline double bounded(double x, Limits limits) noexcept nogil:
     return min(max(x, limits.lower), limits.upper)
 
 
+cdef inline bint is_unbounded(Limits limits) noexcept nogil:
+    return limits.lower == -INFINITY and limits.upper == INFINITY
+
+
 cdef inline double coordinate_minimum(
     double x, double slope, double curvature, Limits limits
 ) noexcept nogil:
@@ -209,22 +213,29 @@ cdef int solve_lasso(
     return 0
 
 
-cdef double lowest_along(Lasso* lasso, const double* step, double decrement) noexcept nogil:
-    """Move `end` to the lowest point on Newton's step for its face, and return the length."""
+cdef double lowest_along(
+    Lasso* lasso, const double* step, double decrement, double* room
+) noexcept nogil:
+    """Move `end` to the lowest point on Newton's step for its face, and return the length.
+
+    The room has two places for each coordinate.
+    """
     cdef double* x = lasso.end
-    cdef double length = 1, passed = 0, kink, jump, lowest = 1
-    cdef Py_ssize_t j
+    cdef pair[double, double]* kinks = <pair[double, double]*>room  # where, and the slope's jump
+    cdef double length = 1, lowest = 1, end
+    cdef Py_ssize_t n_kinks = 0, j
     for j in range(lasso.size):
-        if bounded(x[j] + step[j], lasso.limits[j]) != x[j] + step[j]:
-            length = min(length, (bounded(x[j] + step[j], lasso.limits[j]) - x[j]) / step[j])
-    while passed < length:  # past each kink the slope is steeper, so the lowest point comes sooner
-        kink, jump = length, 0
-        for j in range(lasso.size):
-            if x[j] * (x[j] + kink * step[j]) < 0 < lasso.limits[j].lasso:
-                if -x[j] / step[j] > passed:
-                    kink, jump = -x[j] / step[j], 2 * lasso.limits[j].lasso * fabs(step[j])
-        passed, lowest = kink, lowest - jump / decrement
-        length = min(length, max(passed, lowest))
+        end = bounded(x[j] + step[j], lasso.limits[j])
+        if end != x[j] + step[j]:
+            length = min(length, (end - x[j]) / step[j])
+        if x[j] * end < 0 < lasso.limits[j].lasso:
+            kinks[n_kinks].first = -x[j] / step[j]
+            kinks[n_kinks].second = 2 * lasso.limits[j].lasso * fabs(step[j])
+            n_kinks += 1
+    sort(kinks, kinks + n_kinks)
+    for j in range(n_kinks):  # past each kink the slope is steeper, so the lowest point comes sooner
+        lowest -= kinks[j].second / decrement
+        length = min(length, max(kinks[j].first, lowest))
     for j in range(lasso.size):
         if x[j] * step[j] < 0 and -x[j] / step[j] == length:
             x[j] = 0
@@ -258,4 +269,5 @@ def lasso_minimum(
 def follow_line(cnp.ndarray end, cnp.ndarray step not None, cnp.ndarray limits, double decrement):
     """Run `lowest_along`."""
     cdef Lasso lasso = _view_lasso(limits, end)
-    lowest_along(&lasso, doubles(step, lasso.size), decrement)
+    cdef Scratch room = new_scratch(2 * lasso.size)
+    lowest_along(&lasso, doubles(step, lasso.size), decrement, room.data)

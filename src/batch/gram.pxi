@@ -23,6 +23,37 @@ cdef inline void _pack(
     out[n_features] = <item>scale
 
 
+cdef void _pack_by_columns(
+    factor* out, Py_ssize_t stride, const item* x, Py_ssize_t x_stride, const int64_t* rows,
+    const double* scales, Py_ssize_t count, const int32_t* columns, const double* centre,
+    Py_ssize_t n_features,
+) noexcept nogil:
+    """`_pack` for some rows in Fortran order, which one at a time would miss the cache."""
+    cdef const item* column
+    cdef Py_ssize_t j, k
+    for j in range(n_features):
+        column = x + columns[min(j + 2, n_features - 1)] * x_stride
+        for k from 0 <= k < count by CACHE_LINE // sizeof(double):
+            prefetch(column + rows[k], 0)
+        column = x + columns[j] * x_stride
+        for k in range(count):
+            out[k * stride + j] = <factor>(scales[k] * (column[rows[k]] - centre[j]))
+    for k in range(count):
+        out[k * stride + n_features] = <factor>scales[k]
+
+
+cdef void _pack_panel(
+    Panel panel, bint single, const item* x, Py_ssize_t x_stride, const int64_t* rows,
+    const double* scales, const int32_t* columns, const double* centre, Py_ssize_t n_features,
+) noexcept nogil:
+    if single:
+        _pack_by_columns(<float*>panel.data, panel.stride, x, x_stride, rows, scales, panel.count,
+                         columns, centre, n_features)
+    else:
+        _pack_by_columns(<double*>panel.data, panel.stride, x, x_stride, rows, scales, panel.count,
+                         columns, centre, n_features)
+
+
 cdef void _add_panel(Panel panel, bint single, Py_ssize_t size, Table gram) noexcept nogil:
     """The upper triangle of gram += panel.T @ panel, one strip of columns at a time."""
     cdef Py_ssize_t width = TILE_VECTORS * LANES * (2 if single else 1), j = 0
@@ -189,14 +220,24 @@ def add_grams(
                         < weight * priority[i]
                     )
                     i += 1
-                panel.count = 0
                 for k in range(n_kept):
+                    kept_weight[k] = max(kept_weight[k], threshold[g] / priority[kept[k]])
+                    kept[k] = numbers[kept[k]]
+                panel.count = n_kept if matrix.layout == COLUMN_MAJOR and not is_narrow(matrix) else 0
+                for k in range(panel.count):
+                    kept_weight[k] = sqrt(kept_weight[k])
+                if panel.count and matrix.storage == FLOAT32:
+                    _pack_panel(panel, single, <float*>matrix.values, matrix.stride, kept,
+                                kept_weight, columns, middle, n_features)
+                elif panel.count:
+                    _pack_panel(panel, single, <double*>matrix.values, matrix.stride, kept,
+                                kept_weight, columns, middle, n_features)
+                for k in range(panel.count, n_kept):
                     if k + 4 < n_kept:
-                        prefetch_row(matrix, numbers[kept[k + 4]])
-                    row = read_row(matrix, numbers[kept[k]], stored)
+                        prefetch_row(matrix, kept[k + 4])
+                    row, weight = read_row(matrix, kept[k], stored), kept_weight[k]
                     if size < width:
                         row = _select(row, columns, slots, n_features, selected)
-                    weight = max(kept_weight[k], threshold[g] / priority[kept[k]])
                     if SCATTER_FROM * (row.count + scatter.n_shifted + 1) <= size:
                         _scatter_row(scatter, row, n_features, weight, gram)
                         continue

@@ -76,4 +76,4 @@ def row_leverage(
             for i from 0 <= i < block.count by LANES:
                 store(block.scores.data + i,
                       minimum(splat(1) + load(block.scores.data + i), splat(limit)))
-            write_rows(block, 1, leverages)
+            write_rows(block, Range(0, block.count), 1, leverages)

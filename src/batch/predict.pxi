@@ -52,15 +52,17 @@ ctypedef fused result:
     int64_t
 
 
-cdef inline void write_rows(const Block* block, Py_ssize_t width, result* out) noexcept nogil:
+cdef inline void write_rows(
+    const Block* block, Range rows, Py_ssize_t width, result* out
+) noexcept nogil:
     cdef Py_ssize_t i, k
     out += block.start * width
     if width <= 2:
         for k in range(width):
-            for i in range(block.count):
+            for i in range(rows.start, rows.stop):
                 out[i * width + k] = <result>block.scores.data[k * block.scores.stride + i]
     else:
-        for i in range(block.count):
+        for i in range(rows.start, rows.stop):
             for k in range(width):
                 out[i * width + k] = <result>block.scores.data[k * block.scores.stride + i]
 
@@ -100,6 +102,7 @@ cpdef bint predict(
     cdef Block* block = &blocks.block
     blocks.attach(&model)
     cdef vec poison = splat(0), z
+    cdef Range rows = Range(0, 0)
     with nogil:
         round_model(&X.rows, &model, block)
         while blocks.advance():
@@ -110,12 +113,17 @@ cpdef bint predict(
                     poison = poison + (z - z)
                 if link != IDENTITY:
                     _apply_link(link, block.scores.data + i, block.scores.stride, model.n_outputs)
-            if dtype == cnp.NPY_FLOAT64:
-                write_rows(block, width, <double*>results)
-            elif dtype == cnp.NPY_FLOAT32:
-                write_rows(block, width, <float*>results)
-            else:
-                write_rows(block, width, <int64_t*>results)
+                rows.stop = min(i + LANES, block.count)
+                # Write them while L1 has their scores.
+                if rows.stop < block.count and (rows.stop - rows.start) * width < TILE_SIZE:
+                    continue
+                if dtype == cnp.NPY_FLOAT64:
+                    write_rows(block, rows, width, <double*>results)
+                elif dtype == cnp.NPY_FLOAT32:
+                    write_rows(block, rows, width, <float*>results)
+                else:
+                    write_rows(block, rows, width, <int64_t*>results)
+                rows.start = rows.stop % block.count
     return total(poison) == 0
 
 

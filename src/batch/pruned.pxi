@@ -64,7 +64,8 @@ cdef inline double _single_dot(const float* a, const float* b, Py_ssize_t count)
         j += 2 * LANES
     if j < count:
         even = multiply_add(load_like(zero, a + j), load_like(zero, b + j), even)
-    return total(folded(even + odd))
+    even = even + odd
+    return total(wide_half(even, 0) + wide_half(even, 1))
 
 
 cdef inline void _add_single(

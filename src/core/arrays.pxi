@@ -32,22 +32,19 @@ cdef int require(bint condition) except -1:
 
 @cython.final
 @cython.internal
+@cython.no_gc
 cdef class Scratch:
     """Uninitialised doubles that start on a cache line and live as long as this object."""
 
-    cdef void* allocation
+    cdef cnp.ndarray allocation  # NumPy asks for huge pages, which spare most page faults
     cdef double* data
-
-    def __dealloc__(self):
-        PyMem_Free(self.allocation)
 
 
 cdef Scratch new_scratch(Py_ssize_t size):
     cdef Scratch scratch = Scratch.__new__(Scratch)
-    scratch.allocation = PyMem_Malloc(size * sizeof(double) + CACHE_LINE)
-    if scratch.allocation == NULL:
-        raise MemoryError(f"Could not allocate {size * sizeof(double)} bytes of scratch.")
-    scratch.data = <double*>((<size_t>scratch.allocation | (CACHE_LINE - 1)) + 1)
+    cdef cnp.npy_intp count = size + CACHE_LINE // sizeof(double)
+    scratch.allocation = cnp.PyArray_EMPTY(1, &count, cnp.NPY_FLOAT64, False)
+    scratch.data = <double*>((<size_t>cnp.PyArray_DATA(scratch.allocation) | (CACHE_LINE - 1)) + 1)
     return scratch
 
 

@@ -24,7 +24,6 @@ cdef inline void _dot_tile(
     cdef any_vec[3][LANES] sums
     cdef any_vec[3] factors
     cdef any_vec values
-    cdef vec[LANES] wide
     cdef const item* starts[LANES]
     cdef Py_ssize_t j = 0
     cdef int line, v, lanes = sizeof(any_vec) // sizeof(factor), tail = lines.length % lanes
@@ -46,6 +45,8 @@ cdef inline void _dot_tile(
                     prefetch(starts[line] + j, lines.ahead)
         for line in range(LANES):
             values = load_like(zero, starts[line] + j)
+            if n_vectors > 1:
+                values = in_register(values)
             for v in range(n_vectors):
                 sums[v][line] = multiply_add(values, factors[v], sums[v][line])
         j += lanes
@@ -57,9 +58,7 @@ cdef inline void _dot_tile(
             for v in range(n_vectors):
                 sums[v][line] = multiply_add(values, factors[v], sums[v][line])
     for v in range(n_vectors):
-        for line in range(LANES):
-            wide[line] = folded(sums[v][line])
-        add_first(out.data + v * out.stride, totals(wide), lines.count)
+        add_first(out.data + v * out.stride, totals(&sums[v][0]), lines.count)
 
 
 cdef inline void _add_dots(

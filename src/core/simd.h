@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
@@ -184,22 +185,19 @@ PRIMITIVE unsigned lanes_not_above(vec a, vec b) {
 PRIMITIVE int lowest_bit(unsigned lanes) { return __builtin_ctz(lanes); }
 
 // Sums of neighbouring lanes: those of a, then those of b.
-PRIMITIVE vec pair_sums(vec a, vec b) {
-#if VECTOR_BYTES == 64
-    return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14) +
-           __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
-#elif VECTOR_BYTES == 32
-    return __builtin_shufflevector(a, b, 0, 2, 4, 6) + __builtin_shufflevector(a, b, 1, 3, 5, 7);
-#else
-    return vec{a[0], b[0]} + vec{a[1], b[1]};
-#endif
+template <class V, size_t... I> PRIMITIVE V pair_sums(V a, V b, std::index_sequence<I...>) {
+    return __builtin_shufflevector(a, b, (2 * I)...) + __builtin_shufflevector(a, b, (2 * I + 1)...);
+}
+template <class V> PRIMITIVE V pair_sums(V a, V b) {
+    return pair_sums(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>());
 }
 
-// Lane i of the result is the total of vectors[i].
-template <int N = LANES> PRIMITIVE vec totals(const vec* vectors) {
+template <int N, class V> PRIMITIVE V nested_sums(const V* vectors) {
     if constexpr (N == 1) return vectors[0];
-    else return pair_sums(totals<N / 2>(vectors), totals<N / 2>(vectors + N / 2));
+    else return pair_sums(nested_sums<N / 2>(vectors), nested_sums<N / 2>(vectors + N / 2));
 }
+// Lane i of the result is the total of vectors[i].
+PRIMITIVE vec totals(const vec* vectors) { return nested_sums<LANES>(vectors); }
 
 PRIMITIVE double total(vec value) {
 #if VECTOR_BYTES == 64
@@ -239,9 +237,17 @@ PRIMITIVE half_fvec half(fvec value, int which) {
 #endif
 }
 PRIMITIVE vec wide_half(fvec value, int which) { return widen(half(value, which)); }
-// A vector of doubles with the same total.
-PRIMITIVE vec folded(vec value) { return value; }
-PRIMITIVE vec folded(fvec value) { return widen(half(value, 0) + half(value, 1)); }
+PRIMITIVE vec totals(const fvec* vectors) {
+    fvec pairs = nested_sums<LANES>(vectors);
+    return wide_half(pair_sums(pairs, pairs), 0);
+}
+// Left alone, GCC reads a value from memory again for each multiply-add that uses it.
+template <class V> PRIMITIVE V in_register(V value) {
+#if VECTOR_BYTES > 16
+    asm("" : "+v"(value));
+#endif
+    return value;
+}
 
 // The float32 of a float16's bits, in arithmetic that the compiler turns into vectors.
 PRIMITIVE float from_float16(uint16_t stored) {

@@ -72,8 +72,9 @@ cdef extern from "core/simd.h" namespace "simd" nogil:
     fvec single_zeros()
     void add_to(double*, vec)
     vec wide_half(fvec, int)
-    vec folded(vec)
-    vec folded(fvec)
+    vec totals(const fvec*)
+    vec in_register(vec)
+    fvec in_register(fvec)
     float from_float16(uint16_t)
 
     vec exp_nonpositive(vec)

@@ -9,8 +9,9 @@ cpdef enum:
     # other outputs are, so those may be shared out among threads.
     LONG_ROW = 128
     BLOCK_BYTES = 32768  # about an L1 cache
-    LONG_RUN = 256  # rows in a Fortran-ordered block that outgrows L2; twice as many gain nothing
+    LONG_RUN = 256  # rows in a Fortran-ordered block of many columns; twice as many gain nothing
     STREAMS = 8  # ... and the columns that are read from memory at once
+    MOST_STREAMS = 64  # ... if there are more than the CPU can follow, as measured
     SPARSE_AHEAD = 2048  # bytes by which a sparse X is fetched early
     COEF_AHEAD = 16  # ... and entries by which its coefficients are
     CACHED_COEF = 65536  # so many stay in L2 while the rows stream past
@@ -42,10 +43,9 @@ cdef struct Block:
     Rough* rough  # NULL unless the products are in float32
 
 
-cdef inline bint _outgrows_cache(const Rows* X) noexcept nogil:
-    """Whether L2 is too small for a Fortran-ordered block and the next."""
-    cdef bint is_wide = X.n_features * item_size(X) > SHORT_BLOCK_BYTES // 4
-    return X.layout == COLUMN_MAJOR and is_wide and not is_narrow(X)
+cdef inline bint _has_many_columns(const Rows* X) noexcept nogil:
+    """Whether a Fortran-ordered X has more columns than the CPU can stream at once."""
+    return X.layout == COLUMN_MAJOR and X.n_features > MOST_STREAMS and not is_narrow(X)
 
 
 cpdef Py_ssize_t block_rows(Matrix matrix, Py_ssize_t n_outputs) except -1:
@@ -55,7 +55,7 @@ cpdef Py_ssize_t block_rows(Matrix matrix, Py_ssize_t n_outputs) except -1:
     if X == NULL:
         return 64
     cdef Py_ssize_t row_bytes = X.n_features * max(item_size(X), 4), count
-    if _outgrows_cache(X):
+    if _has_many_columns(X):
         return LONG_RUN
     if X.layout == COLUMN_MAJOR:
         # Each column is a separate stream from memory, which needs a long run to pay off.

@@ -3,7 +3,7 @@
 cdef inline Lines dense_lines(const Block* block, Fetching fetch) noexcept nogil:
     cdef const Rows* X = &block.dense
     cdef Py_ssize_t ahead = block.count * item_size(X) if fetch and block.panel == NULL else 0
-    if ahead and _outgrows_cache(X):  # the next few columns, in place of the next block
+    if ahead and _has_many_columns(X):  # the next few columns, in place of the next block
         ahead = STREAMS * X.stride * item_size(X)
     if X.layout == ROW_MAJOR:
         return Lines(block.count, X.n_features, X.stride, ahead * X.stride, fetch == FETCH_HALF)
@@ -28,7 +28,7 @@ cdef void add_dense_scores(
         add_dots(x, lines, coef, n_outputs, block.scores)
         return
     cdef Py_ssize_t width = lines.count, group = width, j = 0
-    if block.panel == NULL and _outgrows_cache(&block.dense):
+    if block.panel == NULL and _has_many_columns(&block.dense):
         # A few long runs at a time stream from memory.
         group = STREAMS
     while j < width:

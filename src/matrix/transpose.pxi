@@ -1,56 +1,158 @@
 # A copy of X's rows that have weight, a column at a time, and then a column of ones.
 #
-# A column has the form of a `Row`. One that is mostly zeros is sparse. The others are dense, padded
-# with zeros, and may be centred.
+# A column has the form of a `Row`. Those that are mostly zeros are sparse, come first, and are kept
+# by rows until their columns are asked for. The others are dense, padded with zeros, and may be centred. Sparse lines are in
+# order of length, so that the CPU can foresee where each loop ends.
+
+cpdef enum:
+    LENGTH_RANKS = 256  # the last is for dense columns, and the one before for all long lines
+    SORTED_ROWS = 1024  # at a time, so that any long range of rows has its share of the entries
+    TURNED_ROWS = 8  # dense ones at a time, which fill a cache line of each column
+
+
+cdef struct Copy:
+    Py_ssize_t n_rows
+    Py_ssize_t width
+    Py_ssize_t n_sparse
+    Py_ssize_t n_entries  # in the sparse ones, at most
+    Py_ssize_t stride  # of the dense ones
+    Row* columns
+    bint has_columns  # or else the sparse ones have only their counts
+    Row* rows  # their entries in the sparse columns
+    double* centre  # what was taken from each column
+    double* sizes  # each one's largest |value|, and some NaN if X is not finite
+    int32_t* column_numbers  # in X
+    int32_t* row_numbers
+
 
 @cython.final
 cdef class Transpose:
     """Made by `transpose`."""
 
-    cdef Row* lines
-    cdef Py_ssize_t width, n_rows, stride
-    cdef double* centre  # what was taken from each
-    cdef double* sizes  # each one's largest |value|, or NaN if X is not finite
-    cdef Scratch heads, entries
+    cdef Copy X
+    cdef Py_ssize_t n_given  # rows
+    cdef Scratch heads, entries, columns
+
+    cdef int fill_columns(self) except -1:
+        cdef Copy* X = &self.X
+        if not X.has_columns:
+            self.columns = new_scratch(3 * X.n_entries // 2 + X.n_sparse)
+            with nogil:
+                _spread_rows(X, self.columns.data)
+            X.has_columns = True
+        return 0
 
 
-cdef void _count_entries(
-    const Rows* X, const double* weights, Row* lines, double* buffer
+cdef inline double* take(double** room, Py_ssize_t count) noexcept nogil:
+    room[0] += count
+    return room[0] - count
+
+
+cdef inline Row take_line(double** room, Py_ssize_t count) noexcept nogil:
+    """An empty sparse line, with room for so many entries."""
+    cdef double* values = take(room, (3 * count + 1) // 2)
+    return Row(values, <int32_t*>(values + count), 0)
+
+
+cdef inline void _append(Row* line, Py_ssize_t place, double value) noexcept nogil:
+    (<double*>line.values)[line.count], (<int32_t*>line.columns)[line.count] = value, place
+    line.count += 1
+
+
+cdef inline Py_ssize_t _rank(Py_ssize_t length, Py_ssize_t longest) noexcept nogil:
+    return LENGTH_RANKS - 1 if length > longest else min(length, <Py_ssize_t>LENGTH_RANKS - 2)
+
+
+cdef void _sort_by_length(
+    const int32_t* lengths, Range span, Py_ssize_t longest, int32_t* out
 ) noexcept nogil:
-    cdef Py_ssize_t i, entry
+    """List a span's lines, by counting. Those over `longest` come last, in their order."""
+    cdef Py_ssize_t[LENGTH_RANKS + 1] starts
+    cdef Py_ssize_t i, rank
+    memset(starts, 0, sizeof(starts))
+    for i in range(span.start, span.stop):
+        starts[_rank(lengths[i], longest) + 1] += 1
+    for rank in range(LENGTH_RANKS):
+        starts[rank + 1] += starts[rank]
+    for i in range(span.start, span.stop):
+        rank = _rank(lengths[i], longest)
+        out[starts[rank]], starts[rank] = i, starts[rank] + 1
+
+
+cdef void _order_lines(
+    const Rows* given, Copy* X, int32_t* counts, int32_t* lengths, double* buffer
+) noexcept nogil:
+    """Count the entries of each column and of each row, and number them by those."""
+    cdef int32_t[SORTED_ROWS] order, numbers
+    cdef Py_ssize_t first, last, i, j
     cdef Row row
+    memset(counts, 0, X.width * sizeof(int32_t))
     for i in range(X.n_rows):
-        if weights == NULL or weights[i]:
-            row = read_row(X, i, buffer)
-            for entry in range(row.count):
-                lines[row.columns[entry]].count += 1
+        row = read_row(given, X.row_numbers[i], buffer)
+        lengths[i] = row.count
+        for j in range(row.count):
+            counts[row.columns[j]] += 1
+    counts[X.width - 1] = X.n_rows
+    _sort_by_length(counts, Range(0, X.width), X.n_rows // 2, X.column_numbers)
+    for j in range(X.width):
+        if counts[j] <= X.n_rows // 2:
+            X.n_sparse, X.n_entries = X.n_sparse + 1, X.n_entries + counts[j]
+    for first from 0 <= first < X.n_rows by SORTED_ROWS:
+        last = min(first + SORTED_ROWS, X.n_rows)
+        _sort_by_length(lengths, Range(first, last), INT32_MAX, order)
+        for i in range(last - first):
+            numbers[i] = X.row_numbers[order[i]]
+        memcpy(X.row_numbers + first, numbers, (last - first) * sizeof(int32_t))
 
 
-cdef double _fill_columns(
-    const Rows* X, const double* weights, Row* lines, double* buffer
+cdef double _fill_sparse(
+    const Rows* given, Copy* X, const int32_t* places, double* room, double* buffer
 ) noexcept nogil:
-    """Return zero, or NaN if a row that is left out is not finite."""
-    cdef Py_ssize_t n_kept = 0, i, entry
-    cdef double poison = 0
+    """Put the rows in `room`, and the sizes in place. Return NaN if they are not finite."""
+    cdef Py_ssize_t i, entry, j
+    cdef Row row, own = Row(room, <int32_t*>(room + X.n_entries), 0)
+    clear(X.sizes, X.n_sparse)
+    for i in range(X.n_rows):
+        row = read_row(given, X.row_numbers[i], buffer)
+        own = Row(own.values + own.count, own.columns + own.count, 0)
+        for entry in range(row.count):
+            j = places[row.columns[entry]]
+            if j < X.n_sparse:
+                _append(&own, j, row.values[entry])
+                X.sizes[j] = max(X.sizes[j], fabs(row.values[entry]))
+            else:
+                (<double*>X.columns[j].values)[i] += row.values[entry]
+        X.rows[i] = own
+    return 0 * largest_of(room, X.n_entries)
+
+
+cdef void _spread_rows(Copy* X, double* room) noexcept nogil:
+    cdef Py_ssize_t i, entry
     cdef Row* line
     cdef Row row
+    for i in range(X.n_sparse):
+        X.columns[i] = take_line(&room, X.columns[i].count)
     for i in range(X.n_rows):
-        row = read_row(X, i, buffer)
-        if weights != NULL and not weights[i]:
-            poison += 0 * largest_of(row.values, row.count)
-            continue
+        row = X.rows[i]
         for entry in range(row.count):
-            line = lines + (entry if row.columns == NULL else row.columns[entry])
-            if line.columns == NULL:
-                (<double*>line.values)[n_kept] += row.values[entry]
-            elif line.count and line.columns[line.count - 1] == n_kept:  # it is stored twice
+            line = X.columns + row.columns[entry]
+            if line.count and line.columns[line.count - 1] == i:  # it is stored twice
                 (<double*>line.values)[line.count - 1] += row.values[entry]
             else:
-                (<double*>line.values)[line.count] = row.values[entry]
-                (<int32_t*>line.columns)[line.count] = n_kept
-                line.count += 1
-        n_kept += 1
-    return poison
+                _append(line, i, row.values[entry])
+
+
+cdef void _fill_dense(const Rows* given, Copy* X, double* buffer) noexcept nogil:
+    cdef const double* rows[TURNED_ROWS]
+    cdef double* out = <double*>X.columns.values
+    cdef Py_ssize_t first, i, j
+    for first from 0 <= first < X.n_rows by TURNED_ROWS:
+        for i in range(TURNED_ROWS):  # the last row is repeated into the padding
+            rows[i] = read_row(given, X.row_numbers[min(first + i, X.n_rows - 1)],
+                               buffer + i * row_buffer_size(given)).values
+        for j in range(X.width - 1):
+            for i in range(TURNED_ROWS):
+                out[j * X.stride + first + i] = rows[i][j]
 
 
 cdef double _centre_column(double* values, Py_ssize_t count) noexcept nogil:
@@ -65,50 +167,69 @@ cdef double _centre_column(double* values, Py_ssize_t count) noexcept nogil:
     return mean
 
 
-def transpose(Matrix X not None, cnp.ndarray weights, bint is_centred):
+cdef void _finish_columns(Copy* X, bint is_centred, double poison) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef double* values
+    clear(X.centre, X.width)
+    for j in range(X.n_sparse, X.width):
+        values = <double*>X.columns[j].values
+        clear(values + X.n_rows, X.stride - X.n_rows)
+        if j == X.width - 1:
+            for i in range(X.n_rows):
+                values[i] = 1
+        elif is_centred:
+            X.centre[j] = _centre_column(values, X.n_rows)
+        X.sizes[j] = largest_of(values, X.n_rows)
+    X.sizes[0] += poison
+
+
+def transpose(Matrix matrix not None, cnp.ndarray weights, bint is_centred):
     """Copy X."""
-    cdef const Rows* rows = &X.rows
-    cdef const double* s = doubles(weights, rows.n_rows)
+    cdef const Rows* given = &matrix.rows
+    cdef const double* s = doubles(weights, given.n_rows)
     cdef Transpose copy = Transpose.__new__(Transpose)
-    cdef Py_ssize_t width = rows.n_features + 1, size = 0, n_rows = 0, i, j
-    for i in range(rows.n_rows):
-        n_rows += s == NULL or s[i] != 0
-    require(0 < n_rows <= INT32_MAX)
-    copy.width, copy.n_rows, copy.stride = width, n_rows, padded(n_rows) | 8
-    copy.heads = new_scratch((2 + sizeof(Row) // sizeof(double)) * width)
-    copy.centre, copy.sizes = copy.heads.data, copy.heads.data + width
-    cdef Row* lines = <Row*>(copy.sizes + width)
-    cdef Scratch buffer = new_scratch(row_buffer_size(rows))
-    copy.lines = lines
+    cdef Copy* X = &copy.X
+    cdef Py_ssize_t width = given.n_features + 1, n_given = given.n_rows, line = sizeof(Row) // 8
+    cdef Py_ssize_t n_heads = line * n_given if is_sparse(given) else 0, i, j
+    require(n_given <= INT32_MAX and width <= INT32_MAX)
+    copy.n_given, copy.heads = n_given, new_scratch((3 + line) * width + n_given + n_heads)
+    cdef double* room = copy.heads.data
+    X.width, X.centre, X.sizes = width, take(&room, width), take(&room, width)
+    X.columns, X.rows = <Row*>take(&room, line * width), <Row*>take(&room, n_heads)
+    X.column_numbers, X.row_numbers = <int32_t*>take(&room, width), <int32_t*>room
+    cdef int32_t* counts = X.column_numbers + width
+    cdef Scratch buffer = new_scratch((1 if n_heads else TURNED_ROWS) * row_buffer_size(given))
+    cdef double poison = 0  # or NaN, if a row that is left out is not finite
+    cdef Row row
     with nogil:
+        for i in range(n_given):
+            if s == NULL or s[i]:
+                X.row_numbers[X.n_rows], X.n_rows = i, X.n_rows + 1
+            else:
+                row = read_row(given, i, buffer.data)
+                poison += 0 * largest_of(row.values, row.count)
         for j in range(width):
-            lines[j] = Row(NULL, NULL, 0 if is_sparse(rows) and j < width - 1 else n_rows)
-        if is_sparse(rows):
-            _count_entries(rows, s, lines, buffer.data)
-        for j in range(width):
-            size += copy.stride if 2 * lines[j].count > n_rows else (3 * lines[j].count + 1) // 2
-    copy.entries = new_scratch(size)
-    cdef double* values = copy.entries.data
-    cdef double poison
+            X.column_numbers[j] = j
+        if n_heads and X.n_rows:
+            _order_lines(given, X, counts, X.row_numbers + n_given, buffer.data)
+    require(X.n_rows > 0)
+    X.stride = padded(X.n_rows) | 8
+    copy.entries = new_scratch((width - X.n_sparse) * X.stride + 3 * X.n_entries // 2 + 1)
+    X.has_columns = X.n_sparse == 0
     with nogil:
-        for j in range(width):  # the dense ones come first, so that they are aligned
-            if 2 * lines[j].count > n_rows:
-                clear(values, copy.stride)
-                lines[j] = Row(values, NULL, n_rows)
-                values += copy.stride
-        for j in range(width):
-            if lines[j].values == NULL:
-                size = lines[j].count
-                lines[j] = Row(values, <int32_t*>(values + size), 0)
-                values += (3 * size + 1) // 2
-        poison = _fill_columns(rows, s, lines, buffer.data)
-        for i in range(n_rows):
-            (<double*>lines[width - 1].values)[i] = 1
-        for j in range(width):
-            copy.centre[j] = 0
-            if is_centred and lines[j].columns == NULL and j < width - 1:
-                copy.centre[j] = _centre_column(<double*>lines[j].values, n_rows)
-            copy.sizes[j] = largest_of(lines[j].values, lines[j].count) + poison
+        room = copy.entries.data
+        for j in range(X.n_sparse, width):  # these lie first, so that they are aligned
+            X.columns[j] = Row(take(&room, X.stride), NULL, X.n_rows)
+        if n_heads:
+            clear(copy.entries.data, room - copy.entries.data)
+            for j in range(width):  # each count gives way to its column's place
+                if j < X.n_sparse:
+                    X.columns[j] = Row(NULL, X.column_numbers, counts[X.column_numbers[j]])
+                counts[X.column_numbers[j]] = j
+            poison += _fill_sparse(given, X, counts, room, buffer.data)
+        else:
+            _fill_dense(given, X, buffer.data)
+        _finish_columns(X, is_centred, poison)
     return copy
 
 

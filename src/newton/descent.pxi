@@ -1,7 +1,12 @@
 # Minimise the model by coordinate descent on the columns, with no Hessian.
 #
-# A sweep goes there and back, and is followed by the lowest point in the plane of its move and the
-# last. Once the signs have settled, that is conjugate gradients over symmetric Gauss-Seidel.
+# A sweep goes from the longest column to the shortest. Columns that nearly depend on each other would
+# take thousands, so the few that keep moving are then solved together. Last comes the lowest point in
+# the plane of this move and the one before.
+
+cpdef enum:
+    MOST_RESTLESS = 40  # entries that are solved together. On texts, 20 to 80 were as quick
+    RESTLESS_FROM = 3  # sweeps; until then all are moving
 
 cdef double LOOSEST_SOLVE = 0.05  # the share of its gain that the last sweep may add
 
@@ -17,6 +22,9 @@ cdef struct Descent:
     double* earlier_moves
     double* latest_means
     double* earlier_means
+    double* means  # coupling * c @ moves
+    double* probe  # zeros, for one entry's moves and then its means
+    double* room
     # Of the sweep.
     double gain
     double violation  # the largest slope that it removed, as a share of the L1 term's
@@ -26,55 +34,166 @@ cdef Py_ssize_t _count_values(const Fit* fit) noexcept nogil:
     cdef Py_ssize_t count = 0, e
     cdef Row column
     for e in range(fit.model.size):
-        column = fit.columns[fit.entries[e].column]
+        column = fit.X.columns[fit.entries[e].column]
         count += fit.n_rows if column.columns == NULL else column.count
     return count
 
 
 cdef inline Py_ssize_t descent_room(const Fit* fit) noexcept nogil:
-    return 2 * (fit.n_outputs + 1) * fit.stride + 4 * fit.model.size + _count_values(fit)
+    cdef Py_ssize_t n_values = _count_values(fit), size = fit.model.size
+    cdef Py_ssize_t room = (3 * fit.n_outputs + 4) * fit.stride + 6 * size + n_values
+    if fit.n_kept < fit.X.n_rows:
+        room += (fit.n_outputs + 2) * fit.stride + 3 * fit.width + size
+        room += 3 * min(n_values, fit.X.n_entries + (fit.width - fit.X.n_sparse) * fit.n_rows) // 2
+    return room + MOST_RESTLESS * (MOST_RESTLESS + 7) + lasso_room(MOST_RESTLESS)
 
 
 cdef inline double sweep_cost(const Fit* fit) noexcept nogil:
-    return 2 * fit.n_outputs * fit.n_rows + 40 * fit.model.size + 3 * _count_values(fit)
+    return 2 * fit.n_outputs * fit.n_rows + 30 * fit.model.size + 2 * _count_values(fit)
+
+
+cdef Fit _on_kept_rows(const Fit* fit, double** room) noexcept nogil:
+    """Return the fit with a copy of what the model needs of those rows."""
+    cdef Fit part = fit[0]
+    cdef Py_ssize_t count = fit.n_kept, k, i, e, j
+    cdef Row column, line
+    part.n_rows = whole_vectors(count)
+    part.curvatures = take(room, fit.n_outputs * fit.stride)
+    part.coupling = take(room, fit.stride)
+    for k in range(fit.n_outputs):
+        pick_rows(part.curvatures + k * fit.stride, fit.curvatures + k * fit.stride, fit.kept,
+                  count, part.n_rows)
+    pick_rows(part.coupling, fit.coupling, fit.kept, count, part.n_rows)
+    cdef int32_t* places = <int32_t*>memset(take(room, fit.stride), -1, 4 * fit.stride)
+    for i in range(count):
+        places[fit.kept[i]] = i
+    part.X.columns = <Row*>take(room, 3 * fit.width)
+    for e in range(fit.model.size):
+        part.X.columns[fit.entries[e].column].values = NULL
+    for e in range(fit.model.size):
+        j = fit.entries[e].column
+        column = fit.X.columns[j]
+        if part.X.columns[j].values != NULL:
+            continue
+        if column.columns == NULL:
+            line = Row(take(room, part.n_rows), NULL, count)
+            pick_rows(<double*>line.values, column.values, fit.kept, count, part.n_rows)
+        else:
+            line = take_line(room, column.count)
+            for i in range(column.count):
+                (<double*>line.values)[line.count] = column.values[i]
+                (<int32_t*>line.columns)[line.count] = places[column.columns[i]]
+                line.count += places[column.columns[i]] >= 0
+        part.X.columns[j] = line
+    return part
 
 
 cdef Descent _new_descent(Fit* fit, double* room) noexcept nogil:
     cdef Py_ssize_t size = fit.model.size, table = fit.n_outputs * fit.stride, e
     cdef Descent descent
-    clear(room, 2 * (table + fit.stride + size))
+    clear(room, 3 * table + 4 * fit.stride + 2 * size)
     descent.latest_moves, descent.earlier_moves = take(&room, table), take(&room, table)
     descent.latest_means, descent.earlier_means = take(&room, fit.stride), take(&room, fit.stride)
+    descent.means, descent.probe = take(&room, fit.stride), take(&room, table + fit.stride)
     descent.latest, descent.earlier = take(&room, size), take(&room, size)
     descent.diagonal, descent.bent = take(&room, size), <double**>take(&room, size)
     for e in range(size):
         descent.bent[e] = room
         descent.diagonal[e] = model_curvature(fit, e, bend_column(fit, fit.entries[e], &room))
+    descent.room = room
     clear(fit.moves, table)
-    clear(fit.mean_moves, fit.stride)
     return descent
 
 
-cdef void _visit(Fit* fit, Descent* descent, Py_ssize_t e) noexcept nogil:
-    cdef Row column = fit.columns[fit.entries[e].column]
-    cdef Row bent = Row(descent.bent[e], column.columns, column.count)
-    cdef double* moves = fit.moves + fit.entries[e].output * fit.stride
-    cdef double curvature = descent.diagonal[e], lasso = fit.model.limits[e].lasso
-    cdef double x = fit.model.end[e], slope = column_dot(bent, moves)
+cdef inline double _bend_of(
+    const Fit* fit, const Descent* descent, Py_ssize_t e, const double* moves, const double* means
+) noexcept nogil:
+    """What some moves of the rows add to an entry's slope."""
+    cdef Row bent = fit.X.columns[fit.entries[e].column]
+    bent.values = descent.bent[e]
+    cdef double slope = column_dot(bent, moves + fit.entries[e].output * fit.stride)
+    return slope - column_dot(bent, means) if fit.n_outputs > 1 else slope
+
+
+cdef inline double _slope_of(const Fit* fit, const Descent* descent, Py_ssize_t e) noexcept nogil:
+    return (_bend_of(fit, descent, e, fit.moves, descent.means) + fit.model.gradient[e]
+            + fit.extras[e] * (fit.model.end[e] - fit.model.start[e]))
+
+
+cdef inline void _move_rows(
+    const Fit* fit, const Descent* descent, Py_ssize_t e, double move, double* moves, double* means
+) noexcept nogil:
+    cdef Row column = fit.X.columns[fit.entries[e].column]
     cdef Py_ssize_t place, i
-    if fit.n_outputs > 1:
-        slope -= column_dot(bent, fit.mean_moves)
-    slope += fit.model.gradient[e] + fit.extras[e] * (x - fit.model.start[e])
-    fit.model.end[e] = coordinate_minimum(x, slope, curvature, fit.model.limits[e])
-    cdef double move = fit.model.end[e] - x
-    add_column(moves, move, column)
+    add_column(moves + fit.entries[e].output * fit.stride, move, column)
     for place in range(column.count if move and fit.n_outputs > 1 else 0):
         i = place if column.columns == NULL else column.columns[place]
-        fit.mean_moves[i] += move * bent.values[place] * fit.coupling[i]
-    descent.latest[e] += move
-    descent.gain += curvature * move * move
-    if curvature * fabs(move) > descent.violation * lasso > 0:
-        descent.violation = curvature * fabs(move) / lasso
+        means[i] += move * descent.bent[e][place] * fit.coupling[i]
+
+
+cdef inline void _move_to(Fit* fit, Descent* descent, Py_ssize_t e, double end) noexcept nogil:
+    _move_rows(fit, descent, e, end - fit.model.end[e], fit.moves, descent.means)
+    descent.latest[e] += end - fit.model.end[e]
+    fit.model.end[e] = end
+
+
+cdef void _sweep(Fit* fit, Descent* descent) noexcept nogil:
+    cdef double curvature, lasso, end, move
+    cdef Py_ssize_t e
+    descent.gain, descent.violation = 0, 1e-300
+    for e in range(fit.model.size - 1, -1, -1):
+        curvature, lasso = descent.diagonal[e], fit.model.limits[e].lasso
+        end = coordinate_minimum(fit.model.end[e], _slope_of(fit, descent, e), curvature,
+                                 fit.model.limits[e])
+        move = end - fit.model.end[e]
+        _move_to(fit, descent, e, end)
+        descent.gain += curvature * move * move
+        if curvature * fabs(move) > descent.violation * lasso > 0:
+            descent.violation = curvature * fabs(move) / lasso
+
+
+cdef Py_ssize_t _find_restless(
+    const Fit* fit, const Descent* descent, double cost, Py_ssize_t* found
+) noexcept nogil:
+    """List the entries that the last round moved most, unless their Hessian would cost a sweep."""
+    cdef pair[double, Py_ssize_t]* ranks = <pair[double, Py_ssize_t]*>descent.room
+    cdef Py_ssize_t count = 0, e, n_found = 0
+    cdef double longest = cost / <double>(MOST_RESTLESS * MOST_RESTLESS)
+    for e in range(fit.model.size):
+        ranks[count].first = -descent.earlier[e] * descent.earlier[e] * descent.diagonal[e]
+        ranks[count].second = e
+        count += ranks[count].first < 0
+    if count > MOST_RESTLESS:
+        nth_element(ranks, ranks + <Py_ssize_t>MOST_RESTLESS, ranks + count)
+    for e in range(min(count, <Py_ssize_t>MOST_RESTLESS)):
+        found[n_found] = ranks[e].second
+        n_found += fit.X.columns[fit.entries[ranks[e].second].column].count <= longest
+    sort(found, found + n_found)  # which library sorts must not matter
+    return n_found
+
+
+cdef int _solve_restless(Fit* fit, Descent* descent, double cost) except -1 nogil:
+    cdef Py_ssize_t[MOST_RESTLESS] found
+    cdef Py_ssize_t count = _find_restless(fit, descent, cost, found), a, b
+    cdef double* room = descent.room
+    cdef double* means = descent.probe + fit.n_outputs * fit.stride
+    cdef double* hessian = take(&room, count * count)
+    cdef Lasso few = Lasso(count, room, room + count, <Limits*>(room + 3 * count), room + 2 * count, 0)
+    cdef Face face = new_face(count, room + 6 * count)
+    for a in range(count):
+        few.start[a], few.limits[a] = fit.model.end[found[a]], fit.model.limits[found[a]]
+        few.gradient[a] = _slope_of(fit, descent, found[a])
+        hessian[a * (count + 1)] = descent.diagonal[found[a]]
+        _move_rows(fit, descent, found[a], 1, descent.probe, means)
+        for b in range(a):
+            hessian[a * count + b] = _bend_of(fit, descent, found[b], descent.probe, means)
+            hessian[b * count + a] = hessian[a * count + b]
+        _move_rows(fit, descent, found[a], -1, descent.probe, means)  # to exactly zero
+    solve_lasso(&few, hessian, &face, 1e-2)
+    descent.gain += linear_fall(&few, few.end)
+    for a in range(count):
+        _move_to(fit, descent, found[a], few.end[a])
+    return 0
 
 
 cdef struct Plane:
@@ -110,8 +229,8 @@ cdef Plane _measure_rows(const Fit* fit, const Descent* descent) noexcept nogil:
                 add_to(descent.latest_means + i, c * a * load(fit.coupling + i))
                 add_to(descent.earlier_means + i, c * b * load(fit.coupling + i))
     for i from 0 <= i < (fit.n_rows if fit.n_outputs > 1 else 0) by LANES:
-        c = -load(fit.weights + i)
-        _add_terms(&plane, c * load(fit.mean_moves + i), c, load(descent.latest_means + i),
+        c = splat(-1) / maximum(load(fit.coupling + i), splat(1e-300))
+        _add_terms(&plane, c * load(descent.means + i), c, load(descent.latest_means + i),
                    load(descent.earlier_means + i))
     return plane
 
@@ -122,7 +241,8 @@ cdef double _search_plane(Fit* fit, Descent* descent) noexcept nogil:
     cdef double* latest = descent.latest
     cdef double* earlier = descent.earlier
     cdef double a = 0, b = 0, aa = 0, ab = 0, bb = 0, slope, extra
-    cdef Py_ssize_t e, at
+    cdef Py_ssize_t e, k, at
+    cdef vec moves, further
     cdef Row column
     for e in range(model.size):
         if state_of(model.end[e], model.limits[e]):
@@ -133,7 +253,7 @@ cdef double _search_plane(Fit* fit, Descent* descent) noexcept nogil:
             aa, ab = aa + extra * latest[e] * latest[e], ab + extra * latest[e] * earlier[e]
             bb += extra * earlier[e] * earlier[e]
         elif latest[e] or earlier[e]:
-            column, at = fit.columns[fit.entries[e].column], fit.entries[e].output * fit.stride
+            column, at = fit.X.columns[fit.entries[e].column], fit.entries[e].output * fit.stride
             add_column(descent.latest_moves + at, latest[e], column)
             add_column(descent.earlier_moves + at, -earlier[e], column)
             latest[e] = earlier[e] = 0
@@ -148,53 +268,46 @@ cdef double _search_plane(Fit* fit, Descent* descent) noexcept nogil:
         along = across = decrement = 0
     for e in range(model.size):
         earlier[e] = along * latest[e] + across * earlier[e]
-    length = lowest_along(model, earlier, decrement) if decrement else 0
+    length = lowest_along(model, earlier, decrement, descent.room) if decrement else 0
     along, across = length * along, length * across
     for e in range(model.size):
         earlier[e], latest[e] = latest[e] + length * earlier[e], 0
-    for at in range(fit.n_outputs * fit.stride):
-        extra = along * descent.latest_moves[at] + across * descent.earlier_moves[at]
-        descent.earlier_moves[at] = descent.latest_moves[at] + extra
-        descent.latest_moves[at] = fit.moves[at] = fit.moves[at] + extra
+    for k in range(fit.n_outputs):
+        for at from k * fit.stride <= at < k * fit.stride + fit.n_rows by LANES:
+            moves = load(descent.latest_moves + at)
+            further = splat(along) * moves + splat(across) * load(descent.earlier_moves + at)
+            store(descent.earlier_moves + at, moves + further)
+            add_to(fit.moves + at, further)
+            store(descent.latest_moves + at, load(fit.moves + at))
     if fit.n_outputs > 1:
-        add_scaled(fit.mean_moves, along, descent.latest_means, fit.n_rows)
-        add_scaled(fit.mean_moves, across, descent.earlier_means, fit.n_rows)
+        add_scaled(descent.means, along, descent.latest_means, fit.n_rows)
+        add_scaled(descent.means, across, descent.earlier_means, fit.n_rows)
     return length * decrement
 
 
 cdef Py_ssize_t step_by_descent(
-    Fit* fit, double* room, Py_ssize_t most_sweeps, double goal, double allowed
+    Fit* whole, double* room, Py_ssize_t most_sweeps, double goal, double allowed
 ) except -1 nogil:
     """Set the model's end, and return the number of sweeps.
 
     It is found loosely far from the optimum, and near it as closely as the proof needs.
     """
-    cdef Lasso* model = &fit.model
-    cdef Py_ssize_t size = model.size, n_sweeps = 0, e, _round
-    cdef Descent descent = _new_descent(fit, room)
-    cdef double value = fit.loss + fit.penalty, gained = 0, gain, cost = sweep_cost(fit)
+    cdef Fit fit = _on_kept_rows(whole, &room) if whole.n_kept < whole.X.n_rows else whole[0]
+    cdef Descent descent = _new_descent(&fit, room)
+    cdef double value = fit.loss + fit.penalty, gained = 0, gain, cost = sweep_cost(&fit)
+    cdef Py_ssize_t n_sweeps = 0
     while n_sweeps < most_sweeps:
-        n_sweeps, descent.gain, descent.violation = n_sweeps + 1, 0, 1e-300
-        for e in range(size):
-            _visit(fit, &descent, e)
-        for e in range(size - 2, -1, -1):
-            if state_of(model.end[e], model.limits[e]):
-                _visit(fit, &descent, e)
-        gain = descent.gain + _search_plane(fit, &descent)
+        n_sweeps += 1
+        _sweep(&fit, &descent)
+        if n_sweeps >= RESTLESS_FROM:
+            _solve_restless(&fit, &descent, cost)
+        gain = descent.gain + _search_plane(&fit, &descent)
         gained += gain
-        let_signals_through(&model.work, cost)
+        let_signals_through(&whole.model.work, cost)
         if gained > goal * value:  # Eisenstat and Walker (1996)
             if not gain > gained * min(LOOSEST_SOLVE, 30 * sqrt(gained / value)):
                 break
         elif not gain > LOOSEST_SOLVE * gained:
             if not descent.violation * fit.penalty > allowed * value:
                 break
-    # The proof needs the intercepts' slopes to vanish.
-    for _round in range(most_sweeps if gained <= goal * value else 0):
-        descent.gain = 0
-        for e in range(size):
-            if fit.entries[e].column == fit.width - 1:
-                _visit(fit, &descent, e)
-        if fit.n_outputs == 1 or not descent.gain > 1e-28 * value:
-            break
     return n_sweeps

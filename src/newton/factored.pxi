@@ -3,6 +3,7 @@
 cpdef enum:
     HESSIAN_ROWS = 256  # at a time: one sweep of `add_dots`
     HESSIAN_LINES = 12  # at a time, so that little of the lower triangle is summed
+    LARGEST_HESSIAN = 3000  # entries; its room is then 200 MB
 
 
 cdef inline Py_ssize_t hessian_room(Py_ssize_t size) noexcept nogil:
@@ -10,9 +11,12 @@ cdef inline Py_ssize_t hessian_room(Py_ssize_t size) noexcept nogil:
     return padded(size * (size + 1)) + max(lasso_room(size), (2 * size + 1) * (HESSIAN_ROWS + 8))
 
 
-cdef inline double hessian_cost(const Fit* fit) noexcept nogil:
-    cdef double size = fit.model.size
+cdef inline double hessian_cost(const Fit* fit, double size) noexcept nogil:
     return size * (fit.n_rows * (0.04 * size + 0.5 * fit.n_outputs) + 0.05 * size * size)
+
+
+cdef inline double hessian_price(const Fit* fit, double size, double unit) noexcept nogil:
+    return hessian_cost(fit, size) / unit if size <= LARGEST_HESSIAN else INFINITY
 
 
 cdef void _copy_rows_of(Row column, Py_ssize_t first, Py_ssize_t count, double* out) noexcept nogil:
@@ -38,7 +42,7 @@ cdef void _add_rows(
     cdef const double* right
     cdef int32_t output
     for e in range(size):
-        _copy_rows_of(fit.columns[fit.entries[e].column], first, count, plain + e * stride)
+        _copy_rows_of(fit.X.columns[fit.entries[e].column], first, count, plain + e * stride)
     while start < size:  # one output's entries against its own and all later ones
         output, stop = fit.entries[start].output, start
         left = fit.curvatures + output * fit.stride + first
@@ -57,6 +61,19 @@ cdef void _add_rows(
         start = stop
 
 
+cdef int sum_hessian(Fit* fit, double* hessian) except -1 nogil:
+    """Set the loss's upper triangle, and after it a copy of the diagonal."""
+    cdef Py_ssize_t size = fit.model.size, e
+    clear(hessian, size * size)
+    for e from 0 <= e < fit.n_rows by HESSIAN_ROWS:
+        _add_rows(fit, e, min(<Py_ssize_t>HESSIAN_ROWS, fit.n_rows - e), hessian,
+                  hessian + padded(size * (size + 1)))
+        let_signals_through(&fit.model.work, 0.04 * size * size * HESSIAN_ROWS)
+    for e in range(size):
+        hessian[size * size + e] = hessian[e * (size + 1)]
+    return 0
+
+
 cdef int step_by_hessian(
     Fit* fit, double* hessian, Face* face, bint is_fresh, double enough
 ) except -1 nogil:
@@ -65,16 +82,13 @@ cdef int step_by_hessian(
     cdef Py_ssize_t size = model.size, e, other
     cdef double* room = hessian + padded(size * (size + 1))
     if is_fresh:
-        clear(hessian, size * size)
-        for e from 0 <= e < fit.n_rows by HESSIAN_ROWS:
-            _add_rows(fit, e, min(<Py_ssize_t>HESSIAN_ROWS, fit.n_rows - e), hessian, room)
-            let_signals_through(&model.work, 0.04 * size * size * HESSIAN_ROWS)
+        sum_hessian(fit, hessian)
         face[0] = new_face(size, room)
         for e in range(size):
-            hessian[size * size + e] = hessian[e * (size + 1)]
             hessian[e * (size + 1)] = model_curvature(fit, e, hessian[e * (size + 1)])
             if fit.entries[e].output == 0 and is_shiftable(fit, fit.entries[e].column):
                 model.limits[e].lower = model.limits[e].upper = model.start[e]
+                fit.has_all = False
     if not fit.is_smooth:
         for e in range(size):
             for other in range(e):

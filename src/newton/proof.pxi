@@ -49,7 +49,54 @@ cdef bint _is_in_face(const Fit* fit, const Face* face, Place entry) noexcept no
     return face.pivot > LEAST_PIVOT and entry.output == 0 and is_shiftable(fit, entry.column)
 
 
-cdef double duality_gap(Fit* fit, double drift, const Face* face, double enough) noexcept nogil:
+cdef double gap_by_ridge(const Fit* fit) noexcept nogil:
+    """That of a smooth fit's own probabilities, were the intercepts balanced."""
+    cdef Py_ssize_t last = fit.width - 1, k, j
+    cdef vec squares = splat(0), ridges, slopes
+    cdef int count
+    for k in range(fit.n_outputs):
+        for j from 0 <= j < last by LANES:
+            count = lanes_for(last - j)
+            ridges = load_first(fit.ridges + j, count)
+            slopes = multiply_add(ridges, load_first(fit.coef + k * fit.width + j, count),
+                                  load_first(fit.slopes + k * fit.width + j, count))
+            squares = squares + slopes * slopes / maximum(ridges, splat(1e-300))
+    return total(squares) / 2
+
+
+cdef inline Py_ssize_t balance_room(const Fit* fit) noexcept nogil:
+    return fit.n_outputs * (fit.stride + fit.n_outputs + 1)
+
+
+cdef void balance_intercepts(Fit* fit, double* room) noexcept nogil:
+    """Add Newton's step on them to the moves, since the proof needs their slopes to vanish."""
+    cdef Py_ssize_t count = fit.n_outputs, stride = fit.stride, k, i, e
+    cdef double* rows = take(&room, count * stride)
+    cdef double* step = take(&room, count)
+    cdef Row ones = fit.X.columns[fit.width - 1]
+    memcpy(rows, fit.residuals, count * stride * sizeof(double))
+    bend_moves(fit, rows)
+    for k in range(count):
+        step[k] = -column_dot(ones, rows + k * stride)
+        for i in range(fit.n_rows):
+            rows[k * stride + i] = -fit.curvatures[k * stride + i] * fit.coupling[i]
+    clear(room, count * count)
+    add_dots(fit.curvatures, Lines(count, fit.n_rows, stride, 0, False), Table(rows, stride), count,
+             Table(room, count))
+    for k in range(count):  # a row of several sums to zero, which is free of cancellation
+        room[k * (count + 1)] = 0 if count > 1 else column_dot(ones, fit.curvatures)
+        for i in range(count if count > 1 else 0):
+            room[k * (count + 1)] -= room[k * count + i] if i != k else 0
+    k = max(count - 1, 1)  # the last of several stays
+    factor_rows(Table(room, count), k, 0, k)
+    solve_one(Table(room, count), k, step)
+    for e in range(fit.model.size):
+        if fit.entries[e].column == fit.width - 1 and fit.entries[e].output < k:
+            fit.model.end[e] += step[fit.entries[e].output]
+            add_column(fit.moves + fit.entries[e].output * stride, step[fit.entries[e].output], ones)
+
+
+cdef double duality_gap(Fit* fit, double drift, const Face* face, double enough) except -1 nogil:
     """Bound objective - optimum. It overwrites the residuals and the slopes.
 
     The scores have moved by at most `drift` since their curvatures were taken. `face` is that of
@@ -61,9 +108,9 @@ cdef double duality_gap(Fit* fit, double drift, const Face* face, double enough)
     cdef Py_ssize_t k, j
     find_slopes(fit)
     # L1 alone needs the residuals shrunk, until no slope exceeds its kink.
-    for k in range(fit.n_outputs):
+    for k in range(0 if fit.is_smooth else fit.n_outputs):
         for j in range(fit.width - 1):
-            error = EPSILON * fit.sizes[j] * value
+            error = EPSILON * fit.X.sizes[j] * value
             steepest = _open_slope(fit.slopes[k * fit.width + j], error, fit.limits[j])
             if not fit.ridges[j] and share * steepest > fit.limits[j].lasso > 0:
                 share = (1 - 2 * EPSILON) * fit.limits[j].lasso / steepest
@@ -74,7 +121,7 @@ cdef double duality_gap(Fit* fit, double drift, const Face* face, double enough)
     for k in range(fit.n_outputs):
         for j in range(fit.width):
             x, slope = fit.coef[k * fit.width + j], share * fit.slopes[k * fit.width + j]
-            error = EPSILON * fit.sizes[j] * value
+            error = EPSILON * fit.X.sizes[j] * value
             steepest = _open_slope(slope, error, fit.limits[j]) if is_unpenalised(fit, j) else 0
             if not steepest > 0:
                 gap += _conjugate_gap(x, slope, error, fit.ridges[j], fit.limits[j])

@@ -6,11 +6,28 @@ cpdef enum:
 cdef double NEAR_KINK = 0.9  # a zero whose slope is under this share of its L1 term stays zero
 
 
-cdef inline double _urge(double x, double slope, Limits limits) noexcept nogil:
+cdef inline double urge_of(double x, double slope, Limits limits) noexcept nogil:
     """How strongly a resting coefficient is drawn away: above zero if it would move."""
     cdef double up = -slope - (limits.lasso if x >= 0 else -limits.lasso)
     cdef double down = slope - (limits.lasso if x <= 0 else -limits.lasso)
     return max(up if x < limits.upper else -INFINITY, down if x > limits.lower else -INFINITY)
+
+
+cdef void choose_all(Fit* fit) noexcept nogil:
+    """As `choose_entries`, with every coefficient and no radius."""
+    cdef Lasso* model = &fit.model
+    cdef Py_ssize_t size = fit.n_outputs * fit.width, k, j, e
+    if not fit.has_all:
+        for k in range(fit.n_outputs):
+            for j in range(fit.width):
+                e = k * fit.width + j
+                fit.entries[e], fit.extras[e] = Place(k, j), fit.ridges[j]
+                model.limits[e] = fit.limits[j]
+    model.size, fit.has_all = size, True
+    memcpy(model.start, fit.coef, size * sizeof(double))
+    memcpy(model.end, fit.coef, size * sizeof(double))
+    for e in range(size):
+        model.gradient[e] = fit.slopes[e] + fit.extras[e] * fit.coef[e]
 
 
 cdef void choose_entries(Fit* fit, double radius) noexcept nogil:
@@ -28,10 +45,12 @@ cdef void choose_entries(Fit* fit, double radius) noexcept nogil:
         for j in range(fit.width):
             x = fit.coef[k * fit.width + j]
             slope = fit.slopes[k * fit.width + j] + fit.ridges[j] * x
-            if fit.is_smooth or state_of(x, fit.limits[j]):
+            if not x and fabs(slope) < NEAR_KINK * fit.limits[j].lasso:
+                continue
+            if state_of(x, fit.limits[j]):
                 urge, n_used = INFINITY, n_used + 1
             else:
-                urge = _urge(x, slope, fit.limits[j])
+                urge = urge_of(x, slope, fit.limits[j])
                 if not urge > (NEAR_KINK - 1) * fit.limits[j].lasso:
                     continue
                 urges[n_near], n_near = urge, n_near + 1
@@ -42,17 +61,16 @@ cdef void choose_entries(Fit* fit, double radius) noexcept nogil:
     if e > 0:
         nth_element(urges, urges + e, urges + n_near)
         least = urges[e]
-    model.size = 0
+    model.size, fit.has_all = 0, False
     for e in range(count):
         if fit.extras[e] >= least:
             count, j = model.size, fit.entries[e].column
             fit.entries[count], fit.extras[count] = fit.entries[e], fit.ridges[j]
             model.start[count] = model.end[count] = model.start[e]
             model.gradient[count], model.limits[count] = model.gradient[e], fit.limits[j]
-            if not fit.is_smooth:
-                x, limits = model.start[e], model.limits + count
-                limits.lower = max(limits.lower, x - radius / fit.sizes[j])
-                limits.upper = min(limits.upper, x + radius / fit.sizes[j])
+            x, limits = model.start[e], model.limits + count
+            limits.lower = max(limits.lower, x - radius / fit.X.sizes[j])
+            limits.upper = min(limits.upper, x + radius / fit.X.sizes[j])
             model.size += 1
 
 
