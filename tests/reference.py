@@ -34,14 +34,14 @@ def make_classes(n_rows=200, n_features=5, n_classes=2, seed=0, density=1.0):
     return X, y
 
 
-def documents(n_rows=3000, n_features=12_000, n_contradicted=60):
+def documents(n_rows=3000, n_features=12_000, n_contradicted=60, length=12):
     """Wide, sparse rows of which the last few are near copies of others, with the other label."""
     rng = np.random.default_rng(0)
-    words = (n_features * rng.random((n_rows, 12)) ** 2).astype(int)
+    words = (n_features * rng.random((n_rows, length)) ** 2).astype(int)
     y = (rng.normal(size=n_features)[words].sum(axis=1) > 0).astype(int)
     words[-n_contradicted:], y[-n_contradicted:] = words[:n_contradicted], 1 - y[:n_contradicted]
     values = rng.uniform(0.2, 0.4, n_features)[words] * rng.uniform(0.99, 1, words.shape)
-    places = np.arange(n_rows).repeat(12), words.ravel()
+    places = np.arange(n_rows).repeat(length), words.ravel()
     return sparse.csr_array((values.ravel(), places), shape=(n_rows, n_features)), y
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from operator import add, call
-from typing import Any
 
 import numpy as np
 

@@ -178,13 +178,16 @@ class Plan:
         has_ridge = objective.penalty.least_ridge and _is_mostly_ridge(
             objective, objective.chance_value
         )
-        budget = _gradients_budget(objective.costs) if has_ridge else 0
+        # The fit of a sample has to take little memory, and gains nothing by a proof.
+        budget = _gradients_budget(objective.costs) if has_ridge and stopping.prover else 0
         if not (budget or _suits_compiled(objective)):
             return None
         goal = stopping.goal if objective.penalty.is_active else min(stopping.goal, UNPROVEN_GAP)
         if newton := objective.compiled(start, goal, stopping.allowed, stopping.floor, budget):
             self.log(
-                "method: compiled Newton, since the problem is not large, or is sparse under L1"
+                "method: compiled Newton, with conjugate gradients, since the problem is not large"
+                if budget
+                else "method: compiled Newton, since the problem is small, or sparse under L1"
             )
         return newton
 

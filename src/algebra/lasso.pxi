@@ -233,7 +233,7 @@ cdef double lowest_along(
             kinks[n_kinks].second = 2 * lasso.limits[j].lasso * fabs(step[j])
             n_kinks += 1
     sort(kinks, kinks + n_kinks)
-    for j in range(n_kinks):  # past each kink the slope is steeper, so the lowest point comes sooner
+    for j in range(n_kinks):  # past each kink the slope is steeper, so the lowest point is nearer
         lowest -= kinks[j].second / decrement
         length = min(length, max(kinks[j].first, lowest))
     for j in range(lasso.size):

@@ -188,6 +188,7 @@ def add_grams(
     clear(panel_memory.data, PANEL_ROWS * panel.stride // (2 if single else 1))
     for i in range(width):
         columns[i], slots[i] = i, 0
+    cdef bint is_by_columns = matrix.layout == COLUMN_MAJOR and not is_narrow(matrix)
     cdef Scatter scatter
     cdef int64_t[PANEL_ROWS] kept
     cdef double[PANEL_ROWS] kept_weight
@@ -223,7 +224,7 @@ def add_grams(
                 for k in range(n_kept):
                     kept_weight[k] = max(kept_weight[k], threshold[g] / priority[kept[k]])
                     kept[k] = numbers[kept[k]]
-                panel.count = n_kept if matrix.layout == COLUMN_MAJOR and not is_narrow(matrix) else 0
+                panel.count = n_kept if is_by_columns else 0
                 for k in range(panel.count):
                     kept_weight[k] = sqrt(kept_weight[k])
                 if panel.count and matrix.storage == FLOAT32:

@@ -92,4 +92,4 @@ cdef struct Range:
 cdef inline Range share_of(Py_ssize_t length, Py_ssize_t task, Py_ssize_t n_tasks) noexcept nogil:
     """One task's part of a range. It starts on a padded boundary."""
     return Range(min(length, padded(length * task // n_tasks)),
-                min(length, padded(length * (task + 1) // n_tasks)))
+                 min(length, padded(length * (task + 1) // n_tasks)))

@@ -59,7 +59,7 @@ cdef inline Py_ssize_t _tile_features(Py_ssize_t n_rows) noexcept nogil:
 
 
 cdef inline void _centre_lines(
-    const item* x, Lines lines, const double* centre, bint along, bint square, double* out
+    const item* x, Lines lines, const double* centre, bint along, double* out
 ) noexcept nogil:
     cdef Py_ssize_t line, j
     cdef vec values
@@ -71,13 +71,13 @@ cdef inline void _centre_lines(
             values = load_first(x + j, count) - (
                 load_first(centre + j, count) if along else splat(centre[line])
             )
-            store(out + j, values * values if square else values)
+            store(out + j, values)
         x += lines.stride
         out += whole_vectors(lines.length)
 
 
 cdef Block _centred_tile(
-    const Block* block, Py_ssize_t feature, const double* centre, bint square, double* out
+    const Block* block, Py_ssize_t feature, const double* centre, double* out
 ) noexcept nogil:
     """The block's rows less `centre`, from `feature` on, as many features as fit in a tile."""
     cdef const Rows* X = &block.dense
@@ -87,24 +87,28 @@ cdef Block _centred_tile(
     cdef bint along = X.layout == ROW_MAJOR
     cdef Py_ssize_t first = feature if along else feature * X.stride
     if X.storage == FLOAT32:
-        _centre_lines(<float*>X.values + first, lines, centre + feature, along, square, out)
+        _centre_lines(<float*>X.values + first, lines, centre + feature, along, out)
     else:
-        _centre_lines(<double*>X.values + first, lines, centre + feature, along, square, out)
+        _centre_lines(<double*>X.values + first, lines, centre + feature, along, out)
     tile.dense.values, tile.dense.stride = out, whole_vectors(lines.length)
     tile.dense.storage = FLOAT64
     return tile
 
 
-cdef void add_dense_moment(
-    const Block* block, const double* centre, bint square, Table sums, Py_ssize_t n_outputs,
+cdef void add_dense_moments(
+    const Block* block, const double* centre, Table sums, Table squares, Py_ssize_t n_outputs,
     double* buffer,
 ) noexcept nogil:
-    cdef Py_ssize_t feature = 0
+    cdef Py_ssize_t feature = 0, j
     cdef Block tile
     while feature < block.dense.n_features:
-        tile = _centred_tile(block, feature, centre, square, buffer)
+        tile = _centred_tile(block, feature, centre, buffer)
         add_dense_sums(<double*>buffer, &tile, Table(sums.data + feature, sums.stride), n_outputs,
                        FETCH_NONE)
+        for j in range(dense_lines(&tile, FETCH_NONE).count * tile.dense.stride):
+            buffer[j] *= buffer[j]
+        add_dense_sums(<double*>buffer, &tile, Table(squares.data + feature, squares.stride),
+                       n_outputs, FETCH_NONE)
         feature += tile.dense.n_features
 
 

@@ -98,8 +98,7 @@ cdef void accumulate_moments(
         sparse_product(X, sums, block, SUMS)
         sparse_product(X, squares, block, SUMS_OF_SQUARES)
     if dense_part(X) != NULL:
-        add_dense_moment(block, centre, False, sums.dense, sums.n_outputs, tile)
-        add_dense_moment(block, centre, True, squares.dense, sums.n_outputs, tile)
+        add_dense_moments(block, centre, sums.dense, squares.dense, sums.n_outputs, tile)
 
 
 cdef void compute_distances(

@@ -1,8 +1,8 @@
 # A copy of X's rows that have weight, a column at a time, and then a column of ones.
 #
 # A column has the form of a `Row`. Those that are mostly zeros are sparse, come first, and are kept
-# by rows until their columns are asked for. The others are dense, padded with zeros, and may be centred. Sparse lines are in
-# order of length, so that the CPU can foresee where each loop ends.
+# by rows until their columns are asked for. The others are dense, padded with zeros, and may be
+# centred. Sparse lines are in order of length, so that the CPU can foresee where each loop ends.
 
 cpdef enum:
     LENGTH_RANKS = 256  # the last is for dense columns, and the one before for all long lines

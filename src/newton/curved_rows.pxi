@@ -54,7 +54,7 @@ cdef void lay_out_curved(Curved* curved, Fit* fit, double* room) noexcept nogil:
     curved.curvatures = take(&room, (fit.n_outputs + 1) * line)
     curved.tables = take(&room, fit.n_tasks * _table_size(fit))
     curved.means, curved.scatters = take(&room, size), take(&room, size)
-    curved.rounded, curved.n_products, curved.age = <float*>room, 0, INFINITY
+    curved.rounded, curved.n_products, curved.age = <float*>room, 1, INFINITY
 
 
 cdef struct CurvedBlock:
@@ -116,22 +116,24 @@ cdef void _add_curved(const Fit* fit, CurvedBlock* block, double* sums) noexcept
 cdef void _own_curvatures(const Fit* fit, CurvedBlock* block) noexcept nogil:
     """Set the scores to the diagonals of the rows' Hessians."""
     cdef Py_ssize_t end = fit.n_outputs * CURVED_STRIDE, i, at
-    cdef vec c
+    cdef vec c, coupling
     for i from 0 <= i < block.lines.length by LANES:
+        coupling = load(block.curvatures + end + i)
         for at from i <= at < end by CURVED_STRIDE:
             c = load(block.curvatures + at)
-            _set_score(block, at, c * maximum(splat(0), splat(1) - c * load(block.curvatures + end + i)))
+            _set_score(block, at, c * maximum(splat(0), splat(1) - c * coupling))
 
 
 cdef void _copy_and_sum(void* work, Py_ssize_t task) noexcept nogil:
     cdef const Curved* curved = <Curved*>work
     cdef const Fit* fit = curved.fit
     cdef double* sums = own_sums(fit, curved.means, task) if curved.wants_moments else NULL
+    cdef const Row* dense = fit.X.columns + fit.X.n_sparse
     cdef Py_ssize_t number = 0, j
     cdef CurvedBlock block
     while _find_block(curved, task, number, &block):
         for j in range(0 if curved.has_all else block.lines.count):
-            _pick(block.values + j * CURVED_STRIDE, fit.X.columns[fit.X.n_sparse + j].values, &block)
+            _pick(block.values + j * CURVED_STRIDE, dense[j].values, &block)
         for j in range(fit.n_outputs):
             _pick(block.curvatures + j * CURVED_STRIDE, fit.curvatures + j * fit.stride, &block)
         _pick(block.curvatures + fit.n_outputs * CURVED_STRIDE, fit.coupling, &block)
@@ -205,7 +207,7 @@ cdef void _multiply(void* work, Py_ssize_t task) noexcept nogil:
     cdef double* sums = own_sums(fit, curved.result, task)
     cdef Py_ssize_t end = fit.n_outputs * CURVED_STRIDE, number = 0, k, i, at
     cdef CurvedBlock block
-    cdef vec mean
+    cdef vec mean, spread
     while _find_block(curved, task, number, &block):
         for k in range(fit.n_outputs):
             clear(block.scores + k * CURVED_STRIDE, block.lines.length)
@@ -223,7 +225,8 @@ cdef void _multiply(void* work, Py_ssize_t task) noexcept nogil:
                 mean = multiply_add(load(block.curvatures + at), load(block.scores + at), mean)
             mean = mean * load(block.curvatures + end + i)
             for at from i <= at < end by CURVED_STRIDE:
-                _set_score(&block, at, load(block.curvatures + at) * (load(block.scores + at) - mean))
+                spread = load(block.scores + at) - mean
+                _set_score(&block, at, load(block.curvatures + at) * spread)
         _add_curved(fit, &block, sums)
         number += 1
 

@@ -1,8 +1,8 @@
 # Minimise the model by coordinate descent on the columns, with no Hessian.
 #
-# A sweep goes from the longest column to the shortest. Columns that nearly depend on each other would
-# take thousands, so the few that keep moving are then solved together. Last comes the lowest point in
-# the plane of this move and the one before.
+# A sweep goes from the longest column to the shortest. Columns that nearly depend on each other
+# would take thousands, so the few that keep moving are then solved together. Last comes the lowest
+# point in the plane of this move and the one before.
 
 cpdef enum:
     MOST_RESTLESS = 40  # entries that are solved together. On texts, 20 to 80 were as quick
@@ -178,7 +178,8 @@ cdef int _solve_restless(Fit* fit, Descent* descent, double cost) except -1 nogi
     cdef double* room = descent.room
     cdef double* means = descent.probe + fit.n_outputs * fit.stride
     cdef double* hessian = take(&room, count * count)
-    cdef Lasso few = Lasso(count, room, room + count, <Limits*>(room + 3 * count), room + 2 * count, 0)
+    cdef Limits* limits = <Limits*>(room + 3 * count)
+    cdef Lasso few = Lasso(count, room, room + count, limits, room + 2 * count, 0)
     cdef Face face = new_face(count, room + 6 * count)
     for a in range(count):
         few.start[a], few.limits[a] = fit.model.end[found[a]], fit.model.limits[found[a]]

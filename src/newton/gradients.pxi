@@ -192,7 +192,8 @@ cdef Py_ssize_t step_by_gradients(
 ) except -1 nogil:
     """Set the model's end, and return the number of products.
 
-    A step that meets a limit is projected, and shortened until it descends (More and Toraldo, 1991).
+    A step that meets a limit is projected, and shortened until it descends, as Moré and
+    Toraldo (1991) do.
     """
     cdef Fit* fit = curved.fit
     cdef Py_ssize_t size = fit.model.size, each = padded(size), n_products = 0, j, _face
@@ -206,7 +207,7 @@ cdef Py_ssize_t step_by_gradients(
     for j in range(fit.width):
         work.slacks[j] = 1 / fit.ridges[j] if j < fit.width - 1 else 0
     memcpy(work.slopes, fit.model.gradient, size * sizeof(double))
-    take_curved_rows(curved, curved.age * curved.n_products >= MOMENTS_PRICE or curved.age == INFINITY)
+    take_curved_rows(curved, not curved.age * curved.n_products < MOMENTS_PRICE)
     for _face in range(MOST_FACES):
         _take_face(&work)
         before, length = gained, 1

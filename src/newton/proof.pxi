@@ -5,7 +5,7 @@
 cdef double EPSILON = 2.220446049250313e-16
 cdef double BALANCE = 1e-12  # of the objective: an intercept's slope that is rounding error
 cdef double SHORT_MOVE = 0.25  # of any score. No probability can then fall below zero
-cdef double LEAST_PIVOT = 1e-10  # a smaller one may hide a direction that separates rows
+cdef double LEAST_EIGENVALUE = 1e-11  # a smaller one may hide a direction that separates rows
 
 
 cdef inline double _conjugate_gap(
@@ -42,11 +42,36 @@ cdef bint _is_in_face(const Fit* fit, const Face* face, Place entry) noexcept no
     """Whether the step's factor covers a coefficient, as it does not one that a limit stopped."""
     cdef Py_ssize_t a
     cdef Place other
-    for a in range(face.size if face.pivot > LEAST_PIVOT else 0):
+    for a in range(face.size if face.pivot else 0):
         other = fit.entries[face.places[a]]
         if other.output == entry.output and other.column == entry.column:
             return True
-    return face.pivot > LEAST_PIVOT and entry.output == 0 and is_shiftable(fit, entry.column)
+    return face.pivot > 0 and entry.output == 0 and is_shiftable(fit, entry.column)
+
+
+cdef double _least_eigenvalue(const Face* face) noexcept nogil:
+    """That of the factored Hessian, scaled to a unit diagonal, by inverse iteration.
+
+    The least pivot is above it, and may be a million times as large.
+    """
+    cdef Py_ssize_t size = face.size, a, b, _round
+    cdef const double* U = face.factor
+    cdef double* roots = face.factor + size * size
+    cdef double* x = roots + size
+    cdef double length
+    for a in range(size):
+        roots[a], x[a] = 1 / (U[a * (size + 1)] * U[a * (size + 1)]), 1 / (a + 1.5)
+        for b in range(a):
+            roots[a] += U[b * size + a] * U[b * size + a]
+        roots[a] = sqrt(roots[a])
+    for _round in range(3):
+        length = sqrt(dot(x, x, size))
+        for a in range(size):
+            x[a] *= roots[a] / length
+        solve_one(Table(face.factor, size), size, x)
+        for a in range(size):
+            x[a] *= roots[a]
+    return min(1 / sqrt(dot(x, x, size)), face.pivot)
 
 
 cdef double gap_by_ridge(const Fit* fit) noexcept nogil:
@@ -91,9 +116,10 @@ cdef void balance_intercepts(Fit* fit, double* room) noexcept nogil:
     factor_rows(Table(room, count), k, 0, k)
     solve_one(Table(room, count), k, step)
     for e in range(fit.model.size):
-        if fit.entries[e].column == fit.width - 1 and fit.entries[e].output < k:
-            fit.model.end[e] += step[fit.entries[e].output]
-            add_column(fit.moves + fit.entries[e].output * stride, step[fit.entries[e].output], ones)
+        i = fit.entries[e].output
+        if fit.entries[e].column == fit.width - 1 and i < k:
+            fit.model.end[e] += step[i]
+            add_column(fit.moves + i * stride, step[i], ones)
 
 
 cdef double duality_gap(Fit* fit, double drift, const Face* face, double enough) except -1 nogil:
@@ -134,6 +160,8 @@ cdef double duality_gap(Fit* fit, double drift, const Face* face, double enough)
             elif steepest > BALANCE * value:
                 return INFINITY
     # One more Newton step would balance the unpenalised columns, and its gap would be far less.
-    if unbalanced and not unbalanced**2 <= 1e-6 * face.pivot * enough:
-        return INFINITY
+    if unbalanced:
+        x = _least_eigenvalue(face)
+        if not (x > LEAST_EIGENVALUE and unbalanced**2 <= 1e-6 * x * enough):
+            return INFINITY
     return max(gap, 0) if gap == gap else INFINITY

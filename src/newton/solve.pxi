@@ -5,6 +5,7 @@ cpdef enum:
     MOST_SETBACKS = 4  # proofs that fail, and steps near the end that do not halve the decrement
     FEWEST_SWEEPS = 10  # that a step is expected to take
     MOST_SWEEPS = 300
+    SPARE_PRODUCTS = 30  # that the spare digits take
 
 cdef double SAFE_MOVE = 0.1  # of any score, which changes its curvature by under a quarter
 cdef double LONG_MOVE = 1  # after a shorter one, secants are close to tangents
@@ -263,7 +264,8 @@ cdef class Newton:
         cdef Fit* fit = &self.fit
         cdef double price = hessian_price(fit, fit.n_outputs * fit.width, product_cost(fit))
         cdef double rent = max(self.n_sweeps, FEWEST_SWEEPS)
-        self.method = BY_GRADIENTS if self.budget and price > rent else BY_HESSIAN
+        cdef bint is_dear = price > rent and price * product_cost(fit) > SPARE_COST
+        self.method = BY_GRADIENTS if self.budget and is_dear else BY_HESSIAN
         if fit.is_smooth or self.method == BY_GRADIENTS:
             choose_all(fit)
         else:
@@ -296,8 +298,11 @@ cdef class Newton:
         self._make_room(curved_room(fit) + gradients_room(fit))
         if last != BY_GRADIENTS:
             lay_out_curved(&self.curved, fit, self.room.data)
+        cdef double goal = self.goal, allowed = self.allowed / 2
+        if self.spare > SPARE_PRODUCTS * product_cost(fit):
+            goal, allowed = min(goal, SPARE_GAP), 1e-10 * SPARE_GAP
         self.n_sweeps = step_by_gradients(&self.curved, self.room.data + curved_room(fit), most,
-                                          self.goal, self.allowed / 2)
+                                          goal, allowed)
         self.budget -= self.n_sweeps * product_cost(fit) * fit.n_kept / fit.X.n_rows
         self.is_beaten = not self.budget > 0
         return 0
@@ -320,7 +325,7 @@ cdef class Newton:
             if take_aims(fit) > 1.2 * self.decrement and fit.n_kept < fit.X.n_rows:
                 self.neglect *= 0.2  # those left out would have held it back, as wild ones may
         if self.gap <= self.goal and self.largest_move <= SHORT_MOVE and self.drift <= SAFE_MOVE:
-            self.spare -= sweep_cost(fit) + (0 if fit.is_smooth else hessian_cost(fit, fit.model.size))
+            self.spare -= sweep_cost(fit) + hessian_cost(fit, fit.model.size) * (not fit.is_smooth)
             if self.spare > 0 and self.gap > SPARE_GAP and 0 < self.decrement < last / 2:
                 return 0
             if self._prove():
@@ -330,6 +335,8 @@ cdef class Newton:
         elif self.gap <= 1e-8 and not self.decrement < last / 2:
             self.n_setbacks += 1
         if self.n_setbacks == MOST_SETBACKS or not self.decrement + self.largest_move < INFINITY:
+            self.is_beaten = True
+        elif self._rounding_error() > max(self.decrement, self.allowed * (value + self.floor)):
             self.is_beaten = True
         elif fit.is_smooth and self.method == BY_HESSIAN and not self.face.pivot > PIVOT_FLOOR:
             self.is_beaten = True

@@ -243,7 +243,8 @@ def choices(capsys, X, y, offset=None, **options):
     model = LogisticRegression(verbose=2, **options).fit(X, y, offset=offset)
     assert model.optimality_bound_ <= 1e-6
     lines = capsys.readouterr().out.splitlines()
-    return [line for line in lines if " start: " in line or " precision: float32" in line]
+    marks = " start: ", " precision: float32", " method: compiled"
+    return [line for line in lines if any(mark in line for mark in marks)]
 
 
 @pytest.mark.parametrize(
@@ -251,7 +252,9 @@ def choices(capsys, X, y, offset=None, **options):
     [
         (lambda: make_classes(150_000, 30), "since the data is tall"),
         (lambda: make_classes(12_000, 200, 8), "float32"),
-        (lambda: documents(9000, 12_000), "dual ascent"),
+        (lambda: documents(9000, 12_000), "conjugate gradients"),
+        (lambda: make_classes(1000, 100, 5), "conjugate gradients"),
+        (lambda: documents(9000, 12_000, length=60), "dual ascent"),
     ],
 )
 def test_an_idle_option_keeps_the_fast_road(capsys, data, road):

@@ -11,6 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from fastperc import LogisticRegression, LogisticRegressionCV
 from fastperc._sums.duals import Duals
 
+pytestmark = pytest.mark.usefixtures("general")
+
 
 def crosses(n_classes=2, n_rows=2000):
     """Four categorical columns, and every pair of them."""

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from internals import count_calls
+from internals import count_calls, make_objective
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import LAYOUTS, make_classes, newton, objective, weights_of
 
@@ -85,3 +85,17 @@ def test_the_end_of_a_stage_does_not_loosen_the_goal(monkeypatch):
     monkeypatch.setattr(minimise, "stages", lambda whole: [(whole, 1)] * 99 + [(whole, np.inf)])
     model = LogisticRegression(C=1e9).fit(X, y)
     assert excess(model, X, y, C=1e9) <= 1e-6
+
+
+@pytest.mark.parametrize("unit", [1, 1e3, 1e6])
+def test_a_basis_bounds_what_its_way_back_adds(unit):
+    X, y = make_classes(60, 1500, 3)
+    X[:, :3] *= unit
+    X[7] = X[6]
+    with np.errstate(all="ignore"):
+        reduced = make_objective(X, y).in_row_span(by_gram=True)
+    parameters = minimise.minimise(reduced, None, 1e-8, 100).parameters
+    whole, lower = reduced.expand(parameters), reduced.source.array()
+    move, squares = reduced.errors(parameters)
+    assert abs(X @ whole[:-1] - lower @ parameters[:-1]).max() <= move < 1e-6 * unit**2
+    assert np.sum(whole[:-1] ** 2) - np.sum(parameters[:-1] ** 2) <= squares

@@ -50,6 +50,7 @@ def test_the_diagonal_plus_low_rank_inverts_the_matrix_that_it_stands_for(fit_in
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.usefixtures("general")
 def test_contradictory_rows_under_a_weak_penalty(monkeypatch, fit_intercept):
     X, y = documents()
     passes = count_passes(monkeypatch)
@@ -159,6 +160,7 @@ def test_a_wide_fortran_ordered_x_is_fitted():
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.usefixtures("general")
 def test_tall_levels_beside_an_amount(monkeypatch, fit_intercept):
     rng = np.random.default_rng(0)
     day, hour, plane = (rng.integers(count, size=40_000) for count in (360, 24, 1500))

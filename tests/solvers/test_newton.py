@@ -9,13 +9,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from internals import count_calls, make_objective
 from numpy.testing import assert_allclose
-from reference import LAYOUTS, csr, lowest_near, make_classes, newton, objective, weights_of
+from reference import (
+    LAYOUTS,
+    csr,
+    documents,
+    lowest_near,
+    make_classes,
+    newton,
+    objective,
+    weights_of,
+)
 from scipy import sparse
 
 from fastperc import LogisticRegression
+from fastperc._sums.quadratics import Full
 from fastperc._sums.shard import Shard
 
-GOALS = 1e-14, 1e-12, 0.0
+GOALS = 1e-14, 1e-12, 0.0, 0.0
 
 
 @given(
@@ -45,7 +55,8 @@ def test_it_proves_the_optimum_alone(kernels, shape, density, layout, fit_interc
 @pytest.mark.parametrize("goal", [1e-1, 1e-3, 1e-5])
 def test_a_loose_bound_still_holds(n_classes, l1_ratio, goal):
     X, y = make_classes(300, 12, n_classes)
-    fit = make_objective(X, y, l2=1 - l1_ratio, l1=l1_ratio).compiled(None, goal, 100 * goal, 0)
+    problem = make_objective(X, y, l2=1 - l1_ratio, l1=l1_ratio)
+    fit = problem.compiled(None, goal, 100 * goal, 0, 0)
     fit.advance(100)
     model = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
     value = objective(fit.parameters().T, X, y, l1_ratio=l1_ratio)
@@ -94,3 +105,33 @@ def test_what_it_cannot_prove_goes_on_in_the_general_solver(capsys):
     assert printed.index("method: compiled Newton") < printed.index("method: L-BFGS")
     best = newton(X[:, 1:], y, np.inf)
     assert_allclose(model.decision_function(X), X[:, 1:] @ best[0, :-1] + best[0, -1], atol=1e-6)
+
+
+@pytest.mark.parametrize("C", [10, 1000])
+def test_a_weak_lasso_on_texts_takes_few_steps(monkeypatch, kernels, C):
+    X, y = documents(1500, 3000, n_contradicted=1)
+    passes = count_calls(monkeypatch, Shard, "fused_loss")
+    model = LogisticRegression(C=C, l1_ratio=1).fit(X, y)
+    slopes = X.T @ (model.predict_proba(X)[:, 1] - y) * C
+    assert abs(slopes).max() < 1 + 1e-3
+    assert_allclose(slopes[model.coef_[0] != 0], -np.sign(model.coef_[model.coef_ != 0]), atol=1e-3)
+    assert model.optimality_bound_ <= 1e-6
+    assert model.n_iter_[0] <= 25
+    assert not passes
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("layout", ["C", "csr32"])
+@pytest.mark.parametrize("budget", [0, 1e9])
+def test_it_leaves_the_curvature_of_its_last_point(kernels, n_classes, layout, budget):
+    X, y = make_classes(400, 40, n_classes, density=0.3)
+    X[:, 5] = X[:, 0] + 3  # a dense column among sparse ones of several lengths
+    problem = make_objective(LAYOUTS[layout](X), y)
+    fits = [problem.compiled(None, 1e-14, 1e-12, 0, budget) for _ in range(2)]
+    for fit in fits:
+        fit.advance(100)
+    point, direction = problem.evaluate(fit.parameters()), np.cos(fit.parameters() * 1e3)
+    expected = point.curvature.product(direction)[0]
+    assert_allclose(Full(*fits[0].hessian()).product(direction), expected, atol=5, rtol=0.03)
+    for found, wanted in zip(fits[1].moments(), point.moments(), strict=True):
+        assert_allclose(found, wanted, atol=0.01, rtol=0.05)

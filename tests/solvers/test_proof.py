@@ -46,7 +46,7 @@ def test_the_bound_holds_wherever_the_fit_stops(l1_ratio, n_classes, fit_interce
     lowest = reference.lowest_near(final, X, y, weights)
     assert excess(final, lowest, X, y, weights) - 1e-14 <= final.optimality_bound_ <= 1e-6
     assert final.optimality_gap_ <= min(1e-8, final.optimality_bound_)
-    for max_iter in range(4):
+    for max_iter in range(min(4, final.n_iter_[0])):
         with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
             model = LogisticRegression(**options, max_iter=max_iter).fit(
                 LAYOUTS[layout](X), y, weights
