@@ -16,7 +16,7 @@ import plots
 
 PACKAGES = [
     "fastperc", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "cyanure", "glum",
-    "liblinear-official", "river", "vowpalwabbit", "skglm", "dask", "dask-ml",
+    "liblinear-official", "river", "vowpalwabbit", "skglm", "snapml", "dask", "dask-ml",
 ]  # fmt: skip
 HEADLINE_MARK = "<!-- headline -->"
 HEADLINES = {
@@ -228,6 +228,7 @@ def main(sources: Path, page: Path, readme: Path | None = None) -> None:
         "memory": memory(sections["memory"]),
         **{name: speed_ups(sections[name]) for name in ("latency", "batch", "epoch", "functions")},
         "everyday": speed_ups(sections["everyday"], "Shape"),
+        **{name: speed_ups(sections[name], "Distance") for name in ("glmnet", "snap_ml")},
         "ladders": ladders(sections["ladders"]),
         "frames": speed_ups(sections["frames"]),
         "streams": speed_ups(sections["streams"]),

@@ -53,6 +53,13 @@ JOBS = {
     "7,500 images": (fit, "fashion", 7500),
     "2,600 embeddings": (fit, "probe", 2600),
     "15,000 texts": (fit, "glosses_noun", 15_000, used_columns),
+    "The same texts, choosing C": (tune, "glosses_noun", 15_000, used_columns),
+    "The same texts, with weak L1": (
+        partial(fit, C=100, **LASSO),
+        "glosses_noun",
+        15_000,
+        used_columns,
+    ),
     "The same texts, with L1": (partial(fit, **LASSO), "glosses_noun", 15_000, used_columns),
 }
 

@@ -57,13 +57,14 @@ cdef void _take_curvatures(void* work, Py_ssize_t task) noexcept nogil:
             store(c + i, weights * sigmoid_derivative(other))
         else:
             for at from i <= at < fit.n_outputs * stride by stride:
-                store(c + at, load(fit.scores + at))
+                prefetch_near(c + at, 2 * CACHE_LINE)
+                store(c + at, load_early(fit.scores + at))
             softmax(c + i, stride, fit.n_outputs)
             other = splat(0) if fit.has_secants else weights
             for at from i <= at < fit.n_outputs * stride by stride:
                 one = weights * load(c + at)
                 if fit.has_secants:
-                    one = _logarithmic_mean(one, load(fit.aims + at))
+                    one = _logarithmic_mean(one, load_early(fit.aims + at))
                     other = other + one
                 store(c + at, one)
             store(fit.coupling + i, where(splat(0) < other, splat(1) / other, splat(0)))
@@ -89,7 +90,7 @@ cdef void keep_rows(Fit* fit, double neglect, double price) noexcept nogil:
     for i from 0 <= i < fit.n_rows by LANES:
         row = splat(0)
         for at from i <= at < fit.n_outputs * fit.stride by fit.stride:
-            c = load(fit.curvatures + at)
+            c = load_early(fit.curvatures + at)
             row = multiply_add(c, splat(1) - c * load(fit.coupling + i), row)
         store(each + i, row)
         whole = whole + row

@@ -98,6 +98,7 @@ cdef inline void _pick(item* out, const double* line, const CurvedBlock* block) 
 
 
 cdef inline void _set_score(CurvedBlock* block, Py_ssize_t at, vec value) noexcept nogil:
+    prefetch_near(block.rounded + at, 2 * CACHE_LINE)
     store(block.scores + at, value)
     store(block.rounded + at, where(magnitude(value) < splat(LEAST_RESIDUAL), splat(0), value))
 
@@ -120,7 +121,7 @@ cdef void _own_curvatures(const Fit* fit, CurvedBlock* block) noexcept nogil:
     for i from 0 <= i < block.lines.length by LANES:
         coupling = load(block.curvatures + end + i)
         for at from i <= at < end by CURVED_STRIDE:
-            c = load(block.curvatures + at)
+            c = load_early(block.curvatures + at)
             _set_score(block, at, c * maximum(splat(0), splat(1) - c * coupling))
 
 
@@ -222,7 +223,8 @@ cdef void _multiply(void* work, Py_ssize_t task) noexcept nogil:
         for i from 0 <= i < block.lines.length by LANES:
             mean = splat(0)
             for at from i <= at < end by CURVED_STRIDE:
-                mean = multiply_add(load(block.curvatures + at), load(block.scores + at), mean)
+                mean = multiply_add(load_early(block.curvatures + at),
+                                    load_early(block.scores + at), mean)
             mean = mean * load(block.curvatures + end + i)
             for at from i <= at < end by CURVED_STRIDE:
                 spread = load(block.scores + at) - mean

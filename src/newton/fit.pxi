@@ -56,6 +56,12 @@ cdef struct Fit:
     double* sums  # a table like `slopes` for each task but the first
 
 
+cdef inline vec load_early(const double* line) noexcept nogil:
+    """Also ask for what follows, since the CPU cannot follow a line for each of many outputs."""
+    prefetch_near(line, 2 * CACHE_LINE)
+    return load(line)
+
+
 cdef inline int share_out(const Fit* fit, Job job, void* work) except -1 nogil:
     return (<Team>fit.team).run(job, work, fit.n_tasks)
 
@@ -74,7 +80,9 @@ cdef void _evaluate_rows(void* work, Py_ssize_t task) noexcept nogil:
     cdef RowTerms terms
     for i from rows.start <= i < rows.stop by LANES:
         for at from i <= at < fit.n_outputs * stride by stride:
-            store(fit.residuals + at, load(fit.scores + at) + length * load(fit.moves + at))
+            prefetch_near(fit.residuals + at, 2 * CACHE_LINE)
+            store(fit.residuals + at,
+                  load_early(fit.scores + at) + length * load_early(fit.moves + at))
         weights, targets = load(fit.weights + i), load(fit.targets + i)
         if fit.n_outputs > 1:
             terms = multinomial_residuals(fit.residuals + i, stride, fit.n_outputs, targets,
@@ -107,12 +115,12 @@ cdef double bend_moves(Fit* fit, double* out) noexcept nogil:
     for i from 0 <= i < fit.n_rows by LANES:
         mean = splat(0)
         for at from i <= at < fit.n_outputs * stride by stride:
-            mean = multiply_add(load(fit.curvatures + at), load(fit.moves + at), mean)
+            mean = multiply_add(load_early(fit.curvatures + at), load_early(fit.moves + at), mean)
         mean = mean * load(fit.coupling + i)
         for at from i <= at < fit.n_outputs * stride by stride:
             spread = load(fit.moves + at) - mean
             if out != NULL:
-                add_to(out + at, load(fit.curvatures + at) * spread)
+                store(out + at, load_early(out + at) + load(fit.curvatures + at) * spread)
             squares = multiply_add(load(fit.curvatures + at) * spread, spread, squares)
     return total(squares)
 

@@ -298,11 +298,10 @@ cdef class Newton:
         self._make_room(curved_room(fit) + gradients_room(fit))
         if last != BY_GRADIENTS:
             lay_out_curved(&self.curved, fit, self.room.data)
-        cdef double goal = self.goal, allowed = self.allowed / 2
-        if self.spare > SPARE_PRODUCTS * product_cost(fit):
-            goal, allowed = min(goal, SPARE_GAP), 1e-10 * SPARE_GAP
+        # A small fit has digits to spare, so its last steps are solved as a Hessian would.
+        cdef double left = 1e-24 if SPARE_PRODUCTS * product_cost(fit) < SPARE_COST else 1
         self.n_sweeps = step_by_gradients(&self.curved, self.room.data + curved_room(fit), most,
-                                          goal, allowed)
+                                          self.goal, min(left, self.allowed) / 2)
         self.budget -= self.n_sweeps * product_cost(fit) * fit.n_kept / fit.X.n_rows
         self.is_beaten = not self.budget > 0
         return 0
