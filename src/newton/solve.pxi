@@ -5,6 +5,7 @@ cpdef enum:
     MOST_SETBACKS = 4  # proofs that fail, and steps near the end that do not halve the decrement
     FEWEST_SWEEPS = 10  # that a step is expected to take
     MOST_SWEEPS = 300
+    STEP_PRODUCTS = 10  # a small step's slopes, moves and exponentials take about as long
     SPARE_PRODUCTS = 30  # that the spare digits take
 
 cdef double SAFE_MOVE = 0.1  # of any score, which changes its curvature by under a quarter
@@ -66,6 +67,7 @@ cdef class Newton:
     cdef double* offsets
     cdef double goal, allowed, floor, decrement, largest_move, radius
     cdef double trial_loss, trial_penalty, spare, budget, neglect
+    cdef double left_over  # the share of the value that the last conjugate gradients may leave
     cdef Method method  # of the last step, whose work the room holds
     cdef double drift  # of any score, since the curvatures were taken
     cdef double travel  # a bound on all that has been added to any score
@@ -79,11 +81,14 @@ cdef class Newton:
         cdef Fit* fit = &self.fit
         cdef Py_ssize_t stride = X.X.stride, width = X.X.width, size = n_outputs * width, j
         self.X, self.goal, self.allowed, self.floor = X, goal, allowed, floor
-        self.team, self.budget, self.neglect = team, budget, FIRST_NEGLECT
+        self.team, self.budget = team, budget
         if not budget:
             X.fill_columns()
         fit.X, fit.n_outputs, fit.width, fit.stride = X.X, n_outputs, width, stride
         fit.n_rows, fit.team, fit.n_tasks = whole_vectors(X.X.n_rows), <void*>team, 1
+        self.neglect, self.left_over = FIRST_NEGLECT, allowed / 2
+        if SPARE_PRODUCTS * product_cost(fit) < SPARE_COST:  # solve as closely as a Hessian would
+            self.neglect, self.left_over = 0, min(self.left_over, 1e-10 * SPARE_GAP)
         while budget and fit.n_tasks < MOST_SHARES and is_worth_sharing(fit, 2 * fit.n_tasks):
             fit.n_tasks *= 2
         self.memory = new_scratch(
@@ -298,10 +303,8 @@ cdef class Newton:
         self._make_room(curved_room(fit) + gradients_room(fit))
         if last != BY_GRADIENTS:
             lay_out_curved(&self.curved, fit, self.room.data)
-        # A small fit has digits to spare, so its last steps are solved as a Hessian would.
-        cdef double left = 1e-24 if SPARE_PRODUCTS * product_cost(fit) < SPARE_COST else 1
         self.n_sweeps = step_by_gradients(&self.curved, self.room.data + curved_room(fit), most,
-                                          self.goal, min(left, self.allowed) / 2)
+                                          self.goal, self.left_over)
         self.budget -= self.n_sweeps * product_cost(fit) * fit.n_kept / fit.X.n_rows
         self.is_beaten = not self.budget > 0
         return 0
@@ -324,7 +327,7 @@ cdef class Newton:
             if take_aims(fit) > 1.2 * self.decrement and fit.n_kept < fit.X.n_rows:
                 self.neglect *= 0.2  # those left out would have held it back, as wild ones may
         if self.gap <= self.goal and self.largest_move <= SHORT_MOVE and self.drift <= SAFE_MOVE:
-            self.spare -= sweep_cost(fit) + hessian_cost(fit, fit.model.size) * (not fit.is_smooth)
+            self.spare -= self._step_cost()
             if self.spare > 0 and self.gap > SPARE_GAP and 0 < self.decrement < last / 2:
                 return 0
             if self._prove():
@@ -340,6 +343,13 @@ cdef class Newton:
         elif fit.is_smooth and self.method == BY_HESSIAN and not self.face.pivot > PIVOT_FLOOR:
             self.is_beaten = True
         return 0
+
+    cdef double _step_cost(self) noexcept nogil:
+        """Of one more like the last, near the end."""
+        cdef const Fit* fit = &self.fit
+        cdef double n_products = STEP_PRODUCTS + self.n_sweeps * (self.method != BY_HESSIAN)
+        cdef double hessian = 0 if fit.is_smooth else hessian_cost(fit, fit.model.size)
+        return n_products * product_cost(fit) + hessian
 
     cdef bint _prove(self) except -1 nogil:
         """Seek the proof at the probabilities that the moves foretell."""
