@@ -14,7 +14,7 @@ from .._sums.source import Newton
 from .line_search import search
 from .objective import VALUE_NOISE, Objective, Point
 from .plan import Plan, stages
-from .stopping import ALLOWANCE, Stopping, Verdict, allowed_bound
+from .stopping import Stopping, Verdict, allowed_bound
 
 VALUE_MARGIN = 1.01  # on a difference of two values, each of which has its rounding error
 THIN_GAP = 1e-4  # closer than the two optima are, since rare columns barely show in the value
@@ -63,11 +63,9 @@ def minimise(
         return observer(n_iter + count, gap, lambda: stage.expand(latest()), value)
 
     for stage, most in stages(objective):
-        first = stage.trail.parameters if stage.trail else None
-        first, n_left = (
-            stage.project(start) if first is None and start is not None else first,
-            max_iter - n_iter,
-        )
+        first, n_left = stage.trail.parameters if stage.trail else None, max_iter - n_iter
+        if first is None and start is not None:
+            first = stage.project(start)
         limits = target_gap, int(min(most, n_left)), most >= n_left
         solution = _descend(stage, first, *limits, observer and observe, needs_proof)
         n_iter, status = n_iter + solution.n_iter, solution.status
@@ -97,14 +95,10 @@ def _expanded(
     """
     parameters, scale = stage.expand(solution.parameters), solution.value + solution.floor
     if stage.errors and not whole.penalty.l1:
-        move, squares = stage.errors(
-            solution.parameters
-        )  # a loss changes by a factor of exp(2 move)
+        move, squares = stage.errors(solution.parameters)
+        # A row's loss changes by a factor of exp(2 move) at most.
         rise = (solution.value * np.expm1(2 * move) + whole.penalty.l2 * squares / 2) / scale
-        if (
-            solution.bound + rise <= allowed_bound(target_gap)
-            and rise <= ALLOWANCE * target_gap / 4
-        ):
+        if max(solution.bound + rise, 4 * rise) <= allowed_bound(target_gap):
             return solution._replace(parameters=parameters, bound=solution.bound + rise), True
     whole.leave_at(point := whole.evaluate(parameters))
     rise = abs(point.value - solution.value) / (point.value + solution.floor)

@@ -102,7 +102,8 @@ def _sum_sample(
     n_rounds = 1 + int(cost / (n_copies * len(groups) * LONGEST_TASK))
     # A scattered row takes a cache line per value, so a round's rows are copied first.
     by_slabs = matrix.has_scattered_rows and matrix.n_entries > CACHED_ENTRIES and n_sampled > 0
-    by_slabs &= n_grams > 1 or NEIGHBOURS * n_sampled < matrix.n_rows
+    is_thin = NEIGHBOURS * n_sampled < matrix.n_rows and not kernels.packs_by_columns(matrix.view)
+    by_slabs &= n_grams > 1 or is_thin
     if by_slabs:
         slab_rows = max(matrix.n_rows // SLABS, CACHED_ENTRIES // matrix.n_features, 1)
         n_rounds = max(n_rounds, 1 + n_sampled // slab_rows)

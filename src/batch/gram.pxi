@@ -23,35 +23,56 @@ cdef inline void _pack(
     out[n_features] = <item>scale
 
 
+cdef struct Picked:
+    # Some rows, with the roots of their weights, and some columns.
+    const int64_t* rows
+    const double* scales
+    Py_ssize_t count
+    const int32_t* columns
+    const int32_t* slots  # as in `_select`
+    Py_ssize_t n_features
+    const double* centre
+
+
+cdef inline Py_ssize_t _slot_of(Picked picked, Py_ssize_t column) noexcept nogil:
+    cdef Py_ssize_t slot = picked.slots[column] if column >= 0 else picked.n_features
+    return slot if slot < picked.n_features and picked.columns[slot] == column else -1
+
+
 cdef void _pack_by_columns(
-    factor* out, Py_ssize_t stride, const item* x, Py_ssize_t x_stride, const int64_t* rows,
-    const double* scales, Py_ssize_t count, const int32_t* columns, const double* centre,
-    Py_ssize_t n_features,
+    factor* out, Py_ssize_t stride, const Rows* X, const item* x, Picked picked, double* buffer
 ) noexcept nogil:
-    """`_pack` for some rows in Fortran order, which one at a time would miss the cache."""
-    cdef const item* column
-    cdef Py_ssize_t j, k
-    for j in range(n_features):
-        column = x + columns[min(j + 2, n_features - 1)] * x_stride
-        for k from 0 <= k < count by CACHE_LINE // sizeof(double):
-            prefetch(column + rows[k], 0)
-        column = x + columns[j] * x_stride
-        for k in range(count):
-            out[k * stride + j] = <factor>(scales[k] * (column[rows[k]] - centre[j]))
-    for k in range(count):
-        out[k * stride + n_features] = <factor>scales[k]
+    """`_pack` for rows in Fortran order, which one at a time would miss the cache."""
+    cdef const Rows* part = dense_part(X)
+    cdef Py_ssize_t j, k, slot
+    cdef Row levels
+    for k in range(picked.count):
+        out[k * stride + picked.n_features] = <factor>picked.scales[k]
+        if X.numbers != NULL:
+            for slot in range(picked.n_features):
+                out[k * stride + slot] = <factor>(-picked.scales[k] * picked.centre[slot])
+            levels = read_sparse_part(X, picked.rows[k], buffer)
+            for j in range(levels.count):
+                slot = _slot_of(picked, levels.columns[j])
+                if slot >= 0:
+                    out[k * stride + slot] += <factor>picked.scales[k]
+    for j in range(part.n_features):
+        slot = _slot_of(picked, column_of_number(X, j))
+        for k in range(picked.count if slot >= 0 else 0):
+            prefetch(x + picked.rows[k], 2 * part.stride * sizeof(item))
+            out[k * stride + slot] = <factor>(
+                picked.scales[k] * (x[picked.rows[k]] - picked.centre[slot])
+            )
+        x += part.stride
 
 
-cdef void _pack_panel(
-    Panel panel, bint single, const item* x, Py_ssize_t x_stride, const int64_t* rows,
-    const double* scales, const int32_t* columns, const double* centre, Py_ssize_t n_features,
+cdef inline void _pack_panel(
+    factor* out, Py_ssize_t stride, const Rows* X, Picked picked, double* buffer
 ) noexcept nogil:
-    if single:
-        _pack_by_columns(<float*>panel.data, panel.stride, x, x_stride, rows, scales, panel.count,
-                         columns, centre, n_features)
+    if dense_part(X).storage == FLOAT32:
+        _pack_by_columns(out, stride, X, <float*>dense_part(X).values, picked, buffer)
     else:
-        _pack_by_columns(<double*>panel.data, panel.stride, x, x_stride, rows, scales, panel.count,
-                         columns, centre, n_features)
+        _pack_by_columns(out, stride, X, <double*>dense_part(X).values, picked, buffer)
 
 
 cdef void _add_panel(Panel panel, bint single, Py_ssize_t size, Table gram) noexcept nogil:
@@ -135,6 +156,12 @@ cdef inline Row _select(
     return Row(out, kept, n_kept)
 
 
+cpdef bint packs_by_columns(Matrix X) except -1:
+    """Whether `add_grams` reads Fortran order with the grain. It does not where levels abound."""
+    require(X is not None)
+    return has_float_columns(&X.rows) and 2 * dense_part(&X.rows).n_features > X.rows.n_features
+
+
 def gram_shape(n_features):
     """The shape of a padded Gram matrix with the intercept, for one count or an array of them."""
     return n_features + 1, (n_features + PADDING) // PADDING * PADDING
@@ -188,7 +215,8 @@ def add_grams(
     clear(panel_memory.data, PANEL_ROWS * panel.stride // (2 if single else 1))
     for i in range(width):
         columns[i], slots[i] = i, 0
-    cdef bint is_by_columns = matrix.layout == COLUMN_MAJOR and not is_narrow(matrix)
+    cdef bint is_by_columns = packs_by_columns(X)
+    cdef Picked picked
     cdef Scatter scatter
     cdef int64_t[PANEL_ROWS] kept
     cdef double[PANEL_ROWS] kept_weight
@@ -227,12 +255,12 @@ def add_grams(
                 panel.count = n_kept if is_by_columns else 0
                 for k in range(panel.count):
                     kept_weight[k] = sqrt(kept_weight[k])
-                if panel.count and matrix.storage == FLOAT32:
-                    _pack_panel(panel, single, <float*>matrix.values, matrix.stride, kept,
-                                kept_weight, columns, middle, n_features)
+                picked = Picked(&kept[0], &kept_weight[0], panel.count, columns, slots, n_features,
+                                middle)
+                if panel.count and single:
+                    _pack_panel(<float*>panel.data, panel.stride, matrix, picked, stored)
                 elif panel.count:
-                    _pack_panel(panel, single, <double*>matrix.values, matrix.stride, kept,
-                                kept_weight, columns, middle, n_features)
+                    _pack_panel(<double*>panel.data, panel.stride, matrix, picked, stored)
                 for k in range(panel.count, n_kept):
                     if k + 4 < n_kept:
                         prefetch_row(matrix, kept[k + 4])

@@ -148,6 +148,17 @@ cdef inline const double* _dense_values(const Rows* X, Py_ssize_t i, double* buf
     return _read_values(X, i * X.stride, X.n_features, 1, buffer)
 
 
+cdef inline Row _with_levels(
+    const Rows* X, Py_ssize_t i, Py_ssize_t count, double* buffer
+) noexcept nogil:
+    cdef int32_t* columns = <int32_t*>(buffer + padded(X.longest_row))
+    cdef Py_ssize_t j
+    for j in range(row_offset(X, i), row_offset(X, i + 1)):
+        buffer[count], columns[count] = 1, column_at(X, j)
+        count += 1
+    return Row(buffer, columns, count)
+
+
 cdef inline Row _table_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
     cdef int32_t* columns = <int32_t*>(buffer + padded(X.longest_row))
     cdef const double* numbers = _dense_values(X.numbers, i, buffer)
@@ -155,10 +166,7 @@ cdef inline Row _table_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept
     for j in range(X.numbers.n_features):
         buffer[count], columns[count] = numbers[j], X.number_columns[j]
         count += X.number_columns[j] >= 0
-    for j in range(row_offset(X, i), row_offset(X, i + 1)):
-        buffer[count], columns[count] = 1, column_at(X, j)
-        count += 1
-    return Row(buffer, columns, count)
+    return _with_levels(X, i, count, buffer)
 
 
 cdef inline Row read_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
@@ -174,6 +182,22 @@ cdef inline Row read_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept n
         for j in range(count):
             columns[j] = (<const int64_t*>X.columns)[first + j]
     return Row(_read_values(X, first, count, 1, buffer), columns, count)
+
+
+cdef inline Row read_sparse_part(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
+    """As `read_row`, less a table's numbers."""
+    return read_row(X, i, buffer) if X.numbers == NULL else _with_levels(X, i, 0, buffer)
+
+
+cdef inline bint has_float_columns(const Rows* X) noexcept nogil:
+    """Whether its dense part can be read a column at a time, as it is."""
+    X = dense_part(X)
+    return X != NULL and X.layout == COLUMN_MAJOR and X.storage <= FLOAT32
+
+
+cdef inline Py_ssize_t column_of_number(const Rows* X, Py_ssize_t j) noexcept nogil:
+    """Where a column of the dense part goes, or -1."""
+    return j if X.numbers == NULL else X.number_columns[j]
 
 
 cdef inline Row densified(Row row, Py_ssize_t n_features, double* out) noexcept nogil:

@@ -88,11 +88,14 @@ cdef void _order_lines(
     cdef Row row
     memset(counts, 0, X.width * sizeof(int32_t))
     for i in range(X.n_rows):
-        row = read_row(given, X.row_numbers[i], buffer)
+        row = read_sparse_part(given, X.row_numbers[i], buffer)
         lengths[i] = row.count
         for j in range(row.count):
             counts[row.columns[j]] += 1
     counts[X.width - 1] = X.n_rows
+    for j in range(0 if given.numbers == NULL else given.numbers.n_features):
+        if given.number_columns[j] >= 0:
+            counts[given.number_columns[j]] = X.n_rows
     _sort_by_length(counts, Range(0, X.width), X.n_rows // 2, X.column_numbers)
     for j in range(X.width):
         if counts[j] <= X.n_rows // 2:
@@ -113,7 +116,7 @@ cdef double _fill_sparse(
     cdef Row row, own = Row(room, <int32_t*>(room + X.n_entries), 0)
     clear(X.sizes, X.n_sparse)
     for i in range(X.n_rows):
-        row = read_row(given, X.row_numbers[i], buffer)
+        row = read_sparse_part(given, X.row_numbers[i], buffer)
         own = Row(own.values + own.count, own.columns + own.count, 0)
         for entry in range(row.count):
             j = places[row.columns[entry]]
@@ -142,17 +145,35 @@ cdef void _spread_rows(Copy* X, double* room) noexcept nogil:
                 _append(line, i, row.values[entry])
 
 
-cdef void _fill_dense(const Rows* given, Copy* X, double* buffer) noexcept nogil:
+cdef void _gather_column(double* out, const item* values, const Copy* X) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(X.n_rows):
+        out[i] = values[X.row_numbers[i]]
+
+
+cdef void _fill_dense(
+    const Rows* given, Copy* X, const int32_t* places, double* buffer
+) noexcept nogil:
+    cdef const Rows* part = dense_part(given)
     cdef const double* rows[TURNED_ROWS]
-    cdef double* out = <double*>X.columns.values
+    cdef bint is_by_rows = not has_float_columns(given)
     cdef Py_ssize_t first, i, j
-    for first from 0 <= first < X.n_rows by TURNED_ROWS:
-        for i in range(TURNED_ROWS):  # the last row is repeated into the padding
-            rows[i] = read_row(given, X.row_numbers[min(first + i, X.n_rows - 1)],
-                               buffer + i * row_buffer_size(given)).values
-        for j in range(X.width - 1):
-            for i in range(TURNED_ROWS):
-                out[j * X.stride + first + i] = rows[i][j]
+    cdef double* out
+    for first from 0 <= first < (X.n_rows if is_by_rows else 1) by TURNED_ROWS:
+        for i in range(TURNED_ROWS if is_by_rows else 0):  # the last is repeated into the padding
+            rows[i] = read_row(part, X.row_numbers[min(first + i, X.n_rows - 1)],
+                               buffer + i * row_buffer_size(part)).values
+        for j in range(part.n_features):
+            if column_of_number(given, j) < 0:
+                continue
+            out = <double*>X.columns[places[column_of_number(given, j)]].values + first
+            if is_by_rows:
+                for i in range(TURNED_ROWS):
+                    out[i] = rows[i][j]
+            elif part.storage == FLOAT32:
+                _gather_column(out, <float*>part.values + j * part.stride, X)
+            else:
+                _gather_column(out, <double*>part.values + j * part.stride, X)
 
 
 cdef double _centre_column(double* values, Py_ssize_t count) noexcept nogil:
@@ -198,7 +219,7 @@ def transpose(Matrix matrix not None, cnp.ndarray weights, bint is_centred):
     X.columns, X.rows = <Row*>take(&room, line * width), <Row*>take(&room, n_heads)
     X.column_numbers, X.row_numbers = <int32_t*>take(&room, width), <int32_t*>room
     cdef int32_t* counts = X.column_numbers + width
-    cdef Scratch buffer = new_scratch((1 if n_heads else TURNED_ROWS) * row_buffer_size(given))
+    cdef Scratch buffer = new_scratch(TURNED_ROWS * row_buffer_size(given))
     cdef double poison = 0  # or NaN, if a row that is left out is not finite
     cdef Row row
     with nogil:
@@ -220,15 +241,15 @@ def transpose(Matrix matrix not None, cnp.ndarray weights, bint is_centred):
         room = copy.entries.data
         for j in range(X.n_sparse, width):  # these lie first, so that they are aligned
             X.columns[j] = Row(take(&room, X.stride), NULL, X.n_rows)
+        for j in range(width):  # each count gives way to its column's place
+            if j < X.n_sparse:
+                X.columns[j] = Row(NULL, X.column_numbers, counts[X.column_numbers[j]])
+            counts[X.column_numbers[j]] = j
         if n_heads:
             clear(copy.entries.data, room - copy.entries.data)
-            for j in range(width):  # each count gives way to its column's place
-                if j < X.n_sparse:
-                    X.columns[j] = Row(NULL, X.column_numbers, counts[X.column_numbers[j]])
-                counts[X.column_numbers[j]] = j
             poison += _fill_sparse(given, X, counts, room, buffer.data)
-        else:
-            _fill_dense(given, X, buffer.data)
+        if dense_part(given) != NULL:
+            _fill_dense(given, X, counts, buffer.data)
         _finish_columns(X, is_centred, poison)
     return copy
 

@@ -390,7 +390,7 @@ cdef class Newton:
         cdef double shift = 0
         cdef Py_ssize_t k, j
         for k in range(fit.n_outputs):
-            for j in range(fit.width):
+            for j in range(fit.X.n_sparse, fit.width):
                 shift += 4 * EPSILON * fabs(fit.X.centre[j] * fit.coef[k * fit.width + j])
         return fit.loss * (EPSILON * self.travel + shift * shift)
 
