@@ -49,8 +49,9 @@ cdef inline Limits face_of(double x, Limits limits) noexcept nogil:
 
 cdef inline int state_of(double x, Limits limits) noexcept nogil:
     """Zero if x rests at its kink or a bound, and else a mark of its face."""
-    limits = face_of(x, limits)
-    return (limits.lower < x < limits.upper) * (-1 if limits.lasso < 0 else 1)
+    # No branch, since the signs are as good as random.
+    cdef int sign = (x > 0) - (x < 0) if limits.lasso else 1
+    return ((limits.lower < x) & (x < limits.upper)) * sign
 
 
 cdef double linear_fall(const Lasso* lasso, const double* end) noexcept nogil:
@@ -237,7 +238,7 @@ cdef double lowest_along(
         lowest -= kinks[j].second / decrement
         length = min(length, max(kinks[j].first, lowest))
     for j in range(lasso.size):
-        if x[j] * step[j] < 0 and -x[j] / step[j] == length:
+        if -x[j] / step[j] == length:
             x[j] = 0
         else:
             x[j] = bounded(x[j] + length * step[j], lasso.limits[j])

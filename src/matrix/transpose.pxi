@@ -84,7 +84,7 @@ cdef void _order_lines(
 ) noexcept nogil:
     """Count the entries of each column and of each row, and number them by those."""
     cdef int32_t[SORTED_ROWS] order, numbers
-    cdef Py_ssize_t first, last, i, j
+    cdef Py_ssize_t longest = X.n_rows // 2, first, last, i, j
     cdef Row row
     memset(counts, 0, X.width * sizeof(int32_t))
     for i in range(X.n_rows):
@@ -96,10 +96,12 @@ cdef void _order_lines(
     for j in range(0 if given.numbers == NULL else given.numbers.n_features):
         if given.number_columns[j] >= 0:
             counts[given.number_columns[j]] = X.n_rows
-    _sort_by_length(counts, Range(0, X.width), X.n_rows // 2, X.column_numbers)
     for j in range(X.width):
-        if counts[j] <= X.n_rows // 2:
+        if counts[j] <= longest:
             X.n_sparse, X.n_entries = X.n_sparse + 1, X.n_entries + counts[j]
+    if 8 * X.n_sparse < X.width:  # so few cost less among the dense ones
+        X.n_sparse, X.n_entries, longest = 0, 0, -1
+    _sort_by_length(counts, Range(0, X.width), longest, X.column_numbers)
     for first from 0 <= first < X.n_rows by SORTED_ROWS:
         last = min(first + SORTED_ROWS, X.n_rows)
         _sort_by_length(lengths, Range(first, last), INT32_MAX, order)

@@ -41,10 +41,9 @@ cdef Py_ssize_t _count_values(const Fit* fit) noexcept nogil:
 
 cdef inline Py_ssize_t descent_room(const Fit* fit) noexcept nogil:
     cdef Py_ssize_t n_values = _count_values(fit), size = fit.model.size
-    cdef Py_ssize_t room = (3 * fit.n_outputs + 4) * fit.stride + 6 * size + n_values
-    if fit.n_kept < fit.X.n_rows:
-        room += (fit.n_outputs + 2) * fit.stride + 3 * fit.width + size
-        room += 3 * min(n_values, fit.X.n_entries + (fit.width - fit.X.n_sparse) * fit.n_rows) // 2
+    cdef Py_ssize_t room = (4 * fit.n_outputs + 7) * fit.stride + 3 * fit.width + 7 * size
+    room += 3 * min(n_values, fit.X.n_entries + (fit.width - fit.X.n_sparse) * fit.n_rows) // 2
+    room += n_values if fit.n_outputs > 1 else 0
     return room + MOST_RESTLESS * (MOST_RESTLESS + 7) + lasso_room(MOST_RESTLESS)
 
 
@@ -53,7 +52,10 @@ cdef inline double sweep_cost(const Fit* fit) noexcept nogil:
 
 
 cdef Fit _on_kept_rows(const Fit* fit, double** room) noexcept nogil:
-    """Return the fit with a copy of what the model needs of those rows."""
+    """Return the fit with a copy of what the model needs of those rows.
+
+    One output's rows are scaled to a curvature of one, so that a sweep reads half as much.
+    """
     cdef Fit part = fit[0]
     cdef Py_ssize_t count = fit.n_kept, k, i, e, j
     cdef Row column, line
@@ -64,6 +66,12 @@ cdef Fit _on_kept_rows(const Fit* fit, double** room) noexcept nogil:
         pick_rows(part.curvatures + k * fit.stride, fit.curvatures + k * fit.stride, fit.kept,
                   count, part.n_rows)
     pick_rows(part.coupling, fit.coupling, fit.kept, count, part.n_rows)
+    cdef double* scales = take(room, fit.stride)
+    cdef double* values
+    for i in range(count):
+        scales[i] = 1
+        if fit.n_outputs == 1:
+            scales[i], part.curvatures[i] = sqrt(part.curvatures[i]), 1
     cdef int32_t* places = <int32_t*>memset(take(room, fit.stride), -1, 4 * fit.stride)
     for i in range(count):
         places[fit.kept[i]] = i
@@ -76,14 +84,18 @@ cdef Fit _on_kept_rows(const Fit* fit, double** room) noexcept nogil:
         if part.X.columns[j].values != NULL:
             continue
         if column.columns == NULL:
-            line = Row(take(room, part.n_rows), NULL, count)
-            pick_rows(<double*>line.values, column.values, fit.kept, count, part.n_rows)
+            values = take(room, part.n_rows)
+            line = Row(values, NULL, count)
+            pick_rows(values, column.values, fit.kept, count, part.n_rows)
+            for i in range(count):
+                values[i] *= scales[i]
         else:
             line = take_line(room, column.count)
+            values = <double*>line.values
             for i in range(column.count):
-                (<double*>line.values)[line.count] = column.values[i]
-                (<int32_t*>line.columns)[line.count] = places[column.columns[i]]
-                line.count += places[column.columns[i]] >= 0
+                k = (<int32_t*>line.columns)[line.count] = places[column.columns[i]]
+                values[line.count] = column.values[i] * scales[max(k, 0)]
+                line.count += k >= 0
         part.X.columns[j] = line
     return part
 
@@ -91,6 +103,8 @@ cdef Fit _on_kept_rows(const Fit* fit, double** room) noexcept nogil:
 cdef Descent _new_descent(Fit* fit, double* room) noexcept nogil:
     cdef Py_ssize_t size = fit.model.size, table = fit.n_outputs * fit.stride, e
     cdef Descent descent
+    cdef Row column
+    cdef double own
     clear(room, 3 * table + 4 * fit.stride + 2 * size)
     descent.latest_moves, descent.earlier_moves = take(&room, table), take(&room, table)
     descent.latest_means, descent.earlier_means = take(&room, fit.stride), take(&room, fit.stride)
@@ -98,8 +112,14 @@ cdef Descent _new_descent(Fit* fit, double* room) noexcept nogil:
     descent.latest, descent.earlier = take(&room, size), take(&room, size)
     descent.diagonal, descent.bent = take(&room, size), <double**>take(&room, size)
     for e in range(size):
-        descent.bent[e] = room
-        descent.diagonal[e] = model_curvature(fit, e, bend_column(fit, fit.entries[e], &room))
+        if fit.n_outputs > 1:
+            descent.bent[e] = room
+            own = bend_column(fit, fit.entries[e], &room)
+        else:
+            column = fit.X.columns[fit.entries[e].column]
+            descent.bent[e] = <double*>column.values
+            own = dot(column.values, column.values, column.count)
+        descent.diagonal[e] = model_curvature(fit, e, own)
     descent.room = room
     clear(fit.moves, table)
     return descent
@@ -293,7 +313,7 @@ cdef Py_ssize_t step_by_descent(
 
     It is found loosely far from the optimum, and near it as closely as the proof needs.
     """
-    cdef Fit fit = _on_kept_rows(whole, &room) if whole.n_kept < whole.X.n_rows else whole[0]
+    cdef Fit fit = _on_kept_rows(whole, &room)
     cdef Descent descent = _new_descent(&fit, room)
     cdef double value = fit.loss + fit.penalty, gained = 0, gain, cost = sweep_cost(&fit)
     cdef Py_ssize_t n_sweeps = 0

@@ -67,7 +67,7 @@ cdef class Newton:
     cdef double* offsets
     cdef double goal, allowed, floor, decrement, largest_move, radius
     cdef double trial_loss, trial_penalty, spare, budget, neglect
-    cdef double left_over  # the share of the value that the last conjugate gradients may leave
+    cdef double left_over  # the share of the value that the last iterative solve may leave
     cdef Method method  # of the last step, whose work the room holds
     cdef double drift  # of any score, since the curvatures were taken
     cdef double travel  # a bound on all that has been added to any score
@@ -86,8 +86,8 @@ cdef class Newton:
             X.fill_columns()
         fit.X, fit.n_outputs, fit.width, fit.stride = X.X, n_outputs, width, stride
         fit.n_rows, fit.team, fit.n_tasks = whole_vectors(X.X.n_rows), <void*>team, 1
-        self.neglect, self.left_over = FIRST_NEGLECT, allowed / 2
-        if SPARE_PRODUCTS * product_cost(fit) < SPARE_COST:  # solve as closely as a Hessian would
+        self.neglect, self.left_over = FIRST_NEGLECT, 0.8 * allowed
+        if budget and SPARE_PRODUCTS * product_cost(fit) < SPARE_COST:  # as a Hessian would solve
             self.neglect, self.left_over = 0, min(self.left_over, 1e-10 * SPARE_GAP)
         while budget and fit.n_tasks < MOST_SHARES and is_worth_sharing(fit, 2 * fit.n_tasks):
             fit.n_tasks *= 2
@@ -294,11 +294,11 @@ cdef class Newton:
             return step_by_hessian(fit, self.room.data, &self.face, is_fresh,
                                    1e-2 if self.gap > 1e-4 else 1e-4)
         self.face.pivot = 0
-        cdef double price = 1 if self.method == BY_DESCENT else copying_price(fit)  # in sweeps
+        cdef double price = 0 if self.method == BY_DESCENT else copying_price(fit)
         keep_rows(fit, self.neglect / (1 if self.gap > 1e-3 else 10), price / (self.n_sweeps + 2))
         if self.method == BY_DESCENT:
             self._make_room(descent_room(fit))
-            self.n_sweeps = step_by_descent(fit, self.room.data, most, self.goal, self.allowed / 2)
+            self.n_sweeps = step_by_descent(fit, self.room.data, most, self.goal, self.left_over)
             return 0
         self._make_room(curved_room(fit) + gradients_room(fit))
         if last != BY_GRADIENTS:

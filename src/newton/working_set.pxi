@@ -45,7 +45,7 @@ cdef void choose_entries(Fit* fit, double radius) noexcept nogil:
         for j in range(fit.width):
             x = fit.coef[k * fit.width + j]
             slope = fit.slopes[k * fit.width + j] + fit.ridges[j] * x
-            if not x and fabs(slope) < NEAR_KINK * fit.limits[j].lasso:
+            if (x == 0) & (fabs(slope) < NEAR_KINK * fit.limits[j].lasso):
                 continue
             if state_of(x, fit.limits[j]):
                 urge, n_used = INFINITY, n_used + 1
