@@ -169,10 +169,11 @@ class Prover:
         is_moving = ~penalty.is_resting(coef)
         # These must be balanced, as the intercepts must.
         is_needed = is_moving & penalty.is_free
+        if penalty.l1 and coef.shape[1] > 1:
+            # A column's slopes sum to zero, so the others settle the last.
+            whole = np.flatnonzero(is_moving.all(axis=1))
+            is_moving[whole, abs(coef[whole]).argmin(axis=1)] = False
         if penalty.l1 and not penalty.l2 and not is_flat:
-            if coef.shape[1] > 1:  # a column's slopes sum to zero, so the others settle the last
-                whole = np.flatnonzero(is_moving.all(axis=1))
-                is_moving[whole, abs(coef[whole]).argmin(axis=1)] = False
             yield is_moving
         elif not is_flat:
             shares = penalty.column_gaps(coef, _slopes(point, point.gradient)[0]) / enough

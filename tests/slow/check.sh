@@ -17,7 +17,7 @@ sanitize)
     # measure memory cannot work beside the sanitiser's.
     LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
         ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
-        "$PYTHON" -m pytest -q --capture=sys --ignore tests/runtime/test_memory.py
+        "$PYTHON" -m pytest -q --numprocesses auto --capture=sys --ignore tests/runtime/test_memory.py
     ;;
 clang)
     CC=clang CXX=clang++ build

@@ -198,6 +198,7 @@ def test_incremental(kind):
     assert_allclose(wrapped.predict(blocks).compute(), expected.predict(X))
 
 
+@pytest.mark.usefixtures("general")  # whose iterations are the ones to compare
 def test_wide_rows_under_a_weak_penalty(scheduler):
     rows, labels = documents()
     blocks = da.from_array(sparse.csr_matrix(rows), (1100, -1), asarray=False)
