@@ -54,5 +54,5 @@ setup(
             "binding": False,
         },
     ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
+    options={"build_ext": {"parallel": len(extensions) + 1}},
 )
