@@ -5,14 +5,17 @@ from importlib import import_module as _import_module
 from . import functional
 from ._runtime.config import show_config
 from ._version import __version__
+from .fits import Fits
 from .line import Line
 from .logistic import LogisticRegression
 from .logistic_cv import LogisticRegressionCV
+from .many import fit_many
 from .neurons import LinearNeuron, SigmoidNeuron
 from .path import logistic_path
 from .perceptron import Perceptron
 
 __all__ = [
+    "Fits",
     "Line",
     "LinearNeuron",
     "LogisticRegression",
@@ -20,6 +23,7 @@ __all__ = [
     "Perceptron",
     "SigmoidNeuron",
     "__version__",
+    "fit_many",
     "functional",
     "logistic_path",
     "show_config",

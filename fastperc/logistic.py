@@ -9,7 +9,7 @@ import numpy as np
 
 from ._data.conversion import as_matrix
 from ._data.survey import refuse_levels
-from ._data.targets import stream_classes, warn_of_many_classes
+from ._data.targets import stream_classes
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
@@ -20,10 +20,12 @@ from ._logistic.estimator import (
     LogisticModel,
     model_attributes,
     warn_if_separated,
+    warn_of_targets,
     warn_unless_converged,
     watch_with,
 )
-from ._logistic.problem import LogisticProblem, Model
+from ._logistic.labels import LabelsProblem, pose
+from ._logistic.problem import Model, Settings
 from ._logistic.reading import read, weigh
 from ._logistic.responses import PerRow
 
@@ -68,7 +70,8 @@ class LogisticRegression(LogisticModel):
     intercept_scaling : float, default=1
         Accepted for compatibility. An unpenalised intercept needs no scaling.
     class_weight : dict or "balanced", default=None
-        A weight per class. "balanced" gives every class the same total weight.
+        A weight per class. "balanced" gives every class the same total weight. A multi-label y has
+        the classes 0 and 1 in each label.
     random_state : int or RandomState, default=None
         Accepted for compatibility. The fit is deterministic.
     solver : str, default="auto"
@@ -110,7 +113,7 @@ class LogisticRegression(LogisticModel):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels.
+        The sorted labels, or the numbers of a multi-label y's columns.
     terms_ : ndarray of shape (n_terms,)
         The names of X's columns or, in their place, of their levels, such as ``job[fixed]``.
     coef_ : ndarray of shape (1, n_terms) or (n_classes, n_terms)
@@ -120,7 +123,7 @@ class LogisticRegression(LogisticModel):
     feature_importances_ : ndarray of shape (n_features,)
         Only for a raw table: the sum of each column's ``abs(coef_)``, for feature selectors.
     n_iter_ : ndarray of shape (1,) or (n_classes,)
-        The iterations made; one count per class with "ovr".
+        The iterations made; one count per class with "ovr", and per label of a multi-label y.
     optimality_bound_ : float
         A proven bound, up to rounding, on ``(objective - optimum) / objective`` for ``coef_`` and
         ``intercept_``. With no penalty or a huge C there may be no proof, and it may be infinite.
@@ -189,8 +192,9 @@ class LogisticRegression(LogisticModel):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows. A Dask array or data frame stays on its workers, and an array on a GPU stays
             there.
-        y : array-like of shape (n_samples,)
-            Their labels.
+        y : {array-like, sparse matrix} of shape (n_samples,) or (n_samples, n_labels)
+            Their labels. Two or more columns of zeros and ones are a multi-label indicator, and
+            each gets its own two-class model.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights. A weight of 2 counts a row twice.
         offset : array-like of shape (n_samples,), default=None
@@ -203,28 +207,19 @@ class LogisticRegression(LogisticModel):
         self : LogisticRegression
             The fitted estimator.
         """
-        rules.check_parameters(self, _RULES)
-        C, l1_ratio = self._penalty()
-        if self.l1_ratio and self.l1_ratio != l1_ratio and math.inf > C:
-            message = f"l1_ratio={self.l1_ratio} is ignored, because penalty={self.penalty!r}."
-            warnings.warn(message, stacklevel=3)
-        if self._inverse_strength() not in (C, 1):
-            warnings.warn(
-                "Setting penalty=None will ignore the C parameter, and alpha.", stacklevel=3
-            )
-        settings = self._settings(C, l1_ratio)
+        settings = self._checked_settings(stacklevel=3)
         source, outline = self._read(X, PerRow(y, sample_weight, offset, trials))
-        weighed = weigh(source, outline, self.class_weight)
-        problem = LogisticProblem(*weighed, outline, one_vs_rest=self.multi_class == "ovr")
-        warn_of_many_classes(problem.n_classes, source.costs.n_rows, stacklevel=3)
-        start = self._warm_model(source.costs.n_outputs, source.costs.n_features)
+        problem = pose(source, outline, self.class_weight, self.multi_class == "ovr")
+        warn_of_targets(problem, stacklevel=3)
+        start = self._warm_model(problem.n_outputs, source.costs.n_features)
         fixed = problem.attributes(settings)
-        most_steps = None if problem.one_vs_rest else self.max_iter
+        most_steps = None if isinstance(problem, LabelsProblem) else self.max_iter
         with Monitor(self, X, y, sample_weight, most_steps) as monitor:
             watcher = watch_with(monitor, settings, fixed)
             problem.log = monitor.say if self.verbose > 1 else None
-            finish, kept = recorder(problem, settings)
-            model, solutions = problem.solve(settings, start, watcher, finish=finish)
+            record = recorder(problem, settings)
+            model, solutions = problem.solve(settings, start, watcher, recorder=record)
+            kept = [solution.record for solution in solutions if record]
             warn_if_separated(solutions, outline, stacklevel=3)
             warn_unless_converged(solutions, self.max_iter, stacklevel=3)
             n_iter = [solution.n_iter for solution in solutions]
@@ -284,8 +279,8 @@ class LogisticRegression(LogisticModel):
         if not (is_first or kept):
             raise ValueError(
                 "partial_fit needs a summary of the earlier rows, and this model has none: it was "
-                "stored by an older release, or fitted with L1, an offset or a weightless class, "
-                "or its weights were assigned. Call fit again."
+                "stored by an older release, or fitted with L1, an offset, a weightless class or "
+                "several labels, or its weights were assigned. Call fit again."
             )
         classes = stream_classes(classes, fitted.get("classes_"), self.class_weight)
         source, outline = read(X, PerRow(y, sample_weight), self.n_jobs, classes=classes)
@@ -310,6 +305,18 @@ class LogisticRegression(LogisticModel):
         found = [each.n_iter for each in solutions], max(each.gap for each in solutions)
         self._publish(fixed | model_attributes(model, *found) | {"_quadratics": kept})
         return self
+
+    def _checked_settings(self, stacklevel: int) -> Settings:
+        """Check the parameters of a whole fit, and warn of any that another overrides."""
+        rules.check_parameters(self, _RULES)
+        C, l1_ratio = self._penalty()
+        if self.l1_ratio and self.l1_ratio != l1_ratio and math.inf > C:
+            message = f"l1_ratio={self.l1_ratio} is ignored, because penalty={self.penalty!r}."
+            warnings.warn(message, stacklevel=stacklevel + 1)
+        if self._inverse_strength() not in (C, 1):
+            message = "Setting penalty=None will ignore the C parameter, and alpha."
+            warnings.warn(message, stacklevel=stacklevel + 1)
+        return self._settings(C, l1_ratio)
 
     def _inverse_strength(self) -> float:
         """Return C, from whichever of its two spellings was set."""

@@ -12,7 +12,6 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from ._data.frames import is_on_dask
-from ._data.targets import warn_of_many_classes
 from ._estimator import export
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
@@ -24,15 +23,17 @@ from ._logistic.estimator import (
     inverse,
     model_attributes,
     warn_if_separated,
+    warn_of_targets,
     warn_unless_converged,
 )
 from ._logistic.folds import Fold, run_folds
+from ._logistic.labels import pose
 from ._logistic.legacy import to_legacy
 from ._logistic.path import GRID_RULE, expand_grid, follow_path
-from ._logistic.problem import LogisticProblem, Model, Watcher
-from ._logistic.reading import Outline, weigh
+from ._logistic.problem import Model, Watcher
+from ._logistic.reading import Outline
 from ._logistic.responses import PerRow
-from ._logistic.scoring import ACCURACY, LOG_LOSS, held_out, mean_scores, with_classes
+from ._logistic.scoring import ACCURACY, LOG_LOSS, held_out, mean_scores, scorer_of, with_classes
 from ._runtime.memory import require_memory
 from ._solvers.minimise import Solution
 from ._sums.response import Response
@@ -81,7 +82,8 @@ class LogisticRegressionCV(LogisticModel):
     l1_ratios : array-like of shape (n_l1_ratios,), default=None
         The L1 shares to try. None is L2 alone.
     cv : int, splitter or iterable of (train, test), default=None
-        None is five stratified folds, or fewer if no class has five rows.
+        None is five stratified folds, or fewer if no class has five rows. Those of a multi-label y
+        are not stratified.
     scoring : str or callable, default=None
         A scikit-learn scorer. None chooses by "neg_log_loss", and leaves `score` as accuracy.
         With another scorer and three or more Cs, the fit warns if they all tie, or if the chosen
@@ -98,7 +100,7 @@ class LogisticRegressionCV(LogisticModel):
     categorical_features, missing, penalty_factor, bounds
         As in `LogisticRegression`. The levels and the means are those of all the rows.
     intercept_scaling, random_state, multi_class
-        As in `LogisticRegression`. One-vs-rest classes share one penalty.
+        As in `LogisticRegression`. One-vs-rest classes share one penalty, as labels do.
 
     Attributes
     ----------
@@ -203,8 +205,9 @@ class LogisticRegressionCV(LogisticModel):
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows. They stay on Dask's workers or on a GPU.
-        y : array-like of shape (n_samples,)
-            Their labels.
+        y : {array-like, sparse matrix} of shape (n_samples,) or (n_samples, n_labels)
+            Their labels. Two or more columns of zeros and ones are a multi-label indicator, and
+            each gets its own two-class model.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights, for the fits and for the scores.
         offset : array-like of shape (n_samples,), default=None
@@ -226,16 +229,15 @@ class LogisticRegressionCV(LogisticModel):
         costs = source.costs
         given = None if sample_weight is None else source.response().row_weights()
         to_splitter, to_scorer = self._route("fit", given, outline.metadata)
-        weighed = weigh(source, outline, self.class_weight)
-        whole = LogisticProblem(*weighed, outline, self.multi_class == "ovr")
-        warn_of_many_classes(whole.n_classes, costs.n_rows, stacklevel=3)
+        whole = pose(source, outline, self.class_weight, self.multi_class == "ovr")
+        warn_of_targets(whole, stacklevel=3)
         response = whole.given.response()
         splits = self._splits(
             source.array() if is_on_dask(X) else X, outline, response, to_splitter
         )
         grid = len(splits), len(l1_ratios), len(Cs)
-        require_memory(int(np.prod(grid)), costs.n_outputs, costs.n_features)
-        paths = np.empty((*grid, costs.n_outputs, costs.n_features + 1))
+        require_memory(int(np.prod(grid)), whole.n_outputs, costs.n_features)
+        paths = np.empty((*grid, whole.n_outputs, costs.n_features + 1))
         scores, n_iter = np.empty(grid), np.zeros(grid, np.int32)
         solutions: list[Solution] = []
 
@@ -255,7 +257,8 @@ class LogisticRegressionCV(LogisticModel):
 
         template = export.same_options(LogisticRegression, self, penalty="deprecated")
         vars(template).update(classes_=outline.classes, _is_eager=True)
-        has_class = np.empty((len(splits), len(outline.classes)), bool)
+        template._multilabel = None if outline.indicator is None else "dense"
+        learnt = np.empty((len(splits), len(outline.classes)), bool)
         with Monitor(self, X, y, sample_weight, scores.size) as monitor:
             n_done = count(1)
             for number, fold in run_folds(
@@ -265,14 +268,14 @@ class LogisticRegressionCV(LogisticModel):
                 follow,
                 lambda text: monitor.step(next(n_done) / scores.size, text, None),
             ):
-                has_class[number] = fold.has_class
+                learnt[number] = fold.problem.learnt
                 models = [model_at(number, *place) for place in np.ndindex(grid[1:])]
                 points = zip(models, product(l1_ratios, Cs), strict=True)
                 estimators = [_at(template, each, *point) for each, point in points]
                 scores[number].flat = self._score_fold(fold, estimators, response, to_scorer)
 
             best = self._best_places(scores)
-            model = _mean_model([model_at(*place) for place in best], has_class)
+            model = _mean_model([model_at(*place) for place in best], learnt)
             C, l1_ratio = Cs[best[:, 2]].mean(), l1_ratios[best[:, 1]].mean()
             if is_by_alpha:
                 C = inverse(inverse(Cs[best[:, 2]]).mean())
@@ -307,12 +310,15 @@ class LogisticRegressionCV(LogisticModel):
     def _splits(self, X: Any, outline: Outline, response: Response, metadata: dict) -> list[tuple]:
         """Return the folds. A row of trials is stratified as its commoner outcome."""
         indices = response.targets.round().astype(np.int32)
-        # Five folds need five rows of some class.
+        # Five folds need five rows of some class. A multi-label y has no classes to stratify.
         cv = int(np.bincount(indices).max().clip(2, 5)) if self.cv is None else self.cv
         labels = outline.classes[indices] if hasattr(cv, "split") else indices
-        splitter = (
-            StratifiedKFold(cv) if isinstance(cv, int) else check_cv(cv, indices, classifier=True)
-        )
+        if outline.indicator is not None:
+            splitter, labels = check_cv(cv), outline.indicator.toarray()
+        elif isinstance(cv, int):
+            splitter = StratifiedKFold(cv)
+        else:
+            splitter = check_cv(cv, indices, classifier=True)
         if not (splits := list(splitter.split(X, labels, **metadata))):
             raise ValueError("cv has no folds. Is it a generator that was already used?")
         return splits
@@ -361,13 +367,21 @@ class LogisticRegressionCV(LogisticModel):
         if not (len(rows) and np.any(metadata.get("sample_weight", 1))):
             return np.nan
         criterion, weights = self._criterion(), metadata.get("sample_weight")
-        if criterion in (ACCURACY, LOG_LOSS) and isinstance(fold.source, Sharded):
+        indicator, classes = fold.problem.outline.indicator, estimators[0].classes_
+        if (
+            indicator is None
+            and criterion in (ACCURACY, LOG_LOSS)
+            and isinstance(fold.source, Sharded)
+        ):
             return mean_scores(fold.source, rows, weights, estimators, criterion)
         for estimator in estimators:
             estimator._offset = None if response.offsets is None else response.offsets[rows]
-        classes, X = estimators[0].classes_, fold.source.array(rows)
-        scorer = with_classes(get_scorer(criterion), classes)
-        return [scorer(estimator, X, classes[labels], **metadata) for estimator in estimators]
+        X, y = (
+            fold.source.array(rows),
+            classes[labels] if indicator is None else indicator[rows].toarray(),
+        )
+        scorer = with_classes(scorer_of(criterion, indicator is not None), classes)
+        return [scorer(estimator, X, y, **metadata) for estimator in estimators]
 
     def _best_places(self, scores: np.ndarray) -> np.ndarray:
         """Return (fold, ratio, C) indices of the model to take from each fold."""
@@ -419,7 +433,10 @@ class LogisticRegressionCV(LogisticModel):
             X, y, offset, trials, sample_weight=sample_weight, **score_params
         )
         metadata = self._route("score", given.pop("sample_weight"), given)[1]
-        return self._scorer()(model, X, y, **metadata)
+        scorer = self._scorer()
+        if self._multilabel and self.scoring == LOG_LOSS:
+            scorer = scorer_of(LOG_LOSS, True)
+        return scorer(model, X, y, **metadata)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how metadata reaches the splitter and the scorer."""
@@ -439,10 +456,9 @@ def _at(template: LogisticRegression, model: Model, l1_ratio: float, C: float) -
     return template._holding(vars(template) | penalty | weights)
 
 
-def _mean_model(models: list[Model], has_class: np.ndarray) -> Model:
+def _mean_model(models: list[Model], learnt: np.ndarray) -> Model:
     """Average each class's weights over the folds that learnt something about it."""
     stacked = np.stack([np.column_stack(model) for model in models])
-    learnt = has_class & (has_class.sum(axis=1, keepdims=True) > 1)
     if not learnt.any():
         raise ValueError("No fold of cv has two classes to train on.")
     learnt = learnt[:, -stacked.shape[1] :]

@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, copysign, exp, expm1, fabs, isnan, pow, sqrt
+from libc.math cimport INFINITY, NAN, copysign, exp, expm1, fabs, isnan, log, pow, sqrt
 from libc.stdint cimport (
     INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
@@ -47,6 +47,7 @@ include "batch/sampling.pxi"
 include "batch/pruned.pxi"
 include "batch/loss.pxi"
 include "batch/hessian_product.pxi"
+include "batch/labels.pxi"
 include "batch/dual.pxi"
 include "batch/moments.pxi"
 include "batch/extents.pxi"
@@ -60,7 +61,11 @@ include "newton/descent.pxi"
 include "newton/curved_rows.pxi"
 include "newton/gradients.pxi"
 include "newton/proof.pxi"
+include "newton/errors.pxi"
+include "newton/layout.pxi"
 include "newton/solve.pxi"
+include "newton/single.pxi"
+include "newton/series.pxi"
 include "online/shuffle.pxi"
 include "online/learner.pxi"
 include "online/rules.pxi"

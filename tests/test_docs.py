@@ -46,7 +46,7 @@ def inline_code(page):
 def set_parameter(name, value, X, y):
     """Use the parameter on the first estimator or method that has it and accepts the value."""
     refusals = []
-    for kind in (getattr(fastperc, each) for each in fastperc.__all__[1:6]):
+    for kind in (getattr(fastperc, each) for each in fastperc.__all__[2:7]):
         try:
             if name in kind().get_params():
                 return kind(**{name: value}).fit(X, y)

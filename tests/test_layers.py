@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 # Each may import from the later ones. `summary` is public, but only a table of results.
 LAYERS = [
     {"public"},
+    {"_many"},
     {"_logistic", "_online", "_racing"},
     {"_device", "_solvers", "summary"},
     {"_sums", "_estimator"},

@@ -3,6 +3,8 @@
 Only rows are combined, so each column's rounding error stays in proportion to its own size.
 """
 
+import math
+
 import numpy as np
 
 from .._runtime.dispatch import kernels
@@ -58,6 +60,10 @@ class Basis:
         coef = parameters[:-1] / np.where(self._scales, self._scales, np.inf) ** 2
         coef = self._algebra.product(kernels.dense_matrix(self._rows), coef.T)
         return np.vstack([parameters[self.kept], coef, parameters[-1]])
+
+    def errors(self, parameters: np.ndarray) -> tuple[float, float]:
+        """Return no bound on what `expand` loses, so that a pass must measure it."""
+        return math.inf, math.inf
 
     def expand(self, parameters: np.ndarray) -> np.ndarray:
         """Undo `project`."""

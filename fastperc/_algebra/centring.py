@@ -11,6 +11,9 @@ from .._runtime.parallel import split
 from .cholesky import Cholesky
 from .vectors import Algebra
 
+# Times the ridge; see `CentredDiagonal`. Softening saves a fifth of the passes on TF-IDF.
+SOFTENED_RANGE = float(kernels.SOFTENED_RANGE)
+
 
 def solve_factored(
     factors: Cholesky, gradient: np.ndarray, centre: np.ndarray, size: int, coupled: bool

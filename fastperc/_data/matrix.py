@@ -55,6 +55,10 @@ class Matrix(ABC):
     def take_columns(self, columns: np.ndarray) -> "Matrix":
         """Copy some distinct columns."""
 
+    @abstractmethod
+    def with_column(self, values: np.ndarray) -> "Matrix":
+        """Copy X, with one more at the end."""
+
     def by_rows(self, workers: Workers) -> Self:
         """Return X, or a copy, whose rows are quick to read and name no column twice."""
         if self.has_scattered_rows and not self.is_mapped:
@@ -146,6 +150,9 @@ class DenseMatrix(Matrix):
     def take_columns(self, columns: np.ndarray) -> Self:
         return self.of(self.array()[:, columns])
 
+    def with_column(self, values: np.ndarray) -> Self:
+        return self.of(np.column_stack([self.dense_rows(np.arange(self.n_rows)), values]))
+
     def transposed_parts(self) -> list[tuple[Matrix, np.ndarray]]:
         return [(self.of(self.array().T), np.arange(self.n_features))]
 
@@ -175,6 +182,10 @@ class SparseMatrix(Matrix):
         index_type = np.int32 if len(values) < 2**31 else np.int64
         kept, offsets = (each.astype(index_type, copy=False) for each in indices)
         return self.of(values, kept, offsets, self.n_rows, len(columns))
+
+    def with_column(self, values: np.ndarray) -> Self:
+        X = sparse.hstack([self.array(), sparse.csr_array(values[:, None])], "csr")
+        return self.of(X.data, X.indices, X.indptr, *X.shape)
 
     def transposed_parts(self) -> list[tuple[Matrix, np.ndarray]]:
         X = self.array().T.tocsr()

@@ -84,6 +84,10 @@ class TableMatrix(Matrix):
         numbers = self.numbers.array()[:, is_number]
         return self._of(numbers, places[is_number], levels[is_level], offsets, len(columns))
 
+    def with_column(self, values: np.ndarray) -> Self:
+        numbers, width = self.numbers.with_column(values).array(), self.n_features
+        return self._of(numbers, [*self.places, width], self.levels, self.offsets, width + 1)
+
     def transposed_parts(self) -> list[tuple[Matrix, np.ndarray]]:
         shape, ones = (self.n_rows, self.n_features), np.ones(len(self.levels))
         levels = SparseMatrix.of(ones, self.levels, self.offsets, *shape)

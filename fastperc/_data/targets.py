@@ -23,7 +23,9 @@ def as_column(y: Any, n_rows: int) -> np.ndarray:
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         if sparse.issparse(y):
-            raise ValueError("y must be dense, with one value per row; it is a sparse matrix.")
+            if y.shape != (n_rows, 1):
+                raise ValueError("y must be dense, with one value per row; it is a sparse matrix.")
+            y = y.toarray()
         refuse_masked(y, "y")
         refuse_lazy(y := to_host(y), "y")
         if len(shape := getattr(y, "shape", None) or np.asarray(y).shape) == 2 and shape[1] > 1:
@@ -33,11 +35,41 @@ def as_column(y: Any, n_rows: int) -> np.ndarray:
                 "sklearn.multioutput.MultiOutputClassifier or MultiOutputRegressor."
             )
         y = column_or_1d(y, warn=True)
-    if len(y) != n_rows:
-        raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(y)}]"
-        )
+    _require_length(len(y), n_rows)
     return y
+
+
+def _require_length(length: int, n_rows: int) -> None:
+    if length != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {length}]"
+        )
+
+
+def has_columns(y: Any) -> bool:
+    """Say whether y is a table of more than one."""
+    if isinstance(y, list | tuple):
+        return bool(y) and np.ndim(y[0]) == 1 and len(y[0]) > 1
+    shape: tuple = getattr(y, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
+
+
+def read_indicator(y: Any, n_rows: int) -> sparse.csc_array:
+    """Check a multi-label y, and return its ones."""
+    refuse_masked(y := to_host(y), "y")
+    options = {"accept_sparse": "csc", "dtype": "numeric", "input_name": "y"}
+    indicator = sparse.csc_array(check_array(y, **options), copy=True)
+    _require_length(indicator.shape[0], n_rows)
+    indicator.check_format()
+    indicator.sum_duplicates()
+    indicator.eliminate_zeros()
+    if (is_other := indicator.data != 1).any():
+        raise ValueError(
+            "A y with several columns must be a multi-label indicator of zeros and ones, but it "
+            f"holds {indicator.data[is_other.argmax()]}. For several targets that each have "
+            "classes, wrap the model in sklearn.multioutput.MultiOutputClassifier."
+        )
+    return indicator.astype(np.int8)
 
 
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -68,8 +68,8 @@ class OnDevice(RowSource):
     def response(self) -> Response:
         return self.rows.response
 
-    def with_weights(self, weights: np.ndarray, workers: Workers) -> Self:
-        return type(self)(self.matrix, replace(self.response(), weights=weights))
+    def with_rows(self, workers: Workers, **fields: Any) -> Self:
+        return type(self)(self.matrix, replace(self.response(), **fields))
 
     def array(self, rows: np.ndarray | None = None) -> Any:
         return self.matrix.X if rows is None else self.matrix.take(rows)

@@ -5,13 +5,27 @@ from typing import Any
 import numpy as np
 
 from .._data.devices import DeviceMatrix
-from .predict import LOG_PROBABILITY, OVR_LINKS, SCORES, WINNER, WINNER_FROM_ZERO, refuse_scores
+from .predict import (
+    LABEL_LINKS,
+    LABEL_WINNER,
+    LOG_PROBABILITY,
+    OVR_LINKS,
+    SCORES,
+    WINNER,
+    WINNER_FROM_ZERO,
+    refuse_scores,
+)
 
 
 def _linked(xp: Any, scores: Any, link: int) -> Any:
     is_lone, zero = scores.shape[1] == 1, xp.zeros_like(scores[:, :1])
     if link == SCORES:
         return scores[:, 0] if is_lone else scores
+    if link == LABEL_WINNER:
+        return xp.astype(scores > 0, xp.int64)
+    if link in LABEL_LINKS:
+        scores = -xp.logaddexp(zero, -scores)
+        return scores if link == LABEL_LINKS[1] else xp.exp(scores)
     if link == WINNER_FROM_ZERO and is_lone:
         return xp.astype(scores[:, 0] >= 0, xp.int64)
     if is_lone:
@@ -40,7 +54,7 @@ def apply_on_device(
             scores = rows @ weights + offsets
             are_finite.append(xp.all(xp.isfinite(scores)))
             out = _linked(xp, scores, link)
-            parts.append(xp.astype(out, xp.float32) if is_single and link < WINNER else out)
+            parts.append(xp.astype(out, xp.float32) if is_single and link < LABEL_WINNER else out)
     if not xp.all(xp.stack(are_finite)):
         refuse_scores(matrix.largest_magnitude(), coef, intercept)
     return xp.concat(parts)

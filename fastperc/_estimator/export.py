@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import LabelBinarizer
@@ -67,5 +68,7 @@ def one_vs_rest(
     for binary in binaries:
         binary.classes_ = np.array([0, 1])
     twin.estimators_ = binaries
-    twin.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(twin.classes_)
+    y, form = twin.classes_, vars(model).get("_multilabel")
+    y = {"dense": np.eye, "sparse": sparse.identity}[form](len(y), dtype=int) if form else y
+    twin.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(y)
     return twin

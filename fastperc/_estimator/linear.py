@@ -41,6 +41,7 @@ from .predict import (
 OPTIONAL_ATTRIBUTES = (
     "_arguments",
     "_encoding",
+    "_multilabel",
     "_quadratics",
     "coef_",
     "feature_names_in_",

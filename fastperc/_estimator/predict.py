@@ -15,6 +15,8 @@ SCORES, WINNER, WINNER_FROM_ZERO = map(
 )
 PROBABILITY, LOG_PROBABILITY = int(kernels.Link.PROBABILITY), int(kernels.Link.LOG_PROBABILITY)
 OVR_LINKS = int(kernels.Link.OVR_PROBABILITY), int(kernels.Link.OVR_LOG_PROBABILITY)
+LABEL_LINKS = int(kernels.Link.LABEL_PROBABILITY), int(kernels.Link.LABEL_LOG_PROBABILITY)
+LABEL_WINNER = int(kernels.Link.LABEL_WINNER)
 MANY_CLASSES = 32  # from here, a float32 model scores float32 rows in float32, twice as fast
 ROUNDING_ROWS = 640  # in a task that does so. It rounds the model first, in the time of 20 rows
 
@@ -54,8 +56,11 @@ def apply_model(
 
 
 def link_scores(scores: np.ndarray, link: int, workers: Workers) -> np.ndarray:
-    """Return the linked scores of two classes."""
-    return apply_model(DenseMatrix.of(scores[:, None]), np.ones((1, 1)), np.zeros(1), link, workers)
+    """Apply a link to a score per row, or to a table of them."""
+    matrix = DenseMatrix.of(scores.reshape(len(scores), -1))
+    return apply_model(
+        matrix, np.eye(matrix.n_features), np.zeros(matrix.n_features), link, workers
+    )
 
 
 def apply_with_offsets(

@@ -49,6 +49,9 @@ class Link(IntEnum):
     LOG_PROBABILITY = ...
     OVR_PROBABILITY = ...
     OVR_LOG_PROBABILITY = ...
+    LABEL_PROBABILITY = ...
+    LABEL_LOG_PROBABILITY = ...
+    LABEL_WINNER = ...
     WINNER = ...
     WINNER_FROM_ZERO = ...
 
@@ -69,6 +72,7 @@ class Loss(IntEnum):
     CROSS_ENTROPY = ...
     SQUARED_ERROR = ...
     BINOMIAL = ...
+    LABELS = ...
 
 def fused_loss(
     X: Matrix,
@@ -111,7 +115,26 @@ def ascend_duals(
     records: ndarray | None,
     intercept_gain: float,
     gaps: ndarray,
+    targets: ndarray | None = None,
+    class_weights: ndarray | None = None,
 ) -> None: ...
+
+MOST_LABELS: int
+SOFTENED_RANGE: int
+
+def label_sums(
+    X: Matrix,
+    targets: ndarray,
+    weights: ndarray | None,
+    class_weights: ndarray | None,
+    at: _Model,
+    centre: ndarray | None,
+    wants_curvatures: bool,
+    first: _Model,
+    second: _Model | None,
+    start: int,
+    stop: int,
+) -> ndarray: ...
 def hessian_product(
     X: Matrix,
     weights: ndarray | None,
@@ -238,6 +261,34 @@ class Newton:
     def parameters(self) -> ndarray: ...
     def hessian(self) -> tuple[ndarray, ndarray, float]: ...
     def moments(self) -> tuple[ndarray, ndarray, ndarray]: ...
+
+class Outcome(IntEnum):
+    UNPROVEN = ...
+    PROVEN = ...
+    WEIGHTLESS = ...
+
+class Series:
+    def __init__(
+        self,
+        n_classes: int,
+        n_features: int,
+        has_shares: bool,
+        penalty: tuple,
+        fit_intercept: bool,
+        class_weights: ndarray | None,
+        is_copy_shared: bool,
+        most_steps: int,
+        *goals: float,
+    ) -> None: ...
+    def solve(
+        self,
+        tables: list[Matrix],
+        groups: tuple | None,
+        per_row: tuple,
+        budgets: ndarray,
+        is_abandoned: ndarray,
+        out: tuple,
+    ) -> None: ...
 
 def shuffle(order: ndarray, seed: int, position: int) -> None: ...
 

@@ -4,7 +4,6 @@ The last model minimised that summary plus its ridge, so the ridge gives the sum
 Only the Hessian has to be kept.
 """
 
-from collections.abc import Callable
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from .._solvers.penalty import Penalty
 from .._sums.history import Past, WithPast
 from .._sums.quadratics import MOST_IN_FULL, Diagonal, Full
 from .._sums.source import RowSource
-from .problem import MODEL_COPIES, LogisticProblem, Model, Settings, in_range
+from .problem import MODEL_COPIES, LogisticProblem, Model, Recorder, Settings, in_range
 from .reading import Outline
 
 ROWS_PER_FEATURE = 200  # in a sample for the whole Hessian, which is then right to about 15%
@@ -32,10 +31,8 @@ def _last_hessian(objective: Objective, parameters: np.ndarray) -> Diagonal | Fu
     """Return the loss's at the optimum, from the objective's memo if that will do."""
     assert objective.memo is not None
     memo, is_small = objective.memo, parameters.size <= MOST_IN_FULL
-    if memo.full is not None:
-        return memo.full
-    if memo.diagonal and not memo.last:
-        return memo.diagonal
+    if memo.final is not None:
+        return memo.final
     curvature = memo.last or objective.evaluate(parameters).curvature
     if is_small:
         sampling = objective.sampling(ROWS_PER_FEATURE * len(parameters))
@@ -57,19 +54,17 @@ def _record(objective: Objective, parameters: np.ndarray, unit: float) -> Record
     return kept._asdict() | {"ridge": ridge, "weight": weight}
 
 
-def recorder(problem: LogisticProblem, settings: Settings) -> tuple[Callable | None, list[Record]]:
-    """Return the `finish` of a fit from which batches can go on, and the list that it fills."""
-    records: list[Record] = []
+def recorder(problem: LogisticProblem, settings: Settings) -> Recorder | None:
+    """Return what summarises each objective of a fit, if batches can go on from it."""
 
-    def finish(objective: Objective, solution: Solution) -> None:
-        record = _record(objective, solution.parameters, problem.weight_unit)
+    def record(objective: Objective, parameters: np.ndarray) -> Record:
+        kept = _record(objective, parameters, problem.weight_unit)
         if problem.columns is not None:  # the others are empty
-            record["columns"] = problem.columns
-        records.append(record)
+            kept["columns"] = problem.columns
+        return kept
 
-    is_whole = len(problem.present) == problem.n_classes
-    can_go_on = is_whole and problem.outline.is_plain and not settings.has_l1
-    return finish if can_go_on else None, records
+    can_go_on = problem.outline.is_plain and not settings.has_l1 and all(problem.learnt)
+    return record if can_go_on else None
 
 
 def _hessian(record: Record, n_features: int) -> Diagonal | Full:

@@ -3,7 +3,7 @@
 The methods that take a shard are sums or merges over its rows, so X stays where it is.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -125,24 +125,40 @@ class Design(NamedTuple):
             change[0, 1:] = -self.centre
         return change / self.scales
 
-    def independent_directions(
-        self, source: Sharded, precision: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return a basis in which the rows are uncorrelated, and which terms they determine.
+    def _spectrum(self, source: Sharded, precision: float) -> tuple:
+        """Return the rows' directions and sizes, the columns' units, the noise and the count.
 
         A Gram matrix would square the conditioning, and lose a cubic in the year.
         """
-        if not len(self.scales):
-            return np.empty((0, 0)), np.empty(0, bool)
         factor, squares, count = source.reduce(self._factor, merge=_stacked)
         norms = np.sqrt(squares) + (squares == 0)  # each column's rounding error is a share of this
         _, found, directions = np.linalg.svd(factor / norms)
         sizes = np.append(found, np.zeros(len(norms) - len(found)))
         noise = ROUNDINGS * max(precision, LEAST_ROUNDING) * len(norms) ** 0.5
+        return directions, sizes, norms, noise, count
+
+    def independent_directions(
+        self, source: Sharded, precision: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return a basis in which the rows are uncorrelated, and which terms they determine."""
+        if not len(self.scales):
+            return np.empty((0, 0)), np.empty(0, bool)
+        directions, sizes, norms, noise, count = self._spectrum(source, precision)
         is_real, terms = sizes > noise, self.to_terms() / norms
         terms /= abs(terms).max(axis=1, keepdims=True)
         is_determined = np.linalg.norm(terms @ directions[~is_real].T, axis=1) < noise**0.5
         return directions[is_real].T / sizes[is_real] / norms[:, None] * count**0.5, is_determined
+
+    def redundant_columns(self, source: Sharded, first: Collection[int]) -> list[int]:
+        """Return those that the rest make needless: the `first` if it can, or else the last."""
+        directions, sizes, _, noise, _ = self._spectrum(source, 0)
+        null, found = directions[sizes <= noise, self.fit_intercept :], []
+        for place in np.argsort(np.isin(self.columns, list(first)), kind="stable")[::-1]:
+            if (parts := abs(null[:, place])).max(initial=0) > noise**0.5:
+                pivot = null[parts.argmax()]
+                null = null - np.outer(null[:, place] / pivot[place], pivot)
+                found.append(int(self.columns[place]))
+        return found
 
     def is_separated(self, source: Sharded) -> bool:
         """Say whether some direction helps a row and harms none, so that no optimum exists.

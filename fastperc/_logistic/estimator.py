@@ -11,17 +11,25 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data.frames import stored_precision
 from .._data.survey import TableOptions
+from .._data.targets import warn_of_many_classes
 from .._estimator import export
 from .._estimator import parameters as rules
 from .._estimator.monitor import Monitor
-from .._estimator.predict import LOG_PROBABILITY, OVR_LINKS, PROBABILITY
+from .._estimator.predict import (
+    LABEL_LINKS,
+    LABEL_WINNER,
+    LOG_PROBABILITY,
+    OVR_LINKS,
+    PROBABILITY,
+    WINNER,
+)
 from .._solvers.minimise import Solution
 from .._sums.source import RowSource, Sharded
 from ..summary import Summary
 from .controls import MOST_NAMED, listing, term_names
 from .inference import Inference, Request
 from .offsets import OffsetClassifier
-from .problem import Model, Settings, Watcher
+from .problem import LogisticProblem, Model, Settings, Watcher
 from .reading import Outline, read, terms_of
 from .responses import PerRow
 from .selectors import Coefficients, column_importances
@@ -105,6 +113,16 @@ def warn_if_separated(solutions: Iterable[Solution], outline: Outline, stackleve
         warnings.warn(_SEPARATED.format(names), ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
+def warn_of_targets(problem: LogisticProblem, stacklevel: int) -> None:
+    """Warn of a y that has too many classes to be one, or of labels that never vary."""
+    if problem.outline.indicator is None:
+        warn_of_many_classes(problem.n_classes, problem.given.costs.n_rows, stacklevel + 1)
+    elif len(constant := np.flatnonzero(~problem.learnt)):
+        names = listing(list(map(str, constant)))
+        message = f"These labels are the same in every row, so the model is sure of them: {names}."
+        warnings.warn(message, stacklevel=stacklevel + 1)
+
+
 def warn_unless_converged(solutions: Iterable[Solution], max_iter: int, stacklevel: int) -> None:
     """Warn about the worst failure, and say what to do."""
     failures = [each for each in solutions if each.status in _ADVICE]
@@ -160,6 +178,7 @@ class LogisticModel(OffsetClassifier):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "indicate"
+        tags.classifier_tags.multi_label = True
         return tags
 
     def _read(
@@ -167,7 +186,7 @@ class LogisticModel(OffsetClassifier):
     ) -> tuple[RowSource, Outline]:
         """Read the data of a fit."""
         options = TableOptions(self.categorical_features, self.missing)
-        source, outline = read(X, rows, self.n_jobs, options, metadata)
+        source, outline = read(X, rows, self.n_jobs, options, metadata, takes_labels=True)
         return source, outline.controlled(self.penalty_factor, self.bounds)
 
     def _settings(self, C: float, l1_ratio: float) -> Settings:
@@ -180,14 +199,22 @@ class LogisticModel(OffsetClassifier):
         """Return the C and the l1_ratio of the fitted model."""
         raise NotImplementedError
 
+    def _is_by_label(self, coef: np.ndarray) -> bool:
+        return bool(self._multilabel) or (self.multi_class == "ovr" and len(coef) > 1)
+
     def _probability_links(self) -> tuple[int, int]:
+        if self._multilabel:
+            return LABEL_LINKS
         return OVR_LINKS if self.multi_class == "ovr" else (PROBABILITY, LOG_PROBABILITY)
+
+    def _winner_link(self) -> int:
+        return LABEL_WINNER if self._multilabel else WINNER
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         shared = "class_weight", "fit_intercept", "max_iter", "tol"
         options = {name: getattr(self, name) for name in shared}
         build = export.logistic
-        if self.multi_class == "ovr" and len(coef) > 1:
+        if self._is_by_label(coef):
             build = export.one_vs_rest
         return build(self, coef, intercept, *self._penalty(), **options)
 
@@ -254,10 +281,10 @@ class LogisticModel(OffsetClassifier):
         rules.check_value("summary", "robust", robust, rules.BOOLEAN)
         rules.check_value("summary", "confidence", confidence, rules.INSIDE_0_1)
         model = Model(*self._fitted_weights())
-        if self.multi_class == "ovr" and len(model.coef) > 1:
+        if self._is_by_label(model.coef):
             raise ValueError(
-                "A one-vs-rest model has no joint likelihood to summarise. Fit it with "
-                "multi_class='multinomial', or summarise one binary model per class."
+                "A one-vs-rest or multi-label model has no joint likelihood to summarise. Fit it "
+                "with multi_class='multinomial', or summarise one binary model per class."
             )
         self._check_names(X)
         self._is_plain(offset)

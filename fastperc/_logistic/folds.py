@@ -3,14 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from threading import Event, Lock
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from .._runtime.parallel import SHORTEST_TASK, Workers
+from .._runtime.parallel import Flag, Workers
 from .._sums.response import Response
-from .._sums.source import InMemory
 from .problem import LogisticProblem, Watcher
 
 FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row, and its trail
@@ -29,12 +28,11 @@ class Fold:
             raise ValueError("A fold of cv has no rows to score.")
         weights = np.bincount(train, minlength=n_rows).astype(float)
         weights *= response.weights_of(slice(None))
-        training = self.source.with_weights(weights, workers)
-        self.has_class = training.weighing.totals > 0
-        if not self.has_class.any():
+        training = self.source.with_rows(workers, weights=weights)
+        if not training.weighing.totals.any():
             raise ValueError("A fold of cv has no weight to train on.")
         outline = whole.outline._replace(dtype=np.dtype(float), workers=workers)
-        self.problem = LogisticProblem(training, whole.weight_unit, outline, whole.one_vs_rest)
+        self.problem = whole.on(training, outline)
 
 
 def run_folds(
@@ -44,43 +42,30 @@ def run_folds(
     follow: Callable[[int, Fold, Watcher | None], Iterator[str]],
     report: Callable[[str], Any],
 ) -> Iterator[tuple[int, Fold]]:
-    """Run each fold's generator of fits to its end, then yield the fold and its number.
-
-    In memory, folds run side by side, which wastes less than sharing out each pass.
-    """
-    n_threads, source = whole.outline.workers.n_threads, whole.given
-    is_shared = isinstance(source, InMemory) and source.costs.one_pass > SHORTEST_TASK / 2
-    n_abreast = min(n_threads, len(splits)) if is_shared else 1
-    workers = Workers(n_threads // n_abreast)
+    """Run each fold's generator of fits to its end, then yield the fold and its number."""
+    n_abreast = min(whole.outline.workers.n_threads, len(splits)) if whole.runs_abreast else 1
+    workers = whole.outline.workers.share(n_abreast)
     n_in_hand = FOLDS_PER_THREAD * n_abreast if n_abreast > 1 else 1
     waiting: deque[Iterator[str]] = deque()
-    abandoned, reporting = Event(), Lock()
-    watcher = (lambda *_: abandoned.is_set()) if n_abreast > 1 else None
+    abandoned, reporting = Flag(), Lock()
+    watcher = abandoned.is_raised if n_abreast > 1 else None
 
     def work() -> None:
-        try:
-            while not abandoned.is_set():
-                with suppress(StopIteration):
-                    with reporting:
-                        if not waiting:
-                            return
-                        fits = waiting.popleft()
-                    text = next(fits)
-                    with reporting:
-                        report(text)
-                    waiting.append(fits)
-        except BaseException:
-            abandoned.set()  # stop the other threads' fits at their next iteration
-            raise
+        while not abandoned.is_raised():
+            with suppress(StopIteration):
+                with reporting:
+                    if not waiting:
+                        return
+                    fits = waiting.popleft()
+                text = next(fits)
+                with reporting:
+                    report(text)
+                waiting.append(fits)
 
     for first in range(0, len(splits), n_in_hand):
         numbers = range(first, min(first + n_in_hand, len(splits)))
         folds = [(number, Fold(whole, response, splits[number], workers)) for number in numbers]
         waiting.extend(follow(*each, watcher) for each in folds)
-        try:
-            Workers(n_abreast).map(work, [()] * n_abreast)
-        except BaseException:  # Ctrl-C may also arrive while this thread only waits
-            abandoned.set()
-            raise
+        Workers(n_abreast).abreast(work, [()] * n_abreast, abandoned)
         while folds:
             yield folds.pop(0)

@@ -187,6 +187,7 @@ class Inference:
         self._note(SEPARATED, found.is_separated & ~is_collinear)
         self._note(FEW_GROUPS, is_finite & ~is_valid)
         errors = np.where(is_valid, found.errors, np.nan)
+        self._found = found._replace(errors=errors)
         tests = self._joint_tests(coef / errors, found, is_free, basis.shape[1], loss)
         coverage = f"{100 * self.request.confidence:g}%"
         self.notes.append(f"Errors are {found.kind}, and intervals cover {coverage}.")
@@ -200,6 +201,18 @@ class Inference:
             tests=tests,
             degrees_of_freedom=self._shaped(spare) if n_groups else None,
         )
+
+    def parameter_errors(self, fitted: Model) -> np.ndarray:
+        """Return the errors of an unpenalised model's own parameters, with the intercepts last."""
+        self.summary(fitted)
+        errors, correlations, *_ = self._found
+        if (count := len(errors)) > 1:  # each class is measured from their mean, not from the first
+            blocks = np.einsum(
+                "ajbj,aj,bj->jab", correlations.reshape(2 * errors.shape), errors, errors
+            )
+            centring = np.eye(count + 1)[:, 1:] - 1 / (count + 1)
+            errors = np.sqrt(np.einsum("ka,jab,kb->kj", centring, blocks, centring))
+        return np.roll(errors.T, -1, axis=0)
 
     def _joint_tests(
         self, z: np.ndarray, found: Covariance, is_free: np.ndarray, rank: int, loss: float

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClassifierMixin
 
 from .._data.frames import is_on_dask
@@ -19,6 +20,7 @@ class OffsetClassifier(ProbabilisticClassifier):
 
     _arguments: tuple[str, ...] = ()  # those of "offset" and "trials" that it was fitted with
     _offset: Any = None  # that of the rows which a scorer is about to ask for
+    _multilabel: str | None = None  # "dense" or "sparse", if it was fitted on such an indicator
 
     def _is_plain(self, offset: Any) -> bool:
         """Say whether there is no offset to add, after refusing one that was forgotten."""
@@ -79,12 +81,14 @@ class OffsetClassifier(ProbabilisticClassifier):
 
         Returns
         -------
-        labels : ndarray of shape (n_samples,)
-            Elements of ``classes_``.
+        labels : ndarray of shape (n_samples,) or (n_samples, n_labels)
+            Elements of ``classes_``; or, after a multi-label y, an indicator, sparse if that was.
         """
-        if self._is_plain(offset):
-            return super().predict(X)
-        return self._offset_output(X, WINNER, offset)
+        if not self._is_plain(offset):
+            return self._offset_output(X, WINNER, offset)
+        labels = super().predict(X)
+        is_sparse = self._multilabel == "sparse" and type(labels) is np.ndarray
+        return sparse.csr_array(labels) if is_sparse else labels
 
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return each class's probability.
@@ -99,7 +103,7 @@ class OffsetClassifier(ProbabilisticClassifier):
         Returns
         -------
         probabilities : ndarray of shape (n_samples, n_classes)
-            Columns are in the order of ``classes_``.
+            Columns are in the order of ``classes_``. Each label of a multi-label y has its own.
         """
         if self._is_plain(offset):
             return self._output(X, self._probability_links()[0])
@@ -118,7 +122,7 @@ class OffsetClassifier(ProbabilisticClassifier):
         Returns
         -------
         log_probabilities : ndarray of shape (n_samples, n_classes)
-            Columns are in the order of ``classes_``.
+            Columns are in the order of ``classes_``. Each label of a multi-label y has its own.
         """
         if self._is_plain(offset):
             return self._output(X, self._probability_links()[1])
@@ -134,7 +138,7 @@ class OffsetClassifier(ProbabilisticClassifier):
         )
         per_row, changes = dict(zip(per_row, others, strict=True)), {"_offset": offset}
         if trials is not None:
-            if len(self.classes_) > 2:
+            if len(self.classes_) > 2 or self._multilabel:
                 raise ValueError(f"trials is for two classes only, not {len(self.classes_)}.")
             shares = success_shares(y, trials := check_numbers(trials, len(y), "trials"))
             if (weights := check_weights(per_row["sample_weight"], len(y))) is not None:

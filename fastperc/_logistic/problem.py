@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -12,14 +11,15 @@ import numpy as np
 from .._algebra.vectors import Algebra
 from .._data.targets import count_outputs
 from .._runtime.memory import require_memory
-from .._solvers.minimise import Solution, minimise
+from .._runtime.parallel import SHORTEST_TASK
+from .._solvers.minimise import Observer, Solution, minimise
 from .._solvers.objective import Memo, Objective, Trail
 from .._solvers.penalty import Penalty
 from .._solvers.separation import minimise_or_regularise
 from .._solvers.stopping import allowed_bound
 from .._sums.curvature import OutOfRangeError
 from .._sums.quadratics import MOST_IN_FULL
-from .._sums.source import RowSource
+from .._sums.source import InMemory, RowSource
 from .levels import Levels
 from .reading import Outline
 
@@ -62,6 +62,8 @@ class Settings(NamedTuple):
 # and the model so far. True stops the fit.
 Watcher = Callable[[int, float, Callable[[], float], Callable[[], Model]], bool]
 
+Recorder = Callable[[Objective, np.ndarray], Any]  # of an objective with a memo, at its optimum
+
 
 @contextmanager
 def in_range(source: RowSource, outline: Outline) -> Iterator[None]:
@@ -80,63 +82,105 @@ def in_range(source: RowSource, outline: Outline) -> Iterator[None]:
     raise ValueError(message) from None
 
 
+def penalty_of(outline: Outline, levels: Levels, settings: Settings, unit: float) -> Penalty:
+    """Return the penalty on all the terms, for weights in this unit."""
+    controls, strength = outline.controls, settings.strength(unit)
+    if controls.is_bounded and levels.spans and not np.any(strength * controls.factors):
+        names = outline.name_terms(range(levels.n_terms))
+        controls = levels.pinned(controls, settings.fit_intercept, names)
+    return Penalty((1 - settings.l1_ratio) * strength, settings.l1_ratio * strength, controls)
+
+
+def attributes_of(outline: Outline, levels: Levels, settings: Settings) -> dict[str, Any]:
+    """Return the fitted attributes that say how to read later rows."""
+    fitted = outline.attributes.copy()
+    if arguments := ("offset",) * outline.has_offsets + ("trials",) * outline.has_trials:
+        fitted["_arguments"] = arguments
+    if encoding := outline.encoding:
+        penalty = penalty_of(outline, levels, settings, 1)
+        fitted["_encoding"] = levels.with_typical(encoding, penalty, settings.fit_intercept)
+    return fitted
+
+
+def sure_model(outline: Outline, n_features: int, label: int) -> Model:
+    """Return the model that is sure of one class, and so has no loss if no other has weight."""
+    intercept = np.where(np.arange(len(outline.classes)) == label, 0, ABSENT_INTERCEPT)
+    intercept = (np.diff(intercept) if len(intercept) == 2 else intercept).astype(outline.dtype)
+    coef = np.zeros((n_features, len(intercept))).clip(*outline.controls[1:])
+    return Model(coef.T.astype(intercept.dtype, "C"), intercept)
+
+
+SURE = Solution(np.empty(0), 0, 0.0, 0.0, "converged", 0.0, 0.0)
+
+
+class Call(NamedTuple):
+    """What `solve` was asked."""
+
+    settings: Settings
+    watcher: Watcher | None
+    is_final: bool
+    recorder: Recorder | None
+
+
 class LogisticProblem:
     """One weighed data set, with its weightless classes set aside."""
 
-    def __init__(
-        self, source: RowSource, weight_unit: float, outline: Outline, one_vs_rest: bool = False
-    ) -> None:
+    def __init__(self, source: RowSource, weight_unit: float, outline: Outline) -> None:
         self.weight_unit, self.outline, costs = weight_unit, outline, source.costs
         self.given = source  # with every class and column
         self.log: Callable[[str], Any] | None = None  # it is told of the solver's choices
-        self.n_classes = max(2, costs.n_outputs)
-        self.one_vs_rest = one_vs_rest and self.n_classes > 2
+        self.n_classes = len(outline.classes)
         if costs.is_sparse and source.weighing.is_weighted:
             _ = source.largest_value  # passes skip weightless sparse rows, so would miss their NaN
-        self.present = source.weighing.totals.nonzero()[0]
-        n_present = len(self.present)
-        if 1 < n_present < self.n_classes:
-            if n_present == 2 and outline.controls.is_bounded and not self.one_vs_rest:
-                raise ValueError(
-                    "bounds on several classes need more than two of them to have weight."
-                )
-            new_labels = np.maximum(np.cumsum(source.weighing.totals > 0) - 1, 0)
-            source = source.with_response(
-                methodcaller("relabelled", new_labels, count_outputs(n_present))
-            )
+        source = self._take_classes(source)
         # An empty column's coefficient is as near zero as it may be. Leave those out if that saves
         # more than X's copy.
         self.n_features, self.columns = costs.n_features, None
-        column_bytes, copy_bytes = 8 * MODEL_COPIES * costs.n_outputs, 12 * costs.n_entries
+        column_bytes, copy_bytes = 8 * MODEL_COPIES * self.n_outputs, 12 * costs.n_entries
         if costs.is_sparse and column_bytes * costs.n_features > copy_bytes:
             used = source.used_columns()
             if len(used) and column_bytes * (costs.n_features - len(used)) > copy_bytes:
-                require_memory(1, costs.n_outputs, costs.n_features)
+                require_memory(1, self.n_outputs, costs.n_features)
                 self.columns, source = used, source.restricted(used)
-        n_copies = 3 if self.one_vs_rest else MODEL_COPIES
-        require_memory(n_copies, costs.n_outputs, source.costs.n_features)
+        self._require_memory(source.costs.n_features)
         self.source, self.levels = source, Levels(outline.encoding, source)
 
-    def penalty(self, settings: Settings) -> Penalty:
-        """Return the penalty on the source's columns."""
-        controls, strength = self.outline.controls, settings.strength(self.weight_unit)
-        if controls.is_bounded and self.levels.spans and not np.any(strength * controls.factors):
-            names = self.outline.name_terms(range(self.n_features))
-            controls = self.levels.pinned(controls, settings.fit_intercept, names)
-        controls = controls if self.columns is None else controls.restricted(self.columns)
-        return Penalty((1 - settings.l1_ratio) * strength, settings.l1_ratio * strength, controls)
+    def _take_classes(self, source: RowSource) -> RowSource:
+        """Note which have weight, and return the rows with only those."""
+        self.n_outputs, totals = source.costs.n_outputs, source.weighing.totals
+        self.present = totals.nonzero()[0]
+        if not 1 < len(self.present) < self.n_classes:
+            return source
+        if len(self.present) == 2 and self.outline.controls.is_bounded:
+            raise ValueError("bounds on several classes need more than two of them to have weight.")
+        new_labels, count = np.maximum(np.cumsum(totals > 0) - 1, 0), len(self.present)
+        return source.with_response(methodcaller("relabelled", new_labels, count_outputs(count)))
+
+    def _require_memory(self, n_features: int) -> None:
+        require_memory(MODEL_COPIES, self.n_outputs, n_features)
+
+    @property
+    def learnt(self) -> np.ndarray:
+        """A mask of the classes about which the rows say something."""
+        return self.given.weighing.totals * (len(self.present) > 1) > 0
+
+    @property
+    def runs_abreast(self) -> bool:
+        """Whether fits on these rows should have a thread each, rather than share out passes."""
+        return isinstance(self.given, InMemory) and self.given.costs.one_pass > SHORTEST_TASK / 2
+
+    def on(self, source: RowSource, outline: Outline) -> "LogisticProblem":
+        """Return the problem on the same rows with other weights."""
+        return LogisticProblem(source, self.weight_unit, outline)
+
+    def penalty(self, settings: Settings, divisor: float = 1.0) -> Penalty:
+        """Return the penalty on the source's columns, were its weights further divided."""
+        penalty = penalty_of(self.outline, self.levels, settings, self.weight_unit * divisor)
+        return penalty if self.columns is None else penalty.restricted(self.columns)
 
     def attributes(self, settings: Settings) -> dict[str, Any]:
-        """Return the fitted attributes that say how to read later rows."""
-        outline, fitted = self.outline, self.outline.attributes.copy()
-        if arguments := ("offset",) * outline.has_offsets + ("trials",) * outline.has_trials:
-            fitted["_arguments"] = arguments
-        if encoding := outline.encoding:
-            penalty = self.penalty(settings)
-            fitted["_encoding"] = self.levels.with_typical(
-                encoding, penalty, settings.fit_intercept
-            )
-        return fitted
+        """Return `attributes_of` these rows."""
+        return attributes_of(self.outline, self.levels, settings)
 
     def solve(
         self,
@@ -145,103 +189,105 @@ class LogisticProblem:
         watcher: Watcher | None = None,
         is_final: bool = False,
         trail: Trail | None = None,
-        finish: Callable[[Objective, Solution], Any] | None = None,
+        recorder: Recorder | None = None,
     ) -> tuple[Model, list[Solution]]:
         """Return the fitted model, and how each of its objectives was minimised.
 
         If the start `is_final`, return it, and solve only to bound its distance from the optimum.
-        `finish` is shown each objective, with a memo, once it is minimised.
         """
         if len(self.present) == 1:
-            return self._sure_model(), [Solution(np.empty(0), 0, 0.0, 0.0, "converged", 0.0, 0.0)]
+            _ = self.source.largest_value  # no pass is made, so none would meet a NaN
+            return sure_model(self.outline, self.n_features, self.present[0]), [SURE]
         initial = None if start is None else self._parameters(start, settings)
         with in_range(self.given, self.outline):
-            return self._solve_each(settings, initial, watcher, is_final, trail, finish)
-
-    def _sure_model(self) -> Model:
-        """Return the model that is sure of the only class with weight, and so has no loss."""
-        _ = self.source.largest_value  # no pass is made, so none would meet a NaN
-        intercept = np.where(np.arange(self.n_classes) == self.present, 0, ABSENT_INTERCEPT)
-        intercept = (np.diff(intercept) if self.n_classes == 2 else intercept).astype(
-            self.outline.dtype
-        )
-        coef = np.zeros((self.n_features, len(intercept))).clip(*self.outline.controls[1:])
-        return Model(coef.T.astype(intercept.dtype, "C"), intercept)
-
-    def _objectives(
-        self, settings: Settings, trail: Trail | None
-    ) -> Iterator[tuple[slice, Objective]]:
-        """Yield each objective, after the outputs that it fits."""
-        rest = self.penalty(settings), settings.fit_intercept, Algebra(self.outline.workers)
-        if not self.one_vs_rest:
-            yield slice(None), Objective(self.source, *rest, trail)
-            return
-        for index in range(len(self.present)):
-            relabel = methodcaller("relabelled", np.arange(len(self.present)) == index, 1)
-            yield slice(index, index + 1), Objective(self.source.with_response(relabel), *rest)
+            call = Call(settings, watcher, is_final, recorder)
+            parameters, solutions = self._solve_each(call, initial, trail)
+        dtype = self.outline.dtype
+        if dtype != np.float64 and any(each.parameters.dtype != dtype for each in solutions):
+            dtype = np.dtype(np.float64)
+        return self._model(parameters, dtype), solutions
 
     def _solve_each(
-        self,
-        settings: Settings,
-        initial: np.ndarray | None,
-        watcher: Watcher | None,
-        is_final: bool,
-        trail: Trail | None,
-        finish: Callable[[Objective, Solution], Any] | None,
-    ) -> tuple[Model, list[Solution]]:
-        costs, dtype = self.source.costs, self.outline.dtype
-        n_outputs = len(self.present) if self.one_vs_rest else costs.n_outputs
-        parameters, solutions = np.zeros((costs.n_features + 1, n_outputs)), []
+        self, call: Call, initial: np.ndarray | None, trail: Trail | None
+    ) -> tuple[np.ndarray, list[Solution]]:
+        """Return the parameters, and a solution per objective, which keeps only their dtype."""
+        settings, costs, algebra = call.settings, self.source.costs, Algebra(self.outline.workers)
+        penalty, parameters = (
+            self.penalty(settings),
+            np.empty((costs.n_features + 1, costs.n_outputs)),
+        )
+        objective = Objective(self.source, penalty, settings.fit_intercept, algebra, trail)
+        observer = self._observer(call, parameters, slice(None), objective.total_weight)
+        solution = self._minimise(call, objective, self.weight_unit, initial, observer)
+        return parameters, [self._finished(call, objective, solution, initial, parameters)]
 
-        def observe(
-            outputs: slice, weight: float, n_iter: int, gap: float, latest: Any, value: Any
-        ) -> bool:
+    def _observer(
+        self, call: Call, parameters: np.ndarray, outputs: Any, weight: float
+    ) -> Observer | None:
+        """Show the watcher the whole model, as some outputs of its parameters change."""
+        if (watcher := call.watcher) is None:
+            return None
+
+        def observe(n_iter: int, gap: float, latest: Callable, value: Callable) -> bool:
             def model() -> Model:
                 parameters[:, outputs] = latest()
                 return self._model(parameters, self.outline.dtype)
 
-            assert watcher is not None
             return watcher(n_iter, gap, lambda: value() / weight, model)
 
-        for outputs, objective in self._objectives(settings, trail):
-            start = None if initial is None else np.ascontiguousarray(initial[:, outputs])
-            observer = watcher and partial(observe, outputs, objective.total_weight)
-            objective.memo = Memo(parameters[:, outputs].size > MOST_IN_FULL) if finish else None
-            objective.log = self.log
-            solution = self._minimise(objective, start, settings, observer)
-            if finish:
-                finish(objective, solution)
-            if is_final and start is not None:
-                solution = solution.moved_to(objective.evaluate(start))
-            settled = self.levels.settled(
-                solution.parameters, objective.penalty, settings.fit_intercept
-            )
-            solution = solution._replace(parameters=settled)
-            parameters[:, outputs] = solution.parameters
-            if self.outline.dtype != np.float64:
-                narrow = solution.parameters.astype("f").astype(float)
-                rounded = solution.moved_to(objective.evaluate(narrow))
-                cost = (rounded.value - solution.value) / (solution.value + solution.floor)
-                is_within = np.array_equal(
-                    objective.penalty.projected(rounded.parameters), rounded.parameters
-                )
-                if is_within and cost <= max(ROUNDING_COST, allowed_bound(settings.target_gap)):
-                    solution = rounded
-                else:
-                    dtype = np.dtype(np.float64)
-            solutions.append(solution._replace(parameters=np.empty(0)))
-        return self._model(parameters, dtype), solutions
+        return observe
+
+    def _prepare(self, call: Call, objective: Objective) -> None:
+        size = (objective.costs.n_features + 1) * objective.costs.n_outputs
+        objective.memo, objective.log = (
+            Memo(size > MOST_IN_FULL) if call.recorder else None,
+            self.log,
+        )
 
     def _minimise(
-        self, objective: Objective, start: np.ndarray | None, settings: Settings, observer: Any
+        self,
+        call: Call,
+        objective: Objective,
+        unit: float,
+        start: np.ndarray | None,
+        observer: Observer | None,
     ) -> Solution:
-        arguments = objective, start, settings.target_gap, settings.max_iter, observer
-        if settings.seeks_infimum:
+        self._prepare(call, objective)
+        arguments = objective, start, call.settings.target_gap, call.settings.max_iter, observer
+        if call.settings.seeks_infimum:
             return minimise(*arguments)
-        solution = minimise_or_regularise(*arguments, 1 / WEAKEST_C / max(1, self.weight_unit))
+        solution = minimise_or_regularise(*arguments, 1 / WEAKEST_C / max(1, unit))
         if self.columns is not None and len(solution.separating):
             return solution._replace(separating=self.columns[solution.separating])
         return solution
+
+    def _finished(
+        self,
+        call: Call,
+        objective: Objective,
+        solution: Solution,
+        start: np.ndarray | None,
+        out: np.ndarray,
+    ) -> Solution:
+        """Record it, settle its levels into `out`, and round it to float32 if that is harmless."""
+        record = call.recorder and call.recorder(objective, solution.parameters)
+        if call.is_final and start is not None:
+            solution = solution.moved_to(objective.evaluate(start))
+        penalty, allowed = objective.penalty, allowed_bound(call.settings.target_gap)
+        out[...] = found = self.levels.settled(
+            solution.parameters, penalty, objective.fit_intercept
+        )
+        if self.outline.dtype != np.float64:
+            narrow = found.astype(self.outline.dtype)
+            rounded, wide = solution, narrow.astype(float)
+            if not np.array_equal(wide, found):
+                rounded = solution.moved_to(objective.evaluate(wide))
+            cost = (rounded.value - solution.value) / (solution.value + solution.floor)
+            if np.array_equal(penalty.projected(wide), wide) and cost <= max(
+                ROUNDING_COST, allowed
+            ):
+                solution, found = rounded, narrow
+        return solution._replace(parameters=found[:0].copy(), record=record)
 
     def _parameters(self, model: Model, settings: Settings) -> np.ndarray:
         parameters = np.empty((self.source.costs.n_features + 1, len(model.coef)))
@@ -249,7 +295,7 @@ class LogisticProblem:
         parameters[-1] = model.intercept if settings.fit_intercept else 0
         if len(self.present) < self.n_classes:
             parameters = parameters[:, self.present]
-            if len(self.present) == 2 and not self.one_vs_rest:
+            if len(self.present) == 2:
                 parameters = np.diff(parameters)
         return parameters
 

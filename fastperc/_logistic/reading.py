@@ -5,13 +5,14 @@ from operator import methodcaller
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from .._data.conversion import plain_frame
 from .._data.devices import DeviceMatrix, detached, is_on_device, to_host
 from .._data.frames import describe_features, in_memory, is_on_dask, require_aligned
 from .._data.survey import TableOptions, choose_encoding, may_need_encoding, survey
 from .._data.tables import Encoding, encode, terms_by_column
-from .._data.targets import NO_WEIGHT, class_weights
+from .._data.targets import NO_WEIGHT, class_weights, has_columns, read_indicator
 from .._device.source import OnDevice
 from .._runtime.parallel import Workers
 from .._solvers.penalty import NO_CONTROLS, Controls
@@ -42,6 +43,7 @@ class Outline(NamedTuple):
     has_offsets: bool  # other than zeros
     has_trials: bool
     n_groups: int
+    indicator: Any = None  # a multi-label y, in whose place the source has zeros
     controls: Controls = NO_CONTROLS
 
     @property
@@ -61,8 +63,9 @@ class Outline(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether X is a matrix, whose columns are treated alike and have no offset."""
-        return self.controls is NO_CONTROLS and not (self.encoding or self.has_offsets)
+        """Whether X is a matrix, whose columns are treated alike, with one label and no offset."""
+        is_raw = self.encoding or self.has_offsets or self.indicator is not None
+        return self.controls is NO_CONTROLS and not is_raw
 
     def controlled(self, penalty_factor: Any, bounds: Any) -> Self:
         """Return the outline under these parameters."""
@@ -83,6 +86,7 @@ def read(
     table: TableOptions | Encoding | None = None,
     metadata: Mapping[str, Any] = {},
     classes: Any = None,
+    takes_labels: bool = False,
 ) -> tuple[RowSource, Outline]:
     """Leave X where it is. `table` is its encoding, or says how to choose one."""
     workers, inputs, n_fields = Workers(n_jobs), (*rows, *metadata.values()), len(rows)
@@ -92,21 +96,33 @@ def read(
     rows.require_aligned(X)
     require_aligned(X, **metadata)
     source: RowSource
+    if is_multilabel := takes_labels and has_columns(rows.y):
+        if rows.offset is not None or rows.trials is not None:
+            raise ValueError("offset and trials are for one label, but y has several columns.")
+        classes = np.arange(2)
+
+    def for_source(rows: PerRow, n_rows: int) -> PerRow:
+        return rows._replace(y=np.zeros(n_rows, np.int8)) if is_multilabel else rows
+
     if is_on_dask(X):
         from .._data.dask_blocks import gathered, hold
         from .dask_reading import block_encoding, read_blocks
 
         blocks, *held = hold(X, *inputs)
         rows, others = PerRow(*held[:n_fields]), list(map(gathered, held[n_fields:]))
-        rows = rows._replace(groups=number_groups(gathered(rows.groups)))
+        if rows.groups is not None:
+            rows = rows._replace(groups=number_groups(gathered(rows.groups))[1])
         encoding = block_encoding(blocks, options) if options else encoding
-        cluster, classes = read_blocks(blocks, rows, classes, encoding)
+        cluster, classes = read_blocks(
+            blocks, for_source(rows, sum(blocks.lengths)), classes, encoding
+        )
         source, dtype = cluster, cluster.dtype
+        rows = rows._replace(y=gathered(rows.y) if is_multilabel else None)
     else:
         held = [each if each is None else to_host(each) for each in in_memory(X, *inputs)[1:]]
         rows, others = PerRow(*held[:n_fields]), held[n_fields:]
         if rows.groups is not None:
-            rows = rows._replace(groups=number_groups(rows.groups))
+            rows = rows._replace(groups=number_groups(rows.groups)[1])
         if is_on_device(X := detached(X)):
             if options or encoding or rows.offset is not None or rows.trials is not None:
                 raise ValueError(
@@ -114,15 +130,23 @@ def read(
                     "for X on a device. Copy it to NumPy."
                 )
             on_device = DeviceMatrix(X)
-            response, classes = read_response(rows, on_device.n_rows, classes)
+            response, classes = read_response(
+                for_source(rows, on_device.n_rows), on_device.n_rows, classes
+            )
             source, dtype = OnDevice(on_device, response), on_device.dtype
         else:
             encoding = choose_encoding([survey(X, options)], options) if options else encoding
             matrix = plain or encode(X, encoding)
-            response, classes = read_response(rows, matrix.n_rows, classes)
+            response, classes = read_response(
+                for_source(rows, matrix.n_rows), matrix.n_rows, classes
+            )
             source, dtype = InMemory(Shard(matrix, response, workers)), matrix.dtype
     attributes = describe_features(X, len(encoding) if encoding else source.costs.n_features)
     attributes |= {"classes_": classes} | ({"_encoding": encoding} if encoding else {})
+    indicator = read_indicator(rows.y, source.costs.n_rows) if is_multilabel else None
+    if indicator is not None:
+        form = "sparse" if sparse.issparse(rows.y) else "dense"
+        attributes |= {"classes_": np.arange(indicator.shape[1]), "_multilabel": form}
     return source, Outline(
         attributes,
         dtype,
@@ -132,6 +156,7 @@ def read(
         rows.offset is not None and isinstance(source, Sharded) and source.reduce(_n_offsets) > 0,
         rows.trials is not None,
         0 if rows.groups is None else int(rows.groups.max()) + 1,
+        indicator,
     )
 
 
@@ -145,7 +170,9 @@ def weigh(
     if not unit:
         raise ValueError(NO_WEIGHT)
     if unit != 1:
-        source = source.with_response(methodcaller("reweighted", np.full(len(classes), unit)))
+        source = source.with_response(
+            methodcaller("reweighted", np.full(len(source.weighing.totals), unit))
+        )
     if class_weight is not None:
         per_class = class_weights(class_weight, classes, source.weighing.totals)
         if not per_class.any():

@@ -1,10 +1,11 @@
 """Check what comes with each row, and make a `Response` of it."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.frames import require_aligned
+from .._data.frames import refuse_masked, require_aligned
 from .._data.targets import (
     as_column,
     check_numbers,
@@ -71,16 +72,14 @@ def read_response(rows: PerRow, n_rows: int, classes: Any) -> tuple[Response, np
     return Response(loss, targets, weights, n_outputs, None, offsets, trials, groups), classes
 
 
-def number_groups(groups: Any) -> np.ndarray | None:
-    """Return each row's index among the distinct groups."""
-    if groups is None:
-        return None
+def number_groups(groups: Any, name: str = "groups") -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct groups in order, and each row's index among them."""
+    refuse_masked(groups, name)
     if (values := np.asarray(groups)).ndim != 1:
-        raise ValueError(f"groups must have one value per row; got shape {values.shape}.")
-    try:
-        names, numbers = np.unique(values, return_inverse=True)
-        if not (names != names).any():
-            return numbers
-    except TypeError:
-        pass
-    raise ValueError("groups must hold values of one sortable type, with none missing.")
+        raise ValueError(f"{name} must have one value per row; got shape {values.shape}.")
+    with suppress(TypeError, ValueError):
+        if values.dtype.kind != "f":
+            return encode_labels(values)
+        if not np.isnan(values).any():
+            return np.unique(values, return_inverse=True)
+    raise ValueError(f"{name} must hold values of one sortable type, with none missing.")

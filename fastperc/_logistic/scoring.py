@@ -7,8 +7,10 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing  # public, in spite of its name
 
+from .._data.targets import read_indicator
 from .._estimator.predict import WINNER, apply_with_offsets
 from .._runtime.parallel import Workers
 from .._sums.response import Response
@@ -49,10 +51,22 @@ def mean_scores(
 ) -> np.ndarray:
     """Score each model by ACCURACY or LOG_LOSS, with no whole copy of rows or of predictions."""
     shares = np.bincount(test, weights, source.costs.n_rows)
-    tested = source.with_weights(shares.astype(float), Workers(estimators[0].n_jobs))
+    tested = source.with_rows(Workers(estimators[0].n_jobs), weights=shares.astype(float))
     models = [(each.coef_, each.intercept_) for each in estimators]
     link = WINNER if name == ACCURACY else estimators[0]._probability_links()[1]
     return tested.reduce(_score_sums, models, link) / shares.sum()
+
+
+def _labels_log_loss(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    scores = estimator.decision_function(X)
+    signs = 1 - 2.0 * read_indicator(y, len(scores)).toarray()
+    logs = np.maximum(-np.logaddexp(0, signs * scores), LEAST_LOG)
+    return float(np.average(logs.mean(axis=1), weights=sample_weight))
+
+
+def scorer_of(scoring: Any, is_multilabel: bool) -> Callable:
+    """Return scikit-learn's, but the labels' mean log loss, which it would take for classes."""
+    return _labels_log_loss if is_multilabel and scoring == LOG_LOSS else get_scorer(scoring)
 
 
 def with_classes(scorer: Any, classes: np.ndarray) -> Callable:

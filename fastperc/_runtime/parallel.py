@@ -13,6 +13,7 @@ from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
+import numpy as np
 from joblib import cpu_count
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
@@ -133,3 +134,33 @@ class Workers:
                 if not helper.cancel():
                     helper.result()
         return results
+
+    def share(self, n_tasks: int) -> "Workers":
+        """Return the threads of each of so many tasks that run abreast."""
+        return Workers(max(1, self.n_threads // max(1, n_tasks)))
+
+    def abreast(
+        self, function: Callable[..., Result], tasks: Sequence[tuple], abandoned: "Flag"
+    ) -> list[Result]:
+        """Map long tasks. If one fails, `abandoned` is raised, and the others should return."""
+
+        def guarded(call: Callable, *arguments: Any) -> Any:
+            try:
+                return None if abandoned.is_raised() else call(*arguments)
+            except BaseException:
+                abandoned.cell[0] = True
+                raise
+
+        # Ctrl-C may also arrive while this thread only waits.
+        return guarded(self.map, partial(guarded, function), tasks)
+
+
+class Flag:
+    """One that a kernel can read too."""
+
+    def __init__(self) -> None:
+        self.cell = np.zeros(1, np.int32)
+
+    def is_raised(self, *_: Any) -> bool:
+        """Say so, whatever the arguments, so that this can watch a fit."""
+        return bool(self.cell[0])

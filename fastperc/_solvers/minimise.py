@@ -33,6 +33,7 @@ class Solution(NamedTuple):
     floor: float
     separating: Any = ()  # the columns that leave the objective without an optimum
     is_attained: bool = False  # the proof shows that there are none
+    record: Any = None  # from which later batches can go on
 
     def moved_to(self, point: Point) -> "Solution":
         """Return the solution at another point, and the bound that then holds."""
@@ -196,9 +197,9 @@ def _follow(newton: Newton, max_iter: int, observer: Observer | None) -> bool:
 def _compiled_solution(newton: Newton, objective: Objective, floor: float) -> Solution:
     if (memo := objective.memo) and memo.wants_diagonal:
         moments = Moments(*newton.moments())
-        memo.diagonal = Diagonal.of(moments, moments.totals.sum() / min(len(moments.totals), 2))
+        memo.final = Diagonal.of(moments, moments.totals.sum() / min(len(moments.totals), 2))
     elif memo:
-        memo.full = Full(*newton.hessian())
+        memo.final = Full(*newton.hessian())
     bound = newton.bound if objective.penalty.is_active else math.inf
     found = newton.parameters(), newton.n_steps, min(newton.gap, bound), bound
     return Solution(*found, "converged", newton.value, floor, is_attained=True)

@@ -90,7 +90,7 @@ class Memo:
     wants_diagonal: bool
     diagonal: Diagonal | None = None  # the latest that a preconditioner took
     last: Curvature | None = None  # where it ended
-    full: Full | None = None  # the same, from compiled Newton
+    final: Diagonal | Full | None = None  # the same, if the solver has it in the form to keep
 
 
 class Objective:
@@ -265,7 +265,7 @@ class Objective:
         )
         reduced = Objective(source, own, self.fit_intercept, self.algebra)
         reduced.expand, reduced.project, reduced.log = basis.expand, basis.project, self.log
-        reduced.errors = getattr(basis, "errors", None)
+        reduced.errors = basis.errors
         if by_gram and self.trail:
             reduced.trail = self.trail.in_span = self.trail.in_span or Trail()
         return reduced

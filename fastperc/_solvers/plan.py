@@ -15,6 +15,7 @@ import numpy as np
 
 from .._sums.costs import Costs
 from .._sums.curvature import OutOfRangeError
+from .._sums.labels import MOST_LABELS
 from .._sums.shard import Moments
 from .._sums.source import Newton
 from .damping import Damping
@@ -39,11 +40,18 @@ from .stopping import UNPROVEN_GAP, Stopping
 # Compiled Newton. Past these limits, the general solver's sampled Hessians outweigh its Python.
 COMPILED_PRICES = 0.6e6, 40e6  # the most that a step with a Hessian may cost: without L1, with it
 COMPILED_BYTES = 2**25, 2**30  # the most for a copy of dense rows, and for a fit of sparse ones
+SERIES_PRICES = 40, 8  # passes that a step may cost in one of many fits: unpenalised, and penalised
 SPARSE_GRADIENTS = 2**20  # entries, from which conjugate gradients lost on texts and levels
 # Conjugate gradients won where the general solver's builds and Python cost this many passes, with
 # one output and with more; and on sparse rows, where a dual sweep costs so many of their products.
 GRADIENTS_PRICES, SWEEP_PRICE = (45, 25), 5
 USUAL_BUILDS, USUAL_STEPS, USUAL_PRODUCTS = 4, 30, 250
+
+# Labels that share their passes. They are judged after each round of so many steps; by the last, a
+# label's own preconditioners would have repaid their price.
+SHARED_ROUNDS = 4, 30, 15
+SPARSE_LABELS = 16  # in a group: two cache lines of coefficients for each entry
+FEWEST_SHARING, SHARING_GAIN = 4, 2.5  # labels, and what a pass must gain on theirs one by one
 
 # The start.
 # Iterations of L-BFGS per dual sweep, on texts and crosses: 2 at a stiffness of 1, and then 3 to 8.
@@ -136,6 +144,71 @@ def _suits_compiled(objective: Objective) -> bool:
     return not is_large and costs.compiled_step(size) <= price
 
 
+def _compiled_budget(objective: Objective, may_iterate: bool) -> float:
+    """Return what its conjugate gradients may cost, or NaN if compiled Newton does not suit."""
+    has_ridge = objective.penalty.least_ridge and _is_mostly_ridge(
+        objective, objective.chance_value
+    )
+    budget = _gradients_budget(objective.costs) if has_ridge and may_iterate else 0
+    return budget if budget or _suits_compiled(objective) else math.nan
+
+
+def series_budget(objective: Objective) -> float:
+    """Return the same for one of many fits, which starts near its optimum and needs few Hessians.
+
+    Unpenalised, it needs one for its standard errors in any case.
+    """
+    costs, budget = objective.costs, _compiled_budget(objective, may_iterate=True)
+    size = (costs.n_features + 1) * costs.n_outputs
+    is_cheap = (
+        costs.compiled_step(size) <= SERIES_PRICES[objective.penalty.is_active] * costs.one_pass
+    )
+    is_light = costs.compiled_bytes() <= COMPILED_BYTES[1]
+    return 0 if math.isnan(budget) and is_cheap and is_light else budget
+
+
+def compiled_goals(objective: Objective, stopping: Stopping) -> tuple[float, float, float]:
+    """Return compiled Newton's goal, its allowance and its floor."""
+    goal = stopping.goal if objective.penalty.is_active else min(stopping.goal, UNPROVEN_GAP)
+    return goal, stopping.allowed, stopping.floor
+
+
+def count_groups(costs: Costs, n_labels: int) -> int:
+    """Say in how many groups they should go in step.
+
+    Dual ascent takes one thread, so sparse rows get an even number, to divide among the cores.
+    """
+    if costs.is_sparse and n_labels > SPARSE_LABELS / 2:
+        return 2 * math.ceil(n_labels / SPARSE_LABELS / 2)
+    return math.ceil(n_labels / MOST_LABELS)
+
+
+def suits_sharing(objective: Objective, n_labels: int, shared_pass: float) -> bool:
+    """Say whether labels should go in step, given one's objective and the cost of a pass for all.
+
+    Small, tall and wide problems have quicker roads, which hardly read X.
+    """
+    costs, penalty = objective.costs, objective.penalty
+    is_tall = costs.n_rows >= THINNING[0] * THIN_ROWS[1] * costs.n_features
+    is_wide = not costs.is_sparse and GRAM_NARROWING * costs.n_rows <= costs.n_features
+    gain = n_labels * costs.iteration() / (shared_pass + costs.one_round)
+    is_worthwhile = n_labels >= FEWEST_SHARING and gain >= SHARING_GAIN
+    is_ridge = penalty.is_smooth and penalty.least_ridge > 0
+    return is_ridge and is_worthwhile and not (is_tall or is_wide or _suits_compiled(objective))
+
+
+def suits_covariance(costs: Costs) -> bool:
+    """Say whether labels in step can afford one."""
+    price = SharedCovariance.cost(costs, ROWS_PER_FEATURE * (costs.n_features + 1))
+    return price <= OPENING_PRICES[PARTIAL] * costs.iteration()
+
+
+def shared_rounds(costs: Costs, goal: float) -> list[tuple[int, bool]]:
+    """Return the most steps of each, and whether it is in float32. The last only judges."""
+    is_rough = not costs.is_sparse and goal >= SINGLE_GAP and suits_covariance(costs)
+    return list(zip((*SHARED_ROUNDS, 0), (is_rough, is_rough, False, False), strict=True))
+
+
 def stages(objective: Objective) -> Iterator[tuple[Objective, float]]:
     """Yield what to minimise, and for at most how many iterations, until the optimum is proven.
 
@@ -175,15 +248,10 @@ class Plan:
     def compiled_newton(self, start: np.ndarray | None) -> Newton | None:
         """Begin the whole fit in the kernel, unless it is too large."""
         objective, stopping = self.whole, self.stopping
-        has_ridge = objective.penalty.least_ridge and _is_mostly_ridge(
-            objective, objective.chance_value
-        )
         # The fit of a sample has to take little memory, and gains nothing by a proof.
-        budget = _gradients_budget(objective.costs) if has_ridge and stopping.prover else 0
-        if not (budget or _suits_compiled(objective)):
+        if math.isnan(budget := _compiled_budget(objective, bool(stopping.prover))):
             return None
-        goal = stopping.goal if objective.penalty.is_active else min(stopping.goal, UNPROVEN_GAP)
-        if newton := objective.compiled(start, goal, stopping.allowed, stopping.floor, budget):
+        if newton := objective.compiled(start, *compiled_goals(objective, stopping), budget):
             self.log(
                 "method: compiled Newton, with conjugate gradients, since the problem is not large"
                 if budget

@@ -89,7 +89,8 @@ def corrected_gap(
     return best
 
 
-def _slope_errors(moments: Moments) -> np.ndarray:
+def slope_errors(moments: Moments) -> np.ndarray:
+    """Estimate the rounding errors of the coefficients' slopes."""
     totals, means, scatters = moments
     # By Cauchy-Schwarz, this is above the sum of curvature times |x|, which is near residual's.
     return EPSILON * np.sqrt(totals) * np.hypot(np.sqrt(scatters), np.sqrt(totals) * means)
@@ -99,7 +100,7 @@ def is_beyond_proof(point: Point, enough: float) -> bool:
     """Say whether the gradient's rounding error alone may give a bound above `enough`."""
     if not (penalty := point.objective.penalty).is_active:
         return True
-    errors = _slope_errors(point.moments())
+    errors = slope_errors(point.moments())
     ridges, kinks = (np.where(each, each, np.inf) for each in (penalty.ridges, penalty.lassos))
     by_ridge = float(np.sum(errors**2 / ridges)) / 2 if penalty.l2 else math.inf
     by_kink = point.value * float(np.max(errors / kinks)) if penalty.l1 else math.inf
@@ -113,7 +114,7 @@ def easy_gains(point: Point, enough: float) -> np.ndarray:
     if not point.objective.fit_intercept:
         scatters = scatters + totals * means**2
     slopes = abs(penalty.least_subgradient(coef, slopes - means * residuals))
-    is_steep = slopes - _slope_errors(moments) > np.sqrt(2 * enough * (scatters + penalty.ridges))
+    is_steep = slopes - slope_errors(moments) > np.sqrt(2 * enough * (scatters + penalty.ridges))
     return np.vstack([is_steep, residuals**2 > 2 * enough * totals])
 
 

@@ -19,7 +19,7 @@ from dask.delayed import Delayed
 from .._data.dask_blocks import cut_like, stack
 from .._runtime.parallel import Workers, cut
 from .costs import Costs
-from .response import Weighing
+from .response import PER_ROW, Weighing
 from .shard import Shard
 from .source import Sharded
 
@@ -66,8 +66,9 @@ def _describe(shard: Shard) -> list[tuple]:
     return [(shard.costs, shard.response.weighing, shard.matrix.dtype)]
 
 
-def _weighted(shard: Shard, weights: np.ndarray) -> Shard:
-    return shard.with_response(partial(replace, weights=_aligned(weights)))
+def _with_rows(shared: dict, names: list[str], shard: Shard, *values: np.ndarray) -> Shard:
+    own = dict(zip(names, _aligned(values), strict=True))
+    return shard.with_response(partial(replace, **shared, **own))
 
 
 def _take(shard: Shard, rows: Any) -> Any:
@@ -116,8 +117,10 @@ class Cluster(Sharded):
     def _derive(self, function: Callable, *arguments: Any) -> Self:
         return self.of(partial(_run, _Job(function, arguments)), zip(self._shards))
 
-    def with_weights(self, weights: np.ndarray, workers: Workers) -> Self:
-        return self.of(_weighted, zip(self._shards, cut_like(weights, self._lengths), strict=True))
+    def with_rows(self, workers: Workers, **fields: Any) -> Self:
+        names = [name for name in PER_ROW if name in fields]
+        blocks = [cut_like(fields.pop(name), self._lengths) for name in names]
+        return self.of(partial(_with_rows, fields, names), zip(self._shards, *blocks, strict=True))
 
     def array(self, rows: np.ndarray | None = None) -> Any:
         take, row = dask.delayed(_take), (self.dtype, self.costs.n_features)

@@ -48,6 +48,14 @@ class Costs(NamedTuple):
         one_pass = self.one_pass / step + 4 * self.n_features * self.n_outputs  # the sums are whole
         return self._replace(n_rows=n_rows, n_entries=n_entries, one_pass=one_pass)
 
+    def on_rows(self, n_rows: int) -> "Costs":
+        """Return the shape of so many average rows."""
+        n_entries, one_pass = (
+            self.n_entries * n_rows // self.n_rows,
+            self.one_pass * n_rows / self.n_rows,
+        )
+        return self._replace(n_rows=n_rows, n_entries=n_entries, one_pass=one_pass)
+
     def rewards_float32(self) -> bool:
         """Say whether a pass is long enough to gain from it."""
         return self.one_pass > CHEAPEST_ROUGH_PASS

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import LONGEST_TASK, cut
+from .response import LABELS
 from .shard import Shard, Site
 
 DUAL_BYTES = 2**27  # the most that they may take
@@ -29,7 +30,10 @@ class Duals:
         else:
             width = n_outputs + -n_outputs % kernels.DUAL_PADDING
             self.table = np.zeros((len(labels), width), np.float32)
-            self.table[np.arange(len(labels)), labels] = 1
+            if shard.response.loss == LABELS:
+                self.table[:] = labels[:, None] >> np.arange(width, dtype=np.int32) & 1
+            else:
+                self.table[np.arange(len(labels)), labels] = 1
 
     def set_penalty(self, gain: float, columns: np.ndarray, terms: np.ndarray) -> None:
         """Give the inverse ridge of most columns. For each of the others, give a row of four.
@@ -69,7 +73,9 @@ class Duals:
         kernels.shuffle(rows, 0, self.n_shuffles)
         model, gaps = shard.scoring_at(Site(self.parameters)), np.empty(len(rows), np.float32)
         step = partial(kernels.ascend_duals, shard.matrix.view, shard.response.weights)
-        penalty = self.gain, self.slots, self.records
+        penalty = self.gain, self.slots, self.records, intercept_gain
+        if (own := shard.response).loss == LABELS:
+            step = partial(step, targets=own.targets, class_weights=own.class_weights)
         for start, stop in cut(len(rows), 1 + int(share * costs.dual_sweep() / LONGEST_TASK)):
-            step(rows[start:stop], self.table, model, *penalty, intercept_gain, gaps[start:stop])
+            step(rows[start:stop], self.table, model, *penalty, gaps[start:stop])
         return gaps

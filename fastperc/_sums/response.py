@@ -9,14 +9,14 @@ import numpy as np
 from .._runtime.dispatch import kernels
 
 CROSS_ENTROPY, SQUARED_ERROR = int(kernels.Loss.CROSS_ENTROPY), int(kernels.Loss.SQUARED_ERROR)
-BINOMIAL = int(kernels.Loss.BINOMIAL)
-_PER_ROW = "targets", "weights", "offsets", "trials", "groups"
+BINOMIAL, LABELS = int(kernels.Loss.BINOMIAL), int(kernels.Loss.LABELS)
+PER_ROW = "targets", "weights", "offsets", "trials", "groups"
 
 
 class Weighing(NamedTuple):
     """A summary of the rows' weights."""
 
-    totals: np.ndarray  # one per class, or one in all for the squared error
+    totals: np.ndarray  # one per class, or else one in all
     largest: float
     is_weighted: bool
     offset_total: float = 0.0  # the weighted sum of the offsets
@@ -24,7 +24,7 @@ class Weighing(NamedTuple):
 
 @dataclass(frozen=True)
 class Response:
-    """int32 class indices under the cross-entropy, and else float64 shares or numbers."""
+    """int32 class indices or bits of labels, or else float64 shares or numbers."""
 
     loss: int
     targets: np.ndarray
@@ -34,12 +34,13 @@ class Response:
     offsets: np.ndarray | None = None  # added to a lone output's scores
     trials: np.ndarray | None = None  # by which the weights have been multiplied
     groups: np.ndarray | None = None  # each row's cluster, from 0, for a summary
+    class_weights: np.ndarray | None = None  # of each label's absence and presence
 
     @cached_property
     def weighing(self) -> Weighing:
         targets, weights = self.targets, self.weights
         totals: Any
-        if self.loss == SQUARED_ERROR:
+        if self.loss in (SQUARED_ERROR, LABELS):
             totals = [len(targets) if weights is None else weights.sum()]
         elif self.loss == BINOMIAL:
             totals = [np.sum(weights * shares) for shares in (1 - targets, targets)]
@@ -82,7 +83,7 @@ class Response:
 
     def taken(self, rows: np.ndarray) -> Self:
         """Copy some rows."""
-        held = {name: getattr(self, name) for name in _PER_ROW}
+        held = {name: getattr(self, name) for name in PER_ROW}
         return replace(
             self, **{name: each[rows] for name, each in held.items() if each is not None}
         )
@@ -112,7 +113,7 @@ class Response:
 
     def followed_by(self, *others: "Response") -> Self:
         """Return these rows and then those of the others."""
-        names = [name for name in _PER_ROW if getattr(self, name) is not None]
+        names = [name for name in PER_ROW if getattr(self, name) is not None]
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(each, name) for each in (self, *others)])
             for name in names

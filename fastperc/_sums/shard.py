@@ -17,7 +17,7 @@ from .._data.matrix import Matrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import MOST_TASKS, Workers, split
 from .costs import Costs
-from .response import Response
+from .response import LABELS, Response
 
 TYPICAL_ROWS = 15  # a few outliers cannot move their medians
 VARIANCE_ROWS = 256  # enough to tell a column's units
@@ -44,6 +44,12 @@ class Site(NamedTuple):
 def _rebuild(X: Any, values: list, workers: Workers) -> "Shard":
     # Copies are aligned, which arrays from the network need not be.
     return Shard(as_matrix(X, narrow=True), Response(*map(copy, values)), workers)
+
+
+def _uncentred(gradient: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+    if centre is not None:
+        gradient[:-1] += centre[:, None] * gradient[-1]
+    return gradient
 
 
 class Shard:
@@ -84,6 +90,10 @@ class Shard:
             copy = kernels.transpose(self.matrix.view, self.response.weights, is_centred)
             self._transposes[is_centred] = copy
         return self._transposes[is_centred]
+
+    def pass_cost(self, n_outputs: int) -> float:
+        """Estimate that of so many outputs."""
+        return self.matrix.pass_cost(n_outputs)
 
     def largest_value(self) -> float:
         """Return the largest |value| in X, after refusing NaN and infinity."""
@@ -126,6 +136,10 @@ class Shard:
     def model(self, parameters: np.ndarray, order: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Return coef and intercept, by default laid out as the kernels like them for this X."""
         return np.asarray(parameters[:-1].T, order=order or self.matrix.coef_order), parameters[-1]
+
+    def _model_about(self, parameters: np.ndarray, centre: np.ndarray | None) -> tuple:
+        coef, intercept = self.model(parameters)
+        return coef, intercept if centre is None else intercept + np.einsum("kj,j->k", coef, centre)
 
     def scoring_at(self, site: Site) -> tuple:
         """Return all that the kernels need to score the rows."""
@@ -181,19 +195,14 @@ class Shard:
         `likely` receives the table of each row's likely classes.
         """
         response, (sums, outputs) = self.response, self._buffers
-        coef, intercept = self.model(parameters)
-        if centre is not None:
-            intercept = intercept + np.einsum("kj,j->k", coef, centre)
         rows = self.matrix.view, response.loss, response.targets, response.weights
-        model = coef, intercept, damping, response.offsets
+        model = *self._model_about(parameters, centre), damping, response.offsets
         task = partial(
             kernels.fused_loss, *rows, model, row_curvature, centre=centre, likely=likely
         )
         results, (gradient,) = self._sum_chunks(task, outputs, sums)
-        if centre is not None:
-            gradient[:-1] += centre[:, None] * gradient[-1]
         losses, curvatures = zip(*results, strict=True)
-        return sum(losses), sum(curvatures), gradient
+        return sum(losses), sum(curvatures), _uncentred(gradient, centre)
 
     def row_curvature(self, site: Site) -> np.ndarray:
         """Return each row's weighted curvature, by another pass unless it is at hand."""
@@ -223,11 +232,31 @@ class Shard:
         chunks = split(self.costs.n_rows, self.costs.pruned_product(), PRUNED_TASKS)
         return self._sum_chunks(task, outputs, sums, chunks=chunks)[1][0]
 
+    def _moments_by(self, kernel: Callable) -> tuple[np.ndarray, ...]:
+        (sums, outputs), (squares, more) = self._buffers, self._new_buffers()
+        views = [a + b for a, b in zip(outputs, more, strict=True)]
+        _, (first, second) = self._sum_chunks(kernel, views, sums, squares)
+        return first[-1], first[:-1], second[:-1]
+
     def column_moments(self, site: Site, centre: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
-        (sums, outputs), (squares, more) = self._buffers, self._new_buffers()
+        if self.response.loss == LABELS:
+            return self._moments_by(self._label_kernel(self.model(site.parameters), centre, True))
         rows = self.matrix.view, self.response.weights
-        task = partial(kernels.column_moments, *rows, self.scoring_at(site), centre)
-        views = [a + b for a, b in zip(outputs, more, strict=True)]
-        _, (first, second) = self._sum_chunks(task, views, sums, squares)
-        return first[-1], first[:-1], second[:-1]
+        return self._moments_by(
+            partial(kernels.column_moments, *rows, self.scoring_at(site), centre)
+        )
+
+    def _label_kernel(self, *arguments: Any) -> Callable:
+        own = self.response
+        rows = self.matrix.view, own.targets, own.weights, own.class_weights
+        return partial(kernels.label_sums, *rows, *arguments)
+
+    def label_sums(
+        self, parameters: np.ndarray, centre: np.ndarray | None, of_curvatures: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each label's loss, and the gradient or the sum of h [x, 1]. See `fused_loss`."""
+        kernel = self._label_kernel(self._model_about(parameters, centre), centre, of_curvatures)
+        sums, outputs = self._buffers
+        losses, (gradient,) = self._sum_chunks(kernel, [(*each, None) for each in outputs], sums)
+        return np.sum(losses, axis=0), _uncentred(gradient, centre)

@@ -89,8 +89,8 @@ class RowSource(Source):
         """Return every row's label and weight."""
 
     @abstractmethod
-    def with_weights(self, weights: np.ndarray, workers: Workers) -> Self:
-        """Share X and the labels, under these weights."""
+    def with_rows(self, workers: Workers, **fields: Any) -> Self:
+        """Share X, with some fields of the response replaced. One per row has all the rows."""
 
     @abstractmethod
     def array(self, rows: np.ndarray | None = None) -> Any:
@@ -173,9 +173,8 @@ class InMemory(Sharded):
     def _room_for_rows(self) -> np.ndarray:
         return np.empty(self.costs.n_rows, np.float32)
 
-    def with_weights(self, weights: np.ndarray, workers: Workers) -> Self:
-        response = replace(self.shard.response, weights=weights)
-        return type(self)(Shard(self.shard.matrix, response, workers))
+    def with_rows(self, workers: Workers, **fields: Any) -> Self:
+        return type(self)(Shard(self.shard.matrix, replace(self.shard.response, **fields), workers))
 
     def array(self, rows: np.ndarray | None = None) -> Any:
         return self.shard.matrix.array(rows)

@@ -78,15 +78,61 @@ cdef inline Ascent _multinomial_ascent(
     return Ascent(total(squares), total(bend))
 
 
-cdef inline double _ascend(
-    Row row, double weight, float* duals, Model model, Py_ssize_t n_outputs, Shrinkage shrinkage,
-    double offset, double intercept_gain, double* moves, Fetch coming,
+cdef inline double _step_classes(
+    double* moves, float* duals, Py_ssize_t n_outputs, double weight, double stiffness
 ) noexcept nogil:
-    """Move one row's duals toward its probabilities, and return about its share of the gap."""
+    """Move the duals, and replace the scores by the weight times how far each fell.
+
+    The model follows the duals as they are stored, so rounding cannot part the two.
+    """
     cdef Ascent ascent
     cdef vec old
-    cdef Py_ssize_t k, entry
-    cdef double stiffness = intercept_gain, value
+    cdef Py_ssize_t k
+    if n_outputs == 1:
+        ascent = _binary_ascent(moves, duals[0])
+    else:
+        for k in range(n_outputs, whole_vectors(n_outputs)):
+            moves[k] = -INFINITY
+        ascent = _multinomial_ascent(moves, duals, n_outputs)
+    cdef double length = ascent.bend / (
+        ascent.bend + CAUTION * weight * stiffness * ascent.squares + LEAST_DUAL
+    )
+    cdef float before = duals[0]
+    if n_outputs == 1:
+        duals[0] = <float>(before + length * moves[0] + LEAST_DUAL)
+        moves[0] = weight * (before - <double>duals[0])
+    else:
+        for k from 0 <= k < n_outputs by LANES:
+            old = load(duals + k)
+            store(duals + k, multiply_add(splat(length), load(moves + k), old))
+            store(moves + k, splat(weight) * (old - load(duals + k)))
+    return weight * ascent.bend / 2
+
+
+cdef inline double _step_labels(
+    double* moves, float* duals, Py_ssize_t n_labels, const double* weights, double stiffness
+) noexcept nogil:
+    """The same for several two-class fits, in each of which the row has its own weight."""
+    cdef vec gaps = splat(0), one = splat(1), p, old, move, weight, high, low, bend
+    cdef Py_ssize_t k
+    for k from 0 <= k < n_labels by LANES:
+        p, old, weight = sigmoid(load(moves + k)), load(duals + k), load(weights + k)
+        move, high, low = p - old, maximum(p, old), minimum(p, old)
+        bend = (one + high - low) / multiply_add(high, one - low, splat(LEAST_DUAL))
+        gaps = multiply_add(weight * move, bend * move, gaps)
+        move = move * bend / multiply_add(splat(CAUTION * stiffness), weight, bend)
+        store(duals + k, old + move + splat(LEAST_DUAL))
+        store(moves + k, weight * (old - load(duals + k)))
+    return total(gaps) / 2
+
+
+cdef inline double _ascend(
+    Row row, double weight, float* duals, Model model, Py_ssize_t n_outputs, Shrinkage shrinkage,
+    double offset, double intercept_gain, double* moves, Fetch coming, const double* by_label,
+) noexcept nogil:
+    """Move one row's duals toward its probabilities, and return about its share of the gap."""
+    cdef Py_ssize_t entry
+    cdef double stiffness = intercept_gain, value, gap
     cdef double* record
     cdef double* coef
     for entry in range(row.count):  # a vector would wait for the memory past the row's end
@@ -95,26 +141,14 @@ cdef inline double _ascend(
     sparse_dots(row.values, row.columns, row.count, model.coef, n_outputs, moves, coming)
     if n_outputs == 1:
         moves[0] += model.intercept[0] + offset
-        ascent = _binary_ascent(moves, duals[0])
-    else:
-        add_scaled(moves, 1, model.intercept, n_outputs)
-        for k in range(n_outputs, whole_vectors(n_outputs)):
-            moves[k] = -INFINITY
-        ascent = _multinomial_ascent(moves, duals, n_outputs)
-    cdef double length = ascent.bend / (
-        ascent.bend + CAUTION * weight * stiffness * ascent.squares + LEAST_DUAL
-    )
-    cdef float before = duals[0]
-    # The model follows the duals as they are stored, so rounding cannot part the two.
-    if n_outputs == 1:
-        duals[0] = <float>(before + length * moves[0] + LEAST_DUAL)
-        moves[0] = weight * (before - <double>duals[0])
+        gap = _step_classes(moves, duals, 1, weight, stiffness)
         model.intercept[0] += moves[0] * intercept_gain
     else:
-        for k from 0 <= k < n_outputs by LANES:
-            old = load(duals + k)
-            store(duals + k, multiply_add(splat(length), load(moves + k), old))
-            store(moves + k, splat(weight) * (old - load(duals + k)))
+        add_scaled(moves, 1, model.intercept, n_outputs)
+        if by_label == NULL:
+            gap = _step_classes(moves, duals, n_outputs, weight, stiffness)
+        else:
+            gap = _step_labels(moves, duals, n_outputs, by_label, stiffness)
         add_scaled(model.intercept, intercept_gain, moves, n_outputs)
     for entry in range(row.count):
         record, value = _record(shrinkage, row.columns[entry], n_outputs), row.values[entry]
@@ -125,24 +159,26 @@ cdef inline double _ascend(
             coef[0] += shrinkage.gain * moves[0] * value
         else:
             add_scaled(coef, shrinkage.gain * value, moves, n_outputs)
-    return weight * ascent.bend / 2
+    return gap
 
 
 def ascend_duals(
     Matrix X not None, cnp.ndarray weights, cnp.ndarray order not None,
     cnp.ndarray duals not None, tuple at, double gain, cnp.ndarray slots, cnp.ndarray records,
-    double intercept_gain, cnp.ndarray gaps not None,
+    double intercept_gain, cnp.ndarray gaps not None, cnp.ndarray targets=None,
+    cnp.ndarray class_weights=None,
 ):
     """Step on each row of `order` in turn, changing `duals` and the model `at`.
 
     `Shrinkage` explains `gain`, `slots` and `records`.
     The intercepts are held to where they were as by a ridge of 1 / intercept_gain.
     `gaps` receives about each one's share of the duality gap.
+    Given `class_weights`, the outputs are labels, as in `label_sums`.
     """
     cdef const Rows* rows = &X.rows
     require(is_sparse(rows))
     cdef Model model = view_model(at, rows, True)
-    cdef Py_ssize_t n_outputs = model.n_outputs, last = cnp.PyArray_SIZE(order) - 1, place, i
+    cdef Py_ssize_t n_outputs = model.n_outputs, last = cnp.PyArray_SIZE(order) - 1, place, i, k
     cdef Py_ssize_t width = 1 if n_outputs == 1 else (n_outputs - 1 | DUAL_PADDING - 1) + 1
     cdef float* table = <float*>elements(duals, cnp.NPY_FLOAT32, rows.n_rows * width, True)
     cdef const double* s = doubles(weights, rows.n_rows)
@@ -153,6 +189,11 @@ def ascend_duals(
     shrinkage.slots = <int32_t*>elements(slots, cnp.NPY_INT32, rows.n_features, False)
     shrinkage.records = writable_doubles(records, 0)
     require(slots is None or (slots.max() + 1) * (4 + n_outputs) <= records.size)
+    cdef const double* factors = doubles(class_weights, 2 * n_outputs)
+    cdef const int32_t* bits = <int32_t*>elements(targets, cnp.NPY_INT32, rows.n_rows, False)
+    require(factors == NULL or (bits != NULL and 1 < n_outputs <= MOST_LABELS))
+    cdef double[MOST_LABELS + DUAL_PADDING] by_label
+    clear(by_label, MOST_LABELS + DUAL_PADDING)
     cdef double gap, weight, move, offset
     cdef Fetch coming
     cdef Row row
@@ -163,6 +204,8 @@ def ascend_duals(
             prefetch_bytes(table, i * width * sizeof(float), width * sizeof(float))
             if s != NULL:
                 prefetch(s, i * sizeof(double))
+            if factors != NULL:
+                prefetch(bits, i * sizeof(int32_t))
             if model.offsets != NULL:
                 prefetch(model.offsets, i * sizeof(double))
             i = numbers[min(place + 2, last)]
@@ -174,11 +217,14 @@ def ascend_duals(
             # Constants, so that the loops and the tests on them vanish.
             if n_outputs == 1 and shrinkage.slots == NULL:
                 gap = _ascend(row, weight, table + i, model, 1, even, offset, intercept_gain,
-                              &move, coming)
+                              &move, coming, NULL)
             elif n_outputs == 1:
                 gap = _ascend(row, weight, table + i, model, 1, shrinkage, offset, intercept_gain,
-                              &move, coming)
+                              &move, coming, NULL)
             else:
+                for k in range(n_outputs if factors != NULL else 0):
+                    by_label[k] = weight * factors[2 * k + (bits[i] >> k & 1)]
                 gap = _ascend(row, weight, table + i * width, model, n_outputs, shrinkage, 0,
-                              intercept_gain, scratch.data, coming)
+                              intercept_gain, scratch.data, coming,
+                              <double*>NULL if factors == NULL else <double*>by_label)
             shares[place] = <float>gap

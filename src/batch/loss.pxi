@@ -5,6 +5,7 @@ cpdef enum Loss:
     CROSS_ENTROPY  # of int32 class indices: a sigmoid of one output, or a softmax of several
     SQUARED_ERROR  # half of it, of float64 targets and one output
     BINOMIAL  # the cross-entropy of float64 shares of successes, and one output
+    LABELS  # a sigmoid of each output, whose label is one bit of an int32; see `label_sums`
 
 
 def fused_loss(
@@ -20,6 +21,7 @@ def fused_loss(
     """
     cdef Model model = view_model(at, &X.rows, False), gradient = view_model(out, &X.rows, True)
     cdef bint has_classes = kind == CROSS_ENTROPY
+    require(kind != LABELS)
     require(gradient.n_outputs == model.n_outputs and (model.n_outputs == 1 or has_classes))
     cdef void* y = elements(targets, cnp.NPY_INT32 if has_classes else cnp.NPY_FLOAT64, stop, False)
     cdef const double* s = doubles(weights, stop)

@@ -6,6 +6,9 @@ cpdef enum Link:
     LOG_PROBABILITY
     OVR_PROBABILITY  # each class's sigmoid, normalised
     OVR_LOG_PROBABILITY
+    LABEL_PROBABILITY  # each output's own sigmoid
+    LABEL_LOG_PROBABILITY
+    LABEL_WINNER  # whether each score is above zero
     WINNER  # the index of the best class; a lone score must be above zero
     WINNER_FROM_ZERO  # ... or at least zero
 
@@ -20,7 +23,7 @@ cdef inline void _apply_link(
     Link link, double* scores, Py_ssize_t stride, Py_ssize_t n_outputs
 ) noexcept nogil:
     cdef vec z = load(scores), winner = splat(0), rival
-    cdef bint logarithm = link == LOG_PROBABILITY or link == OVR_LOG_PROBABILITY
+    cdef bint logarithm = link in (LOG_PROBABILITY, OVR_LOG_PROBABILITY, LABEL_LOG_PROBABILITY)
     cdef Py_ssize_t k
     if link >= WINNER:
         if n_outputs == 1 and link == WINNER:
@@ -32,6 +35,13 @@ cdef inline void _apply_link(
             winner = where(z < rival, splat(k), winner)
             z = maximum(z, rival)
         store(scores, winner)
+    elif link >= LABEL_PROBABILITY:
+        for k in range(n_outputs):
+            z = load(scores + k * stride)
+            if link == LABEL_WINNER:
+                store(scores + k * stride, where(splat(0) < z, splat(1), winner))
+            else:
+                store(scores + k * stride, -softplus(-z) if logarithm else sigmoid(z))
     elif n_outputs == 1:
         store(scores, -softplus(z) if logarithm else sigmoid(-z))
         store(scores + stride, -softplus(-z) if logarithm else sigmoid(z))
@@ -72,7 +82,7 @@ cpdef cnp.ndarray new_predictions(Matrix X, cnp.ndarray coef, Link link):
     require(X is not None and coef is not None and coef.ndim == 2)
     cdef cnp.npy_intp[2] shape = [X.rows.n_rows, _output_width(link, coef.shape[0])]
     cdef int dtype = cnp.NPY_FLOAT64
-    if link >= WINNER:
+    if link >= LABEL_WINNER:
         dtype = cnp.NPY_INT64
     elif item_size(&X.rows) == sizeof(float) and cnp.PyArray_TYPE(coef) == cnp.NPY_FLOAT32:
         dtype = cnp.NPY_FLOAT32

@@ -38,13 +38,33 @@ cdef class Scratch:
 
     cdef cnp.ndarray allocation  # NumPy asks for huge pages, which spare most page faults
     cdef double* data
+    cdef Py_ssize_t size
+
+    cdef int allocate(self, Py_ssize_t size) except -1:
+        cdef cnp.npy_intp count = size + CACHE_LINE // sizeof(double)
+        self.allocation, self.size = None, -1
+        self.allocation = cnp.PyArray_EMPTY(1, &count, cnp.NPY_FLOAT64, False)
+        self.data = <double*>((<size_t>cnp.PyArray_DATA(self.allocation) | (CACHE_LINE - 1)) + 1)
+        self.size = size
+        return 0
+
+    cdef inline double* reserve(self, Py_ssize_t size) except NULL nogil:
+        """Return room for so many. If it has to grow, what it held is lost."""
+        if size > self.size:
+            with gil:
+                self.allocate(size)
+        return self.data
+
+
+cdef inline Scratch no_scratch():
+    cdef Scratch scratch = Scratch.__new__(Scratch)
+    scratch.size = -1
+    return scratch
 
 
 cdef Scratch new_scratch(Py_ssize_t size):
-    cdef Scratch scratch = Scratch.__new__(Scratch)
-    cdef cnp.npy_intp count = size + CACHE_LINE // sizeof(double)
-    scratch.allocation = cnp.PyArray_EMPTY(1, &count, cnp.NPY_FLOAT64, False)
-    scratch.data = <double*>((<size_t>cnp.PyArray_DATA(scratch.allocation) | (CACHE_LINE - 1)) + 1)
+    cdef Scratch scratch = no_scratch()
+    scratch.allocate(size)
     return scratch
 
 

@@ -25,24 +25,6 @@ cdef struct Copy:
     int32_t* row_numbers
 
 
-@cython.final
-cdef class Transpose:
-    """Made by `transpose`."""
-
-    cdef Copy X
-    cdef Py_ssize_t n_given  # rows
-    cdef Scratch heads, entries, columns
-
-    cdef int fill_columns(self) except -1:
-        cdef Copy* X = &self.X
-        if not X.has_columns:
-            self.columns = new_scratch(3 * X.n_entries // 2 + X.n_sparse)
-            with nogil:
-                _spread_rows(X, self.columns.data)
-            X.has_columns = True
-        return 0
-
-
 cdef inline double* take(double** room, Py_ssize_t count) noexcept nogil:
     room[0] += count
     return room[0] - count
@@ -92,7 +74,8 @@ cdef void _order_lines(
         lengths[i] = row.count
         for j in range(row.count):
             counts[row.columns[j]] += 1
-    counts[X.width - 1] = X.n_rows
+    for j in range(given.n_features, X.width):
+        counts[j] = X.n_rows
     for j in range(0 if given.numbers == NULL else given.numbers.n_features):
         if given.number_columns[j] >= 0:
             counts[given.number_columns[j]] = X.n_rows
@@ -190,69 +173,101 @@ cdef double _centre_column(double* values, Py_ssize_t count) noexcept nogil:
     return mean
 
 
-cdef void _finish_columns(Copy* X, bint is_centred, double poison) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef double* values
-    clear(X.centre, X.width)
-    for j in range(X.n_sparse, X.width):
-        values = <double*>X.columns[j].values
-        clear(values + X.n_rows, X.stride - X.n_rows)
-        if j == X.width - 1:
-            for i in range(X.n_rows):
-                values[i] = 1
-        elif is_centred:
-            X.centre[j] = _centre_column(values, X.n_rows)
-        X.sizes[j] = largest_of(values, X.n_rows)
-    X.sizes[0] += poison
+cdef void finish_column(Copy* X, Py_ssize_t j, bint is_centred) noexcept nogil:
+    """Pad a dense one that has its values, and take its centre and its size."""
+    cdef double* values = <double*>X.columns[j].values
+    clear(values + X.n_rows, X.stride - X.n_rows)
+    X.centre[j] = _centre_column(values, X.n_rows) if is_centred else 0
+    X.sizes[j] = largest_of(values, X.n_rows)
+
+
+@cython.final
+cdef class Transpose:
+    """It keeps its memory from one copy to the next."""
+
+    cdef Copy X
+    cdef Py_ssize_t n_given  # rows
+    cdef Scratch heads, entries, columns
+
+    def __cinit__(self):
+        self.heads, self.entries, self.columns = no_scratch(), no_scratch(), no_scratch()
+
+    cdef int choose_rows(
+        self, const Rows* given, Py_ssize_t width, const int32_t* rows, Py_ssize_t count,
+        const double* weights,
+    ) except -1 nogil:
+        """Take those with weight, of some rows or of the first. Columns past X's will be ones."""
+        cdef Copy* X = &self.X
+        cdef Py_ssize_t line = sizeof(Row) // 8, n_heads = line * count * is_sparse(given), i, row
+        cdef double* room = self.heads.reserve((3 + line) * width + count + n_heads)
+        self.n_given, X.n_rows, X.n_sparse, X.n_entries = given.n_rows, 0, 0, 0
+        X.width, X.centre, X.sizes = width, take(&room, width), take(&room, width)
+        X.columns, X.rows = <Row*>take(&room, line * width), <Row*>take(&room, n_heads)
+        X.column_numbers, X.row_numbers = <int32_t*>take(&room, width), <int32_t*>room
+        for i in range(count):
+            row = i if rows == NULL else rows[i]
+            X.row_numbers[X.n_rows] = row
+            X.n_rows += weights == NULL or weights[row] != 0
+        return 0
+
+    cdef int fill(self, const Rows* given, bint is_centred) except -1 nogil:
+        """Copy the rows that were chosen, of which there must be some."""
+        cdef Copy* X = &self.X
+        cdef int32_t* counts = X.column_numbers + X.width
+        cdef double* buffer = self.columns.reserve(TURNED_ROWS * row_buffer_size(given))
+        cdef double poison = 0
+        cdef Py_ssize_t i, j
+        for j in range(X.width):
+            X.column_numbers[j] = j
+        if is_sparse(given):
+            _order_lines(given, X, counts, X.row_numbers + X.n_rows, buffer)
+        X.stride, X.has_columns = padded(X.n_rows) | 8, X.n_sparse == 0
+        cdef double* room = self.entries.reserve(
+            (X.width - X.n_sparse) * X.stride + 3 * X.n_entries // 2 + 1
+        )
+        for j in range(X.n_sparse, X.width):  # these lie first, so that they are aligned
+            X.columns[j] = Row(take(&room, X.stride), NULL, X.n_rows)
+        for j in range(X.width):  # each count gives way to its column's place
+            if j < X.n_sparse:
+                X.columns[j] = Row(NULL, X.column_numbers, counts[X.column_numbers[j]])
+            counts[X.column_numbers[j]] = j
+        if is_sparse(given):
+            clear(self.entries.data, room - self.entries.data)
+            poison = _fill_sparse(given, X, counts, room, buffer)
+        if dense_part(given) != NULL:
+            _fill_dense(given, X, counts, buffer)
+        clear(X.centre, X.n_sparse)
+        for j in range(X.n_sparse, X.width):
+            for i in range(X.n_rows if j >= given.n_features else 0):
+                (<double*>X.columns[j].values)[i] = 1
+            finish_column(X, j, is_centred and j < X.width - 1)
+        X.sizes[0] += poison
+        return 0
+
+    cdef int fill_columns(self) except -1 nogil:
+        cdef Copy* X = &self.X
+        if not X.has_columns:
+            _spread_rows(X, self.columns.reserve(3 * X.n_entries // 2 + X.n_sparse))
+            X.has_columns = True
+        return 0
 
 
 def transpose(Matrix matrix not None, cnp.ndarray weights, bint is_centred):
     """Copy X."""
     cdef const Rows* given = &matrix.rows
     cdef const double* s = doubles(weights, given.n_rows)
-    cdef Transpose copy = Transpose.__new__(Transpose)
-    cdef Copy* X = &copy.X
-    cdef Py_ssize_t width = given.n_features + 1, n_given = given.n_rows, line = sizeof(Row) // 8
-    cdef Py_ssize_t n_heads = line * n_given if is_sparse(given) else 0, i, j
-    require(n_given <= INT32_MAX and width <= INT32_MAX)
-    copy.n_given, copy.heads = n_given, new_scratch((3 + line) * width + n_given + n_heads)
-    cdef double* room = copy.heads.data
-    X.width, X.centre, X.sizes = width, take(&room, width), take(&room, width)
-    X.columns, X.rows = <Row*>take(&room, line * width), <Row*>take(&room, n_heads)
-    X.column_numbers, X.row_numbers = <int32_t*>take(&room, width), <int32_t*>room
-    cdef int32_t* counts = X.column_numbers + width
-    cdef Scratch buffer = new_scratch(TURNED_ROWS * row_buffer_size(given))
-    cdef double poison = 0  # or NaN, if a row that is left out is not finite
+    cdef Transpose copy = Transpose()
+    cdef Py_ssize_t i
     cdef Row row
+    require(given.n_rows <= INT32_MAX and given.n_features < INT32_MAX)
+    copy.choose_rows(given, given.n_features + 1, NULL, given.n_rows, s)
+    require(copy.X.n_rows > 0)
     with nogil:
-        for i in range(n_given):
-            if s == NULL or s[i]:
-                X.row_numbers[X.n_rows], X.n_rows = i, X.n_rows + 1
-            else:
-                row = read_row(given, i, buffer.data)
-                poison += 0 * largest_of(row.values, row.count)
-        for j in range(width):
-            X.column_numbers[j] = j
-        if n_heads and X.n_rows:
-            _order_lines(given, X, counts, X.row_numbers + n_given, buffer.data)
-    require(X.n_rows > 0)
-    X.stride = padded(X.n_rows) | 8
-    copy.entries = new_scratch((width - X.n_sparse) * X.stride + 3 * X.n_entries // 2 + 1)
-    X.has_columns = X.n_sparse == 0
-    with nogil:
-        room = copy.entries.data
-        for j in range(X.n_sparse, width):  # these lie first, so that they are aligned
-            X.columns[j] = Row(take(&room, X.stride), NULL, X.n_rows)
-        for j in range(width):  # each count gives way to its column's place
-            if j < X.n_sparse:
-                X.columns[j] = Row(NULL, X.column_numbers, counts[X.column_numbers[j]])
-            counts[X.column_numbers[j]] = j
-        if n_heads:
-            clear(copy.entries.data, room - copy.entries.data)
-            poison += _fill_sparse(given, X, counts, room, buffer.data)
-        if dense_part(given) != NULL:
-            _fill_dense(given, X, counts, buffer.data)
-        _finish_columns(X, is_centred, poison)
+        copy.fill(given, is_centred)
+        for i in range(given.n_rows if s != NULL else 0):
+            if not s[i]:
+                row = read_row(given, i, copy.columns.data)
+                copy.X.sizes[0] += 0 * largest_of(row.values, row.count)
     return copy
 
 

@@ -4,7 +4,7 @@ cdef double LEAST_SHARE = 0.1  # of a probability, that a model is believed to l
 cdef double LEAST_MASS = 1e-100  # of a class in a row; the ratio of two is then finite
 
 
-cdef inline vec _mass_of_label(const Fit* fit, Py_ssize_t i, Py_ssize_t k) noexcept nogil:
+cdef inline vec mass_of_label(const Fit* fit, Py_ssize_t i, Py_ssize_t k) noexcept nogil:
     """The rows' weight in a class. With one output, the first class is the positive one."""
     cdef vec weights = load(fit.weights + i), targets = load(fit.targets + i)
     if fit.n_outputs == 1:
@@ -24,7 +24,7 @@ cdef double take_aims(Fit* fit) noexcept nogil:
     for k in range(max(count, 2) - 1, -1, -1):
         at, sign = k % count * fit.stride, splat(-1 if k == count else 1)
         for i from 0 <= i < fit.n_rows by LANES:
-            own = _mass_of_label(fit, i, k)
+            own = mass_of_label(fit, i, k)
             aim = splat(LEAST_SHARE) * multiply_add(sign, load(fit.residuals + at + i), own)
             store(fit.aims + k * fit.stride + i,
                   maximum(aim, multiply_add(sign, load(fit.aims + at + i), own)))
@@ -54,7 +54,7 @@ cdef void _take_curvatures(void* work, Py_ssize_t task) noexcept nogil:
             other = _logarithmic_mean(weights * sigmoid(-other), load(fit.aims + stride + i))
             store(c + i, one * other / (one + other))
         elif fit.n_outputs == 1:
-            store(c + i, weights * sigmoid_derivative(other))
+            store(c + i, load(fit.tangents + i))
         else:
             for at from i <= at < fit.n_outputs * stride by stride:
                 prefetch_near(c + at, 2 * CACHE_LINE)
@@ -73,6 +73,7 @@ cdef void _take_curvatures(void* work, Py_ssize_t task) noexcept nogil:
 cdef inline int take_curvatures(Fit* fit, bint as_secants) except -1 nogil:
     """Take the true ones, or else slopes toward the aims, as a primal-dual method would.
 
+    The rows must last have been evaluated where they are.
     On a tail, true ones send a row from one side to the other and back for many steps.
     """
     fit.has_secants = as_secants

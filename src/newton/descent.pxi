@@ -100,6 +100,20 @@ cdef Fit _on_kept_rows(const Fit* fit, double** room) noexcept nogil:
     return part
 
 
+cdef double _bend_column(const Fit* fit, Place entry, double** room) noexcept nogil:
+    """Take room for its values times their curvatures. Return its own curvature."""
+    cdef Row column = fit.X.columns[entry.column]
+    cdef const double* c = fit.curvatures + entry.output * fit.stride
+    cdef Py_ssize_t count = fit.n_rows if column.columns == NULL else column.count, place, i
+    cdef double* bent = take(room, count)
+    cdef double result = 0
+    for place in range(count):
+        i = place if column.columns == NULL else column.columns[place]
+        bent[place] = c[i] * column.values[place]
+        result += max(0, 1 - c[i] * fit.coupling[i]) * bent[place] * column.values[place]
+    return result
+
+
 cdef Descent _new_descent(Fit* fit, double* room) noexcept nogil:
     cdef Py_ssize_t size = fit.model.size, table = fit.n_outputs * fit.stride, e
     cdef Descent descent
@@ -114,7 +128,7 @@ cdef Descent _new_descent(Fit* fit, double* room) noexcept nogil:
     for e in range(size):
         if fit.n_outputs > 1:
             descent.bent[e] = room
-            own = bend_column(fit, fit.entries[e], &room)
+            own = _bend_column(fit, fit.entries[e], &room)
         else:
             column = fit.X.columns[fit.entries[e].column]
             descent.bent[e] = <double*>column.values

@@ -2,7 +2,7 @@
 
 cpdef enum:
     HESSIAN_ROWS = 256  # at a time: one sweep of `add_dots`
-    HESSIAN_LINES = 12  # at a time, so that little of the lower triangle is summed
+    HESSIAN_LINES = 8  # at a time, so that little of the lower triangle is summed
     LARGEST_HESSIAN = 3000  # entries; its room is then 200 MB
 
 
@@ -36,13 +36,18 @@ cdef void _add_rows(
 ) noexcept nogil:
     """Add some rows to the upper triangle."""
     cdef Py_ssize_t size = fit.model.size, stride = HESSIAN_ROWS + 8, start = 0, stop, e, i
-    cdef double* plain = room + stride
-    cdef double* scaled = plain + size * stride
+    cdef double* scaled = room + stride
+    cdef Table plain = Table(scaled + size * stride, stride)
     cdef const double* left
     cdef const double* right
     cdef int32_t output
-    for e in range(size):
-        _copy_rows_of(fit.X.columns[fit.entries[e].column], first, count, plain + e * stride)
+    cdef Py_ssize_t end
+    if size == fit.width and fit.n_outputs == 1 and not fit.X.n_sparse:  # they lie in order
+        plain = Table(<double*>fit.X.columns[0].values + first, fit.stride)
+    else:
+        for e in range(size):
+            _copy_rows_of(fit.X.columns[fit.entries[e].column], first, count,
+                          plain.data + e * stride)
     while start < size:  # one output's entries against its own and all later ones
         output, stop = fit.entries[start].output, start
         left = fit.curvatures + output * fit.stride + first
@@ -53,11 +58,13 @@ cdef void _add_rows(
                 for i in range(count):
                     room[i] = left[i] * ((right == left) - right[i] * fit.coupling[first + i])
             for i from 0 <= i < count by LANES:
-                store(scaled + e * stride + i, load(room + i) * load(plain + e * stride + i))
-        for e from start <= e < stop by HESSIAN_LINES:
-            add_dots(scaled + e * stride, Lines(size - e, count, stride, 0, False),
-                     Table(plain + e * stride, stride), min(<Py_ssize_t>HESSIAN_LINES, stop - e),
-                     Table(hessian + e * (size + 1), size))
+                store(scaled + e * stride + i,
+                      load(room + i) * load(plain.data + e * plain.stride + i))
+        for end from size >= end > start by HESSIAN_LINES:
+            e = max(end - HESSIAN_LINES, start)
+            add_dots(scaled + e * stride, Lines(end - e, count, stride, 0, False),
+                     Table(plain.data + start * plain.stride, plain.stride), min(end, stop) - start,
+                     Table(hessian + start * size + e, size))
         start = stop
 
 
@@ -74,21 +81,38 @@ cdef int sum_hessian(Fit* fit, double* hessian) except -1 nogil:
     return 0
 
 
+cdef int take_hessian(Fit* fit, double* hessian, Face* face) except -1 nogil:
+    """Set the model's upper triangle. A column that can shift has its first output held."""
+    cdef Lasso* model = &fit.model
+    cdef Py_ssize_t size = model.size, e
+    sum_hessian(fit, hessian)
+    face[0] = new_face(size, hessian + padded(size * (size + 1)))
+    for e in range(size):
+        hessian[e * (size + 1)] = model_curvature(fit, e, hessian[e * (size + 1)])
+        if fit.entries[e].output == 0 and is_shiftable(fit, fit.entries[e].column):
+            model.limits[e].lower = model.limits[e].upper = model.start[e]
+            fit.has_all = False
+    return 0
+
+
+cdef double* solve_on_face(const Face* face, Py_ssize_t size, const double* vector) noexcept nogil:
+    """Return the inverse times the face's part of a vector, in the face's room."""
+    cdef double* solved = face.factor + size * size
+    cdef Py_ssize_t a
+    for a in range(face.size):
+        solved[a] = vector[face.places[a]]
+    solve_one(Table(face.factor, face.size), face.size, solved)
+    return solved
+
+
 cdef int step_by_hessian(
     Fit* fit, double* hessian, Face* face, bint is_fresh, double enough
 ) except -1 nogil:
     """Set the model's end. Unless it `is_fresh`, a smooth model's last factor serves again."""
     cdef Lasso* model = &fit.model
     cdef Py_ssize_t size = model.size, e, other
-    cdef double* room = hessian + padded(size * (size + 1))
     if is_fresh:
-        sum_hessian(fit, hessian)
-        face[0] = new_face(size, room)
-        for e in range(size):
-            hessian[e * (size + 1)] = model_curvature(fit, e, hessian[e * (size + 1)])
-            if fit.entries[e].output == 0 and is_shiftable(fit, fit.entries[e].column):
-                model.limits[e].lower = model.limits[e].upper = model.start[e]
-                fit.has_all = False
+        take_hessian(fit, hessian, face)
     if not fit.is_smooth:
         for e in range(size):
             for other in range(e):
@@ -96,10 +120,7 @@ cdef int step_by_hessian(
         return solve_lasso(model, hessian, face, enough)
     if is_fresh:
         factor_face(face, model, hessian)
-    room = face.factor + size * size
+    cdef const double* solved = solve_on_face(face, size, model.gradient)
     for e in range(face.size):
-        room[e] = model.gradient[face.places[e]]
-    solve_one(Table(face.factor, face.size), face.size, room)
-    for e in range(face.size):
-        model.end[face.places[e]] -= room[e]
+        model.end[face.places[e]] -= solved[e]
     return 0

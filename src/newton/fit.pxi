@@ -2,6 +2,7 @@
 
 cpdef enum:
     MOST_SHARES = 8  # tasks; the work between them is one thread's
+    FACTORED_ROWS = 512  # in one product of terms that are each at most 2
 
 
 cdef struct Place:
@@ -19,11 +20,14 @@ cdef struct Fit:
     Limits* limits
     bint is_smooth
     bint has_shares
+    bint is_weighted  # by more than zeros and ones
     bint has_secants  # for curvatures
 
     # Per row.
     double* targets
     double* weights
+    double* offsets
+    double* tangents  # a lone output's true curvatures, which come free with its residuals
     double* coupling  # the Hessian in its scores is diag(c) - coupling * outer(c, c)
     # Per output and row.
     double* scores
@@ -72,28 +76,50 @@ cdef struct Trial:
     double[MOST_SHARES] losses
 
 
+cdef inline vec _binary_loss(Fit* fit, Range rows, vec length, bint is_weighted) noexcept nogil:
+    """Unweighted rows need one logarithm in all: that of the product of their 1 + excess."""
+    cdef vec loss = splat(0), excess = splat(0), weights, scores
+    cdef RowTerms terms
+    cdef Py_ssize_t i
+    cdef Fit own = fit[0]  # which the stores cannot change
+    for i from rows.start <= i < rows.stop by LANES:
+        scores, weights = load(own.scores + i) + length * load(own.moves + i), load(own.weights + i)
+        if own.has_shares:
+            terms = share_terms(scores, load(own.targets + i))
+        else:
+            terms = binary_terms(scores, load(own.targets + i))
+        store(own.residuals + i, weights * terms.residual)
+        store(own.tangents + i, weights * terms.curvature)
+        if is_weighted:
+            terms.loss = terms.loss + log1p_nonnegative(terms.excess)
+        else:
+            excess = multiply_add(weights * terms.excess, splat(1) + excess, excess)
+        loss = multiply_add(weights, terms.loss, loss)
+    return loss + log1p_nonnegative(excess)
+
+
 cdef void _evaluate_rows(void* work, Py_ssize_t task) noexcept nogil:
     cdef Fit* fit = (<Trial*>work).fit
-    cdef Range rows = share_of(fit.n_rows, task, fit.n_tasks)
+    cdef Range rows = share_of(fit.n_rows, task, fit.n_tasks), run
     cdef Py_ssize_t stride = fit.stride, i, at
-    cdef vec loss = splat(0), length = splat((<Trial*>work).length), weights, targets
+    cdef vec loss = splat(0), length = splat((<Trial*>work).length), weights
     cdef RowTerms terms
-    for i from rows.start <= i < rows.stop by LANES:
-        for at from i <= at < fit.n_outputs * stride by stride:
-            prefetch_near(fit.residuals + at, 2 * CACHE_LINE)
-            store(fit.residuals + at,
-                  load_early(fit.scores + at) + length * load_early(fit.moves + at))
-        weights, targets = load(fit.weights + i), load(fit.targets + i)
-        if fit.n_outputs > 1:
-            terms = multinomial_residuals(fit.residuals + i, stride, fit.n_outputs, targets,
-                                          weights)
-        else:
-            if fit.has_shares:
-                terms = share_terms(load(fit.residuals + i), targets)
-            else:
-                terms = binary_terms(load(fit.residuals + i), targets)
-            store(fit.residuals + i, weights * terms.residual)
-        loss = multiply_add(weights, terms.loss + log1p_nonnegative(terms.excess), loss)
+    if fit.n_outputs > 1:
+        for i from rows.start <= i < rows.stop by LANES:
+            for at from i <= at < fit.n_outputs * stride by stride:
+                prefetch_near(fit.residuals + at, 2 * CACHE_LINE)
+                store(fit.residuals + at,
+                      load_early(fit.scores + at) + length * load_early(fit.moves + at))
+            weights = load(fit.weights + i)
+            terms = multinomial_residuals(fit.residuals + i, stride, fit.n_outputs,
+                                          load(fit.targets + i), weights)
+            loss = multiply_add(weights, terms.loss + log1p_nonnegative(terms.excess), loss)
+    elif fit.is_weighted:
+        loss = _binary_loss(fit, rows, length, True)
+    else:
+        for i from rows.start <= i < rows.stop by FACTORED_ROWS:
+            run = Range(i, min(i + FACTORED_ROWS, rows.stop))
+            loss = loss + _binary_loss(fit, run, length, False)
     (<Trial*>work).losses[task] = total(loss)
 
 
@@ -123,22 +149,6 @@ cdef double bend_moves(Fit* fit, double* out) noexcept nogil:
                 store(out + at, load_early(out + at) + load(fit.curvatures + at) * spread)
             squares = multiply_add(load(fit.curvatures + at) * spread, spread, squares)
     return total(squares)
-
-
-cdef double bend_column(const Fit* fit, Place entry, double** room) noexcept nogil:
-    """Take room for its values times their curvatures. Return its own curvature."""
-    cdef Row column = fit.X.columns[entry.column]
-    cdef const double* c = fit.curvatures + entry.output * fit.stride
-    cdef Py_ssize_t count = fit.n_rows if column.columns == NULL else column.count, place, i
-    cdef double* bent = take(room, count)
-    cdef double result = 0, rest = 1
-    for place in range(count):
-        i = place if column.columns == NULL else column.columns[place]
-        bent[place] = c[i] * column.values[place]
-        if fit.n_outputs > 1:
-            rest = max(0, 1 - c[i] * fit.coupling[i])
-        result += rest * bent[place] * column.values[place]
-    return result
 
 
 cdef inline bint is_unpenalised(const Fit* fit, Py_ssize_t j) noexcept nogil:

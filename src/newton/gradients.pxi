@@ -4,10 +4,10 @@
 
 cpdef enum:
     MOST_FACES = 4  # in one step
+    SOFTENED_RANGE = 1000  # times the ridge; see `CentredDiagonal`
     MOMENTS_PRICE = 30  # products times moves, after which the preconditioner is built again
 
 cdef double LOOSEST_GRADIENTS = 0.3  # the share of its gain that a solve may seem to leave
-cdef double SOFTENED_RANGE = 1e3  # times the ridge; see `CentredDiagonal`
 
 
 cdef struct Gradients:

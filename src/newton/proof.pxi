@@ -38,15 +38,28 @@ cdef double _divergence_of_labels(const Fit* fit) noexcept nogil:
     return total(squares)
 
 
-cdef bint _is_in_face(const Fit* fit, const Face* face, Place entry) noexcept nogil:
-    """Whether the step's factor covers a coefficient, as it does not one that a limit stopped."""
+cdef double _factored_root(const Face* face, Py_ssize_t a) noexcept nogil:
+    """That of an entry on the factored Hessian's diagonal."""
+    cdef const double* column = face.factor + a
+    cdef double square = 1 / (column[a * face.size] * column[a * face.size])
+    cdef Py_ssize_t b
+    for b in range(a):
+        square += column[b * face.size] * column[b * face.size]
+    return sqrt(square)
+
+
+cdef double _inverse_root(const Fit* fit, const Face* face, Place entry) noexcept nogil:
+    """Of a coefficient's curvature; infinite if the step's factor lacks it, as if a limit held it.
+
+    One that is held since its column can shift counts for nothing, as the others settle its slope.
+    """
     cdef Py_ssize_t a
     cdef Place other
     for a in range(face.size if face.pivot else 0):
         other = fit.entries[face.places[a]]
         if other.output == entry.output and other.column == entry.column:
-            return True
-    return face.pivot > 0 and entry.output == 0 and is_shiftable(fit, entry.column)
+            return 1 / _factored_root(face, a)
+    return 0 if face.pivot and entry.output == 0 and is_shiftable(fit, entry.column) else INFINITY
 
 
 cdef double _least_eigenvalue(const Face* face) noexcept nogil:
@@ -54,16 +67,12 @@ cdef double _least_eigenvalue(const Face* face) noexcept nogil:
 
     The least pivot is above it, and may be a million times as large.
     """
-    cdef Py_ssize_t size = face.size, a, b, _round
-    cdef const double* U = face.factor
+    cdef Py_ssize_t size = face.size, a, _round
     cdef double* roots = face.factor + size * size
     cdef double* x = roots + size
     cdef double length
     for a in range(size):
-        roots[a], x[a] = 1 / (U[a * (size + 1)] * U[a * (size + 1)]), 1 / (a + 1.5)
-        for b in range(a):
-            roots[a] += U[b * size + a] * U[b * size + a]
-        roots[a] = sqrt(roots[a])
+        roots[a], x[a] = _factored_root(face, a), 1 / (a + 1.5)
     for _round in range(3):
         length = sqrt(dot(x, x, size))
         for a in range(size):
@@ -130,7 +139,6 @@ cdef double duality_gap(Fit* fit, double drift, const Face* face, double enough)
     """
     cdef double value = fit.loss + fit.penalty, share = 1, unbalanced = 0, slope, error, steepest
     cdef double divergence = exp(2 * drift) * bend_moves(fit, fit.residuals)
-    cdef double* room
     cdef Py_ssize_t k, j
     find_slopes(fit)
     # L1 alone needs the residuals shrunk, until no slope exceeds its kink.
@@ -152,10 +160,9 @@ cdef double duality_gap(Fit* fit, double drift, const Face* face, double enough)
             if not steepest > 0:
                 gap += _conjugate_gap(x, slope, error, fit.ridges[j], fit.limits[j])
             elif j < fit.width - 1:
-                if not _is_in_face(fit, face, Place(k, j)):
+                unbalanced += steepest * _inverse_root(fit, face, Place(k, j))
+                if not unbalanced < INFINITY:
                     return INFINITY
-                room = fit.residuals
-                unbalanced += steepest / sqrt(bend_column(fit, Place(k, j), &room))
                 gap += steepest * fabs(x)
             elif steepest > BALANCE * value:
                 return INFINITY

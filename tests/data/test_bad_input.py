@@ -44,7 +44,7 @@ BAD_FITS = {
     **{message: {"X": bad} for message, bad in BAD_X.items()},
     "inconsistent numbers of samples": {"y": y[1:]},
     "y is None": {"y": None},
-    "1d array": {"y": np.c_[y, y]},
+    "1d array|multi-label indicator": {"y": np.c_[y, 2 * y]},
     "y contains NaN": {"y": changed(y, 3, np.nan)},
     "continuous": {"y": y + 0.5},
     "mixes NoneType, int": {"y": changed(y, 3, None)},
@@ -95,8 +95,9 @@ def test_bad_class_weights(model, class_weight, message):
 def test_errors_of_form_come_with_a_remedy(kind):
     rows, labels = np.eye(3), np.arange(3)
     query = pytest.importorskip("polars").LazyFrame(rows)
-    with pytest.raises(ValueError, match=r"y\.argmax.*MultiOutputClassifier"):
-        kind().fit(rows, rows)
+    remedy = r"y\.argmax.*" * (kind is Perceptron) + "MultiOutputClassifier"
+    with pytest.raises(ValueError, match=remedy):
+        kind().fit(rows, 2 * rows)
     with pytest.raises(ValueError, match=r"X\.collect\(\)"):
         kind().fit(query, labels)
     with pytest.raises(ValueError, match=r"X\.collect\(\)"):

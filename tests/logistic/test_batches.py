@@ -106,7 +106,7 @@ def test_a_wide_fit_keeps_its_summary_at_no_pass_and_little_room(monkeypatch):
     passes = count_passes(monkeypatch)
     model, n_passes = LogisticRegression().fit(csr(X), y), len(passes)
     assert len(pickle.dumps(model)) < 2.1 * model.coef_.nbytes
-    monkeypatch.setattr("fastperc.logistic.recorder", lambda *_: (None, []))
+    monkeypatch.setattr("fastperc.logistic.recorder", lambda *_: None)
     LogisticRegression().fit(csr(X), y)
     assert len(passes) == 2 * n_passes
 

@@ -183,7 +183,7 @@ def test_no_one_hot_matrix_is_made():
     assert peak < 12 * table.size
 
 
-@pytest.mark.parametrize("name", fastperc.__all__[1:6])
+@pytest.mark.parametrize("name", fastperc.__all__[2:7])
 @pytest.mark.parametrize("kind", ["pandas", "polars"])
 def test_an_error_about_a_frame_names_its_column(name, kind):
     table, y = loans()

@@ -21,6 +21,7 @@ from fastperc import (
     LogisticRegressionCV,
     Perceptron,
     SigmoidNeuron,
+    fit_many,
     functional,
     logistic_path,
 )
@@ -363,3 +364,24 @@ def test_a_summary_leaves_x_on_the_cluster(scheduler, x_stays, is_separated):
     assert found.notes == expected.notes
     assert np.isnan(found.std_error).tolist() == [False, is_separated] + [False] * 5
     assert_allclose(found.std_error, expected.std_error, rtol=1e-6)
+
+
+def test_many_fits_run_on_the_workers(scheduler):
+    rng, labels = np.random.default_rng(0), y[::10] == 1
+    stack, model = rng.normal(size=(7, 300, 3)), LogisticRegression(C=np.inf)
+    scan, weights = rng.integers(3, size=(300, 7)), 1 + rng.poisson(size=(7, 300))
+    for table, lazy in (stack[0], stack[0]), (stack, da.from_array(stack, (3, 100, 2))):
+        here = fit_many(model, table, labels, weights, scan=scan)
+        there = fit_many(model, lazy, labels, weights, scan=da.from_array(scan, (150, 2)))
+        assert_allclose(there.coef, here.coef, atol=1e-7)
+        assert_allclose(there.std_error, here.std_error, rtol=1e-5)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_several_labels(monkeypatch, is_shared):
+    monkeypatch.setattr("fastperc._logistic.labels.suits_sharing", lambda *_: is_shared)
+    rows, Y = make_classes(600, 4)[0], np.eye(3, dtype=int)[make_classes(600, 4, 3)[1]]
+    here = LogisticRegression().fit(rows, Y)
+    there = LogisticRegression().fit(lazy := da.from_array(rows, 300), da.from_array(Y, 200))
+    assert_allclose(weights_of(there), weights_of(here), atol=1e-3)
+    assert_array_equal(here.predict(lazy).compute(), here.predict(rows))

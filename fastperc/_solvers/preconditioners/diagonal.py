@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._algebra.centring import solve_diagonal
+from ..._algebra.centring import SOFTENED_RANGE, solve_diagonal
 from ..._sums.low_rank import LowRank
+from ..._sums.shard import Moments
 from ..objective import Point
 from .base import Preconditioner
-
-SOFTENED_RANGE = 1e3  # times the ridge. Softening saves a fifth of the passes on TF-IDF
 
 
 class CentredDiagonal(Preconditioner):
@@ -17,11 +16,18 @@ class CentredDiagonal(Preconditioner):
 
     name = "the centred diagonal"
 
-    def __init__(self, point: Point, held: Any = None, left_out: LowRank | None = None) -> None:
+    def __init__(
+        self,
+        point: Point,
+        held: Any = None,
+        left_out: LowRank | None = None,
+        moments: Moments | None = None,
+    ) -> None:
         self.objective = objective = point.objective
         ridge = objective.penalty.l2
         self.scale = 1 - 1 / objective.costs.n_outputs or 1.0
-        self.totals, self.means, diagonal = point.moments(left_out)
+        self.totals, self.means, diagonal = moments or point.moments(left_out)
+        diagonal = diagonal.copy() if moments else diagonal
         # A column that vanishes wherever there is curvature has no gradient either.
         diagonal += objective.penalty.ridges + 1e-300
         if held is not None:  # so that they have no say in the intercepts' step

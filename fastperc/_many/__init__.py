@@ -1,0 +1,1 @@
+"""Many fits of one model's settings, side by side."""

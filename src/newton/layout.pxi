@@ -1,0 +1,115 @@
+# Between the caller's arrays and a fit's own, whose rows and columns are in the copy's order.
+#
+# The caller's parameters have a row per column of X, and then the intercepts.
+
+cdef double WIDEST_RANGE = 1e100  # of a column's size either way, so that no square is lost
+
+
+cdef struct Term:
+    const double* each  # column's value, or NULL
+    double value
+
+
+cdef struct Terms:
+    Term[4] of  # the ridge, the lasso and the two bounds
+    bint fit_intercept
+
+
+cdef Terms view_terms(tuple penalty, Py_ssize_t n_features, bint fit_intercept) except *:
+    cdef Terms terms
+    cdef int kind
+    for kind in range(4):
+        if isinstance(penalty[kind], np.ndarray):
+            terms.of[kind] = Term(doubles(penalty[kind], n_features), 0)
+        else:
+            terms.of[kind] = Term(NULL, penalty[kind])
+    terms.fit_intercept = fit_intercept
+    return terms
+
+
+cdef bint is_in_range(const Copy* X) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(X.width - 1):
+        if X.sizes[j] and not 1 / WIDEST_RANGE < X.sizes[j] < WIDEST_RANGE:
+            return False
+    return True
+
+
+cdef int lay_out_fit(Fit* fit, Scratch memory, bint is_shared) except -1 nogil:
+    """Give it room for its copy's shape, and perhaps cut its rows into tasks."""
+    cdef Py_ssize_t count = fit.n_outputs, stride = fit.X.stride, width = fit.X.width
+    cdef Py_ssize_t size = count * width, by_row = (7 + 5 * count) * stride, line
+    fit.width, fit.stride, fit.n_rows = width, stride, whole_vectors(fit.X.n_rows)
+    fit.n_tasks, fit.has_all = 1, False
+    while is_shared and fit.n_tasks < MOST_SHARES and is_worth_sharing(fit, 2 * fit.n_tasks):
+        fit.n_tasks *= 2
+    cdef double* room = memory.reserve(by_row + 4 * width + (10 + fit.n_tasks) * size)
+    for line from 0 <= line < by_row by stride:  # the padding
+        clear(room + line + fit.X.n_rows, stride - fit.X.n_rows)
+    fit.targets, fit.weights = take(&room, stride), take(&room, stride)
+    fit.tangents = take(&room, stride)
+    fit.coupling, fit.kept = take(&room, stride), <int32_t*>take(&room, stride)
+    fit.offsets, fit.aims = take(&room, stride), take(&room, (count + 1) * stride)
+    fit.scores, fit.residuals = take(&room, count * stride), take(&room, count * stride)
+    fit.curvatures, fit.moves = take(&room, count * stride), take(&room, count * stride)
+    fit.ridges, fit.limits = take(&room, width), <Limits*>take(&room, 3 * width)
+    fit.coef, fit.slopes, fit.extras = take(&room, size), take(&room, size), take(&room, size)
+    fit.model.gradient, fit.model.start = take(&room, size), take(&room, size)
+    fit.model.end, fit.model.limits = take(&room, size), <Limits*>take(&room, 3 * size)
+    fit.step, fit.sums = take(&room, size), take(&room, (fit.n_tasks - 1) * size)
+    fit.entries = <Place*>room
+    clear(fit.coupling, stride)
+    return 0
+
+
+cdef inline double _term_at(Term term, Py_ssize_t j) noexcept nogil:
+    return term.value if term.each == NULL else term.each[j]
+
+
+cdef void set_penalty(Fit* fit, const Terms* terms, double strength) noexcept nogil:
+    cdef Py_ssize_t last = fit.width - 1, j, own
+    cdef double reach = INFINITY if terms.fit_intercept else 0
+    fit.is_smooth, fit.ridges[last], fit.limits[last] = True, 0, Limits(0, -reach, reach)
+    for j in range(last):
+        own = fit.X.column_numbers[j]
+        fit.ridges[j] = strength * _term_at(terms.of[0], own)
+        fit.limits[j] = Limits(strength * _term_at(terms.of[1], own), _term_at(terms.of[2], own),
+                               _term_at(terms.of[3], own))
+        fit.is_smooth &= not fit.limits[j].lasso and is_unbounded(fit.limits[j])
+
+
+cdef void set_rows(
+    Fit* fit, const void* targets, const double* weights, const double* offsets
+) noexcept nogil:
+    """The targets are float64 if it `has_shares`, and else int32."""
+    cdef const int32_t* rows = fit.X.row_numbers
+    cdef Py_ssize_t count = fit.X.n_rows, i
+    fit.is_weighted = weights != NULL
+    for i in range(count if fit.has_shares else 0):
+        fit.targets[i] = (<const double*>targets)[rows[i]]
+    for i in range(0 if fit.has_shares else count):
+        fit.targets[i] = (<const int32_t*>targets)[rows[i]]
+    for i in range(count):
+        fit.weights[i] = 1 if weights == NULL else weights[rows[i]]
+    for i in range(count):
+        fit.offsets[i] = 0 if offsets == NULL else offsets[rows[i]]
+
+
+cdef void export_lines(
+    const Fit* fit, const double* lines, Py_ssize_t count, double* out
+) noexcept nogil:
+    """Turn so many lines, each with a value per column of the copy, into the caller's form."""
+    cdef Py_ssize_t k, j
+    for k in range(count):
+        for j in range(fit.width):
+            out[fit.X.column_numbers[j] * count + k] = lines[k * fit.width + j]
+
+
+cdef void export_parameters(const Fit* fit, double* out) noexcept nogil:
+    cdef Py_ssize_t count = fit.n_outputs, last = fit.width - 1, k, j
+    export_lines(fit, fit.coef, count, out)
+    for k in range(count):
+        out[last * count + k] -= dot(fit.coef + k * fit.width, fit.X.centre, last)
+    for j in range(fit.width):
+        if is_shiftable(fit, j):
+            _subtract_mean(out + fit.X.column_numbers[j] * count, count)

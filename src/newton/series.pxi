@@ -1,0 +1,283 @@
+# Many fits in turn, without the GIL and in the same memory.
+#
+# Each starts from the mean of those before it. That is the pooled fit for resamples and groups, the
+# fit without the candidate for a scan, and about zero for fits that have nothing in common.
+
+cpdef enum Outcome:
+    UNPROVEN = -1  # the general solver must make this fit
+    PROVEN = -2
+    WEIGHTLESS = -3  # any other outcome is the only class that has weight
+
+cdef double POOR_START = 1.2  # times the loss with no coefficients; a step usually gains that
+cdef double STILL = 1e-6  # a drift that leaves the standard errors six digits
+
+
+cdef struct PerFit:
+    const char* data  # NULL if there is none
+    Py_ssize_t step  # in bytes; zero if all the fits share it
+
+
+cdef PerFit _per_fit(cnp.ndarray lines, int dtype, Py_ssize_t n_fits, Py_ssize_t n_rows) except *:
+    if lines is None:
+        return PerFit(NULL, 0)
+    require(lines.ndim == 2 and lines.shape[0] in (1, n_fits) and lines.shape[1] == n_rows)
+    cdef Py_ssize_t step = n_rows * cnp.PyArray_ITEMSIZE(lines) * (lines.shape[0] > 1)
+    return PerFit(<char*>elements(lines, dtype, 0, False), step)
+
+
+cdef inline const double* _line(PerFit lines, Py_ssize_t number) noexcept nogil:
+    return <const double*>(lines.data + number * lines.step)
+
+
+cdef struct Task:
+    const Rows* X
+    bint is_same  # as the last one's copy
+    const int32_t* rows  # NULL for all
+    Py_ssize_t n_rows
+    double budget
+    # Per row of X.
+    const void* targets
+    const double* weights
+    const double* offsets
+    const double* trials
+    const double* candidate  # one more column, in which NaN leaves a row out
+
+
+@cython.final
+cdef class Series(Solver):
+    """`class_weights` has one per class, or is empty for balanced ones, or None.
+
+    The floor is a share of the loss of guessing. Unless `is_copy_shared`, each fit makes its own.
+    """
+
+    cdef Py_ssize_t n_classes, n_features, most_steps, n_pooled
+    cdef double floor_share, unit
+    cdef bint is_copy_shared, has_copy, is_balanced, is_sampled
+    cdef cnp.ndarray class_weights
+    cdef const double* factors  # their values
+    cdef Scratch tables
+    cdef double* pooled  # the mean of the parameters, with each intercept less its prior
+    cdef double* start
+    cdef double* totals  # of each class's weights
+    cdef double* priors
+
+    def __cinit__(
+        self, Py_ssize_t n_classes, Py_ssize_t n_features, bint has_shares, tuple penalty not None,
+        bint fit_intercept, cnp.ndarray class_weights, bint is_copy_shared, Py_ssize_t most_steps,
+        double goal, double allowed, double floor_share,
+    ):
+        require(n_classes >= 2 and 0 < n_features < INT32_MAX)
+        require(not has_shares or (n_classes == 2 and class_weights is None))
+        cdef Py_ssize_t count = n_classes if n_classes > 2 else 1, size = count * (n_features + 1)
+        self.equip(count, n_features, penalty, fit_intercept, Team(None, int), goal, allowed)
+        self.X, self.fit.has_shares, self.is_copy_shared = Transpose(), has_shares, is_copy_shared
+        self.n_classes, self.n_features, self.most_steps = n_classes, n_features, most_steps
+        self.class_weights, self.floor_share = class_weights, floor_share
+        self.is_balanced = class_weights is not None and not class_weights.size
+        self.factors = doubles(class_weights, 0 if self.is_balanced else n_classes)
+        self.tables = new_scratch(2 * size + 2 * n_classes)
+        cdef double* room = self.tables.data
+        clear(room, size)
+        self.pooled, self.start = take(&room, size), take(&room, size)
+        self.totals, self.priors = take(&room, n_classes), room
+
+    def solve(
+        self, list tables not None, tuple groups, tuple per_row not None,
+        cnp.ndarray budgets not None, cnp.ndarray is_abandoned not None, tuple out not None,
+    ):
+        """Make a fit for each of `budgets`, unless that is NaN, until some thread `is_abandoned`.
+
+        `groups` is None, or row numbers and where each fit's start among them. `per_row` has the
+        arrays of a `Task`, of shape (n_fits or 1, n_rows). `out` has a leading axis for each of:
+        the outcomes, the steps, (gap, bound), the parameters, and any errors.
+        """
+        cdef Py_ssize_t n_fits = budgets.size, size = self.fit.n_outputs * (self.n_features + 1)
+        cdef Py_ssize_t n_tables = len(tables), number
+        require(n_tables in (1, n_fits) and n_fits > 0 and per_row[0] is not None)
+        cdef Scratch views = new_scratch(n_tables)
+        cdef const Rows** X = <const Rows**>views.data
+        for number in range(n_tables):
+            X[number] = &(<Matrix?>tables[number]).rows
+            require(X[number].n_features + (per_row[4] is not None) == self.n_features)
+            require(X[number].n_rows == X[0].n_rows <= INT32_MAX)
+        cdef int dtype = cnp.NPY_FLOAT64 if self.fit.has_shares else cnp.NPY_INT32
+        cdef PerFit[5] lines
+        for number in range(5):
+            lines[number] = _per_fit(per_row[number], cnp.NPY_FLOAT64 if number else dtype, n_fits,
+                                     X[0].n_rows)
+        cdef const int32_t* rows = NULL
+        cdef const int32_t* starts = NULL
+        if groups is not None:
+            starts = <int32_t*>elements(groups[1], cnp.NPY_INT32, n_fits + 1, False)
+            rows = <int32_t*>elements(groups[0], cnp.NPY_INT32, starts[n_fits], False)
+        cdef const double* allowances = doubles(budgets, n_fits)
+        cdef atomic[int32_t]* flag = <atomic[int32_t]*>elements(is_abandoned, cnp.NPY_INT32, 1, 1)
+        cdef int32_t* outcomes = <int32_t*>elements(out[0], cnp.NPY_INT32, n_fits, True)
+        cdef int32_t* n_steps = <int32_t*>elements(out[1], cnp.NPY_INT32, n_fits, True)
+        cdef double* distances = writable_doubles(out[2], 2 * n_fits)
+        cdef double* parameters = writable_doubles(out[3], n_fits * size)
+        cdef double* errors = writable_doubles(out[4], n_fits * size)
+        require(outcomes != NULL and n_steps != NULL and distances != NULL and parameters != NULL)
+        cdef Task task
+        with nogil:
+            for number in range(n_fits):
+                outcomes[number] = UNPROVEN
+                if isnan(allowances[number]) or flag.load():
+                    continue
+                task = Task(X[number % n_tables], self.has_copy, NULL, X[0].n_rows,
+                            allowances[number], _line(lines[0], number), _line(lines[1], number),
+                            _line(lines[2], number), _line(lines[3], number),
+                            _line(lines[4], number))
+                if rows != NULL:
+                    task.rows = rows + starts[number]
+                    task.n_rows = starts[number + 1] - starts[number]
+                outcomes[number] = self._begin(&task)
+                if outcomes[number] != UNPROVEN:
+                    continue
+                while not self.step_until(min(self.n_steps + 1, self.most_steps)):
+                    if self.n_steps == self.most_steps or flag.load():
+                        break
+                if not self.is_proven:
+                    continue
+                self._pool()
+                export_parameters(&self.fit, parameters + number * size)
+                n_steps[number], distances[2 * number] = self.n_steps, self.gap
+                distances[2 * number + 1] = self.excess / (
+                    self.fit.loss + self.fit.penalty + self.floor
+                )
+                if errors == NULL or self._find_errors(errors + number * size):
+                    outcomes[number] = PROVEN
+
+    cdef int _begin(self, const Task* task) except PROVEN nogil:
+        """Go to the start, or return an outcome that needs no fit."""
+        cdef Fit* fit = &self.fit
+        cdef Py_ssize_t n_present = 0, last = 0, k
+        if not task.is_same:
+            self.X.choose_rows(task.X, self.n_features + 1, task.rows, task.n_rows, task.weights)
+            if not self.X.X.n_rows:
+                return WEIGHTLESS
+            self.X.fill(task.X, self.terms.fit_intercept)
+            self.has_copy = self.is_copy_shared
+        if task.candidate != NULL:
+            self._take_candidate(task.candidate)
+        self.lay_out(task.budget, 0)
+        if self.is_beaten:
+            return UNPROVEN
+        set_rows(fit, task.targets, task.weights, task.offsets)
+        self._weigh(task)
+        for k in range(self.n_classes):
+            if self.totals[k]:
+                n_present, last = n_present + 1, k
+        if n_present < 2:
+            return last if n_present else WEIGHTLESS
+        self.is_beaten = n_present < self.n_classes or not 1e-100 < self.unit < 1e100
+        if not self.is_beaten:
+            set_penalty(fit, &self.terms, 1 / self.unit)
+            self._start()
+        return UNPROVEN
+
+    cdef void _take_candidate(self, const double* candidate) noexcept nogil:
+        """Put it before the ones. A missing value repeats another, and so spoils no centring."""
+        cdef Copy* X = &self.X.X
+        cdef double* values = <double*>X.columns[X.width - 2].values
+        cdef double known = 0
+        cdef Py_ssize_t i
+        for i in range(X.n_rows):
+            if not isnan(candidate[X.row_numbers[i]]):
+                known = candidate[X.row_numbers[i]]
+                break
+        for i in range(X.n_rows):
+            values[i] = candidate[X.row_numbers[i]]
+            values[i] = known if isnan(values[i]) else values[i]
+        finish_column(X, X.width - 2, self.terms.fit_intercept)
+
+    cdef void _weigh(self, const Task* task) noexcept nogil:
+        """Finish the rows' weights, in a unit that makes the largest 1, and set their totals."""
+        cdef Fit* fit = &self.fit
+        cdef const int32_t* rows = fit.X.row_numbers
+        cdef double* weights = fit.weights
+        cdef double* factors = self.priors
+        cdef Py_ssize_t count = fit.X.n_rows, i, k
+        cdef vec fractions = splat(0)
+        for i in range(count if task.candidate != NULL else 0):
+            weights[i] = 0 if isnan(task.candidate[rows[i]]) else weights[i]
+        for i from 0 <= i < (count if task.weights != NULL else 0) by LANES:
+            fractions = fractions + maximum(splat(0), magnitude(
+                load(weights + i) - rounded(load(weights + i))
+            ) - splat(1e-12) * load(weights + i))
+        self.is_sampled = total(fractions) > 0 or self.class_weights is not None
+        for i in range(count if task.trials != NULL else 0):
+            weights[i] *= task.trials[rows[i]]
+        cdef double whole = self._add_up_classes()
+        if self.class_weights is not None:
+            for k in range(self.n_classes):
+                factors[k] = whole / self.n_classes / self.totals[k] if self.totals[k] else 0
+                factors[k] = factors[k] if self.is_balanced else self.factors[k]
+                self.totals[k] *= factors[k]
+            for i in range(count):
+                weights[i] *= factors[<Py_ssize_t>fit.targets[i]]
+        fit.is_weighted |= task.trials != NULL or self.class_weights is not None
+        self.unit = whole = largest_of(weights, count)
+        if whole != 1:
+            whole = 1 / whole
+            for i in range(count):
+                weights[i] *= whole
+
+    cdef double _add_up_classes(self) noexcept nogil:
+        cdef Py_ssize_t count = self.n_classes, i, k
+        cdef double whole = 0
+        cdef vec sums
+        for k in range(count):
+            sums = splat(0)
+            for i from 0 <= i < self.fit.n_rows by LANES:
+                sums = sums + mass_of_label(&self.fit, i, k if count > 2 else 1 - k)
+            self.totals[k] = total(sums)
+            whole += self.totals[k]
+        return whole
+
+    cdef int _start(self) except -1 nogil:
+        """At the mean of the earlier fits, unless the classes' shares alone would do better."""
+        cdef Fit* fit = &self.fit
+        cdef Py_ssize_t count = fit.n_outputs, size = count * fit.width, k
+        cdef double whole = 0, entropy = 0
+        for k in range(self.n_classes):
+            whole += self.totals[k]
+        for k in range(self.n_classes):
+            self.priors[k] = log(self.totals[k] / whole)
+            entropy -= self.totals[k] / self.unit * self.priors[k]
+        whole /= self.unit
+        self.floor = self.floor_share * whole * log(<double>self.n_classes)
+        if count == 1:
+            self.priors[0] = self.priors[1] - self.priors[0]
+            self.priors[0] -= dot(fit.weights, fit.offsets, fit.n_rows) / whole
+        else:
+            _subtract_mean(self.priors, count)
+        memcpy(self.start, self.pooled, size * sizeof(double))
+        add_scaled(self.start + size - count, 1, self.priors, count)
+        self.start_at(self.start, True)
+        if self.n_pooled and not fit.loss + fit.penalty <= POOR_START * entropy:
+            clear(self.start, size)
+            add_scaled(self.start + size - count, 1, self.priors, count)
+            self.start_at(self.start, True)
+        return 0
+
+    cdef void _pool(self) noexcept nogil:
+        cdef Py_ssize_t count = self.fit.n_outputs, size = count * self.fit.width, e
+        export_lines(&self.fit, self.fit.coef, count, self.start)
+        add_scaled(self.start + size - count, -1, self.priors, count)
+        self.n_pooled += 1
+        for e in range(size):
+            self.pooled[e] += (self.start[e] - self.pooled[e]) / self.n_pooled
+
+    cdef bint _find_errors(self, double* out) except -1 nogil:
+        """Say whether the Hessian is clear enough of singular to give them."""
+        cdef Fit* fit = &self.fit
+        if not self.is_evaluated:
+            evaluate_rows(fit, 0)
+        if not (fit.is_smooth and self.method == BY_HESSIAN and self.drift <= STILL):
+            take_curvatures(fit, False)
+            choose_all(fit)
+            take_hessian(fit, self.room_for_hessian(), &self.face)
+            factor_face(&self.face, &fit.model, self.room.data)
+        export_errors(fit, &self.face, self.is_sampled, self.unit, out)
+        return self.face.pivot > LEAST_EIGENVALUE
