@@ -9,12 +9,12 @@ SLOW_CHECKS := sanitize clang packages arm stacks
 
 $(VENV)/base.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[test]' Cython 'setuptools>=77'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[test]' Cython 'setuptools>=77'
 	touch $@ $(VENV)/build.stamp
 
 $(VENV)/dev.stamp: $(VENV)/base.stamp
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/python -m pip install --quiet --group dev
+	$(BIN)/python -m pip install --quiet --no-compile --group dev
 	touch $@
 
 $(VENV)/build.stamp: setup.py $(shell find src) | $(VENV)/base.stamp
@@ -36,7 +36,7 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/mypy
 
 figures: build
-	cd docs && sed -n '/^```python/,/^```/{/^```/!p}' tutorial.md selection.md scorecard.md | $(abspath $(BIN))/python
+	cd docs && sed -n '/^```python/,/^```/{/^```/!p}' tutorial.md selection.md scorecard.md many.md | $(abspath $(BIN))/python
 
 $(SLOW_CHECKS): $(VENV)/dev.stamp
 	PYTHON=$(abspath $(BIN))/python tests/slow/check.sh $@

@@ -17,6 +17,7 @@ import plots
 PACKAGES = [
     "fastperc", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "cyanure", "glum",
     "liblinear-official", "river", "vowpalwabbit", "skglm", "snapml", "dask", "dask-ml",
+    "polars-ds",
 ]  # fmt: skip
 HEADLINE_MARK = "<!-- headline -->"
 HEADLINES = {
@@ -157,6 +158,16 @@ def memory(cases: list[dict]) -> str:
     return table(["Case", "X", "Peak above the input", "Share of X"], rows)
 
 
+def many_memory(cases: list[dict]) -> str:
+    """Tabulate the peak memory of many fits."""
+    rows = [
+        [case["case"], duration(case["time"])]
+        + [f"{case[key] / 1e6:.0f} MB" for key in ("size", "results", "peak")]
+        for case in cases
+    ]
+    return table(["Case", "Time", "Input", "Results", "Peak above the input"], rows)
+
+
 def ladders(cases: list[dict]) -> str:
     """Tabulate each ladder's ends, and its steepest steps up and down."""
     rows = []
@@ -229,6 +240,9 @@ def main(sources: Path, page: Path, readme: Path | None = None) -> None:
         **{name: speed_ups(sections[name]) for name in ("latency", "batch", "epoch", "functions")},
         "everyday": speed_ups(sections["everyday"], "Shape"),
         **{name: speed_ups(sections[name], "Distance") for name in ("glmnet", "snap_ml")},
+        "many": speed_ups(sections["many"], "Shape"),
+        "many_peers": speed_ups(sections["many_peers"], "Difference"),
+        "many_memory": many_memory(sections["many_memory"]),
         "ladders": ladders(sections["ladders"]),
         "frames": speed_ups(sections["frames"]),
         "streams": speed_ups(sections["streams"]),

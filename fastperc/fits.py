@@ -257,11 +257,8 @@ class Fits:
             scores = _own_scores(matrices[0], coef.reshape(self.coef.shape), owners, workers)
             scores += intercept.reshape(n_fits, -1)[owners]
         else:
-            parts = zip(
-                matrices,
-                *(np.split(x, len(matrices)) for x in (coef[:, :width], intercept)),
-                strict=True,
-            )
+            models = (np.split(each, len(matrices)) for each in (coef[:, :width], intercept))
+            parts = zip(matrices, *models, strict=True)
             scores = np.column_stack([apply_model(X, w, b, SCORES, workers) for X, w, b in parts])
             scores = np.ascontiguousarray(scores.reshape(n_rows, n_fits, -1).swapaxes(0, 1))
         if scan is not None:

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
-from itertools import compress, count, repeat
+from itertools import repeat
 from typing import Any
 from unicodedata import normalize
+
+import numpy as np
 
 UNSEEN = -1
 _MISSING = "", "nan", "none", "null", "<na>", "nat"  # what a missing value becomes as text
@@ -36,10 +38,10 @@ def _by_spelling(levels: tuple) -> tuple[Mapping[Any, list], bool, bool]:
     return groups, has_numbers, bool(present) and all(isinstance(x, int | float) for x in present)
 
 
-def find_terms(name: Any, levels: Mapping[Any, int], values: list) -> list[int]:
+def find_terms(name: Any, levels: Mapping[Any, int], values: list) -> np.ndarray:
     """Return each value's term, or UNSEEN. An exact match comes first."""
-    terms = list(map(levels.get, values, repeat(UNSEEN)))
-    unseen = compress(count(), map(UNSEEN.__eq__, terms))
+    terms = np.fromiter(map(levels.get, values, repeat(UNSEEN)), np.int32, len(values))
+    unseen = np.flatnonzero(terms == UNSEEN).tolist()
     if not (strangers := [index for index in unseen if values[index] is not None]):
         return terms
     groups, has_numbers, are_numbers = _by_spelling(tuple(levels))

@@ -77,7 +77,7 @@ def _count(column: Column) -> Counter:
     codes, values = column.factorise()
     found = np.bincount(np.where(codes < 0, len(values) - 1, codes), minlength=len(values))
     values, totals = list(compress(values, found.tolist())), found[found > 0].tolist()
-    counts = Counter(dict(zip(values, totals, strict=True)))
+    dict.update(counts := Counter[Any](), zip(values, totals, strict=True))
     if len(counts) < len(values):  # some were listed twice
         counts.clear()
         for value, total in zip(values, totals, strict=True):
@@ -138,6 +138,10 @@ def _texts_last(level: Any) -> tuple:
 def _sorted_levels(found: Survey) -> list:
     """Return them in the declared order or else sorted, with a missing one last."""
     assert found.counts is not None
+    missing = [None] * (None in found.counts)
+    ranked = list(filter(found.counts.__contains__, found.order))
+    if len(ranked + missing) == len(found.counts) and len(set(map(type, ranked))) == 1:
+        return ranked + missing
     levels, ranks = found.counts.keys() - {None}, _numbered(found.order, 0)
     key: Any = None
     if len(set(map(type, levels))) > 1:
@@ -146,7 +150,7 @@ def _sorted_levels(found: Survey) -> list:
         levels -= {each for each in others if texts and spelling(each) in texts}
     key = ranks.get if levels <= ranks.keys() else key
     try:
-        return sorted(levels, key=key) + [None] * (None in found.counts)
+        return sorted(levels, key=key) + missing
     except TypeError:
         raise ValueError(f"The column {found.name!r} mixes values that cannot be sorted.") from None
 
@@ -168,10 +172,18 @@ def _refuse_strays(found: Survey, numbers: dict, strays: list) -> None:
         )
 
 
+def _are_words(values: set) -> bool:
+    """Say, without parsing each, that none is a finite number, and that some are no number."""
+    is_text = set(map(type, values)) == {str} and "".join([x[:1] for x in values]).isalpha()
+    return is_text and None in map(as_number, values)
+
+
 def _as_numbers(found: Survey) -> np.ndarray | None:
     """Return the sums of a column that is to be read as numbers."""
     if (counts := found.counts) is None or found.is_declared:
         return found.sums
+    if _are_words(counts.keys() - {None}):
+        return None
     if any(isinstance(value, DATES) for value in counts):
         refuse_dates(found.name)
     parsed = {value: as_number(value) for value in counts}

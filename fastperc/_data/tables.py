@@ -87,7 +87,7 @@ def encode(X: Any, encoding: Encoding | None, narrow: bool = True) -> Matrix:
             found, names = table.column(place).factorise()
             if len(names) > table.n_rows:  # an Arrow dictionary may list values that no row has
                 found, names = np.arange(table.n_rows), [names[code] for code in found.tolist()]
-            codes.append(np.array(find_terms(column["name"], levels, names), np.int32)[found])
+            codes.append(find_terms(column["name"], levels, names)[found])
     columns = [encoding[place] for place in held]
     terms = [IGNORED if column["levels"] else column["start"] for column in columns]
     by_row = np.column_stack(codes) if codes else np.empty((table.n_rows, 0), np.int32)

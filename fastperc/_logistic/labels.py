@@ -1,6 +1,6 @@
 """One two-class objective per label: for a multi-label y, and for one class against the rest."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from operator import methodcaller
 from typing import Any
 
@@ -11,12 +11,13 @@ from .._algebra.vectors import Algebra
 from .._data.targets import NO_WEIGHT, class_weights
 from .._runtime.memory import require_memory
 from .._runtime.parallel import Flag, Workers, cut
-from .._solvers.minimise import Solution
+from .._solvers.minimise import Observer, Solution
 from .._solvers.objective import Objective, Trail
 from .._solvers.plan import count_groups, suits_sharing
 from .._solvers.together import Together, minimise_together
 from .._sums.curvature import OutOfRangeError
 from .._sums.labels import Labels, SharedLabels
+from .._sums.shard import Shard
 from .._sums.source import RowSource, Sharded
 from .problem import ABSENT_INTERCEPT, MODEL_COPIES, SURE, Call, LogisticProblem
 from .reading import Outline, weigh
@@ -67,93 +68,107 @@ class LabelsProblem(LogisticProblem):
     def on(self, source: RowSource, outline: Outline) -> LogisticProblem:
         return LabelsProblem(source, self.weight_unit, outline, self.labels)
 
-    def _objective(self, call: Call, label: int, workers: Workers) -> tuple[Objective, float]:
-        """Return one label's, and the largest of its class weights, by which it is divided."""
-        source, pair = (
-            self.labels.alone(label, self.source, workers),
-            self.labels.class_weights[label],
-        )
-        if pair[0] != pair[1]:
-            source = source.with_response(methodcaller("reweighted", pair.max() / pair))
-        penalty = self.penalty(call.settings, pair.max())
-        return Objective(source, penalty, call.settings.fit_intercept, Algebra(workers)), pair.max()
-
-    def _groups(self, call: Call, labels: np.ndarray) -> list[np.ndarray]:
-        """Return those that go in step."""
-        if not (isinstance(self.source, Sharded) and len(labels)):
-            return []
-        spans = cut(len(labels), count_groups(self.source.costs, len(labels)))
-        objective, size = self._objective(call, labels[0], Workers(1))[0], spans[0][1]
-        shared = self.source.reduce(methodcaller("pass_cost", size))
-        is_suited = suits_sharing(objective, size, shared)
-        return [labels[slice(*span)] for span in spans if is_suited]
-
     def _solve_each(
         self, call: Call, initial: np.ndarray | None, trail: Trail | None
     ) -> tuple[np.ndarray, list[Solution]]:
-        settings, abandoned, learnt = call.settings, Flag(), np.flatnonzero(self.learnt)
-        penalty = self.penalty(settings)
-        parameters = penalty.projected(np.zeros((self.source.costs.n_features + 1, self.n_outputs)))
-        parameters[-1] = np.where(
-            self.learnt, 0, ABSENT_INTERCEPT * np.sign(-np.diff(self.totals)[:, 0])
+        if not self.learnt.any():
+            _ = self.source.largest_value  # no pass is made, so none would meet a NaN
+        solving = _Solving(self, call, initial)
+        solving.run(solving.in_step, solving.groups(), self.source.costs.is_sparse)
+        solving.run(solving.alone, list(solving.waiting), True)
+        return solving.parameters, solving.solutions
+
+
+class _Solving:
+    """One call of `LabelsProblem.solve`. A label that never varies has its sure model already."""
+
+    def __init__(self, problem: LabelsProblem, call: Call, initial: np.ndarray | None) -> None:
+        self.problem, self.call, self.initial = problem, call, initial
+        self.penalty, self.abandoned = problem.penalty(call.settings), Flag()
+        self.is_abreast = problem.runs_abreast and call.watcher is None
+        shape, (absent, present) = (
+            (problem.source.costs.n_features + 1, problem.n_outputs),
+            problem.totals.T,
         )
-        solutions = [SURE._replace(parameters=np.empty(0, self.outline.dtype))] * self.n_outputs
-        so_far: dict[int, Solution] = {}
-        if not len(learnt):
-            _ = self.source.largest_value
-        is_abreast = self.runs_abreast and call.watcher is None
-        workers = self.outline.workers
+        self.parameters = self.penalty.projected(np.zeros(shape))
+        self.parameters[-1] = ABSENT_INTERCEPT * (np.sign(absent) - np.sign(present))
+        self.solutions = [SURE._replace(parameters=np.empty(0, problem.outline.dtype))] * shape[1]
+        # Each unfinished label, and how far it has come in step.
+        self.waiting: dict[int, Solution | None] = dict.fromkeys(
+            np.flatnonzero(problem.learnt).tolist()
+        )
 
-        def start_of(labels: Any) -> np.ndarray | None:
-            return None if initial is None else np.ascontiguousarray(initial[:, labels])
+    def run(self, method: Callable, tasks: list, may_be_abreast: bool) -> None:
+        """Call method(workers, task) for each."""
+        workers, is_abreast = self.problem.outline.workers, self.is_abreast and may_be_abreast
+        n_abreast = max(1, min(len(tasks), workers.n_threads)) if is_abreast else 1
+        quiet = np.errstate(all="ignore")(method)  # as `in_range` is, but on every thread
+        each = [(workers.share(n_abreast), task) for task in tasks]
+        Workers(n_abreast).abreast(quiet, each, self.abandoned)
 
-        def observer_of(labels: Any, weight: float) -> Any:
-            observer = self._observer(call, parameters, labels, weight)
-            return abandoned.is_raised if is_abreast else observer
+    def groups(self) -> list[list[int]]:
+        """Return the labels that should go in step."""
+        source, labels = self.problem.source, list(self.waiting)
+        if not (isinstance(source, Sharded) and labels):
+            return []
+        spans = cut(len(labels), count_groups(source.costs, len(labels)))
+        objective, size = self._objective(labels[0], Workers(1))[0], spans[0][1]
+        is_suited = suits_sharing(objective, size, source.reduce(Shard.pass_cost, size))
+        return [labels[slice(*span)] for span in spans if is_suited]
 
-        def finish(label: int, objective: Objective, solution: Solution) -> None:
-            own = slice(label, label + 1)
-            found = solution, start_of(own), parameters[:, own]
-            solutions[label] = self._finished(call, objective, *found)
+    def _objective(self, label: int, workers: Workers) -> tuple[Objective, float]:
+        """Return one label's, and the larger of its class weights, by which it is divided."""
+        problem, settings = self.problem, self.call.settings
+        source = problem.labels.alone(label, problem.source, workers)
+        scale = (pair := problem.labels.class_weights[label]).max()
+        if pair[0] != pair[1]:
+            source = source.with_response(methodcaller("reweighted", scale / pair))
+        penalty = self.penalty if scale == 1 else problem.penalty(settings, scale)
+        objective = Objective(source, penalty, settings.fit_intercept, Algebra(workers))
+        return problem.prepared(self.call, objective), scale
 
-        def in_step(workers: Workers, labels: np.ndarray) -> None:
-            assert isinstance(self.source, Sharded)
-            source, totals = (
-                SharedLabels(self.source, self.labels.taken(labels), workers),
-                self.totals[labels],
-            )
-            together = Together(source, totals, penalty, settings.fit_intercept, Algebra(workers))
-            together.log, observer = self.log, observer_of(labels, totals.sum())
-            limits = settings.target_gap, settings.max_iter, observer, self.outline.dtype
-            with suppress(OutOfRangeError):  # a label alone will say why
-                found = minimise_together(together, start_of(labels), *limits)
-                for label, (solution, curvature) in zip(labels, found, strict=True):
-                    if solution.status != "converged":
-                        so_far[label] = solution
-                        continue
-                    objective, scale = self._objective(call, label, workers)
-                    self._prepare(call, objective)
-                    if objective.memo and objective.memo.wants_diagonal:
-                        objective.memo.final = curvature
-                    sizes: Any = {"value": solution.value / scale, "floor": solution.floor / scale}
-                    finish(label, objective, solution._replace(**sizes))
-                    waiting.remove(label)
+    def _start(self, labels: list[int]) -> np.ndarray | None:
+        return None if self.initial is None else np.ascontiguousarray(self.initial[:, labels])
 
-        def alone(workers: Workers, label: int) -> None:
-            (objective, scale), own = self._objective(call, label, workers), slice(label, label + 1)
-            start, n_iter = so_far.pop(label)[:2] if label in so_far else (start_of(own), 0)
-            rest = call._replace(settings=settings._replace(max_iter=settings.max_iter - n_iter))
-            observer = observer_of(own, objective.total_weight)
-            solution = self._minimise(rest, objective, scale * self.weight_unit, start, observer)
-            finish(label, objective, solution._replace(n_iter=n_iter + solution.n_iter))
+    def _observer(self, labels: list[int], weight: float) -> Observer | None:
+        if self.is_abreast:
+            return self.abandoned.is_raised
+        return self.problem.observer(self.call, self.parameters, labels, weight)
 
-        def run(function: Any, tasks: list, is_abreast: bool) -> None:
-            n_abreast = min(len(tasks), workers.n_threads) if is_abreast else 1
-            each = [(workers.share(n_abreast), task) for task in tasks]
-            quiet = np.errstate(all="ignore")(function)  # as `in_range` is, but on every thread
-            Workers(max(1, n_abreast)).abreast(quiet, each, abandoned)
+    def _finish(self, label: int, objective: Objective, solution: Solution) -> None:
+        found = solution, self._start([label]), self.parameters[:, label : label + 1]
+        self.solutions[label] = self.problem.finished(self.call, objective, *found)
+        del self.waiting[label]
 
-        waiting = set(learnt.tolist())
-        run(in_step, self._groups(call, learnt), is_abreast and self.source.costs.is_sparse)
-        run(alone, sorted(waiting), is_abreast)
-        return parameters, solutions
+    def in_step(self, workers: Workers, labels: list[int]) -> None:
+        """Finish those of a group that its shared passes can prove."""
+        problem, settings, totals = self.problem, self.call.settings, self.problem.totals[labels]
+        assert isinstance(problem.source, Sharded)
+        source = SharedLabels(problem.source, problem.labels.taken(labels), workers)
+        together = Together(source, totals, self.penalty, settings.fit_intercept, Algebra(workers))
+        together.log, observer = problem.log, self._observer(labels, totals.sum())
+        limits = settings.target_gap, settings.max_iter, observer, problem.outline.dtype
+        try:
+            found = minimise_together(together, self._start(labels), *limits)
+        except OutOfRangeError:  # a label alone will say why
+            return
+        for label, (solution, curvature) in zip(labels, found, strict=True):
+            self.waiting[label] = solution
+            if solution.status == "converged":
+                objective, scale = self._objective(label, workers)
+                if objective.memo and objective.memo.wants_diagonal:
+                    objective.memo.final = curvature
+                value, floor = solution.value / scale, solution.floor / scale
+                self._finish(label, objective, solution._replace(value=value, floor=floor))
+
+    def alone(self, workers: Workers, label: int) -> None:
+        """Finish one, from wherever it has come to."""
+        (objective, scale), so_far = self._objective(label, workers), self.waiting[label]
+        start, n_iter = so_far[:2] if so_far else (self._start([label]), 0)
+        settings = self.call.settings._replace(max_iter=self.call.settings.max_iter - n_iter)
+        observer, unit = (
+            self._observer([label], objective.total_weight),
+            scale * self.problem.weight_unit,
+        )
+        solution = self.problem.minimum(settings, objective, unit, start, observer)
+        self._finish(label, objective, solution._replace(n_iter=n_iter + solution.n_iter))

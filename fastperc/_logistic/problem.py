@@ -217,11 +217,13 @@ class LogisticProblem:
             np.empty((costs.n_features + 1, costs.n_outputs)),
         )
         objective = Objective(self.source, penalty, settings.fit_intercept, algebra, trail)
-        observer = self._observer(call, parameters, slice(None), objective.total_weight)
-        solution = self._minimise(call, objective, self.weight_unit, initial, observer)
-        return parameters, [self._finished(call, objective, solution, initial, parameters)]
+        observer = self.observer(call, parameters, slice(None), objective.total_weight)
+        solution = self.minimum(
+            settings, self.prepared(call, objective), self.weight_unit, initial, observer
+        )
+        return parameters, [self.finished(call, objective, solution, initial, parameters)]
 
-    def _observer(
+    def observer(
         self, call: Call, parameters: np.ndarray, outputs: Any, weight: float
     ) -> Observer | None:
         """Show the watcher the whole model, as some outputs of its parameters change."""
@@ -237,31 +239,31 @@ class LogisticProblem:
 
         return observe
 
-    def _prepare(self, call: Call, objective: Objective) -> None:
+    def prepared(self, call: Call, objective: Objective) -> Objective:
+        """Give an objective the log, and a memo if it is to be recorded."""
         size = (objective.costs.n_features + 1) * objective.costs.n_outputs
-        objective.memo, objective.log = (
-            Memo(size > MOST_IN_FULL) if call.recorder else None,
-            self.log,
-        )
+        objective.memo = Memo(size > MOST_IN_FULL) if call.recorder else None
+        objective.log = self.log
+        return objective
 
-    def _minimise(
+    def minimum(
         self,
-        call: Call,
+        settings: Settings,
         objective: Objective,
         unit: float,
         start: np.ndarray | None,
         observer: Observer | None,
     ) -> Solution:
-        self._prepare(call, objective)
-        arguments = objective, start, call.settings.target_gap, call.settings.max_iter, observer
-        if call.settings.seeks_infimum:
+        """Minimise one whose weights are in this unit, under a weak ridge if it has no optimum."""
+        arguments = objective, start, settings.target_gap, settings.max_iter, observer
+        if settings.seeks_infimum:
             return minimise(*arguments)
         solution = minimise_or_regularise(*arguments, 1 / WEAKEST_C / max(1, unit))
         if self.columns is not None and len(solution.separating):
             return solution._replace(separating=self.columns[solution.separating])
         return solution
 
-    def _finished(
+    def finished(
         self,
         call: Call,
         objective: Objective,

@@ -29,9 +29,8 @@ USUAL_STEPS, FIT_COST = 4, 5e3  # of a compiled fit, and its overhead
 
 def with_candidate(outline: Outline, shard: Shard) -> Outline:
     """Return the outline of X with one more column of numbers."""
-    attributes = outline.attributes | {
-        "n_features_in_": (place := outline.attributes["n_features_in_"]) + 1
-    }
+    place = outline.attributes["n_features_in_"]
+    attributes = outline.attributes | {"n_features_in_": place + 1}
     if (names := attributes.get("feature_names_in_")) is not None:
         if CANDIDATE in names:
             raise ValueError(f"X has a column named {CANDIDATE!r}, as the candidate is. Rename it.")
@@ -50,10 +49,8 @@ class Job:
     def __init__(
         self, data: Data, settings: Settings, class_weight: Any, one_vs_rest: bool
     ) -> None:
-        shard, outline, inputs, n_fits = (
-            *data[:3],
-            len(data.keys),
-        )  # only the outline has a candidate
+        """Only the data's outline has any candidate."""
+        shard, outline, inputs, keys = data
         self.shard, self.outline, self.settings = shard, outline, settings
         self.class_weight, self.one_vs_rest = class_weight, one_vs_rest
         if outline.has_trials and class_weight is not None:
@@ -70,7 +67,7 @@ class Job:
         source = InMemory(Shard(matrix, shard.response, shard.workers))
         levels = Levels(outline.encoding, source)
         self.n_terms, self.n_outputs = matrix.n_features, shard.costs.n_outputs
-        require_memory(3 * n_fits, self.n_outputs, self.n_terms)
+        require_memory(3 * len(keys), self.n_outputs, self.n_terms)
         self.attributes = attributes_of(outline, levels, settings)
         self.penalty = penalty = penalty_of(outline, levels, settings, 1)
         is_joint = self.n_outputs == 1 or not (one_vs_rest or penalty.is_bounded)
@@ -79,12 +76,14 @@ class Job:
         *goals, floor = compiled_goals(objective, Stopping(objective, settings.target_gap, False))
         self._goals = *goals, floor / objective.chance_value
         sizes = matrix.n_rows if inputs.groups is None else np.diff(inputs.groups.starts)
-        self._choose_roads(objective, np.broadcast_to(sizes, n_fits))
+        self._choose_roads(
+            objective, np.broadcast_to(sizes, len(keys)), inputs.candidates is not None
+        )
         self.kept, self.is_determined = np.arange(self.n_terms + 1), np.ones(self.n_terms + 1, bool)
         if penalty.has_free and inputs.tables is None and not np.isnan(self.budgets).all():
             self._leave_out_redundant(source, levels)
 
-    def _choose_roads(self, whole: Objective, sizes: np.ndarray) -> None:
+    def _choose_roads(self, whole: Objective, sizes: np.ndarray, has_candidate: bool) -> None:
         """Set each fit's `series_budget` and its cost."""
         steps, places = np.unique(np.ceil(SIZE_STEPS * np.log2(sizes)), return_inverse=True)
         budgets, costs = np.empty((2, len(steps)))
@@ -92,21 +91,16 @@ class Job:
             one, n_rows = copy(whole), min(math.ceil(2 ** (step / SIZE_STEPS)), whole.costs.n_rows)
             one.costs = whole.costs.on_rows(n_rows)
             one.chance_value *= n_rows / whole.costs.n_rows
-            budgets[index] = math.nan if self.one_vs_rest else series_budget(one)
+            budgets[index] = math.nan if self.one_vs_rest else series_budget(one, has_candidate)
             by_hessian = one.costs.compiled_step((self.n_terms + 1) * self.n_outputs)
             costs[index] = FIT_COST + USUAL_STEPS * min(by_hessian, 10 * one.costs.iteration())
         self.budgets, self.costs = budgets[places], costs[places]
 
     def _leave_out_redundant(self, source: InMemory, levels: Levels) -> None:
         """Hold at zero the unpenalised columns that others add up to, so that no fit meets them."""
-        is_free = np.broadcast_to(
-            np.ravel(self.penalty.is_free) & ~self.penalty.is_limited, self.n_terms
-        )
-        columns = np.flatnonzero(is_free[: self.shard.costs.n_features])
-        fit_intercept, references = (
-            self.settings.fit_intercept,
-            levels.references(self.settings.fit_intercept),
-        )
+        is_free = np.ravel(self.penalty.is_free) & ~self.penalty.is_limited
+        columns = np.flatnonzero(np.resize(is_free, self.shard.costs.n_features))  # no candidate
+        references = levels.references(fit_intercept := self.settings.fit_intercept)
         if not len(columns):
             return
         redundant = Design.of(source, columns, fit_intercept).redundant_columns(source, references)

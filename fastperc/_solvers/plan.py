@@ -40,7 +40,7 @@ from .stopping import UNPROVEN_GAP, Stopping
 # Compiled Newton. Past these limits, the general solver's sampled Hessians outweigh its Python.
 COMPILED_PRICES = 0.6e6, 40e6  # the most that a step with a Hessian may cost: without L1, with it
 COMPILED_BYTES = 2**25, 2**30  # the most for a copy of dense rows, and for a fit of sparse ones
-SERIES_PRICES = 40, 8  # passes that a step may cost in one of many fits: unpenalised, and penalised
+SERIES_PRICE = 20  # passes that a step may then cost in one of many fits; see `series_budget`
 SPARSE_GRADIENTS = 2**20  # entries, from which conjugate gradients lost on texts and levels
 # Conjugate gradients won where the general solver's builds and Python cost this many passes, with
 # one output and with more; and on sparse rows, where a dual sweep costs so many of their products.
@@ -51,7 +51,7 @@ USUAL_BUILDS, USUAL_STEPS, USUAL_PRODUCTS = 4, 30, 250
 # label's own preconditioners would have repaid their price.
 SHARED_ROUNDS = 4, 30, 15
 SPARSE_LABELS = 16  # in a group: two cache lines of coefficients for each entry
-FEWEST_SHARING, SHARING_GAIN = 4, 2.5  # labels, and what a pass must gain on theirs one by one
+FEWEST_SHARING, SHARING_GAIN = 4, 2  # labels, and what a step must gain on theirs one by one
 
 # The start.
 # Iterations of L-BFGS per dual sweep, on texts and crosses: 2 at a stiffness of 1, and then 3 to 8.
@@ -153,18 +153,17 @@ def _compiled_budget(objective: Objective, may_iterate: bool) -> float:
     return budget if budget or _suits_compiled(objective) else math.nan
 
 
-def series_budget(objective: Objective) -> float:
-    """Return the same for one of many fits, which starts near its optimum and needs few Hessians.
+def series_budget(objective: Objective, has_candidate: bool) -> float:
+    """Return the same for one of many fits.
 
-    Unpenalised, it needs one for its standard errors in any case.
+    It is worth more if the general solver would copy X for a candidate, or need errors afterwards.
     """
     costs, budget = objective.costs, _compiled_budget(objective, may_iterate=True)
-    size = (costs.n_features + 1) * costs.n_outputs
-    is_cheap = (
-        costs.compiled_step(size) <= SERIES_PRICES[objective.penalty.is_active] * costs.one_pass
-    )
-    is_light = costs.compiled_bytes() <= COMPILED_BYTES[1]
-    return 0 if math.isnan(budget) and is_cheap and is_light else budget
+    if math.isnan(budget) and (has_candidate or not objective.penalty.is_active):
+        price = costs.compiled_step((costs.n_features + 1) * costs.n_outputs) / costs.one_pass
+        if price <= SERIES_PRICE and costs.compiled_bytes() <= COMPILED_BYTES[1]:
+            return 0
+    return budget
 
 
 def compiled_goals(objective: Objective, stopping: Stopping) -> tuple[float, float, float]:
@@ -191,7 +190,8 @@ def suits_sharing(objective: Objective, n_labels: int, shared_pass: float) -> bo
     costs, penalty = objective.costs, objective.penalty
     is_tall = costs.n_rows >= THINNING[0] * THIN_ROWS[1] * costs.n_features
     is_wide = not costs.is_sparse and GRAM_NARROWING * costs.n_rows <= costs.n_features
-    gain = n_labels * costs.iteration() / (shared_pass + costs.one_round)
+    shared = costs._replace(n_outputs=n_labels, one_pass=shared_pass)
+    gain = n_labels * costs.iteration() / shared.iteration()
     is_worthwhile = n_labels >= FEWEST_SHARING and gain >= SHARING_GAIN
     is_ridge = penalty.is_smooth and penalty.least_ridge > 0
     return is_ridge and is_worthwhile and not (is_tall or is_wide or _suits_compiled(objective))

@@ -110,3 +110,8 @@ def test_format_3_keeps_its_reading_of_tables_and_offsets():
         assert_allclose(model.predict_proba(X), expected, atol=1e-12)
         assert_allclose(pickle.loads(pickle.dumps(model)).predict_proba(X), expected, atol=1e-12)
     assert stored["model"]._scored_by == "accuracy"
+
+
+def test_a_stored_model_of_several_labels_predicts_each():
+    stored = pickle.loads((FILES[0].parent / "v4-logistic-labels.pickle").read_bytes())
+    assert_allclose(stored["model"].predict(stored["X"]), stored["scores"] > 0)

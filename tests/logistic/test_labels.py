@@ -36,7 +36,7 @@ Y, WEIGHTS = make_labels(X, 7), np.random.default_rng(0).poisson(size=300) * 1.5
 def in_step(monkeypatch):
     """Let even a small problem share its passes, and list the labels that then go on alone."""
     monkeypatch.setattr(labels, "suits_sharing", lambda *_: True)
-    return count_calls(monkeypatch, labels.LabelsProblem, "_minimise")
+    return count_calls(monkeypatch, labels.LabelsProblem, "minimum")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -74,7 +74,7 @@ def test_a_finished_label_drops_out(in_step, monkeypatch):
 )
 def test_texts_ascend_their_duals_together(kernels, monkeypatch, options, capsys):
     X = documents(3000, 4000)[0]
-    Y, alone = make_labels(X, 11), count_calls(monkeypatch, labels.LabelsProblem, "_minimise")
+    Y, alone = make_labels(X, 11), count_calls(monkeypatch, labels.LabelsProblem, "minimum")
     model = LogisticRegression(verbose=2, **options).fit(X, Y)
     assert "dual ascent" in capsys.readouterr().out
     assert alone == []

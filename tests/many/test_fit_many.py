@@ -121,7 +121,7 @@ def test_any_mixture_is_the_single_fit(seed):
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_standard_errors_by_hand(kernels, monkeypatch, n_classes, weights, is_compiled):
     if not is_compiled:
-        monkeypatch.setattr("fastperc._many.job.series_budget", lambda _: np.nan)
+        monkeypatch.setattr("fastperc._many.job.series_budget", lambda *_: np.nan)
     X, y = make_classes(240, 2, n_classes)
     fits, A = fit_many(LogisticRegression(C=np.inf), X + 7, y, weights), np.c_[X + 7, np.ones(240)]
     for index, w in enumerate(weights):
