@@ -17,7 +17,6 @@ from ._logistic.batches import Batch, recorder
 from ._logistic.estimator import (
     LOGISTIC_RULES,
     UNSET,
-    LogisticModel,
     model_attributes,
     warn_if_separated,
     warn_of_targets,
@@ -27,6 +26,7 @@ from ._logistic.estimator import (
 from ._logistic.labels import LabelsProblem, pose
 from ._logistic.problem import Model, Settings
 from ._logistic.reading import read, weigh
+from ._logistic.reports import ReportingModel
 from ._logistic.responses import PerRow
 
 __all__ = ["LogisticRegression"]
@@ -35,13 +35,14 @@ _RULES = {
     **LOGISTIC_RULES,
     "C": rules.number("a number above 0", lambda value: value > 0) | UNSET,
     "alpha": rules.NON_NEGATIVE,
+    "firth": rules.BOOLEAN,
     "half_life": rules.HALF_LIFE,
     "l1_ratio": rules.FRACTION | rules.NONE,
     "warm_start": rules.BOOLEAN,
 }
 
 
-class LogisticRegression(LogisticModel):
+class LogisticRegression(ReportingModel):
     """Logistic regression that reaches its optimum on columns in any units.
 
     It minimises ``[sum(s * loss) + penalty / C] / sum(s)``, where ``loss`` is each row's
@@ -109,6 +110,13 @@ class LogisticRegression(LogisticModel):
     bounds : dict, tuple or list, default=None
         (lower, upper) limits on the coefficients, where None is no limit: a dict of such pairs by
         name, a list with a tuple for each column or term, or one tuple of two numbers or arrays.
+    monotonic_cst : dict or array-like of shape (n_features,), default=None
+        For two classes, 1 or -1 by column: the second class's probability must not fall, or not
+        rise, with a number or along the levels of an ordered category. A missing level is free.
+    firth : bool, default=False
+        For two classes and ``C=np.inf``, add Firth's penalty: less half the log-determinant of the
+        loss's Hessian. The estimates are then finite under separation, and less biased in small
+        samples. It is not convex, so the fit is a local optimum, and has no bound.
 
     Attributes
     ----------
@@ -178,6 +186,8 @@ class LogisticRegression(LogisticModel):
         missing: str = "raise",
         penalty_factor: Any = None,
         bounds: Any = None,
+        monotonic_cst: Any = None,
+        firth: bool = False,
     ) -> None:
         self._store_parameters(locals())
 
@@ -270,10 +280,11 @@ class LogisticRegression(LogisticModel):
                 "partial_fit does not take an L1 penalty. Use l1_ratio=0, or call fit."
             )
         is_raw = self.missing != "raise" or not isinstance(self.categorical_features, str)
-        if is_raw or "_encoding" in fitted or not (self.bounds is self.penalty_factor is None):
+        is_free = self.bounds is self.penalty_factor is self.monotonic_cst is None
+        if is_raw or "_encoding" in fitted or self.firth or not is_free:
             raise ValueError(
-                "partial_fit does not take categorical columns, missing='indicate', bounds or "
-                "penalty_factor. Call fit."
+                "partial_fit does not take categorical columns, missing='indicate', bounds, "
+                "penalty_factor, monotonic_cst or firth. Call fit."
             )
         is_first, kept = not self.__sklearn_is_fitted__(), fitted.get("_quadratics")
         if not (is_first or kept):
@@ -316,6 +327,10 @@ class LogisticRegression(LogisticModel):
         if self._inverse_strength() not in (C, 1):
             message = "Setting penalty=None will ignore the C parameter, and alpha."
             warnings.warn(message, stacklevel=stacklevel + 1)
+        if self.firth and (math.inf > C or not (self.bounds is self.monotonic_cst is None)):
+            raise ValueError(
+                "firth=True is a penalty of its own. Set C=np.inf, and no bounds or monotonic_cst."
+            )
         return self._settings(C, l1_ratio)
 
     def _inverse_strength(self) -> float:

@@ -19,7 +19,6 @@ from ._estimator.monitor import Monitor
 from ._logistic.estimator import (
     LOGISTIC_RULES,
     UNSET,
-    LogisticModel,
     inverse,
     model_attributes,
     warn_if_separated,
@@ -32,6 +31,7 @@ from ._logistic.legacy import to_legacy
 from ._logistic.path import GRID_RULE, expand_grid, follow_path
 from ._logistic.problem import Model, Watcher
 from ._logistic.reading import Outline
+from ._logistic.reports import ReportingModel
 from ._logistic.responses import PerRow
 from ._logistic.scoring import ACCURACY, LOG_LOSS, held_out, mean_scores, scorer_of, with_classes
 from ._runtime.memory import require_memory
@@ -67,7 +67,7 @@ _RULES = {
 }
 
 
-class LogisticRegressionCV(LogisticModel):
+class LogisticRegressionCV(ReportingModel):
     """`LogisticRegression` with C and `l1_ratio` chosen by cross-validation.
 
     Every point of every fold's path is fitted to `tol`, starting from its neighbour. Folds are
@@ -97,7 +97,7 @@ class LogisticRegressionCV(LogisticModel):
         The older spelling. Only "elasticnet" uses `l1_ratios`.
     fit_intercept, dual, solver, tol, max_iter, class_weight, n_jobs, verbose
         As in `LogisticRegression`.
-    categorical_features, missing, penalty_factor, bounds
+    categorical_features, missing, penalty_factor, bounds, monotonic_cst
         As in `LogisticRegression`. The levels and the means are those of all the rows.
     intercept_scaling, random_state, multi_class
         As in `LogisticRegression`. One-vs-rest classes share one penalty, as labels do.
@@ -175,6 +175,7 @@ class LogisticRegressionCV(LogisticModel):
         missing: str = "raise",
         penalty_factor: Any = None,
         bounds: Any = None,
+        monotonic_cst: Any = None,
     ) -> None:
         self._store_parameters(locals())
 

@@ -93,7 +93,7 @@ def fit_many(
     options = TableOptions(model.categorical_features, model.missing)
     data = read_many(X, PerRow(y, sample_weight, offset, trials), by, scan, options, model.n_jobs)
     outline = data.outline if scan is None else with_candidate(data.outline, data.shard)
-    outline = outline.controlled(model.penalty_factor, model.bounds)
+    outline = outline.controlled(model.penalty_factor, model.bounds, model.monotonic_cst)
     one_vs_rest = model.multi_class == "ovr" and len(outline.classes) > 2
     job = Job(data._replace(outline=outline), settings, model.class_weight, one_vs_rest)
     if lazy_inputs(data.inputs):

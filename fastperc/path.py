@@ -62,6 +62,7 @@ def logistic_path(
     missing: str = "raise",
     penalty_factor: Any = None,
     bounds: Any = None,
+    monotonic_cst: Any = None,
     offset: Any = None,
     trials: Any = None,
 ) -> RegularisationPath:
@@ -77,7 +78,7 @@ def logistic_path(
         The values of C, or how many to space evenly in logarithm from 1e-4 to 1e4.
     l1_ratio, sample_weight, class_weight, fit_intercept, tol, max_iter, n_jobs
         As in `LogisticRegression`.
-    categorical_features, missing, penalty_factor, bounds, offset, trials
+    categorical_features, missing, penalty_factor, bounds, monotonic_cst, offset, trials
         As in `LogisticRegression` and its `fit`.
 
     Returns
@@ -100,7 +101,7 @@ def logistic_path(
     Cs = expand_grid(Cs)
     options = TableOptions(categorical_features, missing)
     source, outline = read(X, PerRow(y, sample_weight, offset, trials), n_jobs, options)
-    outline = outline.controlled(penalty_factor, bounds)
+    outline = outline.controlled(penalty_factor, bounds, monotonic_cst)
     problem = LogisticProblem(*weigh(source, outline, class_weight), outline)
     settings = Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter)
     _, models, solutions = zip(*sorted(follow_path(problem, settings, Cs)), strict=True)

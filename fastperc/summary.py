@@ -1,31 +1,25 @@
-"""The result of `LogisticRegression.summary`."""
+"""The results of `LogisticRegression.summary` and `marginal_effects`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from html import escape
 from textwrap import fill
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
+from scipy import sparse
+from scipy.special import chdtrc, stdtr, stdtrit
 
-__all__ = ["JointTest", "Summary"]
+__all__ = ["Contrast", "JointTest", "MarginalEffects", "Summary"]
 
-_COLUMNS: tuple[str, ...] = (
-    "coef",
-    "std_error",
-    "z",
-    "p_value",
-    "ci_lower",
-    "ci_upper",
-    "odds_ratio",
-)
-_COLUMNS += "odds_lower", "odds_upper"
+_FIGURES = "std_error", "z", "p_value", "ci_lower", "ci_upper"
 
 
 class JointTest(NamedTuple):
-    """A test of whether all the levels of a categorical column are alike.
+    """A test of whether a column matters: whether all its terms are zero.
 
-    It is Wald's or, if a level separates, the likelihood ratio.
+    It is Wald's, or the likelihood ratio if that was asked for or the summary's notes say so.
 
     Attributes
     ----------
@@ -47,8 +41,131 @@ class JointTest(NamedTuple):
     p_value: float
 
 
+class Contrast(NamedTuple):
+    """Wald's test of some linear combinations of the coefficients.
+
+    Attributes
+    ----------
+    estimate, std_error : float, or ndarray of shape (n_combinations,)
+        Each one's value and its error.
+    statistic, degrees_of_freedom, p_value
+        As in `JointTest`, for all of them together. What the data cannot tell is NaN.
+
+    Examples
+    --------
+    >>> Contrast(1.96, 1.0, 3.84, 1, 0.05).estimate
+    1.96
+    """
+
+    estimate: Any
+    std_error: Any
+    statistic: float
+    degrees_of_freedom: int
+    p_value: float
+
+
+class _Table:
+    """Estimates and their errors, which print as a table and render in a notebook."""
+
+    _COLUMNS: ClassVar[tuple[str, ...]]  # the first holds the estimates
+    names: list[str]
+    classes: np.ndarray
+    std_error: np.ndarray
+    confidence: float
+    notes: list[str]
+    degrees_of_freedom: np.ndarray | None
+    _profile: np.ndarray | None = None  # the intervals' ends, and twice the gains in likelihood
+
+    @property
+    def _estimates(self) -> np.ndarray:
+        return getattr(self, self._COLUMNS[0])
+
+    @property
+    def _spare(self) -> Any:
+        return np.inf if self.degrees_of_freedom is None else self.degrees_of_freedom
+
+    def _end(self, side: int) -> np.ndarray:
+        if self._profile is not None:
+            return self._profile[side]
+        reach = stdtrit(self._spare, (1 + self.confidence) / 2) * self.std_error
+        return self._estimates + (reach if side else -reach)
+
+    @property
+    def z(self) -> np.ndarray:
+        """Each estimate over its standard error."""
+        return self._estimates / self.std_error
+
+    @property
+    def p_value(self) -> np.ndarray:
+        """The two-sided chance of so large an estimate, were the true value zero."""
+        if self._profile is not None:
+            return chdtrc(1, self._profile[2])
+        return 2 * stdtr(self._spare, -abs(self.z))
+
+    @property
+    def ci_lower(self) -> np.ndarray:
+        """The lower ends of the confidence intervals."""
+        return self._end(0)
+
+    @property
+    def ci_upper(self) -> np.ndarray:
+        """The upper ends of the confidence intervals."""
+        return self._end(1)
+
+    def _keys(self) -> tuple[list[str], list[tuple]]:
+        if self.std_error.ndim == 1:
+            return ["term"], [(name,) for name in self.names]
+        others = self.classes.tolist()[-len(self.std_error) :]
+        return ["class", "term"], [(label, name) for label in others for name in self.names]
+
+    def _remarks(self) -> list[str]:
+        return list(map(_printable, self.notes))
+
+    def to_frame(self) -> Any:
+        """Return a pandas DataFrame with one row per term. This needs pandas."""
+        import pandas as pd
+
+        titles, keys = self._keys()
+        columns = {name: getattr(self, name).ravel() for name in self._COLUMNS}
+        return pd.DataFrame(keys, columns=titles).assign(**columns).set_index(titles)
+
+    def _cells(self) -> list[list[str]]:
+        """Return a header and rows, without the columns in which nothing is valid."""
+        titles, keys = self._keys()
+        columns = {name: getattr(self, name).ravel() for name in self._COLUMNS}
+        columns = {name: values for name, values in columns.items() if not np.isnan(values).all()}
+        rows = [
+            [_printable(part) for part in key]
+            + [_figure(values[index]) for values in columns.values()]
+            for index, key in enumerate(keys)
+        ]
+        return [[*titles, *columns], *rows]
+
+    def __repr__(self) -> str:
+        cells, n_keys = self._cells(), self.std_error.ndim
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = [
+            "  ".join(
+                cell.ljust(width) if index < n_keys else cell.rjust(width)
+                for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+            )
+            for row in cells
+        ]
+        return "\n".join([*lines, "", *(fill(remark, 100) for remark in self._remarks())])
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for index, row in enumerate(self._cells())
+            for tag in ["td" if index else "th"]
+        )
+        remarks = "".join(f"<p>{escape(remark)}</p>" for remark in self._remarks())
+        # These classes stop a notebook from typesetting names that hold dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{rows}</table>{remarks}</div>'
+
+
 @dataclass(frozen=True, repr=False, eq=False)
-class Summary:
+class Summary(_Table):
     """Coefficients and their uncertainty. It prints as a table, and renders in a notebook.
 
     The arrays have shape (n_terms,) for two classes. With more, they have shape
@@ -72,7 +189,9 @@ class Summary:
     notes : list of str
         How the figures were found, and what is not valid and why.
     tests : dict of str to JointTest
-        A test of each categorical column as a whole.
+        A test of each categorical column as a whole, or of every column if that was asked for.
+    covariance : ndarray of shape (coef.size, coef.size)
+        It is formed on first use.
     degrees_of_freedom : ndarray or None
         With clustered errors, those of each term's t: the groups that it rests on, less one.
 
@@ -100,28 +219,75 @@ class Summary:
     notes: list[str]
     tests: dict[str, JointTest] = field(default_factory=dict)
     degrees_of_freedom: np.ndarray | None = None
+    _factors: Any = None  # of the covariance, which has the intercept even if the table has not
+    _profile: np.ndarray | None = None
 
-    @property
-    def z(self) -> np.ndarray:
-        """Each coefficient over its standard error."""
-        return self.coef / self.std_error
+    _COLUMNS = "coef", *_FIGURES, "odds_ratio", "odds_lower", "odds_upper"
 
-    @property
-    def p_value(self) -> np.ndarray:
-        """The two-sided chance of so large a z, were the true coefficient zero."""
-        count, tail = self.degrees_of_freedom, -abs(self.z)
-        return 2 * (ndtr(tail) if count is None else stdtr(count, tail))
+    def _on_all_terms(self, weights: Any) -> Any:
+        """Widen some rows of weights on the table's terms to the covariance's."""
+        if self._factors is None:
+            raise ValueError("This summary has no covariance. It needs a fit with C=np.inf.")
+        places = np.arange(len(self._factors.units)).reshape(len(self.classes) - 1, -1)
+        shown = places[:, -len(self.names) :].ravel()
+        return sparse.csr_array(weights) @ sparse.identity(places.size, format="csr")[shown]
 
-    @property
-    def ci_lower(self) -> np.ndarray:
-        """The lower ends of the coefficients' confidence intervals."""
-        count, tail = self.degrees_of_freedom, (1 - self.confidence) / 2
-        return self.coef + (ndtri(tail) if count is None else stdtrit(count, tail)) * self.std_error
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """That of ``coef.ravel()``, which is the table's order. A term with no error has NaN."""
+        lacks = np.isnan(self.std_error.ravel())
+        if self._factors is None:
+            return np.full((len(lacks), len(lacks)), np.nan)
+        matrix = self._factors.matrix_of(self._on_all_terms(sparse.identity(len(lacks))))[0]
+        matrix[lacks] = matrix[:, lacks] = np.nan
+        return matrix
 
-    @property
-    def ci_upper(self) -> np.ndarray:
-        """The upper ends of the coefficients' confidence intervals."""
-        return 2 * self.coef - self.ci_lower
+    def _weights(self, combination: Any) -> np.ndarray:
+        if not isinstance(combination, Mapping):
+            return np.asarray(combination, float).ravel()
+        keys = [key if len(key) > 1 else key[0] for key in self._keys()[1]]
+        if unknown := [key for key in combination if keys.count(key) != 1]:
+            raise ValueError(f"{unknown[0]!r} is not one row of the table, as {keys[-1]!r} is.")
+        return np.array([combination.get(key, 0) for key in keys], float)
+
+    def contrast(self, weights: Any, value: Any = 0) -> Contrast:
+        """Test whether some linear combinations of the coefficients have given values.
+
+        Parameters
+        ----------
+        weights : dict, list of dicts, or array-like of shape ([n_combinations,] coef.size)
+            A dict has a weight by term or, with more than two classes, by (class, term).
+        value : float or array-like of shape (n_combinations,), default=0
+            What each would be.
+
+        Returns
+        -------
+        contrast : Contrast
+            A reference level counts as exactly zero.
+
+        Examples
+        --------
+        >>> import numpy as np, pandas as pd
+        >>> from fastperc import LogisticRegression
+        >>> X, y, trials = pd.DataFrame({"arm": ["a", "b", "c"]}), [10, 20, 30], [50, 50, 50]
+        >>> model = LogisticRegression(C=np.inf).fit(X, y, trials=trials)
+        >>> summary = model.summary(X, y, trials=trials)
+        >>> np.round(summary.contrast({"arm[c]": 1, "arm[b]": -1}), 3)
+        array([0.811, 0.408, 3.946, 1.   , 0.047])
+        """
+        weights = weights.to_dict() if hasattr(weights, "iloc") and weights.ndim == 1 else weights
+        is_one = isinstance(weights, Mapping) or all(map(np.isscalar, weights))
+        if hasattr(weights, "iloc"):
+            weights = weights.to_dict("records")
+        rows = [self._weights(each) for each in ([weights] if is_one else weights)]
+        if not all(len(x) == self.coef.size and x.any() and np.isfinite(x).all() for x in rows):
+            raise ValueError(
+                f"A combination must have {self.coef.size} finite weights, not all zero."
+            )
+        estimates, wide = sparse.csr_array(rows) @ self.coef.ravel(), self._on_all_terms(rows)
+        errors, first = self._factors.errors_of(wide)[0], 0 if is_one else slice(None)
+        test = self._factors.wald_test(wide, estimates - value)
+        return Contrast(estimates[first], errors[first], *test)
 
     @property
     def odds_ratio(self) -> np.ndarray:
@@ -138,32 +304,6 @@ class Summary:
         """The upper ends of the odds ratios' confidence intervals."""
         return _odds(self.ci_upper)
 
-    def _keys(self) -> tuple[list[str], list[tuple]]:
-        if self.coef.ndim == 1:
-            return ["term"], [(name,) for name in self.names]
-        others = self.classes.tolist()[1:]
-        return ["class", "term"], [(label, name) for label in others for name in self.names]
-
-    def to_frame(self) -> Any:
-        """Return a pandas DataFrame with one row per coefficient. This needs pandas."""
-        import pandas as pd
-
-        titles, keys = self._keys()
-        columns = {name: getattr(self, name).ravel() for name in _COLUMNS}
-        return pd.DataFrame(keys, columns=titles).assign(**columns).set_index(titles)
-
-    def _cells(self) -> list[list[str]]:
-        """Return a header and rows, without the columns in which nothing is valid."""
-        titles, keys = self._keys()
-        columns = {name: getattr(self, name).ravel() for name in _COLUMNS}
-        columns = {name: values for name, values in columns.items() if not np.isnan(values).all()}
-        rows = [
-            [_printable(part) for part in key]
-            + [_figure(values[index]) for values in columns.values()]
-            for index, key in enumerate(keys)
-        ]
-        return [[*titles, *columns], *rows]
-
     def _remarks(self) -> list[str]:
         figures = {"log-likelihood": self.log_likelihood, "AIC": self.aic, "BIC": self.bic}
         fit = ", ".join(f"{name} {value:,.2f}" for name, value in figures.items() if value == value)
@@ -177,27 +317,47 @@ class Summary:
             *map(_printable, [*tests, *self.notes]),
         ]
 
-    def __repr__(self) -> str:
-        cells, n_keys = self._cells(), self.coef.ndim
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = [
-            "  ".join(
-                cell.ljust(width) if index < n_keys else cell.rjust(width)
-                for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-            )
-            for row in cells
-        ]
-        return "\n".join([*lines, "", *(fill(remark, 100) for remark in self._remarks())])
 
-    def _repr_html_(self) -> str:
-        rows = "".join(
-            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-            for index, row in enumerate(self._cells())
-            for tag in ["td" if index else "th"]
-        )
-        remarks = "".join(f"<p>{escape(remark)}</p>" for remark in self._remarks())
-        # These classes stop a notebook from typesetting names that hold dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{rows}</table>{remarks}</div>'
+@dataclass(frozen=True, repr=False, eq=False)
+class MarginalEffects(_Table):
+    """How each term changes the probability, on average. It prints as a table.
+
+    The arrays have shape (n_terms,) for the second of two classes, and else (n_classes, n_terms).
+    `z`, `p_value`, `ci_lower`, `ci_upper` and `to_frame` are as in `Summary`.
+
+    Attributes
+    ----------
+    names : list of str
+        The terms, without the intercept and the reference levels.
+    classes, confidence, notes
+        As in `Summary`.
+    effect, std_error : ndarray
+        For a number, the slope per unit. For a level, the change from its reference; for a missing
+        number, from its mean. The errors are by the delta method, or NaN if they are not valid.
+    degrees_of_freedom : ndarray
+        Those of each one's t, which are infinite unless the errors are clustered.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from fastperc import LogisticRegression
+    >>> X, y, trials = pd.DataFrame({"arm": ["a", "b"]}), [10, 20], [50, 50]
+    >>> model = LogisticRegression(C=np.inf).fit(X, y, trials=trials)
+    >>> model.marginal_effects(X, y, trials=trials).to_frame().round(3).iloc[:, :2]
+            effect  std_error
+    term
+    arm[b]     0.2      0.089
+    """
+
+    names: list[str]
+    classes: np.ndarray
+    confidence: float
+    notes: list[str]
+    effect: np.ndarray
+    std_error: np.ndarray
+    degrees_of_freedom: np.ndarray
+
+    _COLUMNS = "effect", *_FIGURES
 
 
 def _odds(log_odds: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def skip_without_extras(path):
-    for name in "dask", "skl2onnx", "sentence_transformers", "torch":
+    for name in "dask", "formulaic", "skl2onnx", "sentence_transformers", "torch":
         if re.search(f"(import|from) {name}", path.read_text()):
             pytest.importorskip(name)
 

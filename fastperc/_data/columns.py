@@ -126,6 +126,13 @@ class Column(NamedTuple):
             return native.cat.categories.tolist()
         return list(self.values.dtype.categories) if self.values.dtype == nw.Enum else []
 
+    def is_ordered(self) -> bool:
+        """Say whether its type gives its levels an order."""
+        if self.kind is not Kind.CATEGORY:
+            return False
+        arrow = self._arrow()
+        return nw.is_ordered_categorical(self.values) if arrow is None else arrow.type.ordered
+
     def numbers(self) -> np.ndarray:
         """Return it as numbers, with NaN for what is missing."""
         if self.kind is Kind.DATE:

@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ class Survey(NamedTuple):
     is_declared: bool  # as categorical, by the user or by its type
     in_frame: bool  # where each column has its own type, so that text is text by choice
     sums: Any = None  # or else the total of its numbers, their count, and the count of the missing
+    is_ordered: bool = False  # by its type
 
 
 def may_need_encoding(X: Any, options: TableOptions) -> bool:
@@ -107,7 +109,8 @@ def survey(X: Any, options: TableOptions) -> list[Survey]:
             counts = _count(column := table.column(place))
             if is_by_type and choice == "from_dtype":
                 is_declared |= any(isinstance(value, str) for value in counts)
-            surveys.append(Survey(name, counts, column.declared_order(), is_declared, in_frame))
+            found = Survey(name, counts, column.declared_order(), is_declared, in_frame)
+            surveys.append(found._replace(is_ordered=column.is_ordered()))
             continue
         total, n_missing = totals.get(place), 0
         if total is None:
@@ -218,6 +221,8 @@ def choose_encoding(parts: Sequence[list[Survey]], options: TableOptions) -> Enc
             levels = _sorted_levels(found)
             _warn_of_an_identifier(found, len(levels))
             column["levels"] = _numbered(levels, start)
+            is_numeric = all(isinstance(each, Real | None) for each in levels)
+            column["ordered"] = found.is_ordered or (is_numeric and not found.order)
             start += len(levels)
         encoding.append(column)
     return encoding if fills or any(column["levels"] for column in encoding) else None

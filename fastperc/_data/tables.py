@@ -4,6 +4,7 @@ An encoding is a list of plain dicts, one per column, since pickles hold it:
 
     name, start   the column's label, and its first term
     levels        each level's term, or None for a column of numbers; a missing level is None
+    ordered       whether the levels have an order: their type's, or that of numbers; or absent
     shares        of the levels in the score of an unseen one, or None if that is zero
     fill          what stands for a missing number, or None if those are refused
     indicated     whether the next term says that the number was missing

@@ -63,7 +63,8 @@ def recorder(problem: LogisticProblem, settings: Settings) -> Recorder | None:
             kept["columns"] = problem.columns
         return kept
 
-    can_go_on = problem.outline.is_plain and not settings.has_l1 and all(problem.learnt)
+    can_go_on = problem.outline.is_plain and not (settings.has_l1 or settings.is_firth)
+    can_go_on = can_go_on and all(problem.learnt)
     return record if can_go_on else None
 
 

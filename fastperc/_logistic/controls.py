@@ -1,4 +1,4 @@
-"""Turn penalty_factor and bounds, by name or by position, into one value per term."""
+"""Read penalty_factor, bounds and monotonic_cst, by name or by position, for each term."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.tables import Encoding, count_terms
 from .._solvers.penalty import NO_CONTROLS, Controls
 
 Terms = Mapping[str, list[str]]  # of each column
@@ -147,3 +148,39 @@ def read_controls(penalty_factor: Any, bounds: Any, terms: Terms, labels: Any) -
         if np.isfinite([lower, upper]).any():
             controls = controls._replace(lower=lower, upper=upper)
     return controls
+
+
+def read_monotonic(
+    given: Any, controls: Controls, terms: Terms, labels: Any, encoding: Encoding | None
+) -> tuple[Controls, tuple[np.ndarray, ...]]:
+    """Return the controls with a bound for each number's sign, and each order of levels' terms."""
+    columns = {name: [name] for name in terms} if encoding else terms
+    signs = _per_term(
+        _by_name(given, columns, labels, 0, "monotonic_cst"), columns, 0, "monotonic_cst"
+    )
+    if not np.isin(signs, (-1, 0, 1)).all():
+        raise ValueError("monotonic_cst must hold only 1 for rising, -1 for falling, and 0.")
+    width = count_terms(encoding) if encoding else len(columns)
+    (lower, upper), orders = (np.full((width, 1), each) for each in controls[1:]), []
+    for place in np.flatnonzero(signs):
+        column: Any = encoding[place] if encoding else {"start": place}
+        sign = int(signs[place, 0])
+        if not (levels := column.get("levels")):
+            (lower if sign > 0 else upper)[column["start"]] = np.clip(
+                0, lower[column["start"]], upper[column["start"]]
+            )
+            if sign * (lower if sign > 0 else upper)[column["start"], 0] < 0:
+                raise ValueError(
+                    f"The bounds of {list(columns)[place]!r} contradict monotonic_cst."
+                )
+            continue
+        order = np.array([term for level, term in levels.items() if level is not None], int)
+        if not column.get("ordered") or np.isfinite([lower[order], upper[order]]).any():
+            raise ValueError(
+                f"monotonic_cst names {column['name']!r}, whose levels must then have an order, "
+                "and no bounds. Make it an ordered category."
+            )
+        orders += [order[::sign]] * (len(order) > 1)
+    if np.isfinite([lower, upper]).any():
+        controls = controls._replace(lower=lower, upper=upper)
+    return controls, tuple(orders)

@@ -15,10 +15,21 @@ from .._sums.shard import TYPICAL_ROWS, Shard
 from .._sums.source import Sharded, middle
 
 BLOCK_ENTRIES = 2**20
+CLEARLY_CURVED = 1e-6  # if every direction has this mean curvature, there is an optimum
+MOST_COEFFICIENTS = 5000  # their Hessian is a dense matrix
 # A singular value under so many rounding errors per column, as stored or as summed, is only those.
 ROUNDINGS, LEAST_ROUNDING = 4, 1e-14
 WRONG_SIDE = 1e-8  # a margin that is negative beyond the linear program's own tolerance
 MOST_CUTS = 2000  # constraints added to it at a time
+
+
+def require_few(n_coefficients: int) -> None:
+    """Refuse a Hessian that would be too large."""
+    if n_coefficients > MOST_COEFFICIENTS:
+        raise ValueError(
+            f"Standard errors and Firth's method are limited to {MOST_COEFFICIENTS} coefficients, "
+            f"not {n_coefficients}."
+        )
 
 
 def _spreads(shard: Shard, median: np.ndarray) -> np.ndarray | None:
@@ -139,15 +150,20 @@ class Design(NamedTuple):
 
     def independent_directions(
         self, source: Sharded, precision: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return a basis in which the rows are uncorrelated, and which terms they determine."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return a basis in which the rows are uncorrelated, and which terms they determine.
+
+        Last comes a basis of the directions that change no row's score.
+        """
         if not len(self.scales):
-            return np.empty((0, 0)), np.empty(0, bool)
+            return np.empty((0, 0)), np.empty(0, bool), np.empty((0, 0))
         directions, sizes, norms, noise, count = self._spectrum(source, precision)
         is_real, terms = sizes > noise, self.to_terms() / norms
         terms /= abs(terms).max(axis=1, keepdims=True)
         is_determined = np.linalg.norm(terms @ directions[~is_real].T, axis=1) < noise**0.5
-        return directions[is_real].T / sizes[is_real] / norms[:, None] * count**0.5, is_determined
+        directions = directions.T / norms[:, None]
+        basis = directions[:, is_real] / sizes[is_real] * count**0.5
+        return basis, is_determined, directions[:, ~is_real]
 
     def redundant_columns(self, source: Sharded, first: Collection[int]) -> list[int]:
         """Return those that the rest make needless: the `first` if it can, or else the last."""

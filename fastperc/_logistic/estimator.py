@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.frames import stored_precision
 from .._data.survey import TableOptions
 from .._data.targets import warn_of_many_classes
 from .._estimator import export
@@ -24,10 +23,8 @@ from .._estimator.predict import (
     WINNER,
 )
 from .._solvers.minimise import Solution
-from .._sums.source import RowSource, Sharded
-from ..summary import Summary
+from .._sums.source import RowSource
 from .controls import MOST_NAMED, listing, term_names
-from .inference import Inference, Request
 from .offsets import OffsetClassifier
 from .problem import LogisticProblem, Model, Settings, Watcher
 from .reading import Outline, read, terms_of
@@ -35,7 +32,6 @@ from .responses import PerRow
 from .selectors import Coefficients, column_importances
 
 SOLVERS = "auto lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-cholesky sag saga"
-WEIGHTS_AS = "auto", "counts", "sampling"
 UNSET = rules.one_of("deprecated")  # scikit-learn's default for a parameter that it is dropping
 _LIST = rules.Rule(
     "a list", lambda value: isinstance(value, Collection) and not isinstance(value, str | Mapping)
@@ -47,6 +43,7 @@ LOGISTIC_RULES = {
     "bounds": _PER_TERM,
     "categorical_features": rules.one_of("auto", "from_dtype") | _LIST,
     "missing": rules.one_of("raise", "indicate"),
+    "monotonic_cst": _PER_TERM,
     "penalty_factor": _PER_TERM,
     "dual": rules.BOOLEAN | UNSET,
     "tol": rules.NON_NEGATIVE,
@@ -67,7 +64,8 @@ _ADVICE = {
 _SEPARATED = (
     "The classes are separated: these unpenalised terms predict some rows perfectly, so there is "
     "no optimum: {}. The model is that of a very weak ridge on the unpenalised terms, and is "
-    "overconfident on those rows. Drop or merge those columns or levels, or penalise them."
+    "overconfident on those rows. Drop or merge those columns or levels, or penalise them. For "
+    "finite estimates of two classes with valid intervals, set firth=True."
 )
 
 
@@ -143,9 +141,11 @@ class LogisticModel(OffsetClassifier):
     categorical_features: Any
     class_weight: Any
     coef_: Any = Coefficients()
+    firth = False
     fit_intercept: bool
     max_iter: int
     missing: str
+    monotonic_cst: Any
     multi_class: str
     n_iter_: np.ndarray
     optimality_bound_: float
@@ -187,13 +187,12 @@ class LogisticModel(OffsetClassifier):
         """Read the data of a fit."""
         options = TableOptions(self.categorical_features, self.missing)
         source, outline = read(X, rows, self.n_jobs, options, metadata, takes_labels=True)
-        return source, outline.controlled(self.penalty_factor, self.bounds)
+        return source, outline.controlled(self.penalty_factor, self.bounds, self.monotonic_cst)
 
     def _settings(self, C: float, l1_ratio: float) -> Settings:
         target_gap = min(float(self.tol), 1e3) ** 2
-        return Settings(
-            float(C), float(l1_ratio), bool(self.fit_intercept), target_gap, self.max_iter
-        )
+        limits = bool(self.fit_intercept), target_gap, self.max_iter
+        return Settings(float(C), float(l1_ratio), *limits, is_firth=bool(self.firth))
 
     def _penalty(self) -> tuple[float, float]:
         """Return the C and the l1_ratio of the fitted model."""
@@ -217,101 +216,3 @@ class LogisticModel(OffsetClassifier):
         if self._is_by_label(coef):
             build = export.one_vs_rest
         return build(self, coef, intercept, *self._penalty(), **options)
-
-    def summary(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        weights_as: str = "auto",
-        robust: bool = False,
-        confidence: float = 0.95,
-        offset: Any = None,
-        trials: Any = None,
-        groups: Any = None,
-        feature_names: Any = None,
-    ) -> Summary:
-        """Return the coefficients with standard errors, p-values and confidence intervals.
-
-        These hold only for an unpenalised fit, ``C=np.inf``. Whatever is not valid is NaN, and
-        the summary's notes say why.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows that the model was fitted on.
-        y : array-like of shape (n_samples,)
-            Their labels.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weights that it was fitted with.
-        weights_as : {"auto", "counts", "sampling"}, default="auto"
-            A count stands for that many observations. A sampling weight is the inverse of a row's
-            chance of being observed; its scale does not matter, and the errors are robust.
-            "auto" takes whole numbers as counts, and any others as sampling weights.
-        robust : bool, default=False
-            Use the sandwich estimator (HC0), which does not assume that the model is right.
-        confidence : float, default=0.95
-            The intervals' coverage.
-        offset, trials : array-like of shape (n_samples,), default=None
-            Those that it was fitted with.
-        groups : array-like of shape (n_samples,), default=None
-            Clusters, within which rows may be correlated. The errors are then the sandwich of the
-            groups' summed gradients, with the variance times G / (G - 1) for G groups. P-values
-            and intervals are Student's, by the number of groups that each term rests on.
-        feature_names : list of str, default=None
-            A name for each column of X, in place of its own.
-
-        Returns
-        -------
-        summary : fastperc.summary.Summary
-            Arrays with the intercept first. It prints as a table.
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> from fastperc import LogisticRegression
-        >>> X, y, counts = [[0], [0], [1], [1]], [0, 1, 0, 1], [30, 10, 10, 30]
-        >>> model = LogisticRegression(C=np.inf).fit(X, y, counts)
-        >>> summary = model.summary(X, y, counts)
-        >>> summary.odds_ratio.round(3), summary.std_error.round(3)
-        (array([0.333, 9.   ]), array([0.365, 0.516]))
-        """
-        rules.check_value("summary", "weights_as", weights_as, rules.one_of(*WEIGHTS_AS))
-        rules.check_value("summary", "robust", robust, rules.BOOLEAN)
-        rules.check_value("summary", "confidence", confidence, rules.INSIDE_0_1)
-        model = Model(*self._fitted_weights())
-        if self._is_by_label(model.coef):
-            raise ValueError(
-                "A one-vs-rest or multi-label model has no joint likelihood to summarise. Fit it "
-                "with multi_class='multinomial', or summarise one binary model per class."
-            )
-        self._check_names(X)
-        self._is_plain(offset)
-        rows = PerRow(y, sample_weight, offset, trials, groups)
-        source, outline = read(X, rows, self.n_jobs, vars(self).get("_encoding"))
-        if not isinstance(source, Sharded):
-            raise ValueError("summary does not take X on a device. Copy it to NumPy.")
-        self._check_width(outline.attributes["n_features_in_"])
-        found = outline.classes
-        if found.tolist() != np.asarray(self.classes_).tolist():
-            raise ValueError(f"y has the classes {found}, but the model has {self.classes_}.")
-        outline = outline._replace(attributes=outline.attributes | vars(self))
-        options = None if sample_weight is None else weights_as, bool(robust), confidence
-        terms = _renamed(terms_of(outline.attributes), feature_names)
-        request = Request(terms, self.class_weight, *options, stored_precision(X))
-        outline = outline.controlled(self.penalty_factor, self.bounds)
-        return Inference(source, outline, self._settings(*self._penalty()), request).summary(model)
-
-
-def _renamed(terms: Mapping[str, list[str]], names: Any) -> Mapping[str, list[str]]:
-    if names is None:
-        return terms
-    if isinstance(names, str) or not len(terms) == len(names := list(map(str, names))) == len(
-        set(names)
-    ):
-        raise ValueError(f"feature_names must list {len(terms)} distinct names; got {names!r}.")
-    return {
-        new: [new + term[len(old) :] for term in terms[old]]
-        for old, new in zip(terms, names, strict=True)
-    }

@@ -1,23 +1,33 @@
 """The summary of a logistic fit, and the reasons for which some of its figures may be missing."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from .._sums.source import Sharded
-from ..summary import JointTest, Summary
+from .._algebra.covariance import FEWEST_GROUPS, Covariance
+from .._data.tables import span_of
+from .._estimator.predict import SCORES, apply_model
+from .._sums.source import InMemory, Sharded
+from ..summary import JointTest, MarginalEffects, Summary
+from .absorbed import FAR, Progress
+from .absorbed_errors import AbsorbedErrors
 from .controls import Terms, listing, term_names
-from .covariance import FEWEST_GROUPS, Covariance, covariance_of
-from .design import Design
+from .covariance import count_groups, covariance_of
+from .design import Design, require_few
+from .effects import average_effects
+from .firth import Firth
 from .information import Information, observations
-from .joint_tests import fit_without, likelihood_ratio_test, wald_test
+from .joint_tests import fit_without, likelihood_ratio_test
 from .problem import LogisticProblem, Model, Settings
 from .reading import Outline, weigh
 
-MOST_COEFFICIENTS = 5000  # their covariance is a dense matrix
+MANY_LEVELS = 32  # from here, sums by level are far quicker than dense rows
+MOST_STEPS = 200
+MOST_TESTED = 1000  # terms in Wald's test, which forms their covariance
 OTHER_DATA = 1e-4  # a relative gap that no converged fit of these rows would leave
 NOISE_GAIN = 15  # fitting a column of rounding errors all but never lowers the loss by more
 
@@ -40,7 +50,8 @@ COLLINEAR = (
     "and p-values are not valid: {}. Drop the redundant columns."
 )
 AT_BOUND = (
-    "These terms are at a bound, so they have no errors, and the others' take them as known: {}."
+    "These terms are at a bound or tied, so they have no errors, and the others' take them as "
+    "known: {}."
 )
 REFERENCE = "These levels are the references, against which their columns' others are measured: {}."
 WEIGHTLESS = "These levels have no weight, so nothing is known of them: {}."
@@ -48,8 +59,15 @@ FEW_GROUPS = (
     "These terms rest on one or two groups or rows, which cannot show how much they would vary, so "
     "they have no robust errors: {}."
 )
-BY_LIKELIHOOD = "{} has a level that separates, so its test is by the likelihood ratio."
-UNTESTED = "{} has no valid test as a whole: a level separates, or there are too few groups."
+BY_LIKELIHOOD = "{} has a level that separates, or very many, so its test is by the likelihood."
+UNTESTED = (
+    "{} has no valid test as a whole: a level separates, or there are too many levels or too few "
+    "groups."
+)
+BY_PROFILE = (
+    "The estimates are Firth's. P-values, intervals and tests are by the profile of its penalised "
+    "likelihood, and AIC and BIC are not valid."
+)
 
 
 class Request(NamedTuple):
@@ -61,6 +79,24 @@ class Request(NamedTuple):
     robust: bool
     confidence: float
     precision: float  # the relative rounding error of X's values, as they were stored
+    by_likelihood: bool = False  # test every column so
+
+
+class Estimates(NamedTuple):
+    """The exact optimum, and its uncertainty. Tables have a row for each class but the first."""
+
+    coef: np.ndarray  # against the first class, and each column's reference
+    covariance: Covariance
+    is_free: np.ndarray
+    is_valid: np.ndarray
+    is_separated: np.ndarray
+    rank: int  # of one class
+    loss: float
+    kind: str  # of the errors
+
+    @property
+    def errors(self) -> np.ndarray:
+        return np.where(self.is_valid, self.covariance.errors().reshape(self.coef.shape), np.nan)
 
 
 class Inference:
@@ -71,6 +107,7 @@ class Inference:
     ) -> None:
         self.outline, self.settings, self.request = outline, settings, request
         _ = source.largest_value
+        self.given = source
         self.source, self.unit = weigh(source, outline, request.class_weight)
         exact = outline._replace(dtype=np.dtype(float))
         self.problem = LogisticProblem(self.source, self.unit, exact)
@@ -94,6 +131,12 @@ class Inference:
         self.size, self.log_ways = float(self.unit * own_weight), float(self.unit * log_ways)
         self.total = self.unit * float(self.source.weighing.totals.sum())
         self.robust = request.robust or self.sampling or outline.n_groups > 0
+        if self.robust and (settings.is_firth or request.by_likelihood):
+            raise ValueError(
+                "firth=True and tests='likelihood_ratio' rest on the likelihood, so they cannot go "
+                "with robust or clustered errors, sampling weights or a class_weight."
+            )
+        self.is_penalised = math.inf > settings.C and bool(np.any(outline.controls.factors))
         self.is_weightless = np.zeros(len(self.names), bool)
         for span in self.problem.levels.spans:
             self.is_weightless[1:][span] = self.problem.levels.totals[span] == 0
@@ -107,14 +150,17 @@ class Inference:
         parameters = np.vstack([model.coef.T, model.intercept])
         return self.unit * self.source.evaluate(np.ascontiguousarray(parameters, np.float64))[0]
 
-    def _contrasts(self, model: Model, avoided: Sequence = ()) -> tuple[np.ndarray, np.ndarray]:
+    def _contrasts(self, model: Model, avoided: Any = ()) -> tuple[np.ndarray, np.ndarray]:
         """Measure classes from the first, and levels from their references. Also mark those."""
         parameters, levels = (
             np.vstack([model.coef.T, model.intercept], dtype=float),
             self.problem.levels,
         )
         is_reference, fit_intercept = np.zeros(len(parameters), bool), self.settings.fit_intercept
-        for level, span in levels.references(fit_intercept, avoided).items():
+        if levels.spans and not fit_intercept:  # predictions have one, for the unseen levels
+            levels.shift(parameters, slice(-1, None), parameters[-1].copy(), False)
+        self.references = levels.references(fit_intercept, avoided)
+        for level, span in self.references.items():
             levels.shift(parameters, span, parameters[level].copy(), fit_intercept)
             is_reference[1 + level] = True
         self._note(REFERENCE, is_reference)
@@ -132,32 +178,31 @@ class Inference:
             self.names[self.shown], self.outline.classes, coef, coef * nan, *figures, self.notes
         )
 
-    def _directions(self, is_free: np.ndarray) -> tuple[Design, np.ndarray, np.ndarray]:
+    def _directions(self, is_free: np.ndarray) -> tuple[Design, np.ndarray, np.ndarray, np.ndarray]:
         design = Design.of(self.source, np.flatnonzero(is_free[1:]), self.settings.fit_intercept)
-        return design, *design.independent_directions(self.source, self.request.precision)
+        precision = 0 if self.settings.is_firth else self.request.precision  # as its fit had
+        return design, *design.independent_directions(self.source, precision)
 
-    def _require_optimum(self, model: Model, best: Model, n_redundant: int) -> None:
-        slack = max(OTHER_DATA, 10 * self.settings.target_gap) * (lowest := self._loss(best))
+    def _require_optimum(self, model: Model, lowest: float, n_redundant: int) -> None:
+        slack = max(OTHER_DATA, 10 * self.settings.target_gap) * lowest
         n_noisy = n_redundant * (self.request.precision > np.finfo(float).eps)
-        if (
-            self._loss(model) - lowest
-            > slack + (1e-6 + NOISE_GAIN * n_noisy / self.n_rows) * self.total
-        ):
+        excess = self._loss(model) - lowest
+        excess = abs(excess) if self.settings.is_firth else excess
+        if excess > slack + (1e-6 + NOISE_GAIN * n_noisy / self.n_rows) * self.total:
             raise ValueError(
                 "The model is not at the optimum of this data. Pass the X, y, sample_weight and "
                 "offset that it was fitted on, and let the fit converge."
             )
 
-    def summary(self, fitted: Model) -> Summary:
-        """Summarise a model that was fitted on these rows."""
-        controls, n_contrasts = self.outline.controls, len(self.outline.classes) - 1
-        if math.inf > self.settings.C and np.any(controls.factors):
-            self.notes.append(PENALISED)
-            return self._bare(self._contrasts(fitted)[0], self._loss(fitted))
-        if (count := n_contrasts * len(self.names[self.shown])) > MOST_COEFFICIENTS:
-            raise ValueError(
-                f"Standard errors are limited to {MOST_COEFFICIENTS} coefficients, not {count}."
-            )
+    def _free(self, is_known: np.ndarray) -> np.ndarray:
+        is_free = ~(is_known | self.is_weightless)
+        is_free[0] = self.settings.fit_intercept
+        return is_free
+
+    def _by_rows(self, fitted: Model) -> tuple:
+        """Return what `estimates` needs, from dense blocks of X, wherever it is."""
+        controls = self.outline.controls
+        require_few((len(self.outline.classes) - 1) * len(self.names[self.shown]))
         # A fit stops within tol of the optimum, but the errors are defined at it.
         exactly = self.settings._replace(target_gap=0, max_iter=1000)
         model, (solution,) = best, _ = self.problem.solve(exactly, fitted)
@@ -167,72 +212,196 @@ class Inference:
         coef, is_reference = self._contrasts(
             model, () if controls.is_bounded else solution.separating
         )
-        is_at_bound = np.append(
-            False, np.any([end == model.coef.T for end in controls[1:]], (0, 2))
-        )
-        is_free = ~(is_at_bound | is_reference | self.is_weightless)
-        is_free[0] = self.settings.fit_intercept
-        design, basis, is_determined = self._directions(is_free)
-        self._require_optimum(fitted, best, len(basis) - basis.shape[1])
+        is_held = np.append(False, np.any([end == model.coef.T for end in controls[1:]], (0, 2)))
+        for order in self.outline.orders:
+            ties = np.flatnonzero(np.diff(model.coef[0, order]) == 0)
+            is_held[1 + order[ties]] = is_held[1 + order[ties + 1]] = True
+        self._note(AT_BOUND, is_held & ~is_reference & ~self.is_weightless)
+        is_free = self._free(is_held | is_reference)
+        design, basis, is_determined, null = self._directions(is_free)
+        self._require_optimum(fitted, self._loss(best), null.shape[1])
+        is_collinear = np.zeros_like(is_free)
+        is_collinear[is_free] = ~is_determined
+        options = self.unit, self.sampling, self.robust, self.outline.n_groups
+        sums = Information(design, basis, model, *options, not self.settings.is_firth)
+        found = covariance_of(self.source, sums, is_free, null, self.total)
+        self._firth = Firth(self.source, design, basis, self.unit)
+        return coef, is_free, is_collinear, *found, basis.shape[1], self._loss(model)
 
-        to_terms, is_collinear = np.zeros((len(is_free), basis.shape[1])), np.zeros_like(is_free)
-        to_terms[is_free], is_collinear[is_free] = design.to_terms() @ basis, ~is_determined
-        n_groups, loss = self.outline.n_groups, self._loss(model)
-        sums = Information(design, basis, model, self.unit, self.sampling, self.robust, n_groups)
-        found = covariance_of(self.source, sums, to_terms, self.total)
-        is_finite = is_free & ~is_collinear & ~found.is_separated
-        is_valid = is_finite & (found.n_effective >= FEWEST_GROUPS)
-        self._note(AT_BOUND, is_at_bound & ~is_reference & ~self.is_weightless)
+    def _absorbed(self, is_used: np.ndarray) -> AbsorbedErrors:
+        assert isinstance(self.source, InMemory)
+        options = self.unit, self.settings.fit_intercept, self.request.precision, is_used
+        return AbsorbedErrors(self.source.shard, self.problem.levels.spans, *options)
+
+    def _infimum(
+        self, rows: AbsorbedErrors, coef: np.ndarray, signs: np.ndarray, is_free: np.ndarray
+    ) -> Progress:
+        """Descend from some coefficients, with the levels that separate sent far out."""
+        assert isinstance(self.source, InMemory)
+        shard, coef = self.source.shard, np.nan_to_num(coef)
+        scores = apply_model(shard.matrix, coef[:, 1:], coef[:, 0], SCORES, shard.workers)
+        scores += 0 if shard.response.offsets is None else shard.response.offsets
+        steps = rows.descend(scores[shard.response.weighted_rows()], is_free, FAR * signs)
+        for progress in islice(steps, MOST_STEPS):
+            if progress.is_settled:
+                return progress
+        raise ValueError(
+            "There are no errors, since Newton's method does not settle on these rows."
+        )
+
+    def _by_levels(self, fitted: Model) -> tuple:
+        """Return the same, by sums over the levels."""
+        signs = (rows := self._absorbed(self._free(self.is_weightless))).lone_separators()
+        coef, is_reference = self._contrasts(fitted, np.flatnonzero(signs) - 1)
+        change, loss, *_ = self._infimum(rows, coef, signs, is_free := self._free(is_reference))
+        rank, is_collinear = rows.rank()
+        self._require_optimum(fitted, loss, int(is_free.sum()) - rank)
+        n_groups = self.outline.n_groups and count_groups(self.source, self.outline.n_groups)
+        covariance, is_unknown = rows.covariance(self.sampling, self.robust, n_groups)
+        return (
+            coef + change,
+            is_free,
+            is_collinear,
+            covariance,
+            is_unknown[None] & ~is_collinear,
+            rank,
+            loss,
+        )
+
+    def _has_many_levels(self) -> bool:
+        outline, count = self.outline, sum(x.stop - x.start for x in self.problem.levels.spans)
+        is_held = outline.controls.is_bounded or outline.orders or self.settings.is_firth
+        is_suited = isinstance(self.source, InMemory) and len(outline.classes) == 2
+        return count >= MANY_LEVELS and is_suited and not is_held
+
+    def estimates(self, fitted: Model) -> Estimates:
+        """Find those of an unpenalised model that was fitted on these rows."""
+        found = (self._by_levels if self._has_many_levels() else self._by_rows)(fitted)
+        coef, is_free, is_collinear, covariance, is_separated, rank, loss = found
+        is_finite = is_free & ~is_collinear & ~is_separated
+        is_valid = is_finite & (covariance.n_effective.reshape(coef.shape) >= FEWEST_GROUPS)
         self._note(COLLINEAR, is_collinear)
-        self._note(SEPARATED, found.is_separated & ~is_collinear)
+        self._note(SEPARATED, is_separated & ~is_collinear)
         self._note(FEW_GROUPS, is_finite & ~is_valid)
-        errors = np.where(is_valid, found.errors, np.nan)
-        self._found = found._replace(errors=errors)
-        tests = self._joint_tests(coef / errors, found, is_free, basis.shape[1], loss)
+        kind = "robust (HC0)" if self.robust else "model-based"
+        if self.outline.n_groups:
+            kind = f"clustered in {count_groups(self.source, self.outline.n_groups):,} groups"
+        return Estimates(coef, covariance, is_free, is_valid, is_separated, rank, loss, kind)
+
+    def _conclude(self, found: Estimates) -> None:
         coverage = f"{100 * self.request.confidence:g}%"
         self.notes.append(f"Errors are {found.kind}, and intervals cover {coverage}.")
-        rank = math.nan if self.sampling else basis.shape[1] * n_contrasts
-        spare = np.where(is_valid, found.n_effective - 1, np.nan)
+
+    def summary(self, fitted: Model) -> Summary:
+        """Summarise a model that was fitted on these rows."""
+        if self.is_penalised:
+            self.notes.append(PENALISED)
+            return self._bare(self._contrasts(fitted)[0], self._loss(fitted))
+        found, profile = self.estimates(fitted), None
+        if self.settings.is_firth:
+            self.notes.append(BY_PROFILE)
+            self._best, profile = self._firth.minimum()[0], np.full((3, len(found.is_free)), np.nan)
+            for term in np.flatnonzero(found.is_valid[0]):
+                own = int(found.is_free[:term].sum()), found.errors[0, term]
+                profile[:, term] = self._firth.profile(self._best, *own, self.request.confidence)
+        tests = self._tests(found)
+        self._conclude(found)
+        rank = math.nan if self.sampling or self.settings.is_firth else found.rank * len(found.coef)
+        spare = np.where(
+            found.is_valid, found.covariance.n_effective.reshape(found.coef.shape) - 1, np.nan
+        )
         return replace(
-            self._bare(coef, loss),
-            std_error=self._shaped(errors),
-            aic=2 * (rank + loss - self.log_ways),
-            bic=rank * math.log(self.size) + 2 * (loss - self.log_ways),
+            self._bare(found.coef, found.loss),
+            std_error=self._shaped(found.errors),
+            aic=2 * (rank + found.loss - self.log_ways),
+            bic=rank * math.log(self.size) + 2 * (found.loss - self.log_ways),
             tests=tests,
-            degrees_of_freedom=self._shaped(spare) if n_groups else None,
+            degrees_of_freedom=self._shaped(spare) if self.outline.n_groups else None,
+            _factors=found.covariance,
+            _profile=None if profile is None else profile[:, self.shown],
         )
 
     def parameter_errors(self, fitted: Model) -> np.ndarray:
         """Return the errors of an unpenalised model's own parameters, with the intercepts last."""
-        self.summary(fitted)
-        errors, correlations, *_ = self._found
-        if (count := len(errors)) > 1:  # each class is measured from their mean, not from the first
-            blocks = np.einsum(
-                "ajbj,aj,bj->jab", correlations.reshape(2 * errors.shape), errors, errors
+        found = self.estimates(fitted)
+        errors, (count, width) = found.errors, found.coef.shape
+        if count > 1:  # each class is measured from their mean, not from the first
+            centring = sparse.kron(
+                np.eye(count + 1)[:, 1:] - 1 / (count + 1), sparse.identity(width)
             )
-            centring = np.eye(count + 1)[:, 1:] - 1 / (count + 1)
-            errors = np.sqrt(np.einsum("ka,jab,kb->kj", centring, blocks, centring))
+            errors = found.covariance.errors_of(centring)[0].reshape(-1, width)
+            errors[:, ~found.is_valid.all(axis=0)] = np.nan
         return np.roll(errors.T, -1, axis=0)
 
-    def _joint_tests(
-        self, z: np.ndarray, found: Covariance, is_free: np.ndarray, rank: int, loss: float
-    ) -> dict[str, JointTest]:
-        """Test each categorical column: by Wald's statistic, unless a level separates."""
-        tests, columns = {}, zip(self.request.terms, self.outline.encoding or (), strict=False)
-        names = [name for name, column in columns if column["levels"]]
-        for name, span in zip(names, self.problem.levels.spans, strict=True):
-            is_own = np.zeros_like(is_free)
+    def marginal_effects(self, fitted: Model) -> MarginalEffects:
+        """Average them over these rows, by their own weights."""
+        found = None if self.is_penalised else self.estimates(fitted)
+        coef = found.coef if found else self._contrasts(fitted)[0]
+        spans: list[tuple] = []
+        references = {x.start: 1 + level for level, x in self.references.items()}
+        for column in self.outline.encoding or ():
+            span = slice(1 + span_of(column).start + column["indicated"], 1 + span_of(column).stop)
+            if column["levels"]:  # with no intercept, the first column has no reference of its own
+                spans.append((span, references.get(span.start - 1, span.start), None))
+            elif column["indicated"]:
+                spans.append((span, 0, column["fill"]))
+        effects, errors, spare = np.full((3, coef.shape[1], len(coef) + (len(coef) > 1)), np.nan)
+        is_shown = np.zeros(len(effects), bool)
+        for terms, own, gradients in average_effects(self.given, np.nan_to_num(coef), spans):
+            effects[terms], is_shown[terms] = own, ~self.is_weightless[terms]
+            if found:
+                figures = found.covariance.errors_of(gradients.reshape(own.size, -1))
+                errors[terms], spare[terms] = np.reshape(figures, (2, *own.shape))
+        if found:
+            errors[~found.is_valid.all(axis=0)] = np.nan
+            self._conclude(found)
+        notes = [*self.notes[1:], *[PENALISED] * self.is_penalised]
+        tables = (
+            each[is_shown].T.squeeze(0) if len(coef) == 1 else each[is_shown].T
+            for each in (effects, errors, spare)
+        )
+        names = [name for name, is_own in zip(self.names, is_shown, strict=True) if is_own]
+        return MarginalEffects(names, self.outline.classes, self.request.confidence, notes, *tables)
+
+    def _tests(self, found: Estimates) -> dict[str, JointTest]:
+        """Test each categorical column, by Wald's statistic if it can; or all by likelihood."""
+        tests, stop, encoding = {}, 0, self.outline.encoding
+        for place, (name, terms) in enumerate(self.request.terms.items()):
+            span, stop = slice(stop, stop + len(terms)), stop + len(terms)
+            if not (self.request.by_likelihood or (encoding and encoding[place]["levels"])):
+                continue
+            is_own = np.zeros_like(found.is_free)
             is_own[1:][span] = True
-            if not (is_own & found.is_separated).any():
-                if (has_error := is_own & np.isfinite(z)).any():
-                    tests[name] = wald_test(z, has_error, found, self.outline.n_groups > 0)
+            places = np.flatnonzero(is_own & found.is_valid)
+            if self.request.by_likelihood or self.settings.is_firth:
+                tests[name] = self._likelihood_test(found, span, is_own)
+            elif not (is_own & found.is_separated).any() and len(places) <= MOST_TESTED:
+                if len(places):  # as z, so that no square overflows
+                    weights = 1 / found.errors.flat[places], (np.arange(len(places)), places)
+                    rows = sparse.csr_array(weights, (len(places), found.coef.size))
+                    z = found.coef.flat[places] * weights[0]
+                    tests[name] = JointTest(*found.covariance.wald_test(rows, z))
             elif self.robust:  # the likelihood is then not to be trusted
                 tests[name] = JointTest(math.nan, 0, math.nan)
             else:
-                gain = self._loss(fit_without(self.problem, self.settings, span)) - loss
-                lost = rank - self._directions(is_free & ~is_own)[1].shape[1]
-                tests[name] = likelihood_ratio_test(gain, lost * len(z))
+                tests[name] = self._likelihood_test(found, span, is_own)
                 self.notes.append(BY_LIKELIHOOD.format(name))
             if name in tests and math.isnan(tests[name].p_value):
                 self.notes.append(UNTESTED.format(name))
         return tests
+
+    def _likelihood_test(self, found: Estimates, span: slice, is_own: np.ndarray) -> JointTest:
+        is_free = found.is_free & ~is_own
+        if self.settings.is_firth:
+            if not len(terms := np.flatnonzero(is_own[found.is_free])):
+                return likelihood_ratio_test(0, 0)
+            lowest = self._firth.lowest(self._best, terms, 0)
+            gain, rank = lowest.value - self._best.value, self._directions(is_free)[1].shape[1]
+        elif self._has_many_levels():
+            rows = self._absorbed(is_free)
+            rest = self._infimum(rows, 0 * found.coef, rows.lone_separators(), is_free)
+            gain, rank = rest.value - found.loss, rows.rank()[0]
+        else:
+            gain = self._loss(fit_without(self.problem, self.settings, span)) - found.loss
+            rank = self._directions(is_free)[1].shape[1]
+        return likelihood_ratio_test(gain, (found.rank - rank) * len(found.coef))

@@ -49,6 +49,7 @@ class Information(NamedTuple):
     sampling: bool
     robust: bool
     n_groups: int
+    may_separate: bool  # as Firth's estimate cannot
 
     def of(self, shard: Shard) -> tuple[Any, Any]:
         """Return the Hessian's upper triangle; and the groups' gradients, or the rows' scatter."""

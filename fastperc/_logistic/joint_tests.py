@@ -1,30 +1,13 @@
-"""Test whether all the levels of a categorical column are alike."""
+"""Test a column by the likelihood of the best model without it."""
 
 import math
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc
+from scipy.special import chdtrc
 
 from .._solvers.penalty import Controls
 from ..summary import JointTest
-from .covariance import Covariance
 from .problem import LogisticProblem, Model, Settings
-
-
-def wald_test(z: np.ndarray, own: np.ndarray, found: Covariance, is_clustered: bool) -> JointTest:
-    """Test a mask of terms that have errors. The p-value is NaN if they outnumber their groups."""
-    places = np.flatnonzero(own)
-    sizes, directions = np.linalg.eigh(found.correlations[np.ix_(places, places)])
-    is_real = sizes > 1e-10 * sizes[-1]  # few groups leave some directions no variance
-    statistic = float(np.sum((z[own] @ directions[:, is_real]) ** 2 / sizes[is_real]))
-    count = int(is_real.sum())
-    if not is_clustered:
-        return JointTest(statistic, count, float(chdtrc(count, statistic)))
-    # A covariance that is estimated from so many groups makes it Hotelling's T-squared.
-    if (spare := (n_groups := float(found.n_effective[own].mean())) - len(places)) <= 0:
-        return JointTest(statistic, count, math.nan)
-    scaled = statistic * spare / (count * (n_groups - 1))
-    return JointTest(statistic, count, float(fdtrc(count, spare, scaled)))
 
 
 def fit_without(problem: LogisticProblem, settings: Settings, terms: slice) -> Model:
@@ -32,7 +15,9 @@ def fit_without(problem: LogisticProblem, settings: Settings, terms: slice) -> M
     outline, shape = problem.outline, (problem.n_features, 1)
     lower, upper = (np.full(shape, each) for each in outline.controls[1:])
     lower[terms] = upper[terms] = 0
-    outline = outline._replace(controls=Controls(outline.controls.factors, lower, upper))
+    orders = tuple(each for each in outline.orders if not terms.start <= each[0] < terms.stop)
+    controls = Controls(outline.controls.factors, lower, upper)
+    outline = outline._replace(controls=controls, orders=orders)
     return LogisticProblem(problem.given, problem.weight_unit, outline).solve(settings, None)[0]
 
 

@@ -113,7 +113,10 @@ class _Solving:
             return []
         spans = cut(len(labels), count_groups(source.costs, len(labels)))
         objective, size = self._objective(labels[0], Workers(1))[0], spans[0][1]
-        is_suited = suits_sharing(objective, size, source.reduce(Shard.pass_cost, size))
+        is_plain = not (self.problem.outline.orders or self.call.settings.is_firth)
+        is_suited = is_plain and suits_sharing(
+            objective, size, source.reduce(Shard.pass_cost, size)
+        )
         return [labels[slice(*span)] for span in spans if is_suited]
 
     def _objective(self, label: int, workers: Workers) -> tuple[Objective, float]:

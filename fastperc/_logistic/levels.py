@@ -4,8 +4,8 @@ Every row has one level of each, so a column's levels can all rise as the interc
 rows say nothing of a level that has no weight, or that was never seen.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Levels:
     def _shares(self, span: slice) -> np.ndarray:
         return self.totals[span] / self.totals[span].sum()
 
-    def references(self, fit_intercept: bool, avoided: Sequence[int] = ()) -> dict[int, slice]:
+    def references(self, fit_intercept: bool, avoided: Any = ()) -> dict[int, slice]:
         """Return each column's first level with weight, which is not `avoided` if one can be.
 
         With no intercept, the first column stands in for it, and has no reference.
@@ -76,7 +76,9 @@ class Levels:
         parameters[-1 if to_intercept else self.spans[0]] += by
         parameters[span] -= by
 
-    def settled(self, parameters: np.ndarray, penalty: Penalty, fit_intercept: bool) -> np.ndarray:
+    def settled(
+        self, parameters: np.ndarray, penalty: Penalty, fit_intercept: bool, orders: tuple = ()
+    ) -> np.ndarray:
         """Return parameters with the same scores and no more penalty, whatever the solver's path.
 
         Unpenalised levels are measured from their reference, and typical if they have no weight.
@@ -84,20 +86,23 @@ class Levels:
         if not self.spans:
             return parameters
         parameters, first = parameters.copy(), self.spans[0]
+        is_placed = self.totals > 0  # by its rows, or else by an order
+        for order in orders:
+            is_placed[order] = True
         if fit_intercept or (
             self._of(penalty.is_free, first).all() and self._is_open(penalty, first)
         ):
             for level, span in self.references(fit_intercept).items():
                 if self._of(penalty.lassos, span).any() or not self._is_open(penalty, span):
                     continue
-                ridges = self._of(penalty.ridges, span) * (has_weight := self.totals[span] > 0)
+                ridges = self._of(penalty.ridges, span) * (has_weight := is_placed[span])
                 by, weightless = parameters[level].copy(), parameters[span][~has_weight]
                 if ridges.any():  # a weak one hardly pulls the solver there
                     by = np.einsum("j,jk->k", ridges / ridges.sum(), parameters[span])
                 self.shift(parameters, span, by, fit_intercept)
                 parameters[span][~has_weight] = weightless
         for span in self.spans:
-            is_unknown = self._of(penalty.is_free, span) & (self.totals[span] == 0)
+            is_unknown = self._of(penalty.is_free, span) & ~is_placed[span]
             typical = np.einsum("j,jk->k", self._shares(span), parameters[span])
             parameters[span][is_unknown] = typical
         return penalty.projected(parameters)

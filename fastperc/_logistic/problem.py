@@ -14,12 +14,16 @@ from .._runtime.memory import require_memory
 from .._runtime.parallel import SHORTEST_TASK
 from .._solvers.minimise import Observer, Solution, minimise
 from .._solvers.objective import Memo, Objective, Trail
+from .._solvers.ordered import minimise_in_order
 from .._solvers.penalty import Penalty
+from .._solvers.plan import suits_absorbing
 from .._solvers.separation import minimise_or_regularise
 from .._solvers.stopping import allowed_bound
 from .._sums.curvature import OutOfRangeError
 from .._sums.quadratics import MOST_IN_FULL
-from .._sums.source import InMemory, RowSource
+from .._sums.source import InMemory, RowSource, Sharded
+from .absorbed import minimise_absorbed
+from .firth import minimise_firth
 from .levels import Levels
 from .reading import Outline
 
@@ -48,6 +52,7 @@ class Settings(NamedTuple):
     target_gap: float
     max_iter: int
     seeks_infimum: bool = False  # where no optimum exists, go on without a ridge
+    is_firth: bool = False
 
     @property
     def has_l1(self) -> bool:
@@ -255,13 +260,47 @@ class LogisticProblem:
         observer: Observer | None,
     ) -> Solution:
         """Minimise one whose weights are in this unit, under a weak ridge if it has no optimum."""
-        arguments = objective, start, settings.target_gap, settings.max_iter, observer
-        if settings.seeks_infimum:
-            return minimise(*arguments)
-        solution = minimise_or_regularise(*arguments, 1 / WEAKEST_C / max(1, unit))
+
+        def solve(objective: Objective, start: Any, target_gap: float, max_iter: int) -> Solution:
+            arguments = objective, start, target_gap, max_iter, observer
+            if settings.seeks_infimum:
+                return minimise(*arguments)
+            return minimise_or_regularise(*arguments, ridge)
+
+        limits, ridge = (settings.target_gap, settings.max_iter), 1 / WEAKEST_C / max(1, unit)
+        if settings.is_firth:
+            return self._firth_minimum(settings, unit, observer)
+        if self._suits_absorbing(objective) and not settings.seeks_infimum:
+            assert isinstance(objective.source, InMemory)
+            (objective.log or str)("method: Newton's, with the levels of one column absorbed")
+            limit = settings.fit_intercept, settings.max_iter, observer
+            return minimise_absorbed(objective.source, self.levels, *limit, ridge)
+        if orders := self.outline.orders:
+            totals = Levels(self.outline.encoding, objective.source).totals
+            solution = minimise_in_order(objective, orders, totals, solve, start, *limits)
+        else:
+            solution = solve(objective, start, *limits)
         if self.columns is not None and len(solution.separating):
             return solution._replace(separating=self.columns[solution.separating])
         return solution
+
+    def _suits_absorbing(self, objective: Objective) -> bool:
+        if (
+            not (self.levels.spans and isinstance(objective.source, InMemory))
+            or self.outline.orders
+        ):
+            return False
+        return suits_absorbing(objective, max(span.stop - span.start for span in self.levels.spans))
+
+    def _firth_minimum(
+        self, settings: Settings, unit: float, observer: Observer | None
+    ) -> Solution:
+        if self.n_outputs > 1 or not isinstance(self.source, Sharded):
+            raise ValueError("firth=True is for one label of two classes, and for X off a device.")
+        references = [*self.levels.references(settings.fit_intercept)]
+        columns = np.delete(np.arange(self.source.costs.n_features), references)
+        limits = settings.max_iter, observer
+        return minimise_firth(self.source, columns, settings.fit_intercept, unit, *limits)
 
     def finished(
         self,
@@ -277,9 +316,9 @@ class LogisticProblem:
             solution = solution.moved_to(objective.evaluate(start))
         penalty, allowed = objective.penalty, allowed_bound(call.settings.target_gap)
         out[...] = found = self.levels.settled(
-            solution.parameters, penalty, objective.fit_intercept
+            solution.parameters, penalty, objective.fit_intercept, self.outline.orders
         )
-        if self.outline.dtype != np.float64:
+        if self.outline.dtype != np.float64 and not call.settings.is_firth:
             narrow = found.astype(self.outline.dtype)
             rounded, wide = solution, narrow.astype(float)
             if not np.array_equal(wide, found):

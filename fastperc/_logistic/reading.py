@@ -18,7 +18,7 @@ from .._runtime.parallel import Workers
 from .._solvers.penalty import NO_CONTROLS, Controls
 from .._sums.shard import Shard
 from .._sums.source import InMemory, RowSource, Sharded
-from .controls import Terms, Unnamed, read_controls, term_names
+from .controls import Terms, Unnamed, read_controls, read_monotonic, term_names
 from .responses import PerRow, number_groups, read_response
 
 AnySource = TypeVar("AnySource", bound=RowSource)
@@ -45,6 +45,7 @@ class Outline(NamedTuple):
     n_groups: int
     indicator: Any = None  # a multi-label y, in whose place the source has zeros
     controls: Controls = NO_CONTROLS
+    orders: tuple[np.ndarray, ...] = ()  # of levels' terms, whose coefficients must not fall
 
     @property
     def classes(self) -> np.ndarray:
@@ -67,12 +68,20 @@ class Outline(NamedTuple):
         is_raw = self.encoding or self.has_offsets or self.indicator is not None
         return self.controls is NO_CONTROLS and not is_raw
 
-    def controlled(self, penalty_factor: Any, bounds: Any) -> Self:
+    def controlled(self, penalty_factor: Any, bounds: Any, monotonic_cst: Any) -> Self:
         """Return the outline under these parameters."""
-        if penalty_factor is None and bounds is None:
+        if penalty_factor is None and bounds is None and monotonic_cst is None:
             return self
         terms = terms_of(self.attributes)
-        return self._replace(controls=read_controls(penalty_factor, bounds, terms, self.labels))
+        controls = read_controls(penalty_factor, bounds, terms, self.labels)
+        if monotonic_cst is None:
+            return self._replace(controls=controls)
+        if len(self.classes) > 2 and self.indicator is None:
+            raise ValueError(f"monotonic_cst is for two classes, but y has {len(self.classes)}.")
+        controls, orders = read_monotonic(
+            monotonic_cst, controls, terms, self.labels, self.encoding
+        )
+        return self._replace(controls=controls, orders=orders)
 
 
 def _n_offsets(shard: Shard) -> int:

@@ -36,7 +36,11 @@ class Coefficients:
 def _check_selector(estimator: Any, selector: Any) -> None:
     from sklearn.feature_selection import RFE
 
-    names = [name for name in ("bounds", "penalty_factor") if _is_by_column(estimator, name)]
+    names = [
+        name
+        for name in ("bounds", "penalty_factor", "monotonic_cst")
+        if _is_by_column(estimator, name)
+    ]
     if not isinstance(listed := estimator.categorical_features, str) and len(listed):
         names.append("categorical_features")
     if names and isinstance(selector, RFE):

@@ -87,11 +87,12 @@ class Job:
         """Set each fit's `series_budget` and its cost."""
         steps, places = np.unique(np.ceil(SIZE_STEPS * np.log2(sizes)), return_inverse=True)
         budgets, costs = np.empty((2, len(steps)))
+        is_special = self.one_vs_rest or self.outline.orders or self.settings.is_firth
         for index, step in enumerate(steps):
             one, n_rows = copy(whole), min(math.ceil(2 ** (step / SIZE_STEPS)), whole.costs.n_rows)
             one.costs = whole.costs.on_rows(n_rows)
             one.chance_value *= n_rows / whole.costs.n_rows
-            budgets[index] = math.nan if self.one_vs_rest else series_budget(one, has_candidate)
+            budgets[index] = math.nan if is_special else series_budget(one, has_candidate)
             by_hessian = one.costs.compiled_step((self.n_terms + 1) * self.n_outputs)
             costs[index] = FIT_COST + USUAL_STEPS * min(by_hessian, 10 * one.costs.iteration())
         self.budgets, self.costs = budgets[places], costs[places]

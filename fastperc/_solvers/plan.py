@@ -53,6 +53,8 @@ SHARED_ROUNDS = 4, 30, 15
 SPARSE_LABELS = 16  # in a group: two cache lines of coefficients for each entry
 FEWEST_SHARING, SHARING_GAIN = 4, 2  # labels, and what a step must gain on theirs one by one
 
+ABSORBED = 500, 2000  # the fewest levels, whose whole Hessian would be dear; the most other terms
+
 # The start.
 # Iterations of L-BFGS per dual sweep, on texts and crosses: 2 at a stiffness of 1, and then 3 to 8.
 MILD_SAVING, MOST_SAVING = 2, 4
@@ -170,6 +172,13 @@ def compiled_goals(objective: Objective, stopping: Stopping) -> tuple[float, flo
     """Return compiled Newton's goal, its allowance and its floor."""
     goal = stopping.goal if objective.penalty.is_active else min(stopping.goal, UNPROVEN_GAP)
     return goal, stopping.allowed, stopping.floor
+
+
+def suits_absorbing(objective: Objective, n_levels: int) -> bool:
+    """Say whether to absorb a column of so many. With no penalty, rare ones need a Hessian."""
+    costs, penalty = objective.costs, objective.penalty
+    is_free = costs.n_outputs == 1 and not (penalty.is_active or penalty.is_bounded)
+    return is_free and ABSORBED[0] <= n_levels >= costs.n_features - ABSORBED[1]
 
 
 def count_groups(costs: Costs, n_labels: int) -> int:

@@ -60,6 +60,10 @@ class Source(ABC):
         """Copy some columns. Only an L1 penalty asks for this."""
         raise NotImplementedError
 
+    def pooled(self, owners: np.ndarray) -> Self:
+        """Give each level of a table to the term that owns it. Only an order asks for this."""
+        raise NotImplementedError
+
     def thinned(self, step: int, least_variance: float) -> Self:
         """Copy about one row in `step`, weighted to stand for all: for a cold start or a proof."""
         raise NotImplementedError
@@ -140,6 +144,9 @@ class Sharded(RowSource):
 
     def restricted(self, columns: np.ndarray) -> Self:
         return self._derive(Shard.restricted, columns)
+
+    def pooled(self, owners: np.ndarray) -> Self:
+        return self._derive(Shard.pooled, owners)
 
     def thinned(self, step: int, least_variance: float) -> Self:
         thinned = self._derive(thin, step, least_variance)

@@ -1,0 +1,126 @@
+"""Average marginal effects and predicted probabilities, with their gradients for the delta method.
+
+Coefficients have a row for each class but the first, and the intercept before the terms.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, logsumexp, softmax, stdtrit
+
+from .._algebra.covariance import Covariance
+from .._data.matrix import Matrix
+from .._runtime.parallel import cut
+from .._sums.shard import Shard
+from .._sums.source import Sharded
+from .design import BLOCK_ENTRIES
+
+
+def _with_ones(matrix: Matrix, rows: np.ndarray) -> Any:
+    X = sparse.csr_array(matrix.array(rows).astype(float))
+    return sparse.hstack([sparse.csr_array(np.ones((len(rows), 1))), X], "csr")
+
+
+def _blocks(shard: Shard, coef: np.ndarray, width: int) -> Iterator[tuple]:
+    """Yield rows with their ones, their scores and their weights, for so many results a row."""
+    own, weighted = shard.response, shard.response.weighted_rows()
+    n_entries = len(weighted) * (width + shard.matrix.n_entries // shard.matrix.n_rows)
+    for span in cut(len(weighted), 1 + n_entries // BLOCK_ENTRIES):
+        if len(rows := weighted[slice(*span)]):
+            scores = (X := _with_ones(shard.matrix, rows)) @ coef.T
+            scores += 0 if own.offsets is None else own.offsets[rows, None]
+            yield X, scores, np.ones(len(rows)) * own.weights_of(rows)
+
+
+def _probabilities(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return those of the classes to report, and their slopes by each score."""
+    if scores.shape[-1] == 1:
+        return (p := expit(scores)), (p * expit(-scores))[..., None]
+    p = softmax(np.insert(scores, 0, 0, axis=-1), axis=-1)
+    return p, p[..., None] * (np.eye(p.shape[-1])[:, 1:] - p[..., None, 1:])
+
+
+def _slope_sums(shard: Shard, coef: np.ndarray) -> tuple[Any, Any]:
+    """Sum the probabilities' slopes, and their second derivatives times each term."""
+    count, slopes, bends = len(coef), 0, 0
+    for X, scores, weights in _blocks(shard, coef, count**3):
+        p, first = _probabilities(scores)
+        own = p[:, -count:]
+        gaps = np.eye(p.shape[1])[:, -count:] - own[:, None]
+        second = first[:, :, None] * gaps[..., None] - p[..., None, None] * first[:, None, -count:]
+        slopes = slopes + np.tensordot(weights, first, 1)
+        bends = bends + (X.T @ (weights[:, None] * second.reshape(len(p), -1))).T
+    return slopes, bends
+
+
+def _level_sums(shard: Shard, coef: np.ndarray, span: slice, levels: np.ndarray) -> tuple[Any, Any]:
+    """Sum the probabilities were every row of each level, and their gradients."""
+    others, sums, gradients = coef.copy(), 0, 0
+    others[:, span] = 0
+    for X, scores, weights in _blocks(shard, others, len(levels) * len(coef) ** 2):
+        p, slopes = _probabilities(scores[:, None] + (coef[:, levels].T * (levels > 0)[:, None]))
+        sums = sums + np.tensordot(weights, p, 1)
+        gradients = gradients + (X.T @ (weights[:, None] * slopes.reshape(len(p), -1))).T
+    return sums, gradients
+
+
+def average_effects(
+    source: Sharded, coef: np.ndarray, spans: list[tuple[slice, int, float | None]]
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield some terms, their effects by term and class, and the gradients of those.
+
+    Each span of levels comes with its reference. That of a missing number's is 0, for none of them,
+    and then comes the value at which to hold the number, which is the term before.
+    """
+    (count, width), total = coef.shape, source.weighing.totals.sum()
+    n_shown, is_number = count + (count > 1), np.arange(width) > 0
+    most = 1 + BLOCK_ENTRIES // (n_shown * coef.size)
+
+    def at(span: slice, levels: np.ndarray, fill: Any) -> tuple[np.ndarray, np.ndarray]:
+        held, number = coef.copy(), span.start - 1
+        if fill is not None:
+            held[:, 0], held[:, number] = coef[:, 0] + fill * coef[:, number], 0
+        sums, gradients = source.reduce(_level_sums, held, span, levels)
+        gradients = gradients.reshape(len(levels), n_shown, count, width) / total
+        gradients[..., span] = 0
+        gradients[np.arange(len(levels)), ..., levels] = gradients[..., 0]
+        if fill is not None:
+            gradients[..., number] = fill * gradients[..., 0]
+        return sums / total, gradients
+
+    for span, reference, fill in spans:
+        is_number[span], base = False, at(span, np.array([reference]), fill)
+        levels = np.setdiff1d(np.arange(span.start, span.stop), reference)
+        for part in cut(len(levels), 1 + len(levels) // min(most, 64)):
+            if len(terms := levels[slice(*part)]):
+                chances, gradients = at(span, terms, fill)
+                yield terms, chances - base[0], gradients - base[1]
+    if len(numbers := np.flatnonzero(is_number)):
+        slopes, bends = (each / total for each in source.reduce(_slope_sums, coef))
+        for part in cut(len(numbers), 1 + len(numbers) // most):
+            own = coef[:, terms := numbers[slice(*part)]]
+            gradients = np.einsum("klmt,lj->jkmt", bends.reshape(n_shown, count, count, width), own)
+            gradients[np.arange(len(terms)), ..., terms] += slopes
+            yield terms, (slopes @ own).T, gradients
+
+
+def probability_intervals(
+    matrix: Matrix, offsets: np.ndarray, coef: np.ndarray, covariance: Covariance, confidence: float
+) -> np.ndarray:
+    """Return the lower and the upper ends by row and class, from each class's log-odds."""
+    count, parts = len(coef), []
+    width = count * (covariance.left.shape[1] + matrix.n_entries // matrix.n_rows)
+    for span in cut(matrix.n_rows, 1 + matrix.n_rows * width // BLOCK_ENTRIES):
+        X = _with_ones(matrix, rows := np.arange(*span))
+        scores, ends = np.insert(X @ coef.T + offsets[rows, None], 0, 0, axis=1), []
+        for is_own in np.eye(count + 1, dtype=bool):
+            rivals = np.where(is_own, -np.inf, scores)
+            slopes = (is_own - softmax(rivals, axis=1))[:, 1:]
+            gradients = sparse.hstack([X.multiply(each[:, None]) for each in slopes.T], "csr")
+            errors, spare = covariance.errors_of(gradients)
+            reach = stdtrit(spare, (1 + confidence) / 2) * errors
+            ends.append(expit(scores[:, is_own].T - logsumexp(rivals, axis=1) + [-reach, reach]))
+        parts.append(np.stack(ends, axis=-1))
+    return np.concatenate(parts, axis=1)

@@ -1,0 +1,203 @@
+"""Firth's (1993) objective: the loss, less half the log-determinant of its Hessian.
+
+It has a finite minimum on any rows (Kosmidis and Firth, 2021), but it is not convex, so descent
+proves only that it has reached a local one.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import null_space
+from scipy.optimize import brentq
+from scipy.special import expit, ndtri
+
+from .._algebra.lbfgs import History
+from .._algebra.vectors import Algebra
+from .._runtime.parallel import Workers
+from .._solvers.minimise import Observer, Solution
+from .._solvers.objective import VALUE_NOISE
+from .._solvers.stopping import UNPROVEN_GAP
+from .._sums.shard import Shard
+from .._sums.source import Sharded
+from .design import Design, require_few
+
+PAIRS = 10  # they learn what the preconditioner leaves out of the log-determinant's Hessian
+LONGEST_MOVE = 5  # the root mean square of a step in the scores; logistf limits its steps so too
+
+
+class _Point(NamedTuple):
+    position: np.ndarray
+    value: float
+    gradient: np.ndarray
+    curvature: np.ndarray  # the loss's Hessian, were each row's leverage more weight
+    size: float  # against which a change of the value is small or not
+
+
+class _Sums(NamedTuple):
+    """Those over a shard's rows, whose coordinates are in a basis of the design."""
+
+    design: Design
+    basis: np.ndarray
+    unit: float  # of the weights
+
+    def _blocks(self, shard: Shard, position: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield coordinates, scores, targets, weights and curvatures."""
+        own = shard.response
+        for rows, block in self.design.blocks(shard):
+            block, weights = (
+                block @ self.basis,
+                np.full(len(rows), self.unit) * own.weights_of(rows),
+            )
+            scores = block @ position + (0 if own.offsets is None else own.offsets[rows])
+            yield (
+                block,
+                scores,
+                own.targets[rows],
+                weights,
+                weights * expit(scores) * expit(-scores),
+            )
+
+    def loss(self, shard: Shard, position: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return it and its Hessian."""
+        loss, hessian = 0.0, np.zeros((len(position), len(position)))
+        for block, scores, y, weights, curvatures in self._blocks(shard, position):
+            loss += weights @ (y * np.logaddexp(0, -scores) + (1 - y) * np.logaddexp(0, scores))
+            hessian += block.T * curvatures @ block
+        return loss, hessian
+
+    def slopes(self, shard: Shard, position: np.ndarray, whitener: np.ndarray) -> tuple:
+        """Return the gradient, and what the leverages add to the Hessian."""
+        gradient, added = 0 * position, np.zeros((len(position), len(position)))
+        for block, scores, y, weights, curvatures in self._blocks(shard, position):
+            p, q, leverages = (
+                expit(scores),
+                expit(-scores),
+                curvatures * np.sum((block @ whitener) ** 2, axis=1),
+            )
+            gradient += (weights * ((1 - y) * p - y * q) + leverages * (p - q) / 2) @ block
+            added += block.T * (leverages * p * q) @ block
+        return gradient, added
+
+
+class Firth:
+    """The objective on some free terms, of which the intercept is the first if there is one."""
+
+    def __init__(self, source: Sharded, design: Design, basis: np.ndarray, unit: float) -> None:
+        self.source, self.sums, self.to_terms = (
+            source,
+            _Sums(design, basis, unit),
+            design.to_terms() @ basis,
+        )
+
+    def evaluate(self, position: np.ndarray) -> _Point | None:
+        """Return None where the Hessian has underflowed."""
+        loss, hessian = self.source.reduce(self.sums.loss, position)
+        try:
+            factor = np.linalg.cholesky(hessian)
+        except np.linalg.LinAlgError:
+            return None
+        gradient, added = self.source.reduce(self.sums.slopes, position, np.linalg.inv(factor).T)
+        value = loss - np.log(factor.diagonal()).sum()
+        point = _Point(position, value, gradient, hessian + added, loss + len(position))
+        return point if math.isfinite(value + gradient.sum()) else None
+
+    def descend(
+        self,
+        point: _Point,
+        directions: np.ndarray,
+        max_iter: int = 1000,
+        observe: Callable[[int, float, _Point], bool] | None = None,
+    ) -> tuple[_Point, int, float, str]:
+        """Move along orthonormal directions. Return the point, the steps, the gap and a status."""
+        history, n_iter = History(Algebra(Workers(1)), directions.shape[1:], PAIRS), 0
+        while directions.size:
+            gradient, curvature = (
+                point.gradient @ directions,
+                directions.T @ point.curvature @ directions,
+            )
+            step = history.direction(gradient, partial(np.linalg.solve, curvature), 1)
+            gap = -(slope := gradient @ step) / 2 / point.size
+            if n_iter and observe and observe(n_iter, gap, point):
+                return point, n_iter, gap, "stopped"
+            if gap <= UNPROVEN_GAP or n_iter == max_iter:
+                return point, n_iter, gap, "converged" if gap <= UNPROVEN_GAP else "max_iter"
+            length = min(1, LONGEST_MOVE / np.linalg.norm(step))
+            while True:
+                trial = self.evaluate(point.position + directions @ (length * step))
+                if (
+                    trial
+                    and trial.value
+                    <= point.value + 1e-4 * length * slope + VALUE_NOISE * point.size
+                ):
+                    break
+                if (length := length / 2) < 1e-10:
+                    return point, n_iter, gap, "stalled"
+            history.add((0 * step, length * step), (gradient, trial.gradient @ directions))
+            point, n_iter = trial, n_iter + 1
+        return point, 0, 0.0, "converged"
+
+    def minimum(self, max_iter: int = 1000, observe: Any = None) -> tuple[_Point, int, float, str]:
+        """Descend from zero, so that the local minimum does not depend on any start."""
+        if (origin := self.evaluate(np.zeros(count := self.to_terms.shape[1]))) is None:
+            raise ValueError("firth=True cannot start: the offsets leave the rows no curvature.")
+        return self.descend(origin, np.eye(count), max_iter, observe)
+
+    def lowest(self, near: _Point, terms: Any, values: Any) -> _Point:
+        """Return the lowest point at which some terms have these values."""
+        held, shift = self.to_terms[terms], values - self.to_terms[terms] @ near.position
+        sizes = np.linalg.norm(held, axis=1)
+        held, shift = held / sizes[:, None], shift / sizes
+        along = np.linalg.solve(near.curvature, held.T)
+        move = along @ np.linalg.lstsq(held @ along, shift, rcond=None)[0]
+        if (point := self.evaluate(near.position + move)) is None:  # so far takes two steps
+            near = self.lowest(near, terms, values - shift * sizes / 2)
+            return self.lowest(near, terms, values)
+        return self.descend(point, null_space(held))[0]
+
+    def profile(self, best: _Point, term: int, error: float, confidence: float) -> tuple:
+        """Return the ends of a term's interval by the profile likelihood, and twice its gain."""
+        middle, target = self.to_terms[term] @ best.position, ndtri((1 + confidence) / 2)
+        near = best
+
+        def excess(steps: float) -> float:
+            nonlocal near
+            near = self.lowest(near, [term], middle + steps * error) if steps else best
+            return math.sqrt(2 * max(near.value - best.value, 0)) - target
+
+        ends = []
+        for reach in -target, target:
+            near, inner = best, 0.0
+            while excess(reach) < 0:
+                inner, reach = reach, 2 * reach
+            ends.append(middle + error * brentq(excess, inner, reach, xtol=1e-7))
+        return *ends, 2 * max(self.lowest(best, [term], 0).value - best.value, 0)
+
+
+def minimise_firth(
+    source: Sharded,
+    columns: np.ndarray,
+    fit_intercept: bool,
+    unit: float,
+    max_iter: int,
+    observer: Observer | None,
+) -> Solution:
+    """Fit some columns, and hold the others at zero."""
+    require_few(len(columns) + fit_intercept)
+    _ = source.largest_value
+    design = Design.of(source, columns, fit_intercept)
+    firth = Firth(source, design, design.independent_directions(source, 0)[0], unit)
+
+    def parameters(point: _Point) -> np.ndarray:
+        whole = np.zeros((source.costs.n_features + 1, 1))
+        whole[[-1] * fit_intercept + columns.tolist(), 0] = firth.to_terms @ point.position
+        return whole
+
+    def observe(n_iter: int, gap: float, point: _Point) -> bool:
+        so_far = partial(parameters, point), lambda: point.value / unit
+        return bool(observer and observer(n_iter, gap, *so_far))
+
+    point, n_iter, gap, status = firth.minimum(max_iter, observe)
+    return Solution(parameters(point), n_iter, gap, math.inf, status, point.size / unit, 0.0)

@@ -1,0 +1,89 @@
+"""Firth's estimates, against published output and the objective written out."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from reference import clinics, make_classes, weights_of
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from fastperc import LogisticRegression, fit_many
+
+FIRTH = LogisticRegression(C=np.inf, firth=True)
+
+
+def lowest(A, y, weights=1, offset=0):
+    def value(coef):
+        p = expit(z := A @ coef + offset)
+        loss = np.sum(weights * (np.logaddexp(0, z) - y * z))
+        return loss - np.linalg.slogdet(A.T * (weights * p * (1 - p)) @ A)[1] / 2
+
+    return minimize(value, np.zeros(A.shape[1]), jac="3-point", tol=1e-8).x
+
+
+def test_the_endometrial_table():
+    """Coefficients and errors are brglm2's; intervals and p-values are logistf's."""
+    X = pd.read_csv(Path(__file__).with_name("endometrial.csv"), comment="#")
+    y = X.pop("HG")
+    with pytest.warns(ConvergenceWarning, match="NV.*firth=True"):
+        LogisticRegression(C=np.inf).fit(X, y)
+    summary = (model := clone(FIRTH).fit(X, y)).summary(X, y, tests="likelihood_ratio")
+    assert model.optimality_bound_ == np.inf
+    assert_allclose(summary.coef, [3.77456, 2.92927, -0.03475, -2.60416], atol=1e-5)
+    assert_allclose(summary.std_error, [1.48869, 1.55076, 0.03958, 0.77602], atol=1e-5)
+    assert_allclose(summary.ci_lower, [1.0825, 0.6097, -0.1245, -4.3652], atol=1e-4)
+    assert_allclose(summary.ci_upper, [7.2093, 7.8546, 0.0405, -1.2327], atol=1e-4)
+    assert_allclose(summary.p_value, [0.00419, 0.00912, 0.3875, 2.51e-5], rtol=3e-3)
+    assert summary.tests["NV"].p_value == pytest.approx(summary.p_value[1])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_small_tables(seed):
+    rng = np.random.default_rng(seed)
+    X, y = make_classes(n := int(rng.integers(8, 60)), int(rng.integers(1, 5)), seed=seed)
+    y = X[:, 0] > np.median(X[:, 0]) if seed % 2 else y
+    weights, offset, fit_intercept = rng.integers(1, 4, n), rng.normal(size=n) / 2, seed % 3 > 0
+    best = lowest(np.c_[X, np.ones((n, int(fit_intercept)))], y, weights, offset)
+    units = 10.0 ** rng.integers(-6, 6, X.shape[1])
+    model = clone(FIRTH).set_params(fit_intercept=fit_intercept)
+    model.fit([np.asarray, sparse.csr_array][seed % 4 // 2](X * units), y, weights, offset=offset)
+    assert_allclose((weights_of(model)[0] * np.append(units, 1))[: len(best)], best, atol=2e-5)
+
+
+def test_levels_trials_and_collinear_columns():
+    X, y = clinics(n_rows=60)
+    y, trials = np.where(X.site == "east", 0, 2 * y), np.full(60, 3)
+    A = np.c_[pd.get_dummies(X, drop_first=True, dtype=float), np.ones(60)]
+    model = clone(FIRTH).fit(X := X.assign(twice=2 * X.dose), y, trials=trials)
+    assert_allclose(model.decision_function(X), A @ lowest(A, y / 3, trials), atol=1e-5)
+    summary = model.summary(X, y, trials=trials)
+    assert np.isfinite(summary.ci_upper).tolist() == [True, False, False, True, True, True, False]
+    assert summary.tests["site"].degrees_of_freedom == 3
+    assert summary.tests["site"].p_value < 1e-4
+
+
+def test_a_scan_of_rare_variants():
+    X, y = make_classes(150, 2)
+    variants = (np.arange(150)[:, None] < [6, 10, 14]) & (y[:, None] == [0, 1, 1])
+    fits = fit_many(FIRTH, X, y, scan=variants)
+    assert fits.converged.all()
+    for index, column in enumerate(variants.T):
+        best = lowest(A := np.c_[X, column, np.ones(150)], y)
+        assert_allclose(weights_of(fits[index])[0], best, atol=1e-5)
+        covariance = np.linalg.inv(A.T * (expit(A @ best) * expit(-A @ best)) @ A)
+        assert_allclose(fits.std_error[index, 0], covariance.diagonal()[:3] ** 0.5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "n_classes", "message"),
+    [({"C": 1}, 2, "C=np.inf"), ({"bounds": (0, None)}, 2, "no bounds"), ({}, 3, "two classes")],
+)
+def test_refusals(options, n_classes, message):
+    with pytest.raises(ValueError, match=message):
+        clone(FIRTH).set_params(**options).fit(*make_classes(n_classes=n_classes))

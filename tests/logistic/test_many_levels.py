@@ -1,0 +1,146 @@
+"""Errors by sums over levels are those that dense rows give."""
+
+import tracemalloc
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
+
+from fastperc import LogisticRegression
+from fastperc._logistic.inference import Inference
+
+
+def shops(seed, n_rows=1500, count=70):
+    rng = np.random.default_rng(seed)
+    shop, day, x = (
+        rng.integers(count, size=n_rows),
+        rng.integers(5, size=n_rows),
+        rng.normal(size=n_rows),
+    )
+    y = x + rng.normal(size=count)[shop] / 3 + day / 4 > rng.logistic(size=n_rows)
+    return pd.DataFrame({"x": 2000 + x, "shop": shop, "day": day}).astype(
+        {"shop": "category", "day": "category"}
+    ), y.astype(int)
+
+
+def fitted(X, y, per_row={}, **options):  # noqa: B006
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return LogisticRegression(C=np.inf, **options).fit(X, y, **per_row)
+
+
+def twisted(kind, X, y, rng):
+    shop, per_row, options = X.shop.to_numpy(), {}, {}
+    if kind == "lone":  # the first would be the reference
+        y = np.where(shop == 0, 0, np.where(shop == 9, 1, y))
+    elif kind == "joint":
+        marked = (y == 1) & (rng.random(len(y)) < 0.05)
+        X = X.assign(u=(u := rng.normal(size=len(y))), v=u + marked)
+    elif kind == "nested":
+        X = X.assign(
+            chain=pd.Categorical(np.where(shop // 8 == 1, shop // 4, rng.integers(2, size=len(y)))),
+            big=1.0 * (shop == 20),
+        )
+    elif kind == "missing":
+        X, options = X.assign(x=X.x.mask(rng.random(len(y)) < 0.1)), {"missing": "indicate"}
+    elif kind == "weights":
+        per_row = {
+            "sample_weight": rng.integers(3, size=len(y)) * (shop != 5),
+            "offset": rng.normal(size=len(y)) / 3,
+        }
+    elif kind == "sampling":
+        per_row = {"sample_weight": rng.uniform(0.5, 2, len(y))}
+    elif kind == "trials":
+        y, per_row = y + rng.integers(2, size=len(y)), {"trials": np.full(len(y), 2)}
+    elif kind == "no intercept":
+        X, options = X.drop(columns="x"), {"fit_intercept": False}
+    return X, y, per_row, options
+
+
+@pytest.mark.parametrize("count", [40, 70], ids=["kept", "absorbed"])
+@pytest.mark.parametrize(
+    "errors",
+    [{}, {"robust": True}, {"groups": np.arange(1500) % 150}],
+    ids=["model", "robust", "clustered"],
+)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "plain",
+        "lone",
+        "joint",
+        "nested",
+        "missing",
+        "weights",
+        "sampling",
+        "trials",
+        "no intercept",
+    ],
+)
+def test_the_same_summary(monkeypatch, kind, errors, count):
+    X, y, per_row, options = twisted(kind, *shops(0, count=count), np.random.default_rng(1))
+    model = fitted(X, y, per_row, **options)
+    quick = model.summary(X, y, **per_row, **errors)
+    monkeypatch.setattr(Inference, "_has_many_levels", lambda _: False)
+    dense = model.summary(X, y, **per_row, **errors)
+    assert quick.notes == dense.notes
+    has = np.isfinite(dense.std_error)
+    assert has.sum() > count / 2
+    assert_allclose(quick.std_error, dense.std_error, rtol=1e-4)
+    assert_allclose(quick.coef[has], dense.coef[has], rtol=1e-6, atol=1e-6)
+    units = np.outer(dense.std_error, dense.std_error)
+    assert_allclose(quick.covariance / units, dense.covariance / units, atol=2e-4)
+    assert_allclose([quick.aic, quick.log_likelihood], [dense.aic, dense.log_likelihood], atol=1e-4)
+    for name, test in dense.tests.items():
+        assert quick.tests[name][:2] == pytest.approx(test[:2], rel=1e-3, nan_ok=True)
+    if "groups" in errors:
+        ratios = (quick.degrees_of_freedom / dense.degrees_of_freedom)[has]
+        low, high = (
+            (0.999, 1.001) if count == 40 else (0.4, 1.1)
+        )  # an absorbed level's is estimated
+        assert low < ratios.min() <= ratios.max() < high
+
+
+@pytest.mark.parametrize(
+    "kind", ["plain", "lone", "joint", "nested", "missing", "weights", "trials", "no intercept"]
+)
+def test_the_same_fit(monkeypatch, kind):
+    X, y, per_row, options = twisted(kind, *shops(0), np.random.default_rng(1))
+    models, named = [], []
+    for fewest in 500, 64:
+        monkeypatch.setattr("fastperc._solvers.plan.ABSORBED", (fewest, 2000))
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            models.append(LogisticRegression(C=np.inf, tol=1e-6, **options).fit(X, y, **per_row))
+        named.append(
+            [set(str(each.message).split(": ")[2].split(". ")[0].split(", ")) for each in seen]
+        )
+    assert named[0] == named[1]
+    assert bool(named[0]) >= (kind in ("lone", "joint"))
+    assert_allclose(
+        *(model.predict_proba(X, 0) for model in models), atol=1e-4 if named[0] else 1e-7
+    )
+
+
+def test_likelihood_ratios_and_other_data(monkeypatch):
+    X, y = shops(1)
+    quick = (model := fitted(X, y)).summary(X, y, tests="likelihood_ratio").tests
+    with pytest.raises(ValueError, match="not at the optimum"):
+        model.summary(X, 1 - y)
+    monkeypatch.setattr(Inference, "_has_many_levels", lambda _: False)
+    for name, test in model.summary(X, y, tests="likelihood_ratio").tests.items():
+        assert quick[name] == pytest.approx(test, rel=1e-5)
+
+
+def test_no_matrix_of_terms_by_terms():
+    X, y = shops(2, 60_000, 6000)
+    model = fitted(X, y)
+    tracemalloc.start()
+    summary = model.summary(X, y, groups=np.arange(60_000) % 200)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 6000**2 / 5
+    rates = pd.Series(y).groupby(X.shop).mean()
+    assert np.isnan(summary.std_error[2:-5][rates.isin([0, 1])]).all()
+    assert np.isfinite(summary.std_error[2:-5]).mean() > 0.9
