@@ -335,7 +335,7 @@ class LogisticProblem:
         parameters[:-1] = model.coef.T if self.columns is None else model.coef.T[self.columns]
         parameters[-1] = model.intercept if settings.fit_intercept else 0
         if len(self.present) < self.n_classes:
-            parameters = parameters[:, self.present]
+            parameters = parameters.take(self.present, axis=1)  # in C order
             if len(self.present) == 2:
                 parameters = np.diff(parameters)
         return parameters

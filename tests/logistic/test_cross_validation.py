@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
-from reference import make_classes, relative_gap, weights_of
+from reference import make_classes, newton, relative_gap, weights_of
 from sklearn import linear_model
 from sklearn.metrics import average_precision_score, fbeta_score, get_scorer, log_loss, make_scorer
 from sklearn.model_selection import (
@@ -15,7 +15,7 @@ from sklearn.model_selection import (
     cross_validate,
 )
 
-from fastperc import LogisticRegression, LogisticRegressionCV
+from fastperc import LogisticRegression, LogisticRegressionCV, logistic_path
 
 Cs = [1, 0.01, 30]
 SIMPLE = {"Cs": Cs, "use_legacy_attributes": False}
@@ -265,3 +265,10 @@ def test_the_default_scores_folds_that_lack_a_class(cv, multi_class):
         p = LogisticRegression(**options).fit(X, y, weights).predict_proba(X[test])
         assert found == pytest.approx(-log_loss(y[test], p, labels=[0, 1, 2]))
     assert model.Cs_[model.scores_.sum(axis=0).argmax()] == model.C_
+
+
+def test_a_path_goes_on_where_one_of_many_classes_has_no_weight():
+    X, y = make_classes(200, 3, 5)
+    path = logistic_path(X, y, [0.1, 1], sample_weight=y != 2, tol=1e-7)
+    best = newton(X[y != 2], np.unique(y[y != 2], return_inverse=True)[1])
+    assert_allclose(np.delete(path.coefs[1], 2, axis=0), best[:, :-1], atol=1e-6)
