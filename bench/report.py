@@ -242,6 +242,7 @@ def main(sources: Path, page: Path, readme: Path | None = None) -> None:
         **{name: speed_ups(sections[name], "Distance") for name in ("glmnet", "snap_ml")},
         "many": speed_ups(sections["many"], "Shape"),
         "many_peers": speed_ups(sections["many_peers"], "Difference"),
+        "inference": speed_ups(sections["inference"], "Difference"),
         "many_memory": many_memory(sections["many_memory"]),
         "ladders": ladders(sections["ladders"]),
         "frames": speed_ups(sections["frames"]),

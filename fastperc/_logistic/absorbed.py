@@ -74,41 +74,42 @@ class Absorbed:
         """Leave out the numbers that are not `is_used`, and let no such level separate."""
         matrix, own = shard.matrix, shard.response
         if own.weights is not None and not own.weights.all():
-            matrix, own = (
-                matrix.take_rows(rows := own.weighted_rows(), shard.workers),
-                own.taken(rows),
-            )
+            rows = own.weighted_rows()
+            matrix, own = matrix.take_rows(rows, shard.workers), own.taken(rows)
         assert isinstance(matrix, TableMatrix)
-        self.response, self.weights = (
-            own,
-            np.full(matrix.n_rows, unit) * own.weights_of(slice(None)),
-        )
-        self.spans = spans = sorted(spans, key=lambda span: span.stop - span.start)
+        self.response, self.is_used = own, is_used
+        self.weights = np.full(matrix.n_rows, unit) * own.weights_of(slice(None))
+        spans = sorted(spans, key=lambda span: span.stop - span.start)
         self.codes, numbers, terms = _split(matrix, spans)
         source = InMemory(Shard(DenseMatrix.of(numbers), own, shard.workers))
         design = Design.of(source, np.flatnonzero(is_used[1 + terms]), fit_intercept)
-        terms, self.is_used = terms[design.columns], is_used
-        basis, _, null = design.independent_directions(source, precision)
-        self.numbers = np.vstack([block @ basis for _, block in design.blocks(source.shard)])
-        self.is_number = np.isin(
-            np.arange(1 + matrix.n_features), [-1 + fit_intercept, *(1 + terms)]
-        )
-        self.units = np.ones(len(self.is_number))
-        self.units[self.is_number] = abs(design.to_terms()).max(axis=1, initial=0)
-        self.to_numbers, self.null_numbers = (design.to_terms() @ each for each in (basis, null))
+        self._take_numbers(source, design, precision, 1 + terms[design.columns])
         self.levels = np.concatenate([1 + np.arange(span.start, span.stop) for span in spans])
-        self.starts = np.cumsum([basis.shape[1], *(span.stop - span.start for span in spans)])
+        self.starts = np.cumsum([self.numbers.shape[1], *(x.stop - x.start for x in spans)])
         is_many = self.starts[-1] - self.starts[-2] >= FEWEST_ABSORBED
         self.n_kept = int(self.starts[-1 - is_many])
         require_few(self.n_kept)
-        columns = np.empty((matrix.n_rows, basis.shape[1] + len(spans)), np.int32)
-        columns[:, : basis.shape[1]] = np.arange(basis.shape[1])
-        columns[:, basis.shape[1] :] = self.codes.T + self.starts[:-1]
-        values = np.ones(columns.shape)
-        values[:, : basis.shape[1]] = self.numbers
-        offsets = np.arange(0, columns.size + 1, columns.shape[1])
-        self.X = sparse.csr_array(
-            (values.ravel(), columns.ravel(), offsets), (matrix.n_rows, self.starts[-1])
+        self.X = self._rows()
+
+    def _take_numbers(
+        self, source: InMemory, design: Design, precision: float, terms: np.ndarray
+    ) -> None:
+        basis, _, null = design.independent_directions(source, precision)
+        self.numbers = np.vstack([block @ basis for _, block in design.blocks(source.shard)])
+        self.is_number, self.units = np.zeros_like(self.is_used), np.ones(len(self.is_used))
+        self.is_number[0], self.is_number[terms] = design.fit_intercept, True
+        self.units[self.is_number] = abs(design.to_terms()).max(axis=1, initial=0)
+        self.to_numbers, self.null_numbers = (design.to_terms() @ each for each in (basis, null))
+
+    def _rows(self) -> sparse.csr_array:
+        (n_rows, count), width = self.numbers.shape, self.numbers.shape[1] + len(self.codes)
+        kind = np.int32 if n_rows * width < 2**31 else np.int64
+        values, columns = np.ones((n_rows, width)), np.empty((n_rows, width), kind)
+        values[:, :count], columns[:, :count] = self.numbers, np.arange(count)
+        columns[:, count:] = (self.codes + self.starts[:-1, None]).T
+        offsets = np.arange(0, columns.size + 1, width).astype(kind)
+        return sparse.csr_array(
+            (values.ravel(), columns.ravel(), offsets), (n_rows, self.starts[-1])
         )
 
     def to_terms(self, coordinates: np.ndarray) -> np.ndarray:
@@ -124,9 +125,8 @@ class Absorbed:
         outcomes = np.column_stack([y < 1, y > 0]).astype(float)
         while True:
             negatives, positives = (self.X.T @ outcomes)[self.starts[0] :].T
-            if not (
-                found := (np.sign(positives) - np.sign(negatives)) * self.is_used[self.levels]
-            ).any():
+            found = (np.sign(positives) - np.sign(negatives)) * self.is_used[self.levels]
+            if not found.any():
                 return signs
             signs[self.levels] += found
             outcomes[self.X @ np.append(np.zeros(self.starts[0]), abs(found)) > 0] = 0
@@ -135,22 +135,15 @@ class Absorbed:
         self, curvatures: np.ndarray, rows: Any = slice(None)
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return its first `n_kept` columns and its diagonal, on some rows."""
-        X, codes, starts = (
-            self.X if isinstance(rows, slice) else self.X[rows],
-            self.codes[:, rows],
-            self.starts,
-        )
-        columns, diagonal = np.zeros((starts[-1], self.n_kept)), np.zeros(starts[-1])
-        columns[:, : starts[0]] = X.T @ (curvatures[:, None] * self.numbers[rows])
+        X, starts = self.X if isinstance(rows, slice) else self.X[rows], self.starts
+        columns, own = np.zeros((starts[-1], self.n_kept)), [slice(*x) for x in pairwise(starts)]
+        sums = X.T @ np.column_stack([curvatures[:, None] * self.numbers[rows], curvatures])
+        columns[:, : starts[0]], diagonal = sums[:, :-1], sums[:, -1].copy()
         columns[: starts[0]] = columns[: self.n_kept, : starts[0]].T
-        own = [slice(*span) for span in pairwise(starts)]
-        for span, each in zip(own, codes, strict=True):
-            diagonal[span] = np.bincount(each, curvatures, span.stop - span.start)
         for a, b in combinations(range(len(own)), 2):
             block = columns[own[b], own[a]]
-            block.flat[:] = np.bincount(
-                codes[b] * block.shape[1] + codes[a], curvatures, block.size
-            )
+            pairs = self.codes[b, rows] * block.shape[1] + self.codes[a, rows]
+            block[:] = np.bincount(pairs, curvatures, block.size).reshape(block.shape)
             if own[b].stop <= self.n_kept:
                 columns[own[a], own[b]] = block.T
         diagonal[: starts[0]] = columns.diagonal()[: starts[0]]
@@ -179,14 +172,14 @@ class Absorbed:
     def descend(
         self, scores: np.ndarray, is_free: np.ndarray, start: Any = 0.0, ridge: float = 0.0
     ) -> Iterator[Progress]:
-        """Go toward the infimum, from some scores plus those of the levels' `start`."""
+        """Go toward the infimum, from some scores plus those of the levels' `start`.
+
+        It ends unsettled if no step descends, as a wild value may have it.
+        """
         self._is_free = is_free = np.append(np.ones(self.starts[0], bool), is_free[self.levels])
         point = np.append(np.zeros(self.starts[0]), np.resize(start, len(self.units))[self.levels])
-        scores, y, is_live = (
-            scores + self.X @ point,
-            self.response.targets,
-            np.ones(len(scores), bool),
-        )
+        scores, y = scores + self.X @ point, self.response.targets
+        is_running: Any = False
 
         def value_at(length: float) -> float:
             moved = point + length * step
@@ -196,7 +189,8 @@ class Absorbed:
         value = value_at(0)
         while True:
             p, q = expit(scores), expit(-scores)
-            is_live &= abs(residuals := (1 - y) * p - y * q) + p * q > math.exp(-FAR / 2)
+            residuals = (1 - y) * p - y * q
+            is_live = (abs(residuals) + p * q > math.exp(-FAR / 2)) > is_running
             self.residuals, self.variances = residuals * is_live, p * q * is_live
             self._sums = columns, diagonal = self._hessian(self.weights * self.variances)
             np.fill_diagonal(columns, np.add(diagonal, ridge, out=diagonal)[: self.n_kept])
@@ -204,20 +198,24 @@ class Absorbed:
             gradient = self.X.T @ (self.weights * self.residuals) + ridge * point
             moves = self.X @ (step := self.system.step(gradient))
             if (decrement := -gradient @ step) <= SETTLED * self.weights.mean():
-                if ridge or not (is_running := is_live & (abs(moves) > RUNNING)).any():
-                    yield Progress(self.to_terms(point + step), value, decrement, True)
+                if ridge or not (is_new := is_live & (abs(moves) > RUNNING)).any():
+                    point = point + step * (value_at(1) <= value * (1 + VALUE_NOISE))
+                    yield Progress(self.to_terms(point), value, decrement, True)
                     return
-                is_live &= ~is_running
+                is_running = is_running | is_new
             else:
                 length, lower = 1.0, value_at(1)
-                while lower > value * (1 + VALUE_NOISE) and length > VALUE_NOISE:
-                    lower = value_at(length := length / 2)
+                while not lower <= value * (1 + VALUE_NOISE):
+                    if (length := length / 2) < VALUE_NOISE:
+                        return
+                    lower = value_at(length)
                 # On a row's exponential tail, Newton's step gains more than a parabola's.
                 while 1 <= length < FAR and value - lower > 0.6 * decrement:
                     if not (further := value_at(2 * length)) < lower:
                         break
                     length, lower = 2 * length, further
                 point, scores, value = point + length * step, scores + length * moves, lower
+                is_running = False
             yield Progress(self.to_terms(point), value, decrement, False)
 
     def unknown(self, system: _System) -> tuple[Any, np.ndarray]:
@@ -276,8 +274,8 @@ def minimise_absorbed(
     max_iter: int,
     observer: Observer | None,
     ridge: float,
-) -> Solution:
-    """Like `minimise_or_regularise`, with the ridge on these coordinates."""
+) -> Solution | None:
+    """Like `minimise_or_regularise`, with the ridge on these coordinates. None if it stalls."""
     _ = source.largest_value
     is_free = np.ones(1 + source.costs.n_features, bool)
     rows = Absorbed(source.shard, levels.spans, 1, fit_intercept, 0, is_free)
@@ -287,6 +285,7 @@ def minimise_absorbed(
     offsets = np.zeros(len(rows.weights)) if offsets is None else offsets
     last, status = Progress(0 * signs, 1.0, math.inf, False), "max_iter"
     while True:
+        last = last._replace(is_settled=False)
         start = -math.log(ridge) * signs * is_free  # about where the ridge holds a lone row
         steps = rows.descend(offsets, is_free, start, ridge if len(separating) else 0)
         for last in islice(steps, max_iter - n_iter):
@@ -300,8 +299,9 @@ def minimise_absorbed(
         separating = np.flatnonzero(rows.unknown(rows.system)[1] & ~rows.rank()[1])
         if not len(separating := separating[separating > 0]):
             break
-    # Its last step squares what is left.
-    gap = (last.decrement / 2 / last.value) ** (1 + last.is_settled)
+    if not (last.is_settled or status == "stopped" or n_iter == max_iter):
+        return None
+    gap = last.decrement / 2 / last.value
     found = np.roll(last.change[:, None], -1, 0), n_iter, min(gap, 1), math.inf
     return Solution(
         *found, "converged" if last.is_settled else status, last.value, 0, separating - 1

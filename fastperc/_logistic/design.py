@@ -84,17 +84,20 @@ class Design(NamedTuple):
             len(weighted), 1 + len(weighted) * len(self.scales) // BLOCK_ENTRIES
         ):
             if len(rows := weighted[start:stop]):
-                values = shard.matrix.dense_rows(rows)[:, self.columns] - self.centre
-                if self.fit_intercept:
-                    values = np.column_stack([np.ones(len(rows)), values])
-                yield rows, values / self.scales
+                # In Fortran order, since NumPy is slow along short rows.
+                values = np.ones((len(rows), len(self.scales)), order="F")
+                values[:, int(self.fit_intercept) :] = shard.matrix.dense_rows(rows)[
+                    :, self.columns
+                ]
+                values[:, int(self.fit_intercept) :] -= self.centre
+                yield rows, np.divide(values, self.scales, out=values)
 
     def _levelled_blocks(self, shard: Shard) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield labels, and rows cut down to one size: rank and separation are blind to that."""
         for rows, block in self.blocks(shard):
             sizes = abs(block).max(axis=1, keepdims=True)
             places, labels, _ = shard.response.outcomes(rows)
-            yield labels, (block / np.where(sizes > 0, sizes, 1))[places]
+            yield labels, (block / np.where(sizes > 0, sizes, 1)).T.take(places, axis=1).T
 
     def _largest(self, shard: Shard) -> np.ndarray:
         parts = [abs(block).max(axis=0) for _, block in self.blocks(shard)]

@@ -274,7 +274,8 @@ class LogisticProblem:
             assert isinstance(objective.source, InMemory)
             (objective.log or str)("method: Newton's, with the levels of one column absorbed")
             limit = settings.fit_intercept, settings.max_iter, observer
-            return minimise_absorbed(objective.source, self.levels, *limit, ridge)
+            if found := minimise_absorbed(objective.source, self.levels, *limit, ridge):
+                return found
         if orders := self.outline.orders:
             totals = Levels(self.outline.encoding, objective.source).totals
             solution = minimise_in_order(objective, orders, totals, solve, start, *limits)

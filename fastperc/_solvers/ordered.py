@@ -13,6 +13,7 @@ import numpy as np
 from .minimise import Solution
 from .objective import Objective
 from .penalty import Controls, Penalty
+from .stopping import allowed_bound
 
 Solve = Callable[[Objective, np.ndarray | None, float, int], Solution]
 CLOSER = 1e-4  # of the gap, so that the slopes show which ties hold
@@ -44,6 +45,12 @@ class _Ties:
         marks = np.split(self.is_tied, np.cumsum([len(x) - 1 for x in self.orders])[:-1])
         pairs = zip(self.orders, marks, strict=True)
         return [run for x, tied in pairs for run in np.split(x, 1 + np.flatnonzero(~tied))]
+
+    def part(self, pulls: np.ndarray) -> None:
+        """Part each run where it is pulled most, if it is at all."""
+        for block in self.blocks():
+            if len(own := np.flatnonzero(np.isin(self.after, block[1:]) & (pulls > 0))):
+                self.is_tied[own[pulls[own].argmax()]] = False
 
     def solve(self, solve: Solve, start: np.ndarray | None, *limits: Any) -> Solution:
         """Minimise with each run's rows under its first level."""
@@ -104,10 +111,10 @@ def minimise_in_order(
     max_iter: int,
 ) -> Solution:
     """`totals` has each level's weight, and `solve` takes an objective, a start and the limits."""
-    ties, n_iter, last = _Ties(objective, orders, totals), 0, None
+    ties, n_iter, last, goal = _Ties(objective, orders, totals), 0, math.inf, CLOSER * target_gap
     feasible: np.ndarray | None = None
     while True:
-        solution = ties.solve(solve, start, CLOSER * target_gap, max_iter - n_iter)
+        solution = ties.solve(solve, start, goal, max_iter - n_iter)
         n_iter, start = n_iter + solution.n_iter, solution.parameters
         if (is_falling := (rises := ties.rises(start)) < 0).any():
             if feasible is not None:  # go as far as the first tie, so that the objective falls
@@ -117,15 +124,18 @@ def minimise_in_order(
                 is_falling = lengths <= lengths.min()
             ties.is_tied |= is_falling
             continue
-        pulls, doubts = ties.pulls(solution)
-        is_lower = last is None or solution.value < last
-        if not (is_lower and solution.status == "converged" and (pulls > doubts).any()):
-            break
-        for block in ties.blocks():  # part each run where it pulls most
-            if len(own := np.flatnonzero(np.isin(ties.after, block[1:]) & (pulls > doubts))):
-                ties.is_tied[own[pulls[own].argmax()]] = False
-        feasible, last = start, solution.value
-    bound = solution.bound + ties.most_gain(pulls + doubts, solution.value) / (
-        solution.value + solution.floor
-    )
-    return solution._replace(n_iter=n_iter, bound=bound)
+        (pulls, doubts), status = ties.pulls(solution), solution.status
+        gain = ties.most_gain(pulls + doubts, solution.value) / (solution.value + solution.floor)
+        if status == "converged" and solution.value < last and (pulls > doubts).any():
+            ties.part(np.where(pulls > doubts, pulls, 0))
+            feasible, last = start, solution.value
+            continue
+        if (
+            status == "converged"
+            and solution.bound <= allowed_bound(target_gap) < solution.bound + gain
+        ):
+            if goal:  # some tie is in doubt
+                goal, last = 0, math.inf
+                continue
+            status = "stalled"
+        return solution._replace(n_iter=n_iter, bound=solution.bound + gain, status=status)

@@ -144,3 +144,13 @@ def test_no_matrix_of_terms_by_terms():
     rates = pd.Series(y).groupby(X.shop).mean()
     assert np.isnan(summary.std_error[2:-5][rates.isin([0, 1])]).all()
     assert np.isfinite(summary.std_error[2:-5]).mean() > 0.9
+
+
+@pytest.mark.parametrize("wild", [1e7, 1e15, 1e30])
+@pytest.mark.parametrize("label", [0, 1])
+def test_a_wild_value(monkeypatch, wild, label):
+    X, y = shops(3)
+    X.loc[0, "x"], y[0] = wild, label
+    general = fitted(X, y, tol=1e-7).predict_proba(X)
+    monkeypatch.setattr("fastperc._solvers.plan.ABSORBED", (64, 2000))
+    assert_allclose(fitted(X, y).predict_proba(X), general, atol=1e-6)
