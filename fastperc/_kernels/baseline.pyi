@@ -162,6 +162,38 @@ def class_ranges(
     X: Matrix, rows: ndarray, labels: ndarray, ranges: ndarray, counts: ndarray
 ) -> None: ...
 def column_magnitudes(X: Matrix, weights: ndarray, out: ndarray, start: int, stop: int) -> None: ...
+def score_terms(
+    scores: ndarray,
+    moves: ndarray,
+    length: float,
+    shares: ndarray,
+    weights: ndarray,
+    floor: float,
+    residuals: ndarray | None,
+    variances: ndarray | None,
+    start: int,
+    stop: int,
+) -> float: ...
+def bordered_sums(
+    numbers: ndarray,
+    codes: ndarray,
+    n_terms: int,
+    n_kept: int,
+    weights: ndarray,
+    residuals: ndarray,
+    variances: ndarray,
+    start: int,
+    stop: int,
+) -> ndarray: ...
+def squared_moves(
+    numbers: ndarray,
+    codes: ndarray,
+    weights: ndarray,
+    groups: ndarray | None,
+    copies: ndarray | None,
+    n_groups: int,
+    directions: ndarray,
+) -> ndarray: ...
 def sample_rows(
     curvature: ndarray, leverages: ndarray, floor: float, size: float
 ) -> tuple[ndarray, ndarray]: ...

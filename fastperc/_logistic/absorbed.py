@@ -2,36 +2,30 @@
 
 A categorical column's own block of the Hessian is diagonal. So the largest is absorbed, through the
 Schur complement, and what is left is small. docs/solver.md has the equations.
-
-Coordinates are a basis of the numbers, then the other columns' levels, then the absorbed one's.
 """
 
 import math
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations, islice, pairwise
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import orth
-from scipy.special import expit
 
 from .._algebra.covariance import UNTOUCHED
-from .._data.matrix import DenseMatrix
-from .._data.parts import IGNORED, TableMatrix
+from .._runtime.parallel import serial_blas
 from .._solvers.minimise import Observer, Solution
 from .._solvers.objective import VALUE_NOISE
-from .._sums.shard import Shard
 from .._sums.source import InMemory
-from .design import CLEARLY_CURVED, Design, require_few
+from .design import CLEARLY_CURVED
+from .level_rows import FAR, LevelRows
 from .levels import Levels
 
-FEWEST_ABSORBED = 64  # levels; with fewer, the degrees of freedom are cheap to find exactly
 SINGULAR = 1e-10  # of a unit diagonal. Rounding leaves 1e-13, and one row in a billion more
 SETTLED = 1e-8  # a decrement that leaves each coefficient within 1e-4 of its standard error
 RUNNING = 0.1  # a row that a settled step still moves so far is on its way to infinity
-FAR = 100  # a margin at which a row has no loss and no curvature to speak of
 LONGEST_MOVE = 3  # as compiled Newton's first radius
 
 
@@ -59,96 +53,8 @@ class Progress(NamedTuple):
     is_settled: bool
 
 
-class Absorbed:
-    """The rows that have weight. Masks and parameters have the intercept before the terms."""
-
-    def __init__(
-        self,
-        shard: Shard,
-        spans: list[slice],
-        unit: float,
-        fit_intercept: bool,
-        precision: float,
-        is_used: np.ndarray,
-    ) -> None:
-        """Leave out the numbers that are not `is_used`, and let no such level separate."""
-        matrix, own = shard.matrix, shard.response
-        if own.weights is not None and not own.weights.all():
-            rows = own.weighted_rows()
-            matrix, own = matrix.take_rows(rows, shard.workers), own.taken(rows)
-        assert isinstance(matrix, TableMatrix)
-        self.response, self.is_used = own, is_used
-        self.weights = np.full(matrix.n_rows, unit) * own.weights_of(slice(None))
-        spans = sorted(spans, key=lambda span: span.stop - span.start)
-        self.codes, numbers, terms = _split(matrix, spans)
-        source = InMemory(Shard(DenseMatrix.of(numbers), own, shard.workers))
-        design = Design.of(source, np.flatnonzero(is_used[1 + terms]), fit_intercept)
-        self._take_numbers(source, design, precision, 1 + terms[design.columns])
-        self.levels = np.concatenate([1 + np.arange(span.start, span.stop) for span in spans])
-        self.starts = np.cumsum([self.numbers.shape[1], *(x.stop - x.start for x in spans)])
-        is_many = self.starts[-1] - self.starts[-2] >= FEWEST_ABSORBED
-        self.n_kept = int(self.starts[-1 - is_many])
-        require_few(self.n_kept)
-        self.X = self._rows()
-
-    def _take_numbers(
-        self, source: InMemory, design: Design, precision: float, terms: np.ndarray
-    ) -> None:
-        basis, _, null = design.independent_directions(source, precision)
-        self.numbers = np.vstack([block @ basis for _, block in design.blocks(source.shard)])
-        self.is_number, self.units = np.zeros_like(self.is_used), np.ones(len(self.is_used))
-        self.is_number[0], self.is_number[terms] = design.fit_intercept, True
-        self.units[self.is_number] = abs(design.to_terms()).max(axis=1, initial=0)
-        self.to_numbers, self.null_numbers = (design.to_terms() @ each for each in (basis, null))
-
-    def _rows(self) -> sparse.csr_array:
-        (n_rows, count), width = self.numbers.shape, self.numbers.shape[1] + len(self.codes)
-        kind = np.int32 if n_rows * width < 2**31 else np.int64
-        values, columns = np.ones((n_rows, width)), np.empty((n_rows, width), kind)
-        values[:, :count], columns[:, :count] = self.numbers, np.arange(count)
-        columns[:, count:] = (self.codes + self.starts[:-1, None]).T
-        offsets = np.arange(0, columns.size + 1, width).astype(kind)
-        return sparse.csr_array(
-            (values.ravel(), columns.ravel(), offsets), (n_rows, self.starts[-1])
-        )
-
-    def to_terms(self, coordinates: np.ndarray) -> np.ndarray:
-        """Convert the first axis."""
-        terms = np.zeros((len(self.is_number), *coordinates.shape[1:]))
-        terms[self.is_number] = self.to_numbers @ coordinates[: self.starts[0]]
-        terms[self.levels] = coordinates[self.starts[0] :]
-        return terms
-
-    def lone_separators(self) -> np.ndarray:
-        """Return 1 or -1 for each level whose rows have one class, but for those of other such."""
-        signs, y = np.zeros(len(self.is_number)), self.response.targets
-        outcomes = np.column_stack([y < 1, y > 0]).astype(float)
-        while True:
-            negatives, positives = (self.X.T @ outcomes)[self.starts[0] :].T
-            found = (np.sign(positives) - np.sign(negatives)) * self.is_used[self.levels]
-            if not found.any():
-                return signs
-            signs[self.levels] += found
-            outcomes[self.X @ np.append(np.zeros(self.starts[0]), abs(found)) > 0] = 0
-
-    def _hessian(
-        self, curvatures: np.ndarray, rows: Any = slice(None)
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return its first `n_kept` columns and its diagonal, on some rows."""
-        X, starts = self.X if isinstance(rows, slice) else self.X[rows], self.starts
-        columns, own = np.zeros((starts[-1], self.n_kept)), [slice(*x) for x in pairwise(starts)]
-        sums = X.T @ np.column_stack([curvatures[:, None] * self.numbers[rows], curvatures])
-        columns[:, : starts[0]], diagonal = sums[:, :-1], sums[:, -1].copy()
-        columns[: starts[0]] = columns[: self.n_kept, : starts[0]].T
-        for a, b in combinations(range(len(own)), 2):
-            block = columns[own[b], own[a]]
-            pairs = self.codes[b, rows] * block.shape[1] + self.codes[a, rows]
-            block[:] = np.bincount(pairs, curvatures, block.size).reshape(block.shape)
-            if own[b].stop <= self.n_kept:
-                columns[own[a], own[b]] = block.T
-        diagonal[: starts[0]] = columns.diagonal()[: starts[0]]
-        np.fill_diagonal(columns, diagonal[: self.n_kept])
-        return columns, diagonal
+class Absorbed(LevelRows):
+    """Rows on which the method runs."""
 
     def _factor(self, columns: np.ndarray, diagonal: np.ndarray, is_free: np.ndarray) -> _System:
         is_used, count = is_free & (diagonal > 0), self.n_kept
@@ -164,11 +70,6 @@ class Absorbed:
         core = directions[:, is_real] / sizes[is_real] @ directions[:, is_real].T
         return _System(lift, core, inverses, is_free & ~is_used, lift @ directions[:, ~is_real])
 
-    def _loss(self, scores: np.ndarray) -> float:
-        y = self.response.targets
-        each = np.log1p(np.exp(-abs(scores))) + abs(scores) * np.where(scores > 0, 1 - y, y)
-        return float(self.weights @ each)
-
     def descend(
         self, scores: np.ndarray, is_free: np.ndarray, start: Any = 0.0, ridge: float = 0.0
     ) -> Iterator[Progress]:
@@ -176,33 +77,34 @@ class Absorbed:
 
         It ends unsettled if no step descends, as a wild value may have it.
         """
-        self._is_free = is_free = np.append(np.ones(self.starts[0], bool), is_free[self.levels])
-        point = np.append(np.zeros(self.starts[0]), np.resize(start, len(self.units))[self.levels])
-        scores, y = scores + self.X @ point, self.response.targets
-        is_running: Any = False
+        self._is_free = is_free = np.append(np.ones(self.n_numbers, bool), is_free[self.levels])
+        point = np.append(np.zeros(self.n_numbers), np.resize(start, len(self.units))[self.levels])
+        scores = scores + self.scores(point)
+        self.residuals, self.variances = terms = np.empty((2, len(scores)))
+        running = np.empty(0, int)
 
         def value_at(length: float) -> float:
+            """Also leave that point's residuals and variances."""
             moved = point + length * step
-            return self._loss(scores + length * moves) + ridge / 2 * (moved @ moved)
+            return self.loss(scores, moves, length, terms) + ridge / 2 * (moved @ moved)
 
-        step, moves = 0 * point, 0 * scores
+        step, moves = 0 * point, np.zeros(len(scores))
         value = value_at(0)
         while True:
-            p, q = expit(scores), expit(-scores)
-            residuals = (1 - y) * p - y * q
-            is_live = (abs(residuals) + p * q > math.exp(-FAR / 2)) > is_running
-            self.residuals, self.variances = residuals * is_live, p * q * is_live
-            self._sums = columns, diagonal = self._hessian(self.weights * self.variances)
+            terms[:, running] = 0
+            columns, diagonal, gradient = self.sums(*terms)
             np.fill_diagonal(columns, np.add(diagonal, ridge, out=diagonal)[: self.n_kept])
-            self.system = self._factor(columns, diagonal, is_free)
-            gradient = self.X.T @ (self.weights * self.residuals) + ridge * point
-            moves = self.X @ (step := self.system.step(gradient))
+            self._sums, self.system = (columns, diagonal), self._factor(columns, diagonal, is_free)
+            gradient += ridge * point
+            moves = self.scores(step := self.system.step(gradient))
             if (decrement := -gradient @ step) <= SETTLED * self.weights.mean():
-                if ridge or not (is_new := is_live & (abs(moves) > RUNNING)).any():
-                    point = point + step * (value_at(1) <= value * (1 + VALUE_NOISE))
+                moved = np.flatnonzero(abs(moves) > RUNNING)
+                if ridge or not len(moved := moved[terms[:, moved].any(axis=0)]):
+                    loss = self.loss(scores, moves, 1) + ridge / 2 * np.sum((point + step) ** 2)
+                    point = point + step * (loss <= value * (1 + VALUE_NOISE))
                     yield Progress(self.to_terms(point), value, decrement, True)
                     return
-                is_running = is_running | is_new
+                running = np.append(running, moved)
             else:
                 length, lower = 1.0, value_at(1)
                 while not lower <= value * (1 + VALUE_NOISE):
@@ -212,24 +114,21 @@ class Absorbed:
                 # On a row's exponential tail, Newton's step gains more than a parabola's.
                 while 1 <= length < FAR and value - lower > 0.6 * decrement:
                     if not (further := value_at(2 * length)) < lower:
+                        value_at(length)
                         break
                     length, lower = 2 * length, further
                 point, scores, value = point + length * step, scores + length * moves, lower
-                is_running = False
+                running = running[:0]
             yield Progress(self.to_terms(point), value, decrement, False)
 
     def unknown(self, system: _System) -> tuple[Any, np.ndarray]:
         """Return a basis of the directions that have no curvature, and a mask of their terms."""
-        null = np.hstack(
-            [self.to_terms(system.null), np.zeros((len(self.units), self.null_numbers.shape[1]))]
-        )
-        null[self.is_number, system.null.shape[1] :] = self.null_numbers
-        is_flat = np.zeros(len(self.units), bool)
-        is_flat[self.levels] = system.is_flat[self.starts[0] :]
-        flat_numbers = self.to_terms(np.eye(len(system.is_flat), self.starts[0]))[
-            :, system.is_flat[: self.starts[0]]
-        ]
-        null = np.hstack([null, flat_numbers]) / self.units[:, None]
+        is_flat, count = np.zeros(len(self.units), bool), self.n_numbers
+        is_flat[self.levels] = system.is_flat[count:]
+        of_numbers = np.hstack([self.null_numbers, self.to_numbers[:, system.is_flat[:count]]])
+        null = np.pad(self.to_terms(system.null), [(0, 0), (0, of_numbers.shape[1])])
+        null[self.is_number, system.null.shape[1] :] = of_numbers
+        null /= self.units[:, None]
         null = orth(null / np.linalg.norm(null, axis=0)) if null.size else null
         basis = sparse.hstack(
             [sparse.csr_array(null), sparse.identity(len(null), format="csc")[:, is_flat]]
@@ -239,34 +138,14 @@ class Absorbed:
     def rank(self) -> tuple[int, np.ndarray]:
         """Return that of the last `descend`, and a mask of the collinear terms."""
         system = self.system
-        if len(
-            rows := np.flatnonzero(self.variances < CLEARLY_CURVED)
-        ):  # give those some curvature
-            extra = self._hessian(0.1 * self.weights[rows], rows)
-            columns, diagonal = map(np.add, self._sums, extra)
+        if (is_flat := self.variances < CLEARLY_CURVED).any():  # give those some curvature
+            columns, diagonal = map(np.add, self._sums, self.sums(0.0 * is_flat, 0.1 * is_flat))
             system = self._factor(columns, diagonal, self._is_free)
         count = np.count_nonzero(self._is_free & ~system.is_flat) - system.null.shape[1]
         return count, self.unknown(system)[1]
 
 
-def _split(matrix: TableMatrix, spans: list[slice]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each column's codes, the other terms' values, and those terms."""
-    owners = np.full(matrix.n_features, -1, np.int32)
-    for place, span in enumerate(spans):
-        owners[span] = place
-    found, terms = owners[matrix.levels], np.flatnonzero(owners < 0)
-    codes = [matrix.levels[found == place] - span.start for place, span in enumerate(spans)]
-    if any(len(each) != matrix.n_rows for each in codes):
-        raise ValueError("X has levels that the model has not seen. Pass the rows of the fit.")
-    numbers, is_term = np.zeros((matrix.n_rows, max(1, len(terms)))), matrix.places != IGNORED
-    numbers[:, terms.searchsorted(matrix.places[is_term])] = matrix.numbers.array()[:, is_term]
-    marks = np.flatnonzero(found < 0)  # of missing numbers
-    numbers[
-        matrix.offsets.searchsorted(marks, "right") - 1, terms.searchsorted(matrix.levels[marks])
-    ] = 1
-    return np.array(codes, np.intp), numbers, terms
-
-
+@serial_blas
 def minimise_absorbed(
     source: InMemory,
     levels: Levels,

@@ -11,9 +11,10 @@ from scipy import sparse
 from .._algebra.covariance import FEWEST_GROUPS, Covariance
 from .._data.tables import span_of
 from .._estimator.predict import SCORES, apply_model
+from .._runtime.parallel import serial_blas
 from .._sums.source import InMemory, Sharded
 from ..summary import JointTest, MarginalEffects, Summary
-from .absorbed import FAR, Progress
+from .absorbed import Progress
 from .absorbed_errors import AbsorbedErrors
 from .controls import Terms, listing, term_names
 from .covariance import count_groups, covariance_of
@@ -22,6 +23,7 @@ from .effects import average_effects
 from .firth import Firth
 from .information import Information, observations
 from .joint_tests import fit_without, likelihood_ratio_test
+from .level_rows import FAR
 from .problem import LogisticProblem, Model, Settings
 from .reading import Outline, weigh
 
@@ -249,6 +251,7 @@ class Inference:
             "There are no errors, since Newton's method does not settle on these rows."
         )
 
+    @serial_blas
     def _by_levels(self, fitted: Model) -> tuple:
         """Return the same, by sums over the levels."""
         signs = (rows := self._absorbed(self._free(self.is_weightless))).lone_separators()

@@ -270,7 +270,7 @@ class LogisticProblem:
         limits, ridge = (settings.target_gap, settings.max_iter), 1 / WEAKEST_C / max(1, unit)
         if settings.is_firth:
             return self._firth_minimum(settings, unit, observer)
-        if self._suits_absorbing(objective) and not settings.seeks_infimum:
+        if self._suits_absorbing(objective, start) and not settings.seeks_infimum:
             assert isinstance(objective.source, InMemory)
             (objective.log or str)("method: Newton's, with the levels of one column absorbed")
             limit = settings.fit_intercept, settings.max_iter, observer
@@ -285,13 +285,11 @@ class LogisticProblem:
             return solution._replace(separating=self.columns[solution.separating])
         return solution
 
-    def _suits_absorbing(self, objective: Objective) -> bool:
-        if (
-            not (self.levels.spans and isinstance(objective.source, InMemory))
-            or self.outline.orders
-        ):
+    def _suits_absorbing(self, objective: Objective, start: np.ndarray | None) -> bool:
+        spans = self.levels.spans
+        if not spans or self.outline.orders or not isinstance(objective.source, InMemory):
             return False
-        return suits_absorbing(objective, max(span.stop - span.start for span in self.levels.spans))
+        return suits_absorbing(objective, max(span.stop - span.start for span in spans), start)
 
     def _firth_minimum(
         self, settings: Settings, unit: float, observer: Observer | None

@@ -6,9 +6,12 @@ never changes an answer.
 
 import multiprocessing
 import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ContextDecorator
 from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -45,8 +48,39 @@ def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)
-os.register_at_fork(after_in_child=_usable_cores.cache_clear)
+class _SerialBlas(ContextDecorator):
+    """Hold BLAS to one thread while any caller is inside.
+
+    Its threads spin for a tenth of a second after each call, on the cores that ours need, and
+    their number changes its last bits.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.n_inside = threading.Lock(), 0
+
+    @cached_property
+    def libraries(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.n_inside:
+                self.limits = self.libraries.limit(limits=1)
+            self.n_inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.n_inside -= 1
+            if not self.n_inside:
+                self.limits.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_usable_cores.cache_clear)
+    os.register_at_fork(after_in_child=serial_blas.__init__)  # type: ignore[misc]
 
 
 def _is_one_of_many() -> bool:

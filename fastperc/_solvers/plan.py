@@ -54,6 +54,8 @@ SPARSE_LABELS = 16  # in a group: two cache lines of coefficients for each entry
 FEWEST_SHARING, SHARING_GAIN = 4, 2  # labels, and what a step must gain on theirs one by one
 
 ABSORBED = 500, 2000  # the fewest levels, whose whole Hessian would be dear; the most other terms
+# With fewer levels, it pays only on rows so short that its 8 Hessians cost less than 50 passes.
+ABSORBED_SOONER = 64, 24  # the fewest levels, and the most entries in a row
 
 # The start.
 # Iterations of L-BFGS per dual sweep, on texts and crosses: 2 at a stiffness of 1, and then 3 to 8.
@@ -174,11 +176,15 @@ def compiled_goals(objective: Objective, stopping: Stopping) -> tuple[float, flo
     return goal, stopping.allowed, stopping.floor
 
 
-def suits_absorbing(objective: Objective, n_levels: int) -> bool:
+def suits_absorbing(objective: Objective, n_levels: int, start: np.ndarray | None) -> bool:
     """Say whether to absorb a column of so many. With no penalty, rare ones need a Hessian."""
     costs, penalty = objective.costs, objective.penalty
     is_free = costs.n_outputs == 1 and not (penalty.is_active or penalty.is_bounded)
-    return is_free and ABSORBED[0] <= n_levels >= costs.n_features - ABSORBED[1]
+    if not is_free or costs.n_features - n_levels > ABSORBED[1]:
+        return False
+    is_cheap = costs.n_entries <= min(ABSORBED_SOONER[1] * costs.n_rows, COMPILED_BYTES[1] / 8)
+    is_large = n_levels >= ABSORBED_SOONER[0] and math.isnan(_compiled_budget(objective, True))
+    return n_levels >= ABSORBED[0] or (is_cheap and is_large and start is None)
 
 
 def count_groups(costs: Costs, n_labels: int) -> int:

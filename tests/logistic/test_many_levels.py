@@ -6,8 +6,12 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastperc import LogisticRegression
 from fastperc._logistic.inference import Inference
@@ -154,3 +158,50 @@ def test_a_wild_value(monkeypatch, wild, label):
     general = fitted(X, y, tol=1e-7).predict_proba(X)
     monkeypatch.setattr("fastperc._solvers.plan.ABSORBED", (64, 2000))
     assert_allclose(fitted(X, y).predict_proba(X), general, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["plain", "lone", "missing"])
+def test_a_tall_table_has_fewer_levels_absorbed(monkeypatch, capsys, kind):
+    X, y, _, options = twisted(kind, *shops(4, 60_000), np.random.default_rng(1))
+    X["rare"] = 1.0 * np.isin(np.arange(len(y)), [1, 2, 3, 5, 6, 7, 9, 10, 11])  # in no sample
+    model = fitted(X, y, verbose=2, **options)
+    assert "method: Newton's, with the levels" in "".join(capsys.readouterr())
+    monkeypatch.setattr("fastperc._solvers.plan.ABSORBED_SOONER", (500, 0))
+    general = fitted(X, y, tol=1e-7, **options)
+    assert_allclose(model.predict_proba(X), general.predict_proba(X), atol=1e-5)
+
+
+def test_no_number_of_threads_changes_a_bit():
+    X, y = shops(5, 100_000, 600)
+    found = []
+    for n_jobs in 1, 3:
+        with threadpool_limits(n_jobs):
+            before, model = threadpool_info(), fitted(X, y, n_jobs=n_jobs)
+            errors = model.summary(X, y, groups=np.arange(len(y)) % 90).std_error
+            assert threadpool_info() == before
+        found.append(np.append(model.coef_, errors))
+    assert_array_equal(*found)
+
+
+@given(st.integers(1, 40), st.integers(0, 11), st.integers(1, 20), st.booleans())
+def test_the_kernels_against_numpy(kernels, n_rows, n_numbers, width, is_grouped):
+    rng = np.random.default_rng(n_rows)
+    numbers, size, n_kept = rng.normal(size=(n_rows, n_numbers)), n_numbers + 9, n_numbers + 5
+    codes = n_numbers + rng.integers([5, 0, 2], [9, 2, 5], (n_rows, 3), np.int32)
+    X = np.pad(numbers, [(0, 0), (0, 9)]) + np.eye(size)[codes].sum(axis=1)
+    (scores, moves), (y, weights) = rng.normal(size=(2, n_rows)), rng.random((2, n_rows))
+    terms, z = np.empty((2, n_rows)), scores + moves / 2
+    loss = kernels.score_terms(scores, moves, 0.5, y, weights, 0, *terms, 0, n_rows)
+    assert loss == pytest.approx(weights @ (np.logaddexp(0, z) - y * z), rel=1e-12)
+    assert_allclose(terms, [expit(z) - y, expit(z) * expit(-z)], atol=1e-14)
+    table = kernels.bordered_sums(numbers, codes, size, n_kept, weights, *terms, 0, n_rows)
+    hessian = X.T * (weights * terms[1]) @ X
+    assert_allclose(np.tril(table[:, :n_kept], -1), np.tril(hessian[:, :n_kept], -1), atol=1e-12)
+    assert_allclose(table[:, -2:].T, [hessian.diagonal(), weights * terms[0] @ X], atol=1e-12)
+    directions, groups = rng.normal(size=(size, width)), rng.integers(3, size=n_rows)
+    squares = weights[:, None] * (X @ directions) ** 2
+    by = (groups.astype(np.int64), None) if is_grouped else (None, y)
+    expected = np.eye(3)[groups].T @ squares if is_grouped else [squares.sum(0), 1 / y @ squares**2]
+    assert_allclose(kernels.squared_moves(numbers, codes, weights, *by, 3, directions), expected)
+    with pytest.raises(ValueError, match="do not fit"):
+        kernels.bordered_sums(numbers, codes + 9, size, n_kept, weights, *terms, 0, n_rows)
