@@ -3,7 +3,7 @@ NEWER_PYTHON ?= python3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-SLOW_CHECKS := sanitize clang packages arm stacks
+SLOW_CHECKS := sanitize clang gcc11 nogil packages arm windows macos stacks
 
 .PHONY: build demo test lint figures bench bench-quick bench-gpu devices against upstream huge $(SLOW_CHECKS) clean
 

@@ -1,16 +1,12 @@
 """Compile one Cython source once per instruction set."""
 
 import os
-import sys
 import sysconfig
 from glob import glob
 
 import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
-
-if sys.platform == "win32":
-    sys.exit("fastperc needs GCC or Clang on Linux or macOS. On Windows, use WSL.")
 
 INSTRUCTION_SETS = {"baseline": []}
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
@@ -20,6 +16,13 @@ if sysconfig.get_platform().endswith(("x86_64", "amd64")):
 FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
 if os.environ.get("FASTPERC_SANITIZE"):
     FLAGS += ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
+LINK_FLAGS = [flag for flag in FLAGS if flag.startswith("-fsanitize")]
+OPTIONS = {}
+if sysconfig.get_platform().startswith("win"):
+    OPTIONS["compiler"] = "mingw32"  # the kernels are written in GCC's vector extensions
+    # On Windows, GCC spills wide vectors to a stack that it has not aligned (its bug 54412).
+    FLAGS.append("-Wa,-muse-unaligned-vector-move")
+    LINK_FLAGS.append("-static")  # or users would need GCC's own libraries
 MACROS = [
     ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
     # Tile sizes become constants, and tiles live in registers, only if inlining is certain.
@@ -36,7 +39,7 @@ def extension(name: str, flags: list[str]) -> Extension:
         include_dirs=["src", np.get_include()],
         define_macros=MACROS,
         extra_compile_args=FLAGS + flags,
-        extra_link_args=[flag for flag in FLAGS if flag.startswith("-fsanitize")],
+        extra_link_args=LINK_FLAGS,
         language="c++",
     )
 
@@ -52,7 +55,8 @@ setup(
             "cdivision": True,
             "auto_pickle": False,
             "binding": False,
+            "freethreading_compatible": True,
         },
     ),
-    options={"build_ext": {"parallel": len(extensions) + 1}},
+    options={"build_ext": {"parallel": len(extensions) + 1, **OPTIONS}},
 )

@@ -2,10 +2,11 @@
 
 from functools import partial
 
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import linear_model
-from workloads import EVERYDAY, load
+from workloads import EVERYDAY, flight_table, load
 
 import fastperc
 
@@ -36,6 +37,18 @@ def test_one_row_of_a_stream(duel, name):
 
     calls = {"fastperc": stream(fastperc), "scikit-learn": stream(linear_model)}
     duel(calls, section="latency", case=f"Perceptron.partial_fit, {name}")
+
+
+def test_one_dict(duel):
+    table = flight_table()[::10]
+    X = table[["dep_delay", "distance", "sched_arr_time", "carrier", "origin", "dest"]]
+    ours = fastperc.LogisticRegression().fit(X, table.arr_delay > 15)
+    theirs, (row,) = ours.to_sklearn(), X[:1].to_dict("records")
+    calls = {
+        "fastperc": partial(ours.predict_proba, row),
+        "scikit-learn": lambda: theirs.predict_proba(pd.DataFrame([row])),
+    }
+    assert_allclose(*duel(calls, section="latency", case="predict_proba, a dict with three levels"))
 
 
 @pytest.mark.parametrize("method", ["predict", "predict_proba"])

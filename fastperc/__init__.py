@@ -11,6 +11,7 @@ from .logistic import LogisticRegression
 from .logistic_cv import LogisticRegressionCV
 from .many import fit_many
 from .neurons import LinearNeuron, SigmoidNeuron
+from .patching import patch_sklearn, unpatch_sklearn
 from .path import logistic_path
 from .perceptron import Perceptron
 
@@ -26,7 +27,9 @@ __all__ = [
     "fit_many",
     "functional",
     "logistic_path",
+    "patch_sklearn",
     "show_config",
+    "unpatch_sklearn",
 ]
 
 

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import linear_model
 
 from ._data.conversion import as_matrix
 from ._data.frames import in_memory
 from ._data.targets import as_column, encode_labels
+from ._estimator import namesakes
 from ._estimator import parameters as rules
 from ._estimator.export import penalty_options
 from ._racing.sides import Peer, Side, objective
@@ -133,7 +133,7 @@ def compare(
     if l1_ratio and "alpha" in options:  # the same release brought both
         solvers += ["newton-cd", "newton-cd-gram"]
     for solver in solvers:
-        fit = partial(_fit, linear_model.LogisticRegression, solver=solver, **options)
+        fit = partial(_fit, namesakes.LogisticRegression, solver=solver, **options)
         sides.append(Peer(f"scikit-learn {solver}", fit, X, y))
         if solver in ("newton-cholesky", "newton-cd-gram") and tight[0].size > _LARGEST_HESSIAN:
             sides[-1].failure = "its Hessian is too large"

@@ -8,8 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from ._data.conversion import as_matrix
+from ._data.records import as_dicts
 from ._data.survey import refuse_levels
 from ._data.targets import stream_classes
+from ._estimator import namesakes
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
@@ -42,7 +44,9 @@ _RULES = {
 }
 
 
-class LogisticRegression(ReportingModel):
+class LogisticRegression(
+    ReportingModel, namesakes.LogisticRegression, metaclass=namesakes.Namesake
+):
     """Logistic regression that reaches its optimum on columns in any units.
 
     It minimises ``[sum(s * loss) + penalty / C] / sum(s)``, where ``loss`` is each row's
@@ -294,12 +298,14 @@ class LogisticRegression(ReportingModel):
                 "several labels, or its weights were assigned. Call fit again."
             )
         classes = stream_classes(classes, fitted.get("classes_"), self.class_weight)
-        source, outline = read(X, PerRow(y, sample_weight), self.n_jobs, classes=classes)
+        rows = self._check_features(X) if not is_first and as_dicts(X) else X
+        source, outline = read(rows, PerRow(y, sample_weight), self.n_jobs, classes=classes)
         fixed, start = outline.attributes, None
         if is_first:
             refuse_levels(X)
         else:
-            self._check_names(X)
+            if rows is X:
+                self._check_names(X)
             self._check_width(source.costs.n_features)
             start = Model(*self._fitted_weights())
             fixed = {

@@ -12,7 +12,7 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from ._data.frames import is_on_dask
-from ._estimator import export
+from ._estimator import export, namesakes
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
@@ -67,7 +67,9 @@ _RULES = {
 }
 
 
-class LogisticRegressionCV(ReportingModel):
+class LogisticRegressionCV(
+    ReportingModel, namesakes.LogisticRegressionCV, metaclass=namesakes.Namesake
+):
     """`LogisticRegression` with C and `l1_ratio` chosen by cross-validation.
 
     Every point of every fold's path is fitted to `tol`, starting from its neighbour. Folds are
@@ -160,7 +162,7 @@ class LogisticRegressionCV(ReportingModel):
         dual: bool = False,
         penalty: str = "deprecated",
         scoring: str | Callable | None = None,
-        solver: str = "auto",
+        solver: str = namesakes.DEFAULT_SOLVER,
         tol: float = 1e-4,
         max_iter: int = 1000,
         class_weight: Mapping | str | None = None,

@@ -86,7 +86,7 @@ def fit_many(
     >>> np.percentile(fits.coef[:, 0, 3], [2.5, 97.5]).round(1)
     array([2. , 2.8])
     """
-    if not isinstance(model, LogisticRegression):
+    if not issubclass(type(model), LogisticRegression):
         raise TypeError(f"model must be a fastperc.LogisticRegression; got {type(model)}.")
     model = clone(model)
     settings = model._checked_settings(stacklevel=2)

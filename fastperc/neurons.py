@@ -11,7 +11,7 @@ from sklearn.linear_model import SGDRegressor
 
 from ._estimator import export
 from ._estimator import parameters as rules
-from ._estimator.linear import ProbabilisticClassifier
+from ._estimator.classifiers import ProbabilisticClassifier
 from ._estimator.predict import SCORES
 from ._online.estimator import ONLINE_RULES, OnlineModel
 from ._runtime.dispatch import kernels

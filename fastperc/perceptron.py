@@ -5,12 +5,11 @@ from operator import itemgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn import linear_model
 
-from ._estimator import export
+from ._estimator import export, namesakes
 from ._estimator import parameters as rules
+from ._estimator.classifiers import LinearClassifier
 from ._estimator.compat import with_callbacks
-from ._estimator.linear import LinearClassifier
 from ._estimator.predict import WINNER, WINNER_FROM_ZERO
 from ._online.estimator import ONLINE_RULES, OnlineModel
 from ._runtime.dispatch import kernels
@@ -20,7 +19,7 @@ __all__ = ["Perceptron"]
 _SPARSE_INTERCEPT_DECAY = 0.01
 
 
-class Perceptron(OnlineModel, LinearClassifier):
+class Perceptron(OnlineModel, LinearClassifier, namesakes.Perceptron, metaclass=namesakes.Namesake):
     """Rosenblatt's perceptron: on a mistake, move the weights toward the row's class.
 
     With ``y = ±1``, a row with ``y * score <= 0`` adds ``eta0 * y * weight * x`` to the
@@ -126,6 +125,8 @@ class Perceptron(OnlineModel, LinearClassifier):
     }
     _get_parameters = itemgetter(*_RULES)
 
+    loss = "perceptron"  # converters read it, as its namesake has it
+
     def __init__(
         self,
         *,
@@ -205,7 +206,7 @@ class Perceptron(OnlineModel, LinearClassifier):
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         if self.zero_is_positive and len(coef) == 1:  # the least nudge that makes a zero positive
             intercept = np.nextafter(intercept.astype(coef.dtype), np.inf)
-        twin = export.same_options(linear_model.Perceptron, self)
+        twin = export.same_options(namesakes.Perceptron, self)
         return export.fill(twin, self, coef, intercept, n_iter_=self.n_iter_)
 
     def _winner_link(self) -> int:

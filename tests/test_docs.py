@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def skip_without_extras(path):
     for name in "dask", "formulaic", "skl2onnx", "sentence_transformers", "torch":
-        if re.search(f"(import|from) {name}", path.read_text()):
+        if re.search(f"(import|from) {name}", path.read_text("utf-8")):
             pytest.importorskip(name)
 
 
@@ -33,7 +33,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 def inline_code(page):
     """Yield the spans of the prose that are calls or set a parameter, and are not maths."""
-    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    prose = re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
     for span in re.findall(r"`([^`]+)`", prose):
         if (
             re.fullmatch(r"[\w.]+\(.*\)|(C|Cs|[a-z][a-z0-9_]+)=\S+", span)
@@ -82,17 +82,19 @@ def test_the_code_within_the_prose_runs(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=lambda page: page.name,
 )
 def test_the_code_on_a_page_runs(page):
     skip_without_extras(page)
-    Path("page.py").write_text("\n".join(BLOCK.findall(page.read_text())))
+    Path("page.py").write_text("\n".join(BLOCK.findall(page.read_text("utf-8"))), "utf-8")
     runpy.run_path("page.py", run_name="__main__")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 

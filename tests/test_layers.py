@@ -27,7 +27,7 @@ SOURCE_LAYERS = ["core", "matrix", "algebra", "batch", "newton", "online"]
 
 def imports(path):
     package = ".".join(path.relative_to(ROOT).parent.parts)
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), package)
             for name in node.names:
@@ -73,7 +73,7 @@ def test_solvers_import_no_kernel_no_threads_and_no_data():
 
 
 def code_of(folder):
-    text = "\n".join(path.read_text() for path in (ROOT / "src" / folder).glob("*.px?"))
+    text = "\n".join(path.read_text("utf-8") for path in (ROOT / "src" / folder).glob("*.px?"))
     return re.sub(r'""".*?"""|"[^"\n]*"|#[^\n]*', "", text, flags=re.S)
 
 
@@ -90,7 +90,8 @@ def test_only_the_matrix_kernels_know_layout_and_storage():
     knowing = {
         path.name
         for path in (ROOT / "src").rglob("*.px?")
-        if path.parent.name != "matrix" and re.search(r"\.(layout|single|wide)\b", path.read_text())
+        if path.parent.name != "matrix"
+        and re.search(r"\.(layout|single|wide)\b", path.read_text("utf-8"))
     }
     assert knowing == {"perceptron.pxi"}  # it compiles one copy of its loop per layout
 

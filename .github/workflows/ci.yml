@@ -24,14 +24,14 @@ jobs:
     needs: test
     strategy:
       matrix:
-        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, windows-2025, macos-15]
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.14"
-      - run: python -m pip install build 'cibuildwheel>=3.2'
+      - run: python -m pip install build "cibuildwheel>=3.2"
       - run: python -m cibuildwheel --output-dir dist
       - if: matrix.runner == 'ubuntu-24.04'
         run: python -m build --sdist

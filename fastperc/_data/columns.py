@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .frames import as_table, refuse_lazy, refuse_masked
+from .records import Records, refuse_dicts
 
 FEW_ROWS = 64  # are quicker to look up one by one than to factorise
 DATES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
@@ -63,7 +64,7 @@ def as_number(value: Any) -> float | None:
         return None
     try:
         return math.nan if value is None else float(value)
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         return None
 
 
@@ -157,7 +158,10 @@ class Table:
     def __init__(self, X: Any) -> None:
         refuse_lazy(X, "X")
         self._frame: Any = None
-        if nw.dependencies.is_into_dataframe(X := as_table(X)):
+        if isinstance(X, Records):
+            self.names, X = X
+            self.n_rows, dtypes = len(X), [X.dtype] * X.shape[1]
+        elif nw.dependencies.is_into_dataframe(X := as_table(X)):
             self._frame = nw.from_native(X, eager_only=True)
             self.names, self.n_rows = self._frame.columns, len(self._frame)
             dtypes = list(
@@ -169,6 +173,7 @@ class Table:
             )
         else:
             refuse_masked(X, "X")
+            refuse_dicts(X)
             if not isinstance(X, np.memmap):
                 X = np.asarray(X, None if hasattr(X, "dtype") else object)
             if X.ndim != 2:

@@ -11,6 +11,7 @@ from .columns import Kind, Table, kinds_in, refuse_dates
 from .devices import detached, is_foreign, is_on_device
 from .frames import plain_numbers, refuse_masked
 from .matrix import DenseMatrix, Matrix, SparseMatrix
+from .records import refuse_dicts
 
 
 def plain_frame(X: Any) -> Matrix | None:
@@ -43,6 +44,7 @@ def as_matrix(X: Any, narrow: bool = False) -> Matrix:
     if matrix := plain_frame(X):
         return matrix
     refuse_masked(X, "X")
+    refuse_dicts(X)
     if Kind.DATE in kinds_in(X):
         table = Table(X)
         refuse_dates(table.names[table.kinds.index(Kind.DATE)])

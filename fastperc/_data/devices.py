@@ -1,6 +1,7 @@
 """Arrays of other array API libraries, which may be on a device such as a GPU."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,11 @@ def is_on_device(X: Any) -> bool:
     """Say whether X is an array that NumPy cannot view."""
     if not is_foreign(X):
         return False
-    if X.__dlpack_device__()[0] not in HOST_MEMORY:
-        return True
+    try:
+        if X.__dlpack_device__()[0] not in HOST_MEMORY:
+            return True
+    except BufferError:  # it is sharded over several, from which NumPy gathers it
+        return False
     try:
         np.asarray(X)
     except (RuntimeError, TypeError):  # as for bfloat16
@@ -40,6 +44,22 @@ def _namespace(X: Any) -> Any:
             "Arrays on a device need array-api-compat: pip install 'fastperc[device]'"
         ) from error
     return array_namespace(X)
+
+
+def _has_float64(X: Any) -> bool:
+    return "float64" in _namespace(X).__array_namespace_info__().dtypes(device=X.device)
+
+
+def stays_on_device(X: Any) -> bool:
+    """Say whether X is on a device that has float64, which the proof of the optimum needs."""
+    return is_on_device(X) and _has_float64(X)
+
+
+def current(X: Any) -> AbstractContextManager:
+    """Make X's device the current one in CuPy, which works there wherever its arrays are."""
+    from array_api_compat import is_cupy_array
+
+    return X.device if is_cupy_array(X) else nullcontext()
 
 
 def detached(X: Any) -> Any:
@@ -58,16 +78,19 @@ def fetch(array: Any) -> np.ndarray:
 
 def to_host(values: Any) -> Any:
     """Return an array of another library as NumPy's, and anything else as it is."""
-    if not is_on_device(values):
+    if not is_on_device(values := detached(values)):
         return np.asarray(values) if is_foreign(values) else values
-    xp, values = _namespace(values), detached(values)
+    xp = _namespace(values)
     is_narrow = xp.isdtype(values.dtype, "real floating") and xp.finfo(values.dtype).bits < 32
-    return fetch(xp.astype(values, xp.float32) if is_narrow else values)
+    with current(values):
+        return fetch(xp.astype(values, xp.float32) if is_narrow else values)
 
 
 def send_like(X: Any, values: np.ndarray) -> Any:
     """Return an array of X's library, on X's device."""
-    return _namespace(X).asarray(np.require(values, requirements=["C", "W"]), device=X.device)
+    kind = np.float32 if values.dtype == np.float64 and not _has_float64(X) else None
+    with current(X):
+        return _namespace(X).asarray(np.require(values, kind, ["C", "W"]), device=X.device)
 
 
 class DeviceMatrix:
@@ -83,22 +106,19 @@ class DeviceMatrix:
             )
         if xp.isdtype(X.dtype, "complex floating"):
             raise ValueError("Complex data not supported.")
-        if "float64" not in xp.__array_namespace_info__().dtypes(device=self.device):
-            raise ValueError(
-                f"The device {self.device} has no float64, which the proof of the optimum needs. "
-                "Move X to the CPU or, in JAX, turn on jax_enable_x64."
-            )
         self.n_rows, self.n_features = X.shape
         self.dtype = np.dtype(np.float32 if X.dtype == xp.float32 else np.float64)  # of results
 
     def send(self, values: np.ndarray, dtype: Any = None) -> Any:
         """Copy an array to the device."""
-        sent = self.xp.asarray(np.require(values, requirements=["C", "W"]), device=self.device)
-        return sent if dtype is None else self.xp.astype(sent, dtype, copy=False)
+        with current(self.X):
+            sent = self.xp.asarray(np.require(values, requirements=["C", "W"]), device=self.device)
+            return sent if dtype is None else self.xp.astype(sent, dtype, copy=False)
 
     def take(self, places: np.ndarray, axis: int = 0) -> Any:
         """Copy some rows or columns."""
-        return self.xp.take(self.X, self.send(places), axis=axis)
+        with current(self.X):
+            return self.xp.take(self.X, self.send(places), axis=axis)
 
     def blocks(self, dtype: Any, width: int) -> Iterator[tuple[slice, Any]]:
         """Yield spans of rows and their values, for work that holds `width` numbers per row."""
@@ -112,5 +132,6 @@ class DeviceMatrix:
     def largest_magnitude(self) -> float:
         """Return the largest |value|, after refusing NaN and infinity."""
         xp, blocks = self.xp, self.blocks(self.xp.float64, self.n_features)
-        largest = float(xp.max(xp.stack([xp.max(xp.abs(rows)) for _, rows in blocks])))
+        with current(self.X):
+            largest = float(xp.max(xp.stack([xp.max(xp.abs(rows)) for _, rows in blocks])))
         return largest if np.isfinite(largest) else refuse_non_finite(np.isnan(largest))

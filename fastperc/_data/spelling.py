@@ -12,7 +12,7 @@ from unicodedata import normalize
 import numpy as np
 
 UNSEEN = -1
-_MISSING = "", "nan", "none", "null", "<na>", "nat"  # what a missing value becomes as text
+MISSING = "", "nan", "none", "null", "<na>", "nat"  # what a missing value becomes as text
 
 
 def spelling(value: Any) -> Decimal | str:
@@ -52,7 +52,7 @@ def find_terms(name: Any, levels: Mapping[Any, int], values: list) -> np.ndarray
                 f"The column {name!r} holds {value!r}, which could be any of its levels {alike}."
             )
         is_number, is_word = isinstance(value, int | float), isinstance(spelt, str)
-        if alike or spelt in _MISSING:
+        if alike or spelt in MISSING:
             terms[index] = levels.get(alike[0] if alike else None, UNSEEN)
         elif (is_number and not has_numbers) or (is_word and are_numbers):
             raise ValueError(

@@ -39,6 +39,19 @@ def level_spans(encoding: Encoding | None) -> list[slice]:
     return [span_of(column) for column in encoding or () if column["levels"]]
 
 
+def plain_encoding(names: Sequence) -> Encoding:
+    """Return that of columns of numbers, none of which may be missing."""
+    plain = {"levels": None, "shares": None, "fill": None, "indicated": False}
+    return [plain | {"name": name, "start": place} for place, name in enumerate(names)]
+
+
+def typical_weight(column: dict[str, Any], coef: np.ndarray) -> np.ndarray:
+    """Return that of a level that the column has not seen, for each output."""
+    if column["shares"] is None:
+        return np.zeros(len(coef))
+    return np.einsum("kj,j->k", coef[:, span_of(column)], column["shares"])
+
+
 def about_typical(
     encoding: Encoding, coef: np.ndarray, intercept: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -46,7 +59,7 @@ def about_typical(
     if columns := [column for column in encoding if column["shares"] is not None]:
         coef = coef.astype(float)
     for column in columns:
-        typical = np.einsum("kj,j->k", coef[:, span_of(column)], column["shares"])
+        typical = typical_weight(column, coef)
         coef[:, span_of(column)] -= typical[:, None]
         intercept = intercept + typical
     return coef, intercept

@@ -12,6 +12,7 @@ from .._sums.shard import MOST_LEVERAGE, Site
 from .rows import Block, DeviceRows
 
 GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples have no period that the rows' order could share
+TICKETS = 2.0**44  # for each Gram matrix: thousands for each row, and room for 2**19 matrices
 
 
 class DeviceCurvature(Curvature):
@@ -102,8 +103,10 @@ class DeviceCurvature(Curvature):
         chances = curvatures * leverages + 1e-300
         totals = xp.sum(chances, axis=1, keepdims=True)
         stretches = np.arange(n_grams * count)
-        tickets = self.send((stretches + (stretches + 1) * GOLDEN_RATIO % 1) / count)
-        drawn = xp.searchsorted(xp.cumulative_sum(xp.reshape(chances / totals, (-1,))), tickets)
+        tickets = (stretches + (stretches + 1) * GOLDEN_RATIO % 1) / count * TICKETS
+        # In integers, since PyTorch's deterministic mode has no cumulative sum of floats on a GPU.
+        shares = xp.astype(xp.round(xp.reshape(chances / totals, (-1,)) * TICKETS), xp.int64)
+        drawn = xp.searchsorted(xp.cumulative_sum(shares), self.send(tickets.astype(np.int64)))
         drawn %= n_rows
         weights = totals / count / xp.reshape(xp.take(leverages, drawn), (n_grams, count))
         return xp.reshape(xp.take(values, drawn, axis=0), (n_grams, count, -1)), weights
@@ -122,7 +125,7 @@ class DeviceCurvature(Curvature):
     ) -> np.ndarray:
         xp, rows, (outputs, columns) = self.xp, self.rows, chosen.nonzero()
         centre, by_output, by_column = map(self.send, (sampling.centre, outputs, columns))
-        is_own = by_output[:, None] == by_output
+        is_own = self.send(outputs[:, None] == outputs)
 
         def terms(block: Block, p: Any) -> tuple:
             values = xp.concat([block.values - centre, xp.ones_like(p[:, :1])], axis=1)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.devices import DeviceMatrix, fetch
+from .._data.devices import DeviceMatrix, current, fetch
 from .._sums.response import Response
 from .._sums.shard import Site
 
@@ -94,11 +94,12 @@ class DeviceRows:
     def add_up(self, terms: Iterable[tuple]) -> list[np.ndarray]:
         """Add the blocks' terms in float64, and bring the sums back in one transfer."""
         xp, parts = self.xp, iter(terms)
-        sums = [xp.astype(term, xp.float64) for term in next(parts)]
-        for part in parts:
-            for index, term in enumerate(part):
-                sums[index] += term
-        flat = fetch(xp.concat([xp.reshape(each, (-1,)) for each in sums]))
+        with current(self.matrix.X):  # the terms are computed as they are taken
+            sums = [xp.astype(term, xp.float64) for term in next(parts)]
+            for part in parts:
+                for index, term in enumerate(part):
+                    sums[index] += term
+            flat = fetch(xp.concat([xp.reshape(each, (-1,)) for each in sums]))
         ends = np.cumsum([np.prod(each.shape, dtype=int) for each in sums])
         pairs = zip(np.split(flat, ends[:-1]), sums, strict=True)
         return [values.reshape(each.shape) for values, each in pairs]

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._data.devices import BLOCK_ENTRIES, DeviceMatrix, fetch
+from .._data.devices import BLOCK_ENTRIES, DeviceMatrix, current, fetch
 from .._runtime.parallel import Workers
 from .._sums.curvature import Curvature
 from .._sums.extents import EMPTY_RANGE, merge_ranges
@@ -37,7 +37,9 @@ class OnDevice(RowSource):
     @cached_property
     def typical_row(self) -> np.ndarray:
         xp, few = self.matrix.xp, self.response().spaced_rows(TYPICAL_ROWS)
-        return fetch(xp.sort(xp.astype(self.array(few), xp.float64), axis=0)[len(few) // 2, :])
+        with current(self.matrix.X):
+            ordered = xp.sort(xp.astype(self.array(few), xp.float64), axis=0)
+            return fetch(ordered[len(few) // 2, :])
 
     @cached_property
     def largest_value(self) -> float:
@@ -50,8 +52,9 @@ class OnDevice(RowSource):
         for label in range(max(2, response.n_outputs)):
             own, parts = rows[response.targets[rows] == label], [np.full((2, width), EMPTY_RANGE)]
             for start in range(0, len(own), step := 1 + BLOCK_ENTRIES[0] // width):
-                values = xp.astype(self.array(own[start : start + step]), xp.float64)
-                parts.append(fetch(xp.stack([xp.min(values, axis=0), xp.max(values, axis=0)])))
+                with current(self.matrix.X):
+                    values = xp.astype(self.array(own[start : start + step]), xp.float64)
+                    parts.append(fetch(xp.stack([xp.min(values, axis=0), xp.max(values, axis=0)])))
             by_class.append(merge_ranges(*parts))
         return np.stack(by_class, axis=1)
 

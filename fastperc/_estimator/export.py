@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import LabelBinarizer
+
+from .namesakes import LogisticRegression
 
 SHARED = "classes_", "feature_names_in_", "n_features_in_", "t_"
 

@@ -1,17 +1,26 @@
 """What every estimator shares: checking features, predicting, publishing and pickling."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._data.columns import FEW_ROWS
-from .._data.devices import DeviceMatrix, is_foreign, is_on_device, send_like, to_host
+from .._data.devices import (
+    DeviceMatrix,
+    current,
+    detached,
+    is_foreign,
+    is_on_device,
+    send_like,
+    stays_on_device,
+    to_host,
+)
 from .._data.frames import (
     header,
     in_memory,
@@ -21,16 +30,23 @@ from .._data.frames import (
     require_aligned,
 )
 from .._data.matrix import Matrix, SparseMatrix
-from .._data.tables import about_typical, count_terms, encode
+from .._data.parts import TableMatrix
+from .._data.records import as_dicts, plain_row, plain_terms, read_dicts
+from .._data.tables import (
+    Encoding,
+    about_typical,
+    count_terms,
+    encode,
+    plain_encoding,
+    terms_by_column,
+)
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
 from . import migrations
 from .compat import CallbackSupportMixin
+from .contributions import column_shares, frame_like
 from .device_predict import apply_on_device
 from .predict import (
-    LOG_PROBABILITY,
-    PROBABILITY,
-    SCORES,
     WINNER,
     WINNER_FROM_ZERO,
     apply_model,
@@ -52,6 +68,11 @@ OPTIONAL_ATTRIBUTES = (
 def _has_names(X: Any, names: np.ndarray) -> bool:
     """Say whether X is a pandas frame of these columns, in a tenth of scikit-learn's time."""
     return is_pandas_frame(X) and X.columns.tolist() == names.tolist()
+
+
+def _lone_dict(X: Any) -> dict | None:
+    row = X[0] if type(X) is list and len(X) == 1 else X
+    return row if type(row) is dict else None
 
 
 class LinearModel(CallbackSupportMixin, BaseEstimator):
@@ -77,11 +98,24 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def _check_features(self, X: Any, narrow: bool = False) -> Matrix:
         """View X, after checking that its columns are those of the fit."""
+        encoding, names = vars(self).get("_encoding"), vars(self).get("feature_names_in_")
+        if (encoding or names is not None) and (rows := as_dicts(X)):
+            records = read_dicts(rows, [column["name"] for column in self._columns()])
+            matrix = encode(records, self._columns())
+            return matrix if encoding else cast(TableMatrix, matrix).numbers
         self._check_names(X)
-        matrix = encode(X, encoding := vars(self).get("_encoding"), narrow)
+        matrix = encode(X, encoding, narrow)
         if not encoding:  # which checks that itself
             self._check_width(matrix.n_features)
         return matrix
+
+    def _columns(self) -> Encoding:
+        """Return the encoding, even of a model of plain numbers."""
+        fitted = vars(self)
+        if "_encoding" in fitted:
+            return fitted["_encoding"]
+        width = fitted.get("n_features_in_") or np.shape(self.coef_)[-1]
+        return plain_encoding(fitted.get("feature_names_in_", range(width)))
 
     def _check_names(self, X: Any) -> None:
         names = vars(self).get("feature_names_in_")
@@ -110,6 +144,12 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
         They are those to predict by, in which an unseen level is zero.
         """
+        model, encoding = self._stored_model(columns, n_features), vars(self).get("_encoding")
+        return about_typical(encoding, *model) if encoding else model
+
+    def _stored_model(
+        self, columns: np.ndarray | None, n_features: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         coef: Any = self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
         intercept = np.ravel(self.intercept_)
         if (
@@ -124,11 +164,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         if columns is not None:
             coef = coef[:, columns]
         intercept = np.broadcast_to(intercept, coef.shape[0]).astype(np.float64)
-        coef, encoding = (
-            coef.toarray() if sparse.issparse(coef) else coef,
-            vars(self).get("_encoding"),
-        )
-        return about_typical(encoding, coef, intercept) if encoding else (coef, intercept)
+        return coef.toarray() if sparse.issparse(coef) else coef, intercept
 
     def _quick_model(self, fitted: dict[str, Any], X: Any) -> tuple[Any, Any]:
         """Return coef_ and intercept_, if they are at hand."""
@@ -143,13 +179,23 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
     def _output(self, X: Any, link: int, fitted: dict[str, Any] | None = None) -> Any:
         """Predict from one reading of the attributes, since another thread may replace them."""
         fitted = fitted or self.__dict__
-        if "_encoding" not in fitted:
-            rows = X
-            if (names := fitted.get("feature_names_in_")) is not None:
+        rows, terms = X, None
+        if "_encoding" in fitted:
+            found = (row := _lone_dict(X)) and plain_terms(row, fitted["_encoding"])
+            rows, terms = found or (None, None)
+        elif (names := fitted.get("feature_names_in_")) is not None:
+            if row := _lone_dict(X):
+                rows = plain_row(row, names.tolist())
+            else:
                 rows = plain_numbers(X) if _has_names(X, names) and len(X) <= FEW_ROWS else None
-            coef, intercept = self._quick_model(fitted, rows)
-            if (out := kernels.predict_small(rows, coef, intercept, link)) is not None:
-                return out
+        coef, intercept = self._quick_model(fitted, rows)
+        if terms:
+            is_whole = type(coef) is np.ndarray and coef.shape[1:] == (
+                count_terms(fitted["_encoding"]),
+            )
+            coef = coef[:, terms] if is_whole else None
+        if (out := kernels.predict_small(rows, coef, intercept, link)) is not None:
+            return out
         return self._holding(fitted)._checked_output(X, link)
 
     def _checked_output(self, X: Any, link: int) -> Any:
@@ -158,8 +204,8 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
             lazy = self._output_lazily(X, link)
             # Dask's optimiser for arrays loses the partitions of a frame from `from_delayed`.
             return lazy.compute(optimize_graph=False) if self._is_eager else lazy
-        if is_foreign(X) and "_encoding" not in vars(self):
-            return self._output_beside(X, link)
+        if is_foreign(X):
+            return self._output_beside(detached(X), link)
         matrix = self._check_features(X, narrow=True)
         n_features, columns = matrix.n_features, matrix.few_columns() if matrix.n_entries else None
         if columns is not None and isinstance(matrix, SparseMatrix):
@@ -169,22 +215,25 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def _output_beside(self, X: Any, link: int) -> Any:
         """Predict for another library's array. Winners that are numbers are named on its device."""
-        if not is_on_device(X):
-            out = self._output(np.asarray(X), link)
-            if self._is_eager or not get_config()["array_api_dispatch"]:
+        if "_encoding" in vars(self) or not stays_on_device(X):
+            out = self._output(to_host(X), link)
+            if self._is_eager or not (is_on_device(X) or get_config()["array_api_dispatch"]):
                 return out
             out = send_like(X, out)
         else:
             self._check_names(X)
             matrix = DeviceMatrix(X)
             self._check_width(matrix.n_features)
-            out = apply_on_device(matrix, *self._model(None, matrix.n_features), link)
+            with current(X):
+                out = apply_on_device(matrix, *self._model(None, matrix.n_features), link)
         if self._is_eager:
             return to_host(out)
-        if link in (WINNER, WINNER_FROM_ZERO):
-            classes = np.asarray(vars(self)["classes_"])
-            return send_like(X, classes)[out] if classes.dtype.kind in "biuf" else to_host(out)
-        return out
+        if link not in (WINNER, WINNER_FROM_ZERO):
+            return out
+        if (classes := np.asarray(vars(self)["classes_"])).dtype.kind not in "biuf":
+            return to_host(out)
+        with current(X):
+            return send_like(X, classes)[out]
 
     def _output_lazily(self, X: Any, link: int) -> Any:
         from .._data.dask_blocks import predict_lazily
@@ -247,6 +296,50 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         plain.__dict__.pop("feature_names_in_", None)
         return make_pipeline(transformer, plain._twin(coef[:, terms], intercept))
 
+    def _output_of(self, label: Any, n_outputs: int) -> tuple[int, int]:
+        """Return the output that scores a class, and its sign."""
+        classes = np.asarray(getattr(self, "classes_", ())).tolist()
+        if label is None and n_outputs == 1:
+            return 0, 1
+        if label not in classes:
+            raise ValueError(f"label must be one of the classes, {classes}. Got {label!r}.")
+        return (classes.index(label), 1) if n_outputs > 1 else (0, 2 * classes.index(label) - 1)
+
+    def contributions(self, X: Any, label: Any = None) -> Any:
+        """Return each column's share of the score, for reason codes.
+
+        A row's shares, ``intercept_`` and any offset add up to its score. To compare it with other
+        rows, subtract their mean shares.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dicts} of shape (n_samples, n_features)
+            The rows.
+        label : object, default=None
+            The class whose score is shared out. Of two, it is the second by default, and the
+            first has the opposite score.
+
+        Returns
+        -------
+        shares : data frame of shape (n_samples, n_features)
+            Of X's library, and with its index. If X is no frame, it is of pandas.
+
+        Examples
+        --------
+        >>> from fastperc import Perceptron
+        >>> Perceptron(shuffle=False).fit([[1, 0], [0, 2]], [0, 1]).contributions([[3, 1]])
+            x0   x1
+        0 -3.0  2.0
+        """
+        check_is_fitted(self)
+        model, (X,) = self._holding(self.__dict__), in_memory(X)
+        matrix, columns = model._check_features(to_host(X)), model._columns()
+        matrix.largest_magnitude(Workers(self.n_jobs))  # which refuses NaN
+        coef = model._stored_model(None, matrix.n_features)[0]
+        output, sign = model._output_of(label, len(coef))
+        shares = column_shares(matrix, columns, sign * coef[output].astype(float))
+        return frame_like(X, list(terms_by_column(columns)), shares)
+
     def sparsify(self) -> Self:
         """Store ``coef_`` as a CSR matrix, which saves memory when most of it is zero.
 
@@ -288,102 +381,3 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrations.migrate(type(self), state))
-
-
-class LinearClassifier(ClassifierMixin, LinearModel):
-    """A linear model that predicts the class with the highest score."""
-
-    classes_: np.ndarray
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return the scores, ``X @ coef_.T + intercept_``.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to score.
-
-        Returns
-        -------
-        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
-            With two classes, one score per row, which favours ``classes_[1]`` when positive.
-        """
-        return self._output(X, SCORES)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return each row's class.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to classify.
-
-        Returns
-        -------
-        labels : ndarray of shape (n_samples,)
-            Elements of ``classes_``.
-        """
-        winners = self._output(X, self._winner_link(), fitted := self.__dict__)
-        if type(winners) is not np.ndarray:
-            return winners
-        classes = fitted.get("classes_")  # a subclass may have it as a property
-        return np.asarray(self.classes_ if classes is None else classes).take(winners)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the share of rows whose class is predicted rightly.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to classify.
-        y : array-like of shape (n_samples,)
-            Their labels.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How much each counts.
-
-        Returns
-        -------
-        accuracy : float
-            From 0 to 1.
-        """
-        return ClassifierMixin.score(*self._for_scoring(X, y, sample_weight=sample_weight))
-
-    def _winner_link(self) -> int:
-        return WINNER
-
-
-class ProbabilisticClassifier(LinearClassifier):
-    """A linear classifier whose scores are log-odds."""
-
-    def _probability_links(self) -> tuple[int, int]:
-        return PROBABILITY, LOG_PROBABILITY
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return each class's probability.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to classify.
-
-        Returns
-        -------
-        probabilities : ndarray of shape (n_samples, n_classes)
-            Columns are in the order of ``classes_``.
-        """
-        return self._output(X, self._probability_links()[0])
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Return the logarithm of each class's probability, finite however small that is.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to classify.
-
-        Returns
-        -------
-        log_probabilities : ndarray of shape (n_samples, n_classes)
-            Columns are in the order of ``classes_``.
-        """
-        return self._output(X, self._probability_links()[1])

@@ -24,12 +24,12 @@ from .._estimator.predict import (
 )
 from .._solvers.minimise import Solution
 from .._sums.source import RowSource
+from .clients import Coefficients, column_importances
 from .controls import MOST_NAMED, listing, term_names
 from .offsets import OffsetClassifier
 from .problem import LogisticProblem, Model, Settings, Watcher
 from .reading import Outline, read, terms_of
 from .responses import PerRow
-from .selectors import Coefficients, column_importances
 
 SOLVERS = "auto lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-cholesky sag saga"
 UNSET = rules.one_of("deprecated")  # scikit-learn's default for a parameter that it is dropping
@@ -178,7 +178,8 @@ class LogisticModel(OffsetClassifier):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "indicate"
-        tags.classifier_tags.multi_label = True
+        tags.classifier_tags.multi_label = tags.classifier_tags.multi_class = True
+        tags.array_api_support = False  # by scikit-learn's rules, coef_ would be on the device
         return tags
 
     def _read(

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from .._data.frames import is_on_dask
 from .._data.targets import check_numbers, check_weights
 from .._estimator import parameters as rules
-from .._estimator.linear import ProbabilisticClassifier
+from .._estimator.classifiers import ProbabilisticClassifier
 from .._estimator.predict import SCORES, WINNER, link_scores
 from .._runtime.parallel import Workers
 from .responses import success_shares

@@ -14,8 +14,9 @@ from .._data.matrix import Matrix
 from .._data.survey import refuse_levels
 from .._data.targets import check_weights, require_some_weight, stream_classes
 from .._estimator import parameters as rules
+from .._estimator.classifiers import LinearClassifier
 from .._estimator.compat import with_callbacks
-from .._estimator.linear import LinearClassifier, LinearModel
+from .._estimator.linear import LinearModel
 from .._estimator.monitor import Monitor
 from .._runtime.dispatch import kernels
 from .._runtime.memory import require_memory
@@ -118,9 +119,11 @@ class OnlineModel(LinearModel):
             return coef, intercept
         return coef.astype(stream.coef_type), intercept.astype(stream.coef_type)
 
-    def _model(self, columns: np.ndarray | None, n_features: int) -> tuple[np.ndarray, np.ndarray]:
+    def _stored_model(
+        self, columns: np.ndarray | None, n_features: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         if (stream := self._stream) is None or "coef_" in vars(self) or "coef_" in stream.shown:
-            return super()._model(columns, n_features)
+            return super()._stored_model(columns, n_features)
         coef, intercept = stream.model(slice(None) if columns is None else columns)
         intercept = np.broadcast_to(self._given_weights().get("intercept_", intercept), len(coef))
         return coef, intercept.astype(coef.dtype)

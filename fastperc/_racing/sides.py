@@ -1,17 +1,17 @@
 """The sides of a race, and the plain NumPy that judges them."""
 
 import pickle
-import select
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
+import psutil
 from scipy.special import logsumexp
 from threadpoolctl import threadpool_limits
 
@@ -109,9 +109,16 @@ class Peer(Side):
         self._process.stdin.flush()
 
     def _receive(self, cap: float | None) -> Any:
-        if not select.select([self._process.stdout], [], [], cap)[0]:
+        with ThreadPoolExecutor(1) as reader:  # Windows cannot wait on a pipe for a set time
+            pending = reader.submit(pickle.load, self._process.stdout)
+            try:
+                wait([pending], cap)
+            finally:
+                if is_late := not pending.done():
+                    self._process.kill()
+        if is_late:
             self.timed_out = cap
-        elif isinstance(reply := pickle.load(self._process.stdout), str):
+        elif isinstance(reply := pending.result(), str):
             self.failure = reply.splitlines()[0]
         else:
             return reply
@@ -121,24 +128,26 @@ class Peer(Side):
         try:
             if self._process is None:
                 command, pipe = [self.python, "-P", worker.__file__], subprocess.PIPE
-                self._process = subprocess.Popen(
+                self._process = psutil.Popen(
                     command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
                 )
                 self._send(list(self.paths or sys.path))
                 self._send((self.fit, self.X, self.y))
                 self._receive(None)
-            self._process.send_signal(signal.SIGCONT)
+            self._process.resume()
             self._send(tol)
             return self._receive(cap)
-        except (EOFError, BrokenPipeError):
+        except (EOFError, OSError, psutil.NoSuchProcess):
             self.failure = "its process died"
             raise OutOfRaceError from None
         finally:
             if self._process is not None:
-                self._process.send_signal(signal.SIGSTOP)
+                with suppress(psutil.NoSuchProcess):
+                    self._process.suspend()
 
     def close(self) -> None:
         if self._process is not None:
-            self._process.kill()
+            with suppress(psutil.NoSuchProcess):
+                self._process.kill()
             self._process.communicate()
             self._process = None

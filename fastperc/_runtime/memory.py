@@ -1,9 +1,10 @@
 """Refuse a fit that cannot be held in memory, before the system kills the process for it."""
 
-import os
-import resource
+import sys
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 CHECK_FROM_BYTES = 2**26
 MEMBERSHIPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -21,18 +22,21 @@ def _container_limits() -> list[int]:
     return limits
 
 
+def _process_limits() -> list[int]:
+    if sys.platform == "win32":
+        return []
+    import resource
+
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return [limit for limit in limits if limit != resource.RLIM_INFINITY]
+
+
 def require_memory(n_copies: int, n_outputs: int, n_features: int) -> None:
     """Refuse unless `n_copies` float64 copies of the model could fit."""
     needed = 8 * n_copies * n_outputs * (n_features + 1)
     if needed < CHECK_FROM_BYTES:
         return
-    available = min(
-        [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_container_limits()]
-    )
-    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
-        limit = resource.getrlimit(kind)[0]
-        if limit != resource.RLIM_INFINITY:
-            available = min(available, limit)
+    available = min([psutil.virtual_memory().total, *_container_limits(), *_process_limits()])
     if needed > available:
         raise MemoryError(
             f"Fitting {n_outputs:,} weight vectors over {n_features:,} features needs about "

@@ -186,7 +186,12 @@ PRIMITIVE int lowest_bit(unsigned lanes) { return __builtin_ctz(lanes); }
 
 // Sums of neighbouring lanes: those of a, then those of b.
 template <class V, size_t... I> PRIMITIVE V pair_sums(V a, V b, std::index_sequence<I...>) {
+#ifdef __clang__
     return __builtin_shufflevector(a, b, (2 * I)...) + __builtin_shufflevector(a, b, (2 * I + 1)...);
+#else  // GCC has that only from 12 on
+    using lanes = decltype(a < b);
+    return __builtin_shuffle(a, b, lanes{2 * I...}) + __builtin_shuffle(a, b, lanes{2 * I + 1 ...});
+#endif
 }
 template <class V> PRIMITIVE V pair_sums(V a, V b) {
     return pair_sums(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>());
@@ -201,8 +206,8 @@ PRIMITIVE vec totals(const vec* vectors) { return nested_sums<LANES>(vectors); }
 
 PRIMITIVE double total(vec value) {
 #if VECTOR_BYTES == 64
-    auto four = __builtin_shufflevector(value, value, 0, 1, 2, 3) +
-                __builtin_shufflevector(value, value, 4, 5, 6, 7);
+    __m256d four = _mm512_maskz_extractf64x4_pd(0xf, value, 0) +
+                   _mm512_maskz_extractf64x4_pd(0xf, value, 1);
     return (four[0] + four[2]) + (four[1] + four[3]);
 #elif VECTOR_BYTES == 32
     return (value[0] + value[2]) + (value[1] + value[3]);
@@ -227,11 +232,10 @@ PRIMITIVE void add_to(double* to, vec value) { store(to, load(to) + value); }
 // Half 0 or 1 of the lanes.
 PRIMITIVE half_fvec half(fvec value, int which) {
 #if VECTOR_BYTES == 64
-    return which ? __builtin_shufflevector(value, value, 8, 9, 10, 11, 12, 13, 14, 15)
-                 : __builtin_shufflevector(value, value, 0, 1, 2, 3, 4, 5, 6, 7);
+    return which ? _mm512_maskz_extractf32x8_ps(0xff, value, 1)
+                 : _mm512_maskz_extractf32x8_ps(0xff, value, 0);
 #elif VECTOR_BYTES == 32
-    return which ? __builtin_shufflevector(value, value, 4, 5, 6, 7)
-                 : __builtin_shufflevector(value, value, 0, 1, 2, 3);
+    return which ? _mm256_extractf128_ps(value, 1) : _mm256_castps256_ps128(value);
 #else
     return which ? half_fvec{value[2], value[3]} : half_fvec{value[0], value[1]};
 #endif

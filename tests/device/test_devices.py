@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import traceback
 import tracemalloc
 from collections.abc import Callable
 from importlib import import_module
@@ -23,6 +24,7 @@ import fastperc
 from fastperc import LogisticRegression, LogisticRegressionCV, logistic_path
 from fastperc._data import devices
 from fastperc._device import rows
+from fastperc._sums.sampling import Sampling
 
 
 class Device(NamedTuple):
@@ -258,11 +260,67 @@ def test_bad_input(device):
             call(device.put(X), y)
 
 
-def test_a_device_without_float64_is_refused():
+def test_a_device_without_float64_is_fitted_on_the_host():
     xp = pytest.importorskip("array_api_strict")
     X, y = make_classes()
-    with pytest.raises(ValueError, match="has no float64"):
-        LogisticRegression().fit(xp.asarray(X.astype("f"), device=xp.Device("no_float64")), y)
+    held = xp.asarray(X := X.astype("f"), device=xp.Device("no_float64"))
+    model, expected = LogisticRegression().fit(held, y), LogisticRegression().fit(X, y)
+    assert_array_equal(weights_of(model), weights_of(expected))
+    assert model.score(held, y) == expected.score(X, y)
+    for fitted in model, LogisticRegression().fit(X.astype(float), y):
+        found = fitted.predict_proba(held)
+        assert found.device == held.device == fitted.predict(held).device
+        assert_allclose(devices.fetch(found), fitted.predict_proba(X), rtol=1e-6)
+
+
+def test_an_array_sharded_over_devices_is_gathered():
+    X, y = make_classes()
+
+    class Sharded:  # as JAX's
+        dtype, shape, __dlpack__ = X.dtype, X.shape, None
+
+        def __dlpack_device__(self):
+            raise BufferError
+
+        def __array__(self, dtype=None, copy=None):
+            return X
+
+    model, expected = LogisticRegression().fit(Sharded(), y), LogisticRegression().fit(X, y)
+    assert_array_equal(model.predict_proba(Sharded()), expected.predict_proba(X))
+
+
+def test_all_work_is_done_while_the_device_is_current(monkeypatch):
+    """CuPy works on its current device, wherever the arrays are."""
+    compat, xp = pytest.importorskip("array_api_compat"), pytest.importorskip("array_api_strict")
+    X, y = make_classes(3000, 30, 6)
+    held, depth, strays = strict(monkeypatch).put(X), [], []
+    monkeypatch.setattr(xp.Device, "__enter__", lambda _: depth.append(1), raising=False)
+    monkeypatch.setattr(xp.Device, "__exit__", lambda *_: depth.pop() and None, raising=False)
+    monkeypatch.setattr(compat, "is_cupy_array", lambda _: sys._getframe(1).f_code is current)
+    current, new = devices.current.__code__, type(held)._new
+
+    def watched(*arguments, **options):
+        strays.extend([] if depth else [traceback.format_stack(limit=4)])
+        return new(*arguments, **options)
+
+    monkeypatch.setattr(type(held), "_new", staticmethod(watched))
+    for options in {}, {"l1_ratio": 1}, {"C": np.inf}:
+        LogisticRegression(**options).fit(held, y).predict(held)
+    LogisticRegressionCV(Cs=2, cv=2).fit(held, y)
+    assert strays == []
+
+
+def test_no_cumulative_sum_of_floats(monkeypatch):
+    """PyTorch's deterministic mode refuses one on a GPU."""
+    xp = pytest.importorskip("array_api_strict")
+    sums = count_calls(monkeypatch, xp, "cumulative_sum")
+    X, y = make_classes(20_000, 3)
+    curvature = make_objective(strict(monkeypatch).put(X), y).source.evaluate(np.ones((4, 1)))[2]
+    sampled, whole = (
+        curvature.class_blocks(Sampling(np.zeros(3), 0, share, False), 0) for share in (0.2, 1)
+    )
+    assert_allclose(sampled, whole, atol=0.05 * whole.max())
+    assert {arguments[0].dtype for arguments in sums} == {xp.int64}
 
 
 def test_host_arrays_use_the_kernels(monkeypatch):
@@ -291,6 +349,7 @@ def test_a_host_tensor_that_records_gradients_is_fitted_by_the_kernels(torch, ki
     X, y = make_classes()
     model = kind().fit(torch.tensor(X, requires_grad=True), torch.tensor(y))
     assert_array_equal(weights_of(model), weights_of(kind().fit(X, y)))
+    assert_array_equal(model.predict(torch.tensor(X, requires_grad=True)), model.predict(X))
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float32"])

@@ -1,13 +1,16 @@
 """Other libraries, given a model whose terms are not its columns."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from reference import clinics, make_classes
+from sklearn import linear_model
 from sklearn.feature_selection import RFE, RFECV, SelectFromModel, SequentialFeatureSelector
 
-from fastperc import LogisticRegression
+from fastperc import LogisticRegression, LogisticRegressionCV
 
 X, y = make_classes(400, 4)
 y = 3 * X[:, 2] > np.random.default_rng(1).logistic(size=400)
@@ -70,3 +73,40 @@ def test_rfe_refuses_options_that_go_by_position(options):
     with pytest.raises(ValueError, match=f"renumbers.*{next(iter(options))}"):
         RFE(LogisticRegression(**options)).fit(rows, y)
     assert RFE(LogisticRegression(bounds=(0, None))).fit(rows, y).support_[2]
+
+
+def reader_in(library):
+    return eval("lambda model: model.coef_", {"__name__": f"{library}.linear"})
+
+
+@pytest.mark.parametrize("library", ["eli5", "shap", "skl2onnx", "m2cgen", "econml"])
+def test_no_client_takes_terms_for_columns(library):
+    for model in (
+        LogisticRegression(missing="indicate").fit(X, y),
+        LogisticRegression().fit(*clinics()),
+    ):
+        with pytest.raises(ValueError, match=f"{library} would misread"):
+            reader_in(library)(model)
+    plain = LogisticRegression().fit(X[:, 2:], y)
+    assert reader_in(library)(plain) is plain.coef_
+
+
+@pytest.mark.parametrize("solver", ["auto", "liblinear", "newton-cholesky"])
+@pytest.mark.parametrize("multi_class", ["auto", "ovr", "multinomial"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_converter_of_onnx_is_right_or_refuses(monkeypatch, solver, multi_class, n_classes):
+    skl2onnx, runtime = pytest.importorskip("skl2onnx"), pytest.importorskip("onnxruntime")
+    known = skl2onnx._supported_operators.sklearn_operator_name_map  # as under the patch
+    monkeypatch.setitem(known, LogisticRegression, "SklearnLinearClassifier")
+    rows, labels = make_classes(100, 3, n_classes)
+    model = LogisticRegression(solver=solver, multi_class=multi_class).fit(rows, labels)
+    with suppress(*[ValueError] * ((solver, multi_class) != ("auto", "auto"))):
+        graph = skl2onnx.to_onnx(model, rows := rows.astype("f"), options={"zipmap": False})
+        found = runtime.InferenceSession(graph.SerializeToString()).run(None, {"X": rows})[1]
+        assert_allclose(found, model.predict_proba(rows), atol=1e-5)
+
+
+def test_a_cross_validation_s_options_suit_scikit_learn_s_own_estimator():
+    """econml copies them there."""
+    twin = linear_model.LogisticRegression(solver=LogisticRegressionCV().solver)
+    assert twin.fit(X[:, 2:], y).score(X[:, 2:], y) > 0.7

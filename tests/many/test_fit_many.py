@@ -263,21 +263,21 @@ def test_memory_does_not_grow_with_the_fits():
 def test_ctrl_c_stops_the_other_threads(monkeypatch):
     parts, previous = (
         count_calls(monkeypatch, runs, "_fit_compiled"),
-        signal.getsignal(signal.SIGVTALRM),
+        signal.getsignal(signal.SIGINT),
     )
     weights = np.broadcast_to(1.0 + COUNTS[0], (10**6, 240))
     fill = runs._fill_in_the_rest
     monkeypatch.setattr(
         runs,
         "_fill_in_the_rest",
-        lambda *both: (fill(*both), signal.raise_signal(signal.SIGVTALRM)),
+        lambda *both: (fill(*both), signal.raise_signal(signal.SIGINT)),
     )
-    signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             fit_many(LogisticRegression(n_jobs=2), X, y, weights)
     finally:
-        signal.signal(signal.SIGVTALRM, previous)
+        signal.signal(signal.SIGINT, previous)
     assert len(parts) < 10
 
 

@@ -1,5 +1,4 @@
 import gc
-import resource
 import threading
 import tracemalloc
 from contextlib import suppress
@@ -69,6 +68,11 @@ def test_a_model_that_cannot_fit_is_refused(kind):
     X = sparse.eye(10**6, format="csr")
     with pytest.raises(MemoryError, match="1,000,000 weight vectors"):
         kind().fit(X, np.arange(10**6))
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, Perceptron, SigmoidNeuron])
+def test_the_limit_of_the_process_counts(kind):
+    resource, X = pytest.importorskip("resource"), sparse.eye(10**6, format="csr")
     limits = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (2**33, limits[1]))
     try:

@@ -3,8 +3,10 @@
 import os
 import pickle
 import signal
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import numpy as np
 import pytest
@@ -28,10 +30,17 @@ def fit_all():
 @pytest.fixture
 def interrupt_after():
     """Ctrl-C after some CPU time, so that the machine's load does not matter."""
-    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    yield lambda seconds: signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    signal.signal(signal.SIGVTALRM, previous)
+    previous, is_over = signal.signal(signal.SIGINT, signal.default_int_handler), Event()
+
+    def interrupt_at(moment):
+        while not is_over.wait(1e-3):
+            if time.process_time() > moment:
+                return signal.raise_signal(signal.SIGINT)
+
+    with ThreadPoolExecutor(1) as timer:
+        yield lambda seconds: timer.submit(interrupt_at, time.process_time() + seconds)
+        is_over.set()
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +70,7 @@ def test_an_interrupted_partial_fit_leaves_a_usable_model(interrupt_after):
     assert model.partial_fit(X, y).score(X, y) > accuracy - 0.02
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
 def test_fits_work_after_fork():
     expected = fit_all()
     with warnings.catch_warnings(action="ignore"):  # other libraries object to forks

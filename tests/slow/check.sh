@@ -8,6 +8,8 @@ cd "$work/source"
 core="tests/kernels tests/logistic/test_logistic.py tests/online/test_perceptron.py tests/online/test_neurons.py
       tests/test_functional.py tests/estimator/test_stored_models.py"
 
+needs="scikit-learn narwhals psutil sqlglot hypothesis pytest pytest-timeout"
+
 build() { "$PYTHON" setup.py --quiet build_ext --inplace; }
 
 case $1 in
@@ -22,6 +24,43 @@ sanitize)
 clang)
     CC=clang CXX=clang++ build
     "$PYTHON" -m pytest -q $core
+    ;;
+gcc11)
+    CC=gcc-11 CXX=g++-11 build
+    "$PYTHON" -m pytest -q --numprocesses auto
+    ;;
+nogil) # needs micromamba
+    micromamba create --quiet --yes --prefix "$work/free" --channel conda-forge python-freethreading pip
+    "$work/free/bin/pip" install --quiet --editable . hypothesis matplotlib pandas pytest pytest-timeout
+    "$work/free/bin/python" -c "import sys, fastperc; sys.exit(sys._is_gil_enabled())"
+    "$work/free/bin/python" -m pytest -q tests/runtime/test_processes.py tests/runtime/test_readers.py \
+        tests/logistic/test_logistic.py tests/many
+    ;;
+windows) # needs micromamba, wine and g++-mingw-w64-x86-64-posix
+    root=$work/windows
+    micromamba create --quiet --yes --prefix "$root" --platform win-64 --channel conda-forge python=3.12
+    "$PYTHON" -m pip install --quiet --no-compile --target "$root/Lib/site-packages" --only-binary :all: \
+        --python-version 3.12 --platform win_amd64 $needs colorama tzdata matplotlib pandas polars \
+        pyarrow pytest-xdist
+    compiler=x86_64-w64-mingw32-g++-posix
+    _PYTHON_HOST_PLATFORM=win-amd64 SETUPTOOLS_EXT_SUFFIX=.pyd CC=$compiler CXX=$compiler \
+        CPPFLAGS="-I$root/include -I$root/Lib/site-packages/numpy/_core/include" \
+        LDSHARED="$compiler -shared" LDCXXSHARED="$compiler -shared" \
+        "$PYTHON" setup.py --quiet build_ext --inplace --compiler unix --link-objects "$root/python312.dll"
+    # Wine's own C library lacks some of NumPy's complex functions.
+    WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b OPENBLAS_NUM_THREADS=1 \
+        wine "$root/python.exe" -m pytest -q --numprocesses 2 </dev/null 2>&1 | tee "$work/log"
+    tail -1 "$work/log" | grep passed | grep -v -E 'failed|error' >/dev/null
+    ;;
+macos) # needs micromamba. It can only be built
+    root=$work/macos
+    micromamba create --quiet --yes --prefix "$root" --platform osx-arm64 --channel conda-forge python=3.12
+    "$PYTHON" -m pip install --quiet --target "$work/zig" ziglang
+    compiler="$work/zig/ziglang/zig c++ -target aarch64-macos"
+    link="$compiler -shared -undefined dynamic_lookup"
+    _PYTHON_HOST_PLATFORM=macosx-11.0-arm64 SETUPTOOLS_EXT_SUFFIX=.so CC=$compiler CXX=$compiler \
+        CPPFLAGS="-w -I$root/include/python3.12" LDSHARED=$link LDCXXSHARED=$link build
+    file fastperc/_kernels/baseline.so | grep "Mach-O 64-bit arm64"
     ;;
 packages) # needs qemu-user
     sed -n '/^```python/,/^```/{/^```/!p}' README.md >"$work/example.py"
@@ -41,7 +80,7 @@ stacks) # needs micromamba
     micromamba create --quiet --yes --prefix "$work/newest" --channel conda-forge python=3.14 pip
     "$work/oldest/bin/pip" install --quiet --editable '.[test]' \
         'numpy==1.26.*' 'scipy==1.11.*' 'scikit-learn==1.6.*' 'pandas==2.1.*' 'pyarrow==14.*' \
-        'narwhals==2.11.*' 'dask[array,dataframe,distributed]==2025.1.*' 'matplotlib==3.8.*' \
+        'narwhals==2.11.*' 'sqlglot==30.0.*' 'dask[array,dataframe,distributed]==2025.1.*' 'matplotlib==3.8.*' \
         'pyparsing<3.3' # whose later releases warn inside that matplotlib
     "$work/newest/bin/pip" wheel --quiet --no-deps --wheel-dir "$work/dist" .
     "$work/newest/bin/pip" install --quiet "$(echo "$work"/dist/*.whl)[test,dask]"
@@ -49,7 +88,8 @@ stacks) # needs micromamba
     cp "$work"/newest/lib/python3.14/site-packages/fastperc/_kernels/*.so fastperc/_kernels
     for stack in oldest newest; do
         "$work/$stack/bin/python" -c "import fastperc; fastperc.show_config()"
-        "$work/$stack/bin/python" -m pytest -q
+        "$work/$stack/bin/pip" install --quiet pytest-xdist
+        "$work/$stack/bin/python" -m pytest -q --numprocesses auto
     done
     ;;
 arm) # needs Debian, qemu-user and g++-aarch64-linux-gnu
@@ -62,7 +102,7 @@ arm) # needs Debian, qemu-user and g++-aarch64-linux-gnu
     for package in "$root"/archives/*.deb; do dpkg --extract "$package" "$root"; done
     "$PYTHON" -m pip install --quiet --target "$root/site" --only-binary :all: --python-version 3.11 \
         --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-        scikit-learn cython setuptools pytest pytest-timeout hypothesis
+        $needs cython setuptools
     export PYTHONPATH="$root/site" CPPFLAGS="-I$root/usr/include/python3.11 -idirafter $root/usr/include"
     arm="qemu-aarch64 -L $root $root/usr/bin/python3.11"
     $arm setup.py --quiet build_ext --inplace

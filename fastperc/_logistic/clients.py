@@ -1,7 +1,7 @@
-"""Keep scikit-learn's feature selectors from reading a model's terms as if they were its columns.
+"""Keep other libraries from misreading `coef_`, as by taking a model's terms for its columns.
 
-They take `coef_` wherever there is one, and only otherwise `feature_importances_`. No tag or hook
-changes that, so the attribute itself looks at who is asking.
+Selectors, explainers and converters take `coef_` wherever there is one. No tag or hook changes
+that, so the attribute itself looks at who is asking.
 """
 
 import sys
@@ -12,18 +12,23 @@ import numpy as np
 from .._data.tables import Encoding, span_of
 
 SELECTORS = "sklearn.feature_selection"
+EXPLAINERS = "eli5", "shap"  # which need each term to be a column
+# These also rebuild the probabilities, by scikit-learn's rules.
+CONVERTERS = "econml", "hummingbird", "m2cgen", "onnxmltools", "skl2onnx"
 
 
 class Coefficients:
-    """The attribute `coef_`, which is the estimator's own unless a selector would misread it."""
+    """The attribute `coef_`, which is the estimator's own unless a client would misread it."""
 
     def __get__(self, estimator: Any, owner: type | None = None) -> Any:
         if estimator is None:
             return self
         if "coef_" not in (fitted := vars(estimator)):
             raise AttributeError(f"{type(estimator).__name__!r} object has no attribute 'coef_'")
-        if sys._getframe(1).f_globals.get("__name__", "").startswith(SELECTORS):
+        if (module := sys._getframe(1).f_globals.get("__name__", "")).startswith(SELECTORS):
             _check_selector(estimator, sys._getframe(2).f_locals.get("self"))
+        elif module.startswith(EXPLAINERS + CONVERTERS):
+            _check_client(estimator, module.partition(".")[0])
         return fitted["coef_"]
 
     def __set__(self, estimator: Any, value: Any) -> None:
@@ -31,6 +36,25 @@ class Coefficients:
 
     def __delete__(self, estimator: Any) -> None:
         del vars(estimator)["coef_"]
+
+
+def _check_client(estimator: Any, library: str) -> None:
+    fitted, is_converter = vars(estimator), library in CONVERTERS
+    encoding = fitted.get("_encoding") or ()
+    is_raw = any(column["levels"] or column["indicated"] for column in encoding)
+    has_many = len(fitted.get("classes_", ())) > 2
+    if library in EXPLAINERS and is_raw:
+        cause = "terms that are not its columns. Use its contributions method"
+    elif is_converter and (encoding or "offset" in estimator._arguments or estimator._multilabel):
+        cause = "levels, filled-in numbers, an offset or several labels. Convert its to_sklearn()"
+    elif is_converter and (
+        estimator.multi_class == ("ovr" if has_many else "multinomial")
+        or (has_many and estimator.solver in ("liblinear", "newton-cholesky"))
+    ):
+        cause = "a solver or multi_class that once meant another link. Convert its to_sklearn()"
+    else:
+        return
+    raise ValueError(f"{library} would misread this model, which has {cause} instead.")
 
 
 def _check_selector(estimator: Any, selector: Any) -> None:
