@@ -2,6 +2,8 @@ PYTHON ?= python3
 NEWER_PYTHON ?= python3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
+# pip compiles nothing, so that only the modules in use are compiled, once.
+unexport PYTHONDONTWRITEBYTECODE
 
 SLOW_CHECKS := sanitize clang gcc11 nogil packages arm windows macos stacks
 

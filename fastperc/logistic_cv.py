@@ -379,10 +379,8 @@ class LogisticRegressionCV(
             return mean_scores(fold.source, rows, weights, estimators, criterion)
         for estimator in estimators:
             estimator._offset = None if response.offsets is None else response.offsets[rows]
-        X, y = (
-            fold.source.array(rows),
-            classes[labels] if indicator is None else indicator[rows].toarray(),
-        )
+        X = fold.source.array(rows)
+        y = classes[labels] if indicator is None else indicator[rows].toarray()
         scorer = with_classes(scorer_of(criterion, indicator is not None), classes)
         return [scorer(estimator, X, y, **metadata) for estimator in estimators]
 

@@ -42,9 +42,8 @@ class Covariance(NamedTuple):
         """Return those of some rows of weights, and the groups that each rests on, or else NaN."""
         scaled = sparse.csr_array(combinations) @ sparse.diags(self.units, format="csr")
         squares = scaled.power(2)
-        is_known = sparse.csr_array(scaled @ self.unknown).power(2).sum(axis=1) <= (
-            UNTOUCHED**2 * squares.sum(axis=1)
-        )
+        lost = sparse.csr_array(scaled @ self.unknown).power(2).sum(axis=1)
+        is_known = lost <= UNTOUCHED**2 * squares.sum(axis=1)
         # Each term has a say by the variance that it alone would add.
         variances = (self.errors() / self.units) ** 2
         parts = squares @ np.column_stack([variances, variances / self.n_effective])
@@ -81,8 +80,5 @@ class Covariance(NamedTuple):
         # A covariance that is estimated from so many groups makes it Hotelling's T-squared.
         if (spare := (n_groups := float(counts.mean())) - len(values)) <= 0:
             return statistic, count, math.nan
-        return (
-            statistic,
-            count,
-            float(fdtrc(count, spare, statistic * spare / count / (n_groups - 1))),
-        )
+        ratio = statistic * spare / count / (n_groups - 1)
+        return statistic, count, float(fdtrc(count, spare, ratio))

@@ -70,6 +70,11 @@ class LinearClassifier(LinearModel, ClassifierMixin, BaseEstimator):
         """
         return ClassifierMixin.score(*self._for_scoring(X, y, sample_weight=sample_weight))
 
+    def __sklearn_tags__(self) -> Any:
+        tags = ClassifierMixin.__sklearn_tags__(self)  # a namesake's would be about its own solvers
+        tags.input_tags.sparse = True
+        return tags
+
     def _winner_link(self) -> int:
         return WINNER
 

@@ -190,10 +190,9 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
                 rows = plain_numbers(X) if _has_names(X, names) and len(X) <= FEW_ROWS else None
         coef, intercept = self._quick_model(fitted, rows)
         if terms:
-            is_whole = type(coef) is np.ndarray and coef.shape[1:] == (
-                count_terms(fitted["_encoding"]),
-            )
-            coef = coef[:, terms] if is_whole else None
+            width = count_terms(fitted["_encoding"])
+            is_whole = type(coef) is np.ndarray and coef.shape[1:] == (width,)
+            coef = coef.take(terms, axis=1) if is_whole else None
         if (out := kernels.predict_small(rows, coef, intercept, link)) is not None:
             return out
         return self._holding(fitted)._checked_output(X, link)

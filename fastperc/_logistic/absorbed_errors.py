@@ -56,9 +56,8 @@ class AbsorbedErrors(Absorbed):
         right = 0 * responses
         for span in cut(scores.shape[0], 1 + scores.shape[0] * len(system.core) // BLOCK_ENTRIES):
             influences = scores[slice(*span)] @ responses
-            right += (
-                system.lift @ (influences.T @ influences / 2) + own[slice(*span)].T @ influences
-            )
+            right += system.lift @ (influences.T @ influences / 2)
+            right += own[slice(*span)].T @ influences
         return right, own.T if n_groups else sparse.diags(np.sqrt(own.power(2).sum(axis=0)))
 
     def _effective_groups(self, is_sampled: bool) -> np.ndarray:

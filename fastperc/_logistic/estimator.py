@@ -178,8 +178,7 @@ class LogisticModel(OffsetClassifier):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "indicate"
-        tags.classifier_tags.multi_label = tags.classifier_tags.multi_class = True
-        tags.array_api_support = False  # by scikit-learn's rules, coef_ would be on the device
+        tags.classifier_tags.multi_label = True
         return tags
 
     def _read(

@@ -47,10 +47,8 @@ class _Sums(NamedTuple):
         """Yield coordinates, scores, targets, weights and curvatures."""
         own = shard.response
         for rows, block in self.design.blocks(shard):
-            block, weights = (
-                block @ self.basis,
-                np.full(len(rows), self.unit) * own.weights_of(rows),
-            )
+            block = block @ self.basis
+            weights = np.full(len(rows), self.unit) * own.weights_of(rows)
             scores = block @ position + (0 if own.offsets is None else own.offsets[rows])
             yield (
                 block,
@@ -72,11 +70,9 @@ class _Sums(NamedTuple):
         """Return the gradient, and what the leverages add to the Hessian."""
         gradient, added = 0 * position, np.zeros((len(position), len(position)))
         for block, scores, y, weights, curvatures in self._blocks(shard, position):
-            p, q, leverages = (
-                expit(scores),
-                expit(-scores),
-                curvatures * np.sum((block @ whitener) ** 2, axis=1),
-            )
+            p = expit(scores)
+            q = expit(-scores)
+            leverages = curvatures * np.sum((block @ whitener) ** 2, axis=1)
             gradient += (weights * ((1 - y) * p - y * q) + leverages * (p - q) / 2) @ block
             added += block.T * (leverages * p * q) @ block
         return gradient, added
@@ -86,11 +82,9 @@ class Firth:
     """The objective on some free terms, of which the intercept is the first if there is one."""
 
     def __init__(self, source: Sharded, design: Design, basis: np.ndarray, unit: float) -> None:
-        self.source, self.sums, self.to_terms = (
-            source,
-            _Sums(design, basis, unit),
-            design.to_terms() @ basis,
-        )
+        self.source = source
+        self.sums = _Sums(design, basis, unit)
+        self.to_terms = design.to_terms() @ basis
 
     def evaluate(self, position: np.ndarray) -> _Point | None:
         """Return None where the Hessian has underflowed."""
@@ -114,10 +108,8 @@ class Firth:
         """Move along orthonormal directions. Return the point, the steps, the gap and a status."""
         history, n_iter = History(Algebra(Workers(1)), directions.shape[1:], PAIRS), 0
         while directions.size:
-            gradient, curvature = (
-                point.gradient @ directions,
-                directions.T @ point.curvature @ directions,
-            )
+            gradient = point.gradient @ directions
+            curvature = directions.T @ point.curvature @ directions
             step = history.direction(gradient, partial(np.linalg.solve, curvature), 1)
             gap = -(slope := gradient @ step) / 2 / point.size
             if n_iter and observe and observe(n_iter, gap, point):

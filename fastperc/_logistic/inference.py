@@ -154,10 +154,8 @@ class Inference:
 
     def _contrasts(self, model: Model, avoided: Any = ()) -> tuple[np.ndarray, np.ndarray]:
         """Measure classes from the first, and levels from their references. Also mark those."""
-        parameters, levels = (
-            np.vstack([model.coef.T, model.intercept], dtype=float),
-            self.problem.levels,
-        )
+        parameters = np.vstack([model.coef.T, model.intercept], dtype=float)
+        levels = self.problem.levels
         is_reference, fit_intercept = np.zeros(len(parameters), bool), self.settings.fit_intercept
         if levels.spans and not fit_intercept:  # predictions have one, for the unseen levels
             levels.shift(parameters, slice(-1, None), parameters[-1].copy(), False)

@@ -86,10 +86,8 @@ class _Solving:
         self.problem, self.call, self.initial = problem, call, initial
         self.penalty, self.abandoned = problem.penalty(call.settings), Flag()
         self.is_abreast = problem.runs_abreast and call.watcher is None
-        shape, (absent, present) = (
-            (problem.source.costs.n_features + 1, problem.n_outputs),
-            problem.totals.T,
-        )
+        shape = problem.source.costs.n_features + 1, problem.n_outputs
+        absent, present = problem.totals.T
         self.parameters = self.penalty.projected(np.zeros(shape))
         self.parameters[-1] = ABSENT_INTERCEPT * (np.sign(absent) - np.sign(present))
         self.solutions = [SURE._replace(parameters=np.empty(0, problem.outline.dtype))] * shape[1]
@@ -169,9 +167,7 @@ class _Solving:
         (objective, scale), so_far = self._objective(label, workers), self.waiting[label]
         start, n_iter = so_far[:2] if so_far else (self._start([label]), 0)
         settings = self.call.settings._replace(max_iter=self.call.settings.max_iter - n_iter)
-        observer, unit = (
-            self._observer([label], objective.total_weight),
-            scale * self.problem.weight_unit,
-        )
+        observer = self._observer([label], objective.total_weight)
+        unit = scale * self.problem.weight_unit
         solution = self.problem.minimum(settings, objective, unit, start, observer)
         self._finish(label, objective, solution._replace(n_iter=n_iter + solution.n_iter))

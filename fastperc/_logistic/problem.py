@@ -217,10 +217,8 @@ class LogisticProblem:
     ) -> tuple[np.ndarray, list[Solution]]:
         """Return the parameters, and a solution per objective, which keeps only their dtype."""
         settings, costs, algebra = call.settings, self.source.costs, Algebra(self.outline.workers)
-        penalty, parameters = (
-            self.penalty(settings),
-            np.empty((costs.n_features + 1, costs.n_outputs)),
-        )
+        penalty = self.penalty(settings)
+        parameters = np.empty((costs.n_features + 1, costs.n_outputs))
         objective = Objective(self.source, penalty, settings.fit_intercept, algebra, trail)
         observer = self.observer(call, parameters, slice(None), objective.total_weight)
         solution = self.minimum(

@@ -89,10 +89,8 @@ class ReportingModel(LogisticModel):
         (array([0.333, 9.   ]), array([0.365, 0.516]))
         """
         rules.check_value("summary", "tests", tests, rules.one_of("wald", "likelihood_ratio"))
-        rows, errors = (
-            PerRow(y, sample_weight, offset, trials, groups),
-            (weights_as, robust, confidence),
-        )
+        rows = PerRow(y, sample_weight, offset, trials, groups)
+        errors = weights_as, robust, confidence
         inference, model = self._inference(X, rows, *errors, feature_names, tests != "wald")
         return inference.summary(model)
 
@@ -132,10 +130,8 @@ class ReportingModel(LogisticModel):
         >>> model.marginal_effects(X, y, counts).effect.round(3)
         array([0.412])
         """
-        rows, errors = (
-            PerRow(y, sample_weight, offset, trials, groups),
-            (weights_as, robust, confidence),
-        )
+        rows = PerRow(y, sample_weight, offset, trials, groups)
+        errors = weights_as, robust, confidence
         inference, model = self._inference(X, rows, *errors, feature_names, False)
         return inference.marginal_effects(model)
 

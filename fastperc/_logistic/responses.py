@@ -60,10 +60,8 @@ def read_response(rows: PerRow, n_rows: int, classes: Any) -> tuple[Response, np
         require_two_classes(classes := present if classes is None else classes)
     else:
         trials, classes = check_numbers(rows.trials, n_rows, "trials"), np.arange(2)
-        targets, weights = (
-            success_shares(rows.y, trials),
-            trials if weights is None else trials * weights,
-        )
+        targets = success_shares(rows.y, trials)
+        weights = trials if weights is None else trials * weights
     offsets = None if rows.offset is None else check_numbers(rows.offset, n_rows, "offset")
     if offsets is not None and len(classes) > 2:
         raise ValueError(f"offset is for two classes only, but y has {len(classes)}.")

@@ -1,6 +1,6 @@
 """How much Newton's method should distrust confident rows (Levenberg and Marquardt)."""
 
-from .objective import Point
+from .objective import VALUE_NOISE, Point
 from .stepper import Step
 
 GROWTH, DECAY = 4, 3  # after a step that had to be shortened, and after one that did not
@@ -24,7 +24,9 @@ class Damping:
     def observe(self, step: Step, decrement: float) -> None:
         """Take note of how far a proposal was followed."""
         self.decrease = min(decrement, step.point.value)
-        if step.length < 1:
+        if self.decrease <= VALUE_NOISE * step.point.value:  # rounding alone shortens such a step
+            self.share = 0
+        elif step.length < 1:
             self.share = GROWTH * max(self.share, 1)
         else:
             self.share = self.share / DECAY / step.length if self.share > LEAST_SHARE else 0

@@ -83,6 +83,7 @@ NEWTON_PRICE = 12  # passes that a proximal Newton step may cost from the start
 # L-BFGS has shown that its model is poor once so many steps had to be shortened, or once a window
 # of steps has gained over this share of what the one before did.
 MOST_SHORT_STEPS, WINDOW, SLOW_SHARE = 6, 35, 0.15
+SHORT_STEP = 0.2  # one as short as all those together says as much of the model
 PRUNED_SAVING = 6  # products per pass. L-BFGS takes four times the passes, and no products
 PRUNED_PRODUCTS, PRUNED_STEPS = 50, 40  # in a solve, and in all; by then the sample has misled
 PRODUCTS = 10, 500  # in one solve; by the second, the point is worth moving
@@ -525,7 +526,8 @@ class Plan:
         assert self.method is not None
         self.method.accepted(step)
         self.gains = [*self.gains[1 - 2 * WINDOW :], step.decrease]
-        self.n_short += step.length < 0.2
+        is_tiny = step.length < SHORT_STEP**MOST_SHORT_STEPS
+        self.n_short += MOST_SHORT_STEPS if is_tiny else step.length < SHORT_STEP
         self.steps_left -= 1
         overhead = 0 if self.current.penalty.is_smooth else ITERATION_COST
         self.spent += step.n_passes * (self.ladder.one_pass + overhead)

@@ -129,10 +129,8 @@ def _joint_separators(objective: Objective, parameters: np.ndarray) -> np.ndarra
 
 def _flat_direction(point: Point, mask: np.ndarray) -> np.ndarray | None:
     """Find one along which a barrier has more curvature than the loss, by inverse iteration."""
-    algebra, damped = (
-        point.objective.algebra,
-        point._replace(curvature=point.curvature.damped(BARRIER)),
-    )
+    algebra = point.objective.algebra
+    damped = point._replace(curvature=point.curvature.damped(BARRIER))
     product, solve, direction = damped.hessian_product(), _solver(damped, mask), point.parameters
     bent = point.curvature.product(direction)[0]
     while True:

@@ -89,11 +89,9 @@ class _Descent:
     def judge(self, point: Point) -> None:
         """Go to a point. Prove what its pass can, and precondition the other labels from there."""
         objective, curvature = self.objective, point.curvature
-        self.parameters, self.gradient, self.moments = (
-            point.parameters,
-            point.gradient,
-            point.moments(),
-        )
+        self.parameters = point.parameters
+        self.gradient = point.gradient
+        self.moments = point.moments()
         self.values = objective.values(curvature.losses, self.parameters)  # type: ignore[attr-defined]
         if not objective.source.is_rough:
             gaps = objective.gaps(self.gradient, self.moments, slope_errors(self.moments))

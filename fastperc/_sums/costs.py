@@ -50,10 +50,8 @@ class Costs(NamedTuple):
 
     def on_rows(self, n_rows: int) -> "Costs":
         """Return the shape of so many average rows."""
-        n_entries, one_pass = (
-            self.n_entries * n_rows // self.n_rows,
-            self.one_pass * n_rows / self.n_rows,
-        )
+        n_entries = self.n_entries * n_rows // self.n_rows
+        one_pass = self.one_pass * n_rows / self.n_rows
         return self._replace(n_rows=n_rows, n_entries=n_entries, one_pass=one_pass)
 
     def rewards_float32(self) -> bool:

@@ -66,10 +66,8 @@ class _Sum(Curvature):
         return self.batch.low_rank(rank)
 
     def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
-        blocks, columns = (
-            self.batch.class_blocks(sampling, ridge),
-            np.arange(len(sampling.centre) + 1),
-        )
+        blocks = self.batch.class_blocks(sampling, ridge)
+        columns = np.arange(len(sampling.centre) + 1)
         for output, block in enumerate(blocks):
             block += self.past.entries(sampling.centre, np.full(len(columns), output), columns)
         return blocks

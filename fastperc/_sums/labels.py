@@ -118,11 +118,9 @@ class SharedLabels(Source):
     def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, LabelCurvature]:
         losses, gradient = self._all.reduce(Shard.label_sums, parameters, self._centre)
         curvature = LabelCurvature(self._all.reduce, Site(parameters), np.nan)
-        curvature.losses, curvature.plain, curvature.rough_centre = (
-            losses,
-            self._plain,
-            self._centre,
-        )
+        curvature.losses = losses
+        curvature.plain = self._plain
+        curvature.rough_centre = self._centre
         return float(losses.sum()), gradient, curvature
 
     def duals(self) -> Duals | None:

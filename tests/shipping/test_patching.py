@@ -53,6 +53,14 @@ def test_the_patch_and_its_undo(name):
     assert Parallel.__call__ is call
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_nothing_public_comes_from_a_namesake(name):
+    ours = getattr(fastperc, name)
+    for attribute in (each for each in dir(ours) if not each.startswith("_")):
+        owner = next(each for each in ours.__mro__ if attribute in vars(each))
+        assert not owner.__module__.startswith("sklearn.linear_model"), attribute
+
+
 def test_patches_nest():
     patch_sklearn()
     with patch_sklearn():

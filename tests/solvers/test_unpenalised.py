@@ -88,7 +88,7 @@ class Disguised:
         return X, y, weights, factors
 
 
-@pytest.mark.parametrize("seed", sorted({*SEEDS, 263, 1149}))
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 42, 263, 1149}))
 def test_the_bound_holds_and_a_silent_fit_is_right(seed):
     problem = Disguised(seed)
     coef, _, lowest = problem.optimum()

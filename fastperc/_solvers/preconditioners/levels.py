@@ -28,10 +28,8 @@ class BlockAndDiagonal(Preconditioner):
         )
         is_heavy, merits = np.zeros(diagonal.shape, bool), diagonal
         if held is not None:
-            merits, self.means = (
-                diagonal * ~held,
-                np.where(held, objective.centre[:, None], self.means),
-            )
+            merits = diagonal * ~held
+            self.means = np.where(held, objective.centre[:, None], self.means)
         is_heavy[np.argsort(merits[:, 0], kind="stable")[-HEAVY_COLUMNS:]] = True
         is_heavy &= merits > 0
         self.inverses = np.where(is_heavy, 0, 1 / diagonal)
