@@ -142,7 +142,7 @@ def test_nan_spelt_out_among_numbers_is_missing():
     assert_allclose(risk(model, X), chances(A, y), atol=1e-5)
 
 
-DAYS = np.datetime64("2024-01-01") + np.arange(600) % 5
+DAYS = np.datetime64("2024-01-01") + (np.arange(600) % 5).astype("m8[D]")
 DATED = {
     "polars datetime": lambda X: pl.from_pandas(X).with_columns(opened=DAYS.astype("M8[us]")),
     "polars date": lambda X: pl.from_pandas(X).with_columns(opened=DAYS),

@@ -47,9 +47,12 @@ windows) # needs micromamba, wine and g++-mingw-w64-x86-64-posix
         CPPFLAGS="-I$root/include -I$root/Lib/site-packages/numpy/_core/include" \
         LDSHARED="$compiler -shared" LDCXXSHARED="$compiler -shared" \
         "$PYTHON" setup.py --quiet build_ext --inplace --compiler unix --link-objects "$root/python312.dll"
-    # Wine's own C library lacks some of NumPy's complex functions.
-    WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b OPENBLAS_NUM_THREADS=1 \
-        wine "$root/python.exe" -m pytest -q --numprocesses 2 </dev/null 2>&1 | tee "$work/log"
+    # Wine 8 lacks the random bytes that Polars asks for, and parts of the libraries below.
+    echo 'int SystemFunction036(void*, int); int ProcessPrng(void* out, int size)
+        { return SystemFunction036(out, size); }' | $compiler -shared -x c - -o "$root/bcryptprimitives.dll"
+    export WINEPREFIX="$work/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase,vcomp140=n,b;propsys=d"
+    wine winecfg -v win10
+    OPENBLAS_NUM_THREADS=1 wine "$root/python.exe" -m pytest -q </dev/null 2>&1 | tee "$work/log"
     tail -1 "$work/log" | grep passed | grep -v -E 'failed|error' >/dev/null
     ;;
 macos) # needs micromamba. It can only be built
