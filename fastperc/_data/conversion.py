@@ -74,7 +74,10 @@ def _converted(X: Any) -> Matrix:
     )
     if sparse.issparse(X):  # a data frame of sparse columns
         return _sparse_matrix(X)
-    return DenseMatrix.of(X if kernels.dense_matrix(X) else np.array(X, _float_type(X), order="C"))
+    if kernels.dense_matrix(X):
+        return DenseMatrix.of(X)
+    # Where long double is float64, only a view changes the one into the other.
+    return DenseMatrix.of(np.array(X, kind := _float_type(X), order="C").view(kind))
 
 
 def _refuse_text(frame: Any, labels: list) -> None:

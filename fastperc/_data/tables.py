@@ -122,7 +122,7 @@ def _in_place(table: Table, encoding: Encoding, places: list[int]) -> _Numbers |
 def _copied(table: Table, encoding: Encoding, places: list[int]) -> _Numbers:
     block, codes = table.block(places), []
     if block and len(block[1]) == len(places):
-        numbers = np.array(block[0], float)
+        numbers = np.array(block[0], float).view(float)  # as in `as_matrix`, for long double
     else:
         numbers = np.empty((table.n_rows, len(places)), order="F")
         for out, place in zip(numbers.T, places, strict=True):

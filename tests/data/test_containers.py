@@ -32,7 +32,7 @@ def scrambled():
 
 def with_spare_room():
     matrix = csr(X)
-    matrix.data, matrix.indices = np.append(matrix.data, np.nan), np.append(matrix.indices, 99)
+    matrix.data, matrix.indices = np.append(matrix.data, np.nan), np.append(matrix.indices, [99])
     return matrix
 
 

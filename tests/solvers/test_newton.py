@@ -79,6 +79,7 @@ def test_a_lasso_on_many_levels_takes_memory_by_rows_and_terms():
     codes = rng.integers(5000, size=40_000)
     X = pd.DataFrame({"shop": pd.Categorical(codes)})
     y = 2 * rng.normal(size=5000)[codes] > rng.logistic(size=len(codes))
+    LogisticRegression(l1_ratio=1).fit(X, y)  # which imports modules, and starts threads
     tracemalloc.start()
     model = LogisticRegression(l1_ratio=1).fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
