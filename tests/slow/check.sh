@@ -60,10 +60,13 @@ macos) # needs micromamba. It can only be built
     root=$work/macos
     micromamba create --quiet --yes --prefix "$root" --platform osx-arm64 --channel conda-forge python=3.12
     "$PYTHON" -m pip install --quiet --target "$work/zig" ziglang
+    "$PYTHON" -m pip install --quiet --target "$root/site" --only-binary :all: --python-version 3.12 \
+        --platform macosx_14_0_arm64 numpy
     compiler="$work/zig/ziglang/zig c++ -target aarch64-macos"
     link="$compiler -shared -undefined dynamic_lookup"
     _PYTHON_HOST_PLATFORM=macosx-11.0-arm64 SETUPTOOLS_EXT_SUFFIX=.so CC=$compiler CXX=$compiler \
-        CPPFLAGS="-w -I$root/include/python3.12" LDSHARED=$link LDCXXSHARED=$link build
+        CPPFLAGS="-w -I$root/include/python3.12 -I$root/site/numpy/_core/include" \
+        LDSHARED=$link LDCXXSHARED=$link build
     file fastperc/_kernels/baseline.so | grep "Mach-O 64-bit arm64"
     ;;
 packages) # needs qemu-user
