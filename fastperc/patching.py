@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from joblib import Parallel
+from sklearn import linear_model
 
 from ._estimator.namesakes import ORIGINALS
 from .logistic import LogisticRegression
@@ -90,7 +91,7 @@ def _bindings(classes: dict[str, Any]) -> Iterator[tuple[ModuleType, str]]:
 
 def _swap(old: dict[str, Any], new: dict[str, Any], kept: set[tuple[ModuleType, str]]) -> None:
     for module, name in set(_bindings(old)) - kept:
-        if _is_switchable(module):
+        if module is linear_model or _is_switchable(module):
             setattr(module, name, new[name])
 
 

@@ -145,7 +145,7 @@ def test_no_matrix_of_terms_by_terms():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 6000**2 / 5
-    rates = pd.Series(y).groupby(X.shop).mean()
+    rates = pd.Series(y).groupby(X.shop, observed=True).mean()
     assert np.isnan(summary.std_error[2:-5][rates.isin([0, 1])]).all()
     assert np.isfinite(summary.std_error[2:-5]).mean() > 0.9
 
