@@ -78,8 +78,10 @@ def fetch(array: Any) -> np.ndarray:
 
 def to_host(values: Any) -> Any:
     """Return an array of another library as NumPy's, and anything else as it is."""
+    if not is_foreign(values):
+        return values
     if not is_on_device(values := detached(values)):
-        return np.asarray(values) if is_foreign(values) else values
+        return np.asarray(values)
     xp = _namespace(values)
     is_narrow = xp.isdtype(values.dtype, "real floating") and xp.finfo(values.dtype).bits < 32
     with current(values):

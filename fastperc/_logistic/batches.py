@@ -33,15 +33,19 @@ def _last_hessian(objective: Objective, parameters: np.ndarray) -> Diagonal | Fu
     memo, is_small = objective.memo, parameters.size <= MOST_IN_FULL
     if memo.final is not None:
         return memo.final
-    curvature = memo.last or objective.evaluate(parameters).curvature
     if is_small:
+        curvature = memo.last or objective.evaluate(parameters).curvature
         sampling = objective.sampling(ROWS_PER_FEATURE * len(parameters))
         upper = curvature.hessian(sampling, np.ones_like(parameters.T, bool), 0)
         return Full.of(upper, sampling.centre, curvature.total)
     if memo.diagonal:
-        return memo.diagonal.times(curvature.total / memo.diagonal.total)
+        total = (memo.last or objective.evaluate(parameters).curvature).total
+        return memo.diagonal.times(total / memo.diagonal.total)
     centre = None if objective.costs.is_sparse else objective.source.typical_row
-    return Diagonal.of(curvature.moments(centre), curvature.total)
+    if memo.last:
+        return Diagonal.of(memo.last.moments(centre), memo.last.total)
+    moments = objective.source.moments(parameters, centre)
+    return Diagonal.of(moments, moments.total)
 
 
 def _record(objective: Objective, parameters: np.ndarray, unit: float) -> Record:

@@ -197,7 +197,7 @@ def _follow(newton: Newton, max_iter: int, observer: Observer | None) -> bool:
 def _compiled_solution(newton: Newton, objective: Objective, floor: float) -> Solution:
     if (memo := objective.memo) and memo.wants_diagonal:
         moments = Moments(*newton.moments())
-        memo.final = Diagonal.of(moments, moments.totals.sum() / min(len(moments.totals), 2))
+        memo.final = Diagonal.of(moments, moments.total)
     elif memo:
         memo.final = Full(*newton.hessian())
     bound = newton.bound if objective.penalty.is_active else math.inf

@@ -33,6 +33,11 @@ class Moments(NamedTuple):
     means: np.ndarray
     scatters: np.ndarray
 
+    @property
+    def total(self) -> float:
+        """As a `Curvature`'s, which counts each pair of classes once."""
+        return self.totals.sum() / min(len(self.totals), 2)
+
 
 class Site(NamedTuple):
     """Where a Hessian is taken."""

@@ -21,7 +21,7 @@ from .gram_basis import GramBasis, beside_kept, gram_basis
 from .pruned import pruning_pass
 from .response import SQUARED_ERROR, Response, Weighing
 from .sampling import thin
-from .shard import Shard, Site
+from .shard import Moments, Shard, Site
 
 Newton: TypeAlias = kernels.Newton
 AnyBasis: TypeAlias = Basis | GramBasis
@@ -59,6 +59,10 @@ class Source(ABC):
     def restricted(self, columns: np.ndarray) -> Self:
         """Copy some columns. Only an L1 penalty asks for this."""
         raise NotImplementedError
+
+    def moments(self, parameters: np.ndarray, centre: np.ndarray | None) -> Moments:
+        """Return the Hessian's diagonal at a point that has not been evaluated."""
+        return self.evaluate(parameters)[2].moments(centre)
 
     def pooled(self, owners: np.ndarray) -> Self:
         """Give each level of a table to the term that owns it. Only an order asks for this."""
@@ -123,6 +127,9 @@ class Sharded(RowSource):
         site = Site(parameters, by_row := self._room_for_rows())
         loss, total, gradient = self.reduce(Shard.fused_loss, parameters, by_row)
         return loss, gradient, ShardCurvature(self.reduce, site, total)
+
+    def moments(self, parameters: np.ndarray, centre: np.ndarray | None) -> Moments:
+        return ShardCurvature(self.reduce, Site(parameters), np.nan).moments(centre)
 
     @cached_property
     def typical_row(self) -> np.ndarray:
