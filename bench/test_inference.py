@@ -31,6 +31,7 @@ def compare(duel, X, y, days, name, theirs):
     with warnings.catch_warnings(action="ignore"):  # some levels separate
         summary = ours()
         difference = abs(summary.std_error[1:4] / theirs() - 1).max()
+    assert difference < 0.01
     case = f"{len(y):,} rows, {len(summary.names):,} terms"
     duel({"fastperc": ours, name: theirs}, section="inference", case=case, note=f"{difference:.0e}")
 
@@ -54,14 +55,17 @@ def test_fixest(duel, tmp_path, more):
 
 
 def test_statsmodels(duel):
-    from statsmodels.api import GLM, add_constant, families
+    from statsmodels.api import Logit, add_constant
 
     X, y, days = flights(LEVELS, step=10)
+    # It cannot converge if a level separates.
+    is_kept = np.all([y.groupby(X[name]).transform("nunique") == 2 for name in LEVELS], axis=0)
+    X, y, days = X[is_kept], y[is_kept], days[is_kept]
+    X[LEVELS] = X[LEVELS].apply(lambda column: column.cat.remove_unused_categories())
 
     def theirs():
-        model = GLM(
-            y, add_constant(pd.get_dummies(X, drop_first=True, dtype=float)), families.Binomial()
-        )
-        return model.fit(cov_type="cluster", cov_kwds={"groups": days}).bse[NUMBERS].to_numpy()
+        model = Logit(y, add_constant(pd.get_dummies(X, drop_first=True, dtype=float)))
+        errors = model.fit(cov_type="cluster", cov_kwds={"groups": days}, disp=False).bse[NUMBERS]
+        return errors.to_numpy() * np.sqrt(model.df_resid / (len(y) - 1))  # a factor that it adds
 
     compare(duel, X, y, days, "statsmodels", theirs)
