@@ -65,7 +65,7 @@ NEAR_START = 1e-4  # L-BFGS soon finishes from a start whose gap is proven to be
 THINNING = 20, 32  # rows per row of the sample: the least and the most
 THIN_ROWS = 12, 256  # of the sample, per parameter: the fewest, and ample
 THIN_BYTES = 2**26
-THIN_FROM = 16  # rounds' overheads; a cheaper pass cannot repay those of a second fit
+THIN_FROM = 2.7  # iterations' overheads; a cheaper pass cannot repay those of a second fit
 DISCRIMINANT_SAVING = 6  # passes, on embeddings and pixels
 
 # The columns and the precision.
@@ -300,7 +300,7 @@ class Plan:
         rows_per_parameter = costs.n_rows // ((costs.n_features + 1) * costs.n_outputs)
         step = min(rows_per_parameter // THIN_ROWS[1], THINNING[1])
         step = max(step, THINNING[0], 8 * costs.n_entries // THIN_BYTES)
-        is_cheap = costs.one_pass < THIN_FROM * costs.one_round
+        is_cheap = costs.one_pass < THIN_FROM * (costs.one_round + ITERATION_COST)
         # A class that is thin in the sample may be separable there, and so mislead.
         has_thin_class = totals.min() / largest < 3 * step * (costs.n_features + 1)
         if is_cheap or has_thin_class or rows_per_parameter < step * THIN_ROWS[0]:

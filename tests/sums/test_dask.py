@@ -114,9 +114,12 @@ def test_arrays_with_unknown_sizes_and_empty_blocks():
     assert np.isnan(rows.shape[0])  # the caller's array is as it was
 
 
-def test_tall_data_starts_from_a_sample():
-    X, y = make_classes(200_000, 5)
-    assert_same_fit((da.from_array(X, (30_001, -1)), y), (X, y))
+def test_tall_data_starts_from_a_sample(capsys):
+    X, y = make_classes(1_000_000, 20)
+    held = da.from_array(X, (150_001, -1)), y
+    assert_same_fit(held, (X, y))
+    LogisticRegression(verbose=2).fit(*held)
+    assert "start: the optimum of one row in" in "".join(capsys.readouterr())
 
 
 def test_bad_input(scheduler):
