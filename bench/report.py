@@ -1,7 +1,4 @@
-"""Write the report from pytest-benchmark's JSON: python report.py results.json report.md.
-
-With `results.json,later.json`, the later run's cases replace the earlier's, and the page says so.
-"""
+"""Write the report from pytest-benchmark's JSON: python report.py results.json report.md."""
 
 import json
 import sys
@@ -204,19 +201,10 @@ def describe_machine(results: dict) -> str:
     )
 
 
-def describe_rerun(results: dict) -> str:
-    """Say which cases are from a later run."""
-    files = sorted({Path(each["fullname"].split("::")[0]).name for each in results["benchmarks"]})
-    commit, build = results["commit_info"]["id"][:7], results["machine_info"]["instruction_set"]
-    return f"The cases of `{'`, `'.join(files)}` were run at commit {commit}, on {build} kernels."
-
-
-def main(sources: Path, page: Path, readme: Path | None = None) -> None:
+def main(source: Path, page: Path, readme: Path | None = None) -> None:
     """Write the page, its plots, and the README's headline table."""
-    runs = [json.loads(Path(name).read_text()) for name in str(sources).split(",")]
-    latest = {each["fullname"]: each for run in runs for each in run["benchmarks"]}
-    sections = defaultdict(list)
-    for benchmark in latest.values():
+    results, sections = json.loads(source.read_text()), defaultdict(list)
+    for benchmark in results["benchmarks"]:
         case = benchmark["extra_info"]
         if len(case.get("sides", ())) > 1:
             annotate(case)
@@ -224,7 +212,7 @@ def main(sources: Path, page: Path, readme: Path | None = None) -> None:
     logistic = sections["logistic"]
     plots.draw(logistic, page.parent / "images")
     tables = {
-        "machine": " ".join([describe_machine(runs[0]), *map(describe_rerun, runs[1:])]),
+        "machine": describe_machine(results),
         "logistic": speed_ups(logistic, "Shape"),
         "peers": every_side(logistic),
         "tables": speed_ups(sections["tables"], "Shape"),
