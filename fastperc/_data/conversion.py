@@ -1,6 +1,6 @@
 """Turn X, as users hold it, into a `Matrix`."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -74,10 +74,13 @@ def _converted(X: Any) -> Matrix:
     )
     if sparse.issparse(X):  # a data frame of sparse columns
         return _sparse_matrix(X)
-    if kernels.dense_matrix(X):
-        return DenseMatrix.of(X)
+    return DenseMatrix.of(X if kernels.dense_matrix(X) else copy_as(X, _float_type(X), "C"))
+
+
+def copy_as(values: np.ndarray, kind: type, order: Literal["C", "K"]) -> np.ndarray:
+    """Return a copy of exactly this type."""
     # Where long double is float64, only a view changes the one into the other.
-    return DenseMatrix.of(np.array(X, kind := _float_type(X), order="C").view(kind))
+    return np.array(values, kind, order=order).view(kind)
 
 
 def _refuse_text(frame: Any, labels: list) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 
 from .._runtime.dispatch import kernels
 from .columns import Table
-from .conversion import as_matrix
+from .conversion import as_matrix, copy_as
 from .matrix import DenseMatrix, Matrix
 from .parts import IGNORED, TableMatrix
 from .spelling import find_terms
@@ -122,7 +122,7 @@ def _in_place(table: Table, encoding: Encoding, places: list[int]) -> _Numbers |
 def _copied(table: Table, encoding: Encoding, places: list[int]) -> _Numbers:
     block, codes = table.block(places), []
     if block and len(block[1]) == len(places):
-        numbers = np.array(block[0], float).view(float)  # as in `as_matrix`, for long double
+        numbers = copy_as(block[0], float, "K")
     else:
         numbers = np.empty((table.n_rows, len(places)), order="F")
         for out, place in zip(numbers.T, places, strict=True):

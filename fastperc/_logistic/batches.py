@@ -33,18 +33,16 @@ def _last_hessian(objective: Objective, parameters: np.ndarray) -> Diagonal | Fu
     memo, is_small = objective.memo, parameters.size <= MOST_IN_FULL
     if memo.final is not None:
         return memo.final
-    if is_small:
+    if is_small or memo.diagonal:
         curvature = memo.last or objective.evaluate(parameters).curvature
+        if memo.diagonal and not is_small:
+            return memo.diagonal.times(curvature.total / memo.diagonal.total)
         sampling = objective.sampling(ROWS_PER_FEATURE * len(parameters))
         upper = curvature.hessian(sampling, np.ones_like(parameters.T, bool), 0)
         return Full.of(upper, sampling.centre, curvature.total)
-    if memo.diagonal:
-        total = (memo.last or objective.evaluate(parameters).curvature).total
-        return memo.diagonal.times(total / memo.diagonal.total)
-    centre = None if objective.costs.is_sparse else objective.source.typical_row
-    if memo.last:
-        return Diagonal.of(memo.last.moments(centre), memo.last.total)
-    moments = objective.source.moments(parameters, centre)
+    source = objective.source
+    centre = None if objective.costs.is_sparse else source.typical_row
+    moments = memo.last.moments(centre) if memo.last else source.moments(parameters, centre)
     return Diagonal.of(moments, moments.total)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .._data.conversion import plain_frame
-from .._data.devices import DeviceMatrix, detached, is_foreign, stays_on_device, to_host
+from .._data.devices import DeviceMatrix, detached, stays_on_device, to_host
 from .._data.frames import describe_features, in_memory, is_on_dask, require_aligned
 from .._data.survey import TableOptions, choose_encoding, may_need_encoding, survey
 from .._data.tables import Encoding, encode, terms_by_column
@@ -132,7 +132,7 @@ def read(
         rows, others = PerRow(*held[:n_fields]), held[n_fields:]
         if rows.groups is not None:
             rows = rows._replace(groups=number_groups(rows.groups)[1])
-        if is_foreign(X) and stays_on_device(X := detached(X)):
+        if stays_on_device(X := detached(X)):
             if options or encoding or rows.offset is not None or rows.trials is not None:
                 raise ValueError(
                     "offset, trials, categorical_features and missing='indicate' are not supported "

@@ -7,7 +7,6 @@ import warnings
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -159,6 +158,7 @@ def test_a_scan_beside_levels_and_collinear_columns():
 
 
 def test_a_scan_as_users_hold_it(tmp_path):
+    pl = pytest.importorskip("polars")  # which has no free-threaded build
     np.save(tmp_path / "scan.npy", VARIANTS)
     expected = each(fit_many(TIGHT, X, y, scan=VARIANTS.astype(float)))
     mapped = np.load(tmp_path / "scan.npy", mmap_mode="r")
@@ -170,8 +170,9 @@ def test_a_scan_as_users_hold_it(tmp_path):
         assert_allclose(each(fit_many(TIGHT, X, y, scan=scan)), right, atol=1e-6)
 
 
-@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_groups_of_a_raw_table(library):
+    library = pytest.importorskip(library)
     frame, y = clinics(n_rows=240)
     frame.loc[::9, "dose"] = np.nan
     whole = library.DataFrame(frame.assign(shop=SHOPS).to_dict("list"))

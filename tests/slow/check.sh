@@ -34,7 +34,7 @@ nogil) # needs micromamba
     "$work/free/bin/pip" install --quiet --editable . hypothesis matplotlib pandas pytest pytest-timeout
     "$work/free/bin/python" -c "import sys, fastperc; sys.exit(sys._is_gil_enabled())"
     "$work/free/bin/python" -m pytest -q tests/runtime/test_processes.py tests/runtime/test_readers.py \
-        tests/logistic/test_logistic.py
+        tests/logistic/test_logistic.py tests/many
     ;;
 windows) # needs micromamba, wine and g++-mingw-w64-x86-64-posix
     root=$work/windows
