@@ -39,7 +39,7 @@ from .stopping import UNPROVEN_GAP, Stopping
 
 # Compiled Newton. Past these limits, the general solver's sampled Hessians outweigh its Python.
 COMPILED_PRICES = 0.6e6, 40e6  # the most that a step with a Hessian may cost: without L1, with it
-COMPILED_BYTES = 2**25, 2**30  # the most for a copy of dense rows, and for a fit of sparse ones
+COMPILED_BYTES = 2**25, 2**30  # the most for a dense table, and for a whole fit of sparse rows
 SERIES_PRICE = 20  # passes that a step may then cost in one of many fits; see `series_budget`
 SPARSE_GRADIENTS = 2**20  # entries, from which conjugate gradients lost on texts and levels
 # Conjugate gradients won where the general solver's builds and Python cost this many passes, with
@@ -143,7 +143,9 @@ def _suits_compiled(objective: Objective) -> bool:
     size, price = (costs.n_features + 1) * costs.n_outputs, COMPILED_PRICES[0]
     if objective.penalty.l1 and not _is_mostly_ridge(objective, objective.chance_value):
         size, price = min(size, costs.n_rows * costs.n_outputs // 2), COMPILED_PRICES[1]
-        if costs.is_sparse and costs.compiled_bytes() <= COMPILED_BYTES[1]:
+        # Each sweep reads all the scores. On texts, it won with 25 MB of them and lost with 42 MB.
+        is_light = 8 * costs.n_rows * costs.n_outputs <= COMPILED_BYTES[0]
+        if costs.is_sparse and is_light and costs.compiled_bytes() <= COMPILED_BYTES[1]:
             return True  # it need form no Hessian
     is_large = not costs.is_sparse and 8 * costs.n_entries > COMPILED_BYTES[0]
     return not is_large and costs.compiled_step(size) <= price

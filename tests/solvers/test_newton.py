@@ -22,6 +22,7 @@ from reference import (
 from scipy import sparse
 
 from fastperc import LogisticRegression
+from fastperc._solvers import plan
 from fastperc._sums.quadratics import Full
 from fastperc._sums.shard import Shard
 
@@ -106,6 +107,13 @@ def test_what_it_cannot_prove_goes_on_in_the_general_solver(capsys):
     assert printed.index("method: compiled Newton") < printed.index("method: L-BFGS")
     best = newton(X[:, 1:], y, np.inf)
     assert_allclose(model.decision_function(X), X[:, 1:] @ best[0, :-1] + best[0, -1], atol=1e-6)
+
+
+@pytest.mark.parametrize(("n_classes", "is_compiled"), [(30, True), (45, False)])
+def test_a_lasso_with_many_scores_is_left_to_the_general_solver(n_classes, is_compiled):
+    X = sparse.eye_array(100_000, format="csr")
+    problem = make_objective(X, np.arange(X.shape[0]) % n_classes, l2=0.0, l1=1.0)
+    assert plan._suits_compiled(problem) == is_compiled
 
 
 @pytest.mark.parametrize("C", [10, 1000])
