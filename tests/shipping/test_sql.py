@@ -28,12 +28,13 @@ def postgres():
     if not (program := shutil.which("pg_ctl") or max(found, default=None)):
         pytest.skip("needs PostgreSQL")
     user = "nobody" if os.geteuid() == 0 else None  # it will not run as root
+    environment = os.environ | {"LD_PRELOAD": ""}  # it hangs under the sanitiser's library
     with tempfile.TemporaryDirectory() as folder:
         shutil.chown(folder, user or os.geteuid())
 
         def control(*arguments):
             command = [program, "--silent", "-D", "data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True)
+            subprocess.run(command, user=user, cwd=folder, env=environment, check=True, timeout=120)
 
         control("init", "-o", "--auth=trust --username=test --encoding=UTF8 --no-sync --no-locale")
         control("start", "-l", "log", "-o", f"-k {folder} -c listen_addresses=")
