@@ -93,7 +93,7 @@ stacks) # needs micromamba
     "$work/newest/bin/pip" install --quiet "$(echo "$work"/dist/*.whl)[test,dask]"
     "$work/newest/bin/python" -W error:::fastperc examples/demo.py
     cp "$work"/newest/lib/python3.14/site-packages/fastperc/_kernels/*.so fastperc/_kernels
-    for stack in oldest newest; do
+    for stack in newest oldest; do
         "$work/$stack/bin/python" -c "import fastperc; fastperc.show_config()"
         "$work/$stack/bin/pip" install --quiet pytest-xdist
         "$work/$stack/bin/python" -m pytest -q --numprocesses auto

@@ -111,7 +111,7 @@ def test_what_it_cannot_prove_goes_on_in_the_general_solver(capsys):
 
 @pytest.mark.parametrize(("n_classes", "is_compiled"), [(30, True), (45, False)])
 def test_a_lasso_with_many_scores_is_left_to_the_general_solver(n_classes, is_compiled):
-    X = sparse.eye_array(100_000, format="csr")
+    X = sparse.identity(100_000, format="csr")
     problem = make_objective(X, np.arange(X.shape[0]) % n_classes, l2=0.0, l1=1.0)
     assert plan._suits_compiled(problem) == is_compiled
 
