@@ -54,7 +54,7 @@ windows) # needs micromamba, wine and g++-mingw-w64-x86-64-posix
     export WINEPREFIX="$work/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase,vcomp140=n,b;propsys=d"
     wine winecfg -v win10
     OPENBLAS_NUM_THREADS=1 wine "$root/python.exe" -m pytest -q </dev/null 2>&1 | tee "$work/log"
-    tail -1 "$work/log" | grep passed | grep -v -E 'failed|error' >/dev/null
+    tail -1 "$work/log" | grep -w passed | grep -v -w -E 'failed|errors?' >/dev/null
     ;;
 macos) # needs micromamba. It can only be built
     root=$work/macos
