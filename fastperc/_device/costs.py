@@ -44,6 +44,3 @@ class DeviceCosts(Costs):
 
     def pruned_product(self) -> float:
         return math.inf
-
-    def row_span(self) -> float:
-        return math.inf

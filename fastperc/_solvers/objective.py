@@ -10,7 +10,6 @@ import numpy as np
 
 from .._algebra.vectors import Algebra
 from .._sums.curvature import Curvature, OutOfRangeError
-from .._sums.low_rank import LowRank
 from .._sums.pruned import Pruned
 from .._sums.quadratics import Diagonal, Full
 from .._sums.response import Response
@@ -37,12 +36,11 @@ class Point(NamedTuple):
     gradient: np.ndarray  # of all but the L1 term
     curvature: Curvature  # of the loss alone
 
-    def moments(self, left_out: LowRank | None = None) -> Moments:
+    def moments(self) -> Moments:
         """Return the loss's centred diagonal."""
         source = self.objective.source
         centre = None if source.costs.is_sparse else source.dense_centre
-        moments = self.curvature.moments(centre, left_out)
-        return moments if left_out else self.noted(moments)
+        return self.noted(self.curvature.moments(centre))
 
     def hessian_product(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that multiplies by the smooth terms' Hessian, made definite."""
@@ -261,7 +259,7 @@ class Objective:
         part.expand, part.is_part = partial(spread_out, columns, self.costs.n_features), True
         return part
 
-    def in_row_span(self, by_gram: bool) -> "Objective | None":
+    def in_row_span(self) -> "Objective | None":
         """Return an equal objective with far fewer columns, as a ridge's optimum is in that span.
 
         The columns that have more than a ridge, or none, stay as they are.
@@ -269,7 +267,7 @@ class Objective:
         penalty, width = self.penalty, self.costs.n_features
         is_kept = np.broadcast_to(penalty.is_special, width)
         scales = np.where(is_kept, 0, np.sqrt(penalty.l2 / np.ravel(penalty.ridges)))
-        if (span := self.source.row_span(scales, by_gram)) is None:
+        if (span := self.source.row_span(scales)) is None:
             return None
         source, basis = span
         own = penalty.restricted(np.flatnonzero(is_kept))
@@ -279,7 +277,7 @@ class Objective:
         reduced = Objective(source, own, self.fit_intercept, self.algebra)
         reduced.expand, reduced.project, reduced.log = basis.expand, basis.project, self.log
         reduced.errors = basis.errors
-        if by_gram and self.trail:
+        if self.trail:
             reduced.trail = self.trail.in_span = self.trail.in_span or Trail()
         return reduced
 

@@ -31,7 +31,6 @@ from .preconditioners.diagonal import CentredDiagonal
 from .preconditioners.factored import Factored, Hessians
 from .preconditioners.levels import HEAVY_COLUMNS, BlockAndDiagonal
 from .preconditioners.shared import SharedCovariance
-from .preconditioners.woodbury import DiagonalPlusLowRank
 from .proof import duality_gap
 from .proximal_newton import NEAR, ProximalNewton
 from .stepper import Proposal, Step
@@ -90,7 +89,7 @@ PRUNED_PRODUCTS, PRUNED_STEPS = 50, 40  # in a solve, and in all; by then the sa
 PRODUCTS = 10, 500  # in one solve; by the second, the point is worth moving
 MOST_FAILURES = 3  # fresh starts in a row that gain nothing
 
-# The preconditioner. The second rung is `SharedCovariance` or `BlockAndDiagonal`, if one applies.
+# The preconditioner. The second rung is `BlockAndDiagonal`, if that applies.
 DIAGONAL, PARTIAL, CLASS_BLOCKS, FULL_HESSIAN = range(4)
 BUILD_COST = 90e3  # a preconditioner's overhead
 # Open on the highest rung whose price, in passes, is within these. Blocks save many more passes
@@ -99,8 +98,8 @@ OPENING_PRICES = math.inf, 20, 20, 10
 TREND = 3  # steps whose gains are compared with those of as many before
 CLIMB_AFTER = 2  # times the next rung's price beyond those; it will be built more than once
 # The first steps change the curvature most, so a cheaper rung takes them: for this share of the
-# opening rung's price, and if that is at least so many passes.
-LEAD_IN, LEAD_IN_FROM = 0.5, 8
+# opening rung's price.
+LEAD_IN = 0.5
 ROWS_PER_FEATURE = 8  # with fewer, a sampled Gram matrix is mostly noise
 # The share of the rows, until a sample misleads. Short of 1, those with little curvature thin out.
 MOST_ROWS = 0.9
@@ -111,10 +110,6 @@ DIAGONAL_WASTE = 0.3  # a diagonal is crude even when fresh, so it loses less by
 SINGLE_PIVOT, SINGULAR_PIVOT = 1e-5, 1e-13  # a smaller one may be rounding error, in each precision
 KEPT_BYTES = 2**26  # the most that a path keeps for its next fit
 STEEP_COLUMNS = 16  # beside a diagonal, so many are factored: enough for a few raw amounts or times
-FLAT_CURVATURE = 0.03  # above this mean of p (1 - p), no row's can stand far out
-RANKS = 75, 1000  # of Woodbury's terms: the lowest that helps, and the highest
-SLOW_PASSES, FEW_ROWS = 150, 2000  # a fit this slow, on so few rows, takes all their terms
-LONGEST_BUILD = 500e6  # the product of the terms with themselves cannot be interrupted
 DEAREST_PRUNED_BUILD = 40  # passes
 UNALIKE = 0.3  # the typical log ratio of a class's variances to the pooled ones
 
@@ -250,7 +245,7 @@ def stages(objective: Objective) -> Iterator[tuple[Objective, float]]:
             rent = costs.gram_span() / saving - USUAL_PASSES * (PATH_FITS if objective.trail else 1)
             if rent > 0:
                 yield objective, rent + USUAL_PASSES
-            if reduced := relaxed.in_row_span(by_gram=True):
+            if reduced := relaxed.in_row_span():
                 (objective.log or str)("columns: a factor of the rows' Gram matrix")
                 yield reduced, GRAM_STEPS
     yield objective, math.inf
@@ -267,7 +262,6 @@ class Plan:
         self.spent = 0.0  # on steps, in the units of `Costs`
         self.columns = np.arange(objective.costs.n_features)  # the working set
         self.round_goal, self.steps_left, self.n_rounds = 0.0, 0.0, 0
-        self.span_price = math.inf
         self.gains: list[float] = []
 
     def compiled_newton(self, start: np.ndarray | None) -> Newton | None:
@@ -323,10 +317,8 @@ class Plan:
         if start is not None and costs.n_outputs > 1:  # the ridge wants the classes' sums at zero
             is_smooth = np.append(np.broadcast_to(~penalty.is_limited, costs.n_features), True)
             start = start - start.mean(axis=1, keepdims=True) * is_smooth[:, None]
-        if penalty.l2:
-            self.span_price = costs.row_span() / 2 - 10 * costs.iteration()
         is_large = costs.n_outputs >= FEWEST_CLASSES and costs.n_features >= FEWEST_FEATURES
-        is_large &= costs.rewards_float32() and self.span_price == math.inf
+        is_large &= costs.rewards_float32()
         if is_large and penalty.is_active and (single := whole.pruning(is_rough=True)):
             with suppress(OutOfRangeError):  # float32's range is the narrower
                 point = self._discriminant(single.first_point(start))
@@ -349,8 +341,6 @@ class Plan:
         """Return the next path to try. It has a `whole` only if the fit could end there."""
         if point.objective is not self.current:
             point = self.current.evaluate(point.parameters)
-        if self.method and self.spent >= self.span_price:
-            point = self._in_row_span(point)
         if self.current.noise > VALUE_NOISE:
             return self._in_float32(point)
         if self.current.is_part and self.method and self.steps_left > 0:
@@ -368,27 +358,6 @@ class Plan:
             self.n_rounds += 1
             return proposal._replace(whole=whole, newton=None)
         return proposal
-
-    def _in_row_span(self, point: Point) -> Point:
-        """Move a wide problem there, and ignore an L1 term that hardly matters for one round."""
-        objective, costs, self.span_price = point.objective, point.objective.costs, math.inf
-        if is_relaxed := objective.penalty.l1 and _is_mostly_ridge(point.objective, point.value):
-            objective = objective.under(objective.penalty.without_l1())
-        n_kept = np.count_nonzero(np.broadcast_to(objective.penalty.is_special, costs.n_features))
-        if self.current.is_part or 2 * (costs.n_rows + n_kept) > costs.n_features:
-            return point
-        if not (in_span := objective.in_row_span(by_gram=False)):
-            return point
-        self.log("columns: an orthonormal basis of the rows, since they are few")
-        self.current, self.method = in_span, None
-        reduced = in_span.evaluate(in_span.project(point.parameters))
-        if is_relaxed:
-            self.current.is_part, self.columns = True, self.columns[:0]
-            self.round_goal, self.steps_left = self.stopping.goal, math.inf
-            self._choose_method(FreeSet(reduced))
-        else:
-            self.exact, self.columns = self.current, np.arange(self.current.costs.n_features)
-        return reduced
 
     def _in_float32(self, point: Point) -> Proposal:
         """Step, unless the end is near. Values of the two precisions are never compared."""
@@ -434,7 +403,7 @@ class Plan:
         slopes = self.exact.penalty.restricted(others).least_subgradient(
             whole.parameters[others], slopes
         )
-        if not (slopes.any() or len(wanted) < len(self.columns) / 2 or not len(self.columns)):
+        if not (slopes.any() or len(wanted) < len(self.columns) / 2):
             return point
         self.log(f"columns: a working set of {len(wanted):,}")
         self.current, self.columns, self.method = self.exact.restricted(wanted), wanted, None
@@ -564,8 +533,6 @@ class Plan:
             self._leave_pruning()
         elif self.current.noise > VALUE_NOISE:
             self.current = self.exact
-        elif self.span_price < math.inf:
-            self.span_price = -math.inf
         elif isinstance(self.method, LBFGS):
             self._turn_to_newton("L-BFGS cannot finish")
         elif isinstance(self.method, NewtonCG) and self.damping.share:
@@ -616,9 +583,8 @@ class Ladder:
         )
         prices = enumerate(self.prices)
         self.level = max(level for level, price in prices if price <= OPENING_PRICES[level])
-        is_dear = costs.is_sparse or self.prices[self.level] >= LEAD_IN_FROM
-        if self.level and is_dear and self.prices[PARTIAL] < math.inf:
-            self.level = DIAGONAL if costs.is_sparse else PARTIAL
+        if self.prices[PARTIAL] < math.inf:
+            self.level = DIAGONAL
         self.spent = 0.0  # passes made on this rung
         self.regret = math.inf  # passes that a fresh preconditioner might have saved
         self.decrease = 0.0  # in the objective, since the last build
@@ -658,10 +624,6 @@ class Ladder:
 
     def _partial_cost(self) -> float:
         n_rows, n_features, n_outputs, _, is_sparse, *_ = costs = self.costs
-        if self.has_ridge and not is_sparse and n_outputs > 2 and self.single:
-            # With fewer rows, its solves take as long as the passes that they save.
-            is_tall = n_rows >= ROWS_PER_FEATURE / 2 * n_features
-            return SharedCovariance.cost(costs, self.budget) if is_tall else math.inf
         is_tall = 2 * HEAVY_COLUMNS <= n_features <= n_rows
         return (
             BlockAndDiagonal.cost(costs) if is_sparse and n_outputs == 1 and is_tall else math.inf
@@ -748,12 +710,9 @@ class Ladder:
             self._grow_budget(min(2, MOST_ROWS * self.costs.n_rows / self.budget))
         self.regret = self.decrease = 0.0
         if self.level == DIAGONAL:
-            rank = self._rank(point)
-            return DiagonalPlusLowRank(point, rank, held) if rank else CentredDiagonal(point, held)
-        if self.level == PARTIAL and self.costs.is_sparse:
-            return BlockAndDiagonal(point, held)
+            return CentredDiagonal(point, held)
         if self.level == PARTIAL:
-            return SharedCovariance(point, self.budget)
+            return BlockAndDiagonal(point, held)
         while True:
             hessians = Hessians.at(point, self.level == FULL_HESSIAN, self.budget, self.single)
             is_kept = self.has_heir and hessians.matrices.nbytes <= KEPT_BYTES
@@ -770,19 +729,6 @@ class Ladder:
             else:
                 return preconditioner
             del preconditioner, hessians
-
-    def _rank(self, point: Point) -> int:
-        """Return as many of Woodbury's terms as a pass would pay for, or none, or all."""
-        costs = self.costs
-        if not (costs.is_sparse and costs.n_outputs == 1 and self.has_ridge):
-            return 0
-        if self.spent > SLOW_PASSES and costs.n_rows <= min(
-            FEW_ROWS, LONGEST_BUILD / costs.one_pass
-        ):
-            return costs.n_rows
-        rank = min(math.isqrt(9 * costs.n_rows), RANKS[1])
-        is_flat = point.curvature.total <= FLAT_CURVATURE * point.objective.total_weight
-        return rank if is_flat and rank >= RANKS[0] else 0
 
     def with_steep(self, point: Point, held: np.ndarray | None) -> Callable:
         """Return the solve for Newton's method, which below class blocks factors a few columns."""

@@ -124,16 +124,9 @@ class Costs(NamedTuple):
         return self.one_pass / 2 + 4 * self.one_round + 20 * self.n_features * self.n_outputs
 
     def gram_span(self) -> float:
-        """Estimate the cost of `Source.row_span` by the Gram matrix, and of a fit's way back."""
+        """Estimate the cost of `Source.row_span`, and of a fit's way back."""
         if 40 * (n_rows := self.n_rows) ** 2 > BASIS_BYTES:  # threads have their own copies
             return math.inf
         transposed = self._replace(n_rows=self.n_features, n_features=n_rows)
         products = self.n_features * transposed.gram_row(single=False) + 5 * self.one_pass
         return products + cholesky_cost(n_rows) + 8 * n_rows**2 + 8 * self.one_round
-
-    def row_span(self) -> float:
-        """Estimate the cost of an orthonormal `row_span`; it is infinite if that would not pay."""
-        size = self.n_rows * self.n_features
-        if self.n_features < 2 * self.n_rows or 8 * size > BASIS_BYTES:
-            return math.inf
-        return size * (0.25 * self.n_rows + 20) + 30e3 * self.n_rows

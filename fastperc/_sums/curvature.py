@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from .._runtime.dispatch import kernels
 from .extents import magnitude_sums
 from .grams import number_places, sum_grams, sum_pairs
-from .low_rank import LowRank, heaviest_terms, merge_heaviest
 from .pruned import Pruned
 from .sampling import Sampling
 from .shard import Moments, Shard, Site
@@ -78,10 +77,6 @@ class Curvature(ABC):
         number, or one per column.
         """
 
-    def low_rank(self, rank: int) -> LowRank:
-        """Return the terms of the rows that have most curvature, if they are sparse."""
-        raise NotImplementedError
-
     def _magnitude_sums(self) -> np.ndarray:
         """See `magnitude_sums`. Only a proof with unpenalised columns asks for this."""
         raise NotImplementedError
@@ -92,16 +87,14 @@ class Curvature(ABC):
         sizes, totals = self._magnitude_sums()
         return (sizes / np.maximum(totals, 1e-300))[:, None]
 
-    def moments(self, centre: np.ndarray | None, left_out: LowRank | None = None) -> Moments:
+    def moments(self, centre: np.ndarray | None) -> Moments:
         """Return the diagonal, centred. Dense rows need a rough `centre` to keep their digits."""
         shift = np.zeros(len(self.site.parameters) - 1) if centre is None else centre
-        sums = totals, first, second = self._column_sums(shift)
-        for whole, part in zip(sums, left_out.moments() if left_out else (), strict=False):
-            whole -= (1 - 1e-6) * part  # what stays outweighs the subtraction's rounding error
+        totals, first, second = self._column_sums(shift)
         totals = np.maximum(totals, 1e-300)
         means = first / totals
         first *= means
-        second -= np.minimum(first, (1 - 1e-14) * second, out=first)  # likewise
+        second -= np.minimum(first, (1 - 1e-14) * second, out=first)  # more than its error
         if not np.isfinite(second.max()):
             raise OutOfRangeError
         return Moments(totals, means if centre is None else means + centre[:, None], second)
@@ -122,10 +115,6 @@ class ShardCurvature(Curvature):
 
     def _magnitude_sums(self) -> np.ndarray:
         return self.reduce(magnitude_sums, self.site)
-
-    def low_rank(self, rank: int) -> LowRank:
-        arguments = self.site, rank
-        return LowRank(self.reduce(heaviest_terms, *arguments, merge=partial(merge_heaviest, rank)))
 
     def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
         size, stride = kernels.gram_shape(len(sampling.centre))

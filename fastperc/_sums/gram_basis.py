@@ -18,7 +18,7 @@ from .._runtime.parallel import Workers
 from .grams import weighted_gram
 
 
-def beside_kept(X: Matrix, kept: np.ndarray, coordinates: np.ndarray) -> DenseMatrix:
+def _beside_kept(X: Matrix, kept: np.ndarray, coordinates: np.ndarray) -> DenseMatrix:
     """Put the columns that a basis keeps apart before the rows' coordinates in it."""
     if len(kept):
         coordinates = np.hstack([X.take_columns(kept).dense_rows(np.arange(X.n_rows)), coordinates])
@@ -26,7 +26,10 @@ def beside_kept(X: Matrix, kept: np.ndarray, coordinates: np.ndarray) -> DenseMa
 
 
 class GramBasis:
-    """It has the interface of `Basis`. `matrix` is X in it, or None if X is out of range."""
+    """`matrix` is X in this basis, or None if X is out of range.
+
+    A column whose scale is zero is kept apart, and comes first among the coordinates.
+    """
 
     def __init__(self, X: Matrix, scales: np.ndarray, workers: Workers) -> None:
         self._X, self._parts, self._algebra = X.view, X.transposed_parts(), Algebra(workers)
@@ -40,7 +43,7 @@ class GramBasis:
         self._factor = Cholesky(self._algebra, gram[None])
         self._lower = self._factor.lower()
         is_finite = np.isfinite(self._lower).all()
-        self.matrix = beside_kept(X, self.kept, self._lower) if is_finite else None
+        self.matrix = _beside_kept(X, self.kept, self._lower) if is_finite else None
 
     def _duals(self, scores: np.ndarray) -> np.ndarray:
         """Return each output's combination of the rows that has these scores."""

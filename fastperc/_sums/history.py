@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .curvature import Curvature
-from .low_rank import LowRank
 from .quadratics import Diagonal, Full
 from .sampling import Sampling
 from .source import Source
@@ -61,9 +60,6 @@ class _Sum(Curvature):
         first = totals * (means := means - centre[:, None])
         pairs = self.batch._column_sums(centre), (totals, first, scatters + first * means)
         return tuple(map(np.add, *pairs))
-
-    def low_rank(self, rank: int) -> LowRank:
-        return self.batch.low_rank(rank)
 
     def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
         blocks = self.batch.class_blocks(sampling, ridge)

@@ -10,7 +10,6 @@ from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
 from .curvature import OutOfRangeError, ShardCurvature
 from .duals import Duals
-from .low_rank import LowRank
 from .response import CROSS_ENTROPY, LABELS
 from .sampling import Sampling
 from .shard import Moments, Shard, Site
@@ -64,10 +63,10 @@ class LabelCurvature(ShardCurvature):
     plain: Source
     rough_centre: np.ndarray | None
 
-    def moments(self, centre: np.ndarray | None, left_out: LowRank | None = None) -> Moments:
+    def moments(self, centre: np.ndarray | None) -> Moments:
         """After a pass in float32, make another, which finds no scatters."""
         if self.rough_centre is None:
-            return super().moments(centre, left_out)
+            return super().moments(centre)
         _, sums = self.reduce(Shard.label_sums, self.site.parameters, self.rough_centre, True)
         if not (np.isfinite(sums).all() and sums[-1].all()):
             raise OutOfRangeError

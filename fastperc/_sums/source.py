@@ -9,8 +9,6 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from .._algebra.basis import Basis
-from .._algebra.vectors import Algebra
 from .._data.matrix import Matrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
@@ -18,14 +16,13 @@ from .costs import Costs
 from .curvature import Curvature, ShardCurvature
 from .duals import DUAL_BYTES, Duals
 from .extents import class_ranges, merge_ranges
-from .gram_basis import GramBasis, beside_kept, gram_basis
+from .gram_basis import GramBasis, gram_basis
 from .pruned import pruning_pass
 from .response import SQUARED_ERROR, Response, Weighing
 from .sampling import thin
 from .shard import Moments, Shard, Site
 
 Newton: TypeAlias = kernels.Newton
-AnyBasis: TypeAlias = Basis | GramBasis
 
 
 class Source(ABC):
@@ -78,7 +75,7 @@ class Source(ABC):
         """Copy about one row in `step`, weighted to stand for all: for a cold start or a proof."""
         raise NotImplementedError
 
-    def row_span(self, scales: np.ndarray, by_gram: bool) -> tuple["Source", AnyBasis] | None:
+    def row_span(self, scales: np.ndarray) -> tuple["Source", GramBasis] | None:
         """Return the rows in a basis of their span, if they are in one place."""
         return None
 
@@ -211,12 +208,8 @@ class InMemory(Sharded):
     def array(self, rows: np.ndarray | None = None) -> Any:
         return self.shard.matrix.array(rows)
 
-    def row_span(self, scales: np.ndarray, by_gram: bool) -> tuple[Source, AnyBasis] | None:
+    def row_span(self, scales: np.ndarray) -> tuple[Source, GramBasis] | None:
         matrix, response, workers = self.shard.matrix, self.shard.response, self.shard.workers
-        if not by_gram:
-            basis = Basis(Algebra(workers), matrix.dense_rows(response.weighted_rows()), scales)
-            X = beside_kept(matrix, basis.kept, basis.coordinates(matrix.view))
-            return InMemory(Shard(X, response, workers)), basis
         if (gram := gram_basis(matrix, scales, workers)).matrix is None:
             return None
         if self._in_span is None or self._in_span[1] is not gram:  # a path keeps its caches

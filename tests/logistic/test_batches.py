@@ -102,7 +102,6 @@ def test_a_half_life_weighs_the_earlier_batches_down_and_fit_ignores_it():
 
 def test_a_wide_fit_keeps_its_summary_at_no_pass_and_little_room(monkeypatch):
     X, y = make_classes(300, 3000, density=0.01)
-    monkeypatch.setattr("fastperc._sums.costs.Costs.row_span", lambda costs: np.inf)
     passes = count_passes(monkeypatch)
     model, n_passes = LogisticRegression().fit(csr(X), y), len(passes)
     assert len(pickle.dumps(model)) < 2.1 * model.coef_.nbytes

@@ -93,7 +93,7 @@ def test_a_basis_bounds_what_its_way_back_adds(unit):
     X[:, :3] *= unit
     X[7] = X[6]
     with np.errstate(all="ignore"):
-        reduced = make_objective(X, y).in_row_span(by_gram=True)
+        reduced = make_objective(X, y).in_row_span()
     parameters = minimise.minimise(reduced, None, 1e-8, 100).parameters
     whole, lower = reduced.expand(parameters), reduced.source.array()
     move, squares = reduced.errors(parameters)

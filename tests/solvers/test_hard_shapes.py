@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from internals import count_calls, count_passes, make_objective
+from internals import count_calls, make_objective
 from numpy.testing import assert_allclose
 from reference import (
     LAYOUTS,
@@ -22,47 +22,18 @@ from scipy.special import expit
 from sklearn.preprocessing import OneHotEncoder
 
 from fastperc import LogisticRegression
-from fastperc._solvers import plan
-from fastperc._solvers.preconditioners import woodbury
-from fastperc._solvers.preconditioners.diagonal import CentredDiagonal
 from fastperc._solvers.preconditioners.levels import BlockAndDiagonal
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_the_diagonal_plus_low_rank_inverts_the_matrix_that_it_stands_for(fit_intercept):
-    X, y = make_classes(200, 30, density=0.2)
-    rng = np.random.default_rng(0)
-    weights, parameters = rng.random(200), rng.normal(size=(31, 1))
-    target = make_objective(LAYOUTS["csr32"](X), y, weights, 0.1, 0, fit_intercept)
-    preconditioner = woodbury.DiagonalPlusLowRank(target.evaluate(parameters), 10)
-
-    design = np.column_stack([X, np.ones(200)])
-    p = expit(design @ parameters[:, 0])
-    curvatures = weights * p * (1 - p)
-    top = np.argsort(curvatures)[-10:]
-    free = slice(30 + fit_intercept)
-    units = np.eye(31)[free, :, None]
-    diagonal = np.hstack([CentredDiagonal.solve(preconditioner, unit) for unit in units])[free]
-    matrix = np.linalg.inv(diagonal) + (design[top].T * curvatures[top] @ design[top])[free, free]
-    inverse = np.hstack([preconditioner.solve(unit) for unit in units])[free]
-    assert_allclose(inverse @ matrix, np.eye(len(matrix)), atol=1e-6)
-    assert_allclose(preconditioner.totals, curvatures.sum() - curvatures[top].sum(), rtol=1e-6)
-
-
-@pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.usefixtures("general")
-def test_contradictory_rows_under_a_weak_penalty(monkeypatch, fit_intercept):
+def test_contradictory_rows_under_a_weak_penalty(fit_intercept):
     X, y = documents()
-    passes = count_passes(monkeypatch)
     model = LogisticRegression(C=1e4, fit_intercept=fit_intercept).fit(X, y)
-    n_passes = len(passes)
     loss, gradient, pull = loss_and_gradient(X, y, model.coef_, model.intercept_)
     # The ridge makes the objective strongly convex, so the gradient bounds the gap.
     assert 1e4 * np.sum((gradient + model.coef_ / 1e4) ** 2) / 2 < 1e-6 * loss
     assert abs(pull[0]) < 1e-3 or not fit_intercept
-    monkeypatch.setattr(plan, "FLAT_CURVATURE", 0)
-    LogisticRegression(C=1e4, fit_intercept=fit_intercept).fit(X, y)
-    assert n_passes < (len(passes) - n_passes) / 2
 
 
 def test_a_few_wide_sparse_rows_in_any_units():

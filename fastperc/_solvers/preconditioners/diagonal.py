@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ..._algebra.centring import SOFTENED_RANGE, solve_diagonal
-from ..._sums.low_rank import LowRank
 from ..._sums.shard import Moments
 from ..objective import Point
 from .base import Preconditioner
@@ -20,13 +19,12 @@ class CentredDiagonal(Preconditioner):
         self,
         point: Point,
         held: Any = None,
-        left_out: LowRank | None = None,
         moments: Moments | None = None,
     ) -> None:
         self.objective = objective = point.objective
         ridge = objective.penalty.l2
         self.scale = 1 - 1 / objective.costs.n_outputs or 1.0
-        self.totals, self.means, diagonal = moments or point.moments(left_out)
+        self.totals, self.means, diagonal = moments or point.moments()
         diagonal = diagonal.copy() if moments else diagonal
         # A column that vanishes wherever there is curvature has no gradient either.
         diagonal += objective.penalty.ridges + 1e-300
