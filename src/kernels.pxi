@@ -15,8 +15,10 @@ from libcpp.utility cimport pair
 from core.activation cimport *
 from core.fetch cimport *
 from core.lines cimport *
-from core.losses cimport *
 from core.simd cimport *
+from loss.cross_entropy cimport *
+from loss.squared_error cimport *
+from loss.terms cimport *
 from matrix.rows cimport *
 
 import numpy as np
@@ -26,6 +28,7 @@ cnp.import_array()
 include "core/arrays.pxi"
 include "core/products.pxi"
 include "core/team.pxi"
+include "loss/loss.pxi"
 include "matrix/view.pxi"
 include "matrix/copies.pxi"
 include "matrix/transpose.pxi"

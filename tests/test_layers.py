@@ -24,7 +24,7 @@ LAYERS = [
     {"_runtime"},
     {"_kernels", "_version"},
 ]
-SOURCE_LAYERS = ["core", "matrix", "algebra", "batch", "newton", "online"]
+SOURCE_LAYERS = ["core", "loss", "matrix", "algebra", "batch", "newton", "online"]
 
 
 def imports(path):
@@ -95,7 +95,7 @@ def test_only_the_matrix_kernels_know_layout_and_storage():
         path.name
         for path in (ROOT / "src").rglob("*.px?")
         if path.parent.name != "matrix"
-        and re.search(r"\.(layout|single|wide)\b", path.read_text("utf-8"))
+        and re.search(r"\.(layout|storage|wide)\b", path.read_text("utf-8"))
     }
     assert knowing == {"perceptron.pxi"}  # it compiles one copy of its loop per layout
 

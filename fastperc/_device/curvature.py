@@ -9,7 +9,8 @@ import numpy as np
 from .._sums.curvature import Curvature, add_ridge
 from .._sums.sampling import Sampling
 from .._sums.shard import MOST_LEVERAGE, Site
-from .rows import Block, DeviceRows
+from .losses import Block
+from .rows import DeviceRows
 
 GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples have no period that the rows' order could share
 TICKETS = 2.0**44  # for each Gram matrix: thousands for each row, and room for 2**19 matrices
@@ -23,30 +24,21 @@ class DeviceCurvature(Curvature):
         self.rows, self.xp, self.send = rows, rows.xp, rows.matrix.send
 
     def _blocks(self, width: int = 0, single: bool = False) -> Iterator[tuple[Block, Any]]:
-        """Yield each block, and its probabilities."""
+        """Yield each block, and its predictions."""
         xp, rows = self.xp, self.rows
         is_single = single and rows.matrix.X.dtype != xp.float64  # which must be centred first
         for block in rows.blocks(
             self.site.parameters, xp.float32 if is_single else xp.float64, width
         ):
-            yield block, rows.probabilities(block, self.site)
+            yield block, rows.loss.predictions(block, self.site.damping)
 
     def product(self, direction: np.ndarray, clipped: bool = False) -> tuple[np.ndarray, float]:
         xp, rows, along = self.xp, self.rows, self.send(direction)
 
         def terms(block: Block, p: Any) -> tuple:
-            ratios = rows.scores(block.values, along)
-            # Less the likeliest class's, or a confident row's would be rounding error.
-            ratios -= xp.take_along_axis(ratios, xp.argmax(p, axis=1, keepdims=True), axis=1)
-            ratios -= xp.sum(p * ratios, axis=1, keepdims=True)
-            if clipped:
-                kept = xp.where(ratios < -1, -1.0, ratios)
-                excess = xp.sum(p * (kept - ratios), axis=1, keepdims=True)
-                ratios = (kept - excess) / (1 + excess)
-            changes = block.weights * p * ratios
-            return rows.transposed_product(block.values, rows.outputs(changes)), xp.sum(
-                changes * ratios
-            )
+            moves = rows.scores(block.values, along)
+            changes, divergences = rows.loss.conjugate(block, p, moves, clipped)
+            return rows.transposed_product(block.values, changes), xp.sum(divergences)
 
         product, size = rows.add_up(terms(*each) for each in self._blocks())
         return product, float(size)
@@ -55,7 +47,7 @@ class DeviceCurvature(Curvature):
         rows, sent = self.rows, self.send(centre)
 
         def terms(block: Block, p: Any) -> tuple:
-            values, curvatures = block.values - sent, rows.curvatures(block, p)
+            values, curvatures = block.values - sent, rows.loss.curvatures(block, p)
             return rows.transposed_product(values, curvatures), (values * values).T @ curvatures
 
         first, second = rows.add_up(terms(*each) for each in self._blocks(len(centre)))
@@ -65,7 +57,7 @@ class DeviceCurvature(Curvature):
         xp, rows = self.xp, self.rows
 
         def terms(block: Block, p: Any) -> tuple:
-            by_row, sizes = xp.sum(rows.curvatures(block, p), axis=1), xp.abs(block.values)
+            by_row, sizes = xp.sum(rows.loss.curvatures(block, p), axis=1), xp.abs(block.values)
             return by_row @ sizes, by_row @ xp.sign(sizes)
 
         return np.array(rows.add_up(terms(*each) for each in self._blocks(rows.matrix.n_features)))
@@ -76,7 +68,7 @@ class DeviceCurvature(Curvature):
         centre, dtype = self.send(sampling.centre), xp.float32 if sampling.single else xp.float64
 
         def terms(block: Block, p: Any) -> tuple:
-            curvatures = self.rows.curvatures(block, p).T
+            curvatures = self.rows.loss.curvatures(block, p).T
             if n_grams == 1:
                 curvatures = xp.sum(curvatures, axis=0, keepdims=True)
             values = xp.astype(block.values - xp.astype(centre, p.dtype), dtype, copy=False)
@@ -135,7 +127,7 @@ class DeviceCurvature(Curvature):
                 scaled = values * xp.take(roots, by_output, axis=1)
                 return scaled.T @ scaled
 
-            own = gram(xp.sqrt(rows.curvatures(block, p)))
+            own = gram(xp.sqrt(rows.loss.curvatures(block, p)))
             if rows.n_outputs == 1:
                 return (own,)
             return (xp.where(is_own, own, -gram(block.weights**0.5 * p)),)

@@ -70,10 +70,24 @@ def predict_small(X: object, coef: object, intercept: object, link: int) -> ndar
 
 class Loss(IntEnum):
     CROSS_ENTROPY = ...
-    SQUARED_ERROR = ...
     BINOMIAL = ...
     LABELS = ...
+    SQUARED_ERROR = ...
 
+def null_scores(loss: int, totals: Any) -> ndarray: ...
+def loss_terms(
+    loss: int,
+    scores: ndarray,
+    targets: ndarray,
+    weights: ndarray | None,
+    residuals: ndarray | None,
+    curvatures: ndarray | None,
+    start: int,
+    stop: int,
+    moves: ndarray | None = None,
+    length: float = 0,
+    floor: float = 0,
+) -> float: ...
 def fused_loss(
     X: Matrix,
     kind: int,
@@ -137,6 +151,7 @@ def label_sums(
 ) -> ndarray: ...
 def hessian_product(
     X: Matrix,
+    kind: int,
     weights: ndarray | None,
     at: _Model,
     along: _Model,
@@ -147,6 +162,7 @@ def hessian_product(
 ) -> float: ...
 def column_moments(
     X: Matrix,
+    kind: int,
     weights: ndarray | None,
     at: _Model,
     centre: ndarray,
@@ -162,18 +178,6 @@ def class_ranges(
     X: Matrix, rows: ndarray, labels: ndarray, ranges: ndarray, counts: ndarray
 ) -> None: ...
 def column_magnitudes(X: Matrix, weights: ndarray, out: ndarray, start: int, stop: int) -> None: ...
-def score_terms(
-    scores: ndarray,
-    moves: ndarray,
-    length: float,
-    shares: ndarray,
-    weights: ndarray,
-    floor: float,
-    residuals: ndarray | None,
-    variances: ndarray | None,
-    start: int,
-    stop: int,
-) -> float: ...
 def bordered_sums(
     numbers: ndarray,
     codes: ndarray,

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, logsumexp, softmax, stdtrit
+from scipy.special import logsumexp, stdtrit
 
 from .._algebra.covariance import Covariance
 from .._data.matrix import Matrix
 from .._data.tables import Encoding, span_of
 from .._runtime.parallel import cut
+from .._sums.response import BINOMIAL, loss_terms, probabilities
 from .._sums.shard import Shard
 from .._sums.source import Sharded
 from .design import BLOCK_ENTRIES
@@ -64,8 +65,9 @@ def _blocks(shard: Shard, coef: np.ndarray, width: int) -> Iterator[tuple]:
 def _probabilities(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return those of the classes to report, and their slopes by each score."""
     if scores.shape[-1] == 1:
-        return (p := expit(scores)), (p * expit(-scores))[..., None]
-    p = softmax(np.insert(scores, 0, 0, axis=-1), axis=-1)
+        _, p, curvatures = loss_terms(BINOMIAL, scores, np.zeros(scores.shape))  # less nothing
+        return p, curvatures[..., None]
+    p = probabilities(np.insert(scores, 0, 0, axis=-1))
     return p, p[..., None] * (np.eye(p.shape[-1])[:, 1:] - p[..., None, 1:])
 
 
@@ -139,10 +141,11 @@ def probability_intervals(
         scores, ends = np.insert(X @ coef.T + offsets[rows, None], 0, 0, axis=1), []
         for is_own in np.eye(count + 1, dtype=bool):
             rivals = np.where(is_own, -np.inf, scores)
-            slopes = (is_own - softmax(rivals, axis=1))[:, 1:]
+            slopes = (is_own - probabilities(rivals))[:, 1:]
             gradients = sparse.hstack([X.multiply(each[:, None]) for each in slopes.T], "csr")
             errors, spare = covariance.errors_of(gradients)
             reach = stdtrit(spare, (1 + confidence) / 2) * errors
-            ends.append(expit(scores[:, is_own].T - logsumexp(rivals, axis=1) + [-reach, reach]))
+            log_odds = scores[:, is_own].T - logsumexp(rivals, axis=1) + [-reach, reach]
+            ends.append(_probabilities(log_odds[..., None])[0][..., 0])
         parts.append(np.stack(ends, axis=-1))
     return np.concatenate(parts, axis=1)

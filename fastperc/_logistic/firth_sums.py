@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr
-from scipy.special import expit
 
 from .._solvers.objective import VALUE_NOISE
+from .._sums.response import BINOMIAL, loss_terms
 from .._sums.shard import Shard
 from .design import Design
 
@@ -53,39 +53,35 @@ class FirthSums(NamedTuple):
     unit: float  # of the weights
 
     def _blocks(self, shard: Shard, position: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-        """Yield coordinates, scores, targets, weights and curvatures."""
+        """Yield coordinates, scores, targets and weights."""
         own = shard.response
         for rows, block in self.design.blocks(shard):
             block = block @ self.basis
             weights = np.full(len(rows), self.unit) * own.weights_of(rows)
             scores = block @ position + (0 if own.offsets is None else own.offsets[rows])
-            yield (
-                block,
-                scores,
-                own.targets[rows],
-                weights,
-                weights * expit(scores) * expit(-scores),
-            )
+            yield block, scores, own.targets[rows].astype(float), weights
 
     def loss(self, shard: Shard, position: np.ndarray) -> tuple[float, np.ndarray]:
         """Return it and its Hessian."""
         loss, hessian = 0.0, np.zeros((len(position), len(position)))
-        for block, scores, y, weights, curvatures in self._blocks(shard, position):
-            loss += weights @ (y * np.logaddexp(0, -scores) + (1 - y) * np.logaddexp(0, scores))
-            hessian += block.T * curvatures @ block
+        for block, scores, y, weights in self._blocks(shard, position):
+            value, _, curvatures = loss_terms(BINOMIAL, scores, y, weights)
+            loss += value
+            hessian += block.T * (weights * curvatures) @ block
         return loss, hessian
 
     def root(self, shard: Shard, position: np.ndarray) -> np.ndarray:
         """Return what `merged_root` merges, of that Hessian."""
         root = np.zeros((len(position), len(position)))
-        for block, *_, curvatures in self._blocks(shard, position):
+        for block, scores, y, weights in self._blocks(shard, position):
+            curvatures = weights * loss_terms(BINOMIAL, scores, y)[2]
             root = merged_root(root, block * np.sqrt(curvatures)[:, None])
         return root
 
     def room(self, shard: Shard, position: np.ndarray, step: np.ndarray) -> float:
         """Return the share of a step that takes no row from its right side past a margin of -1."""
         harm = 1.0
-        for block, scores, y, *_ in self._blocks(shard, position):
+        for block, scores, y, _ in self._blocks(shard, position):
             changes = block @ step
             is_harmed = np.where(changes > 0, y < 1, y > 0) & (changes * scores < 0)
             harm = np.max(abs(changes) / (1 + abs(scores)), where=is_harmed, initial=harm)
@@ -121,10 +117,12 @@ class FirthSums(NamedTuple):
     def slopes(self, shard: Shard, position: np.ndarray, whitener: np.ndarray) -> tuple:
         """Return the gradient, and what the leverages add to the whitened Hessian."""
         gradient, added = 0 * position, np.zeros((len(position), len(position)))
-        for block, scores, y, weights, curvatures in self._blocks(shard, position):
-            p = expit(scores)
-            q = expit(-scores)
-            leverages = curvatures * np.sum((white := block @ whitener) ** 2, axis=1)
-            gradient += (weights * ((1 - y) * p - y * q) + leverages * (p - q) / 2) @ block
-            added += white.T * (leverages * p * q) @ white
+        for block, scores, y, weights in self._blocks(shard, position):
+            _, residuals, curvatures = loss_terms(BINOMIAL, scores, y)
+            white = block @ whitener
+            leverages = weights * curvatures * np.sum(white**2, axis=1)
+            # The log-determinant acts as that much more weight, half of it in each class.
+            even_residuals = loss_terms(BINOMIAL, scores, np.full(len(y), 0.5))[1]
+            gradient += (weights * residuals + leverages * even_residuals) @ block
+            added += white.T * (leverages * curvatures) @ white
         return gradient, added

@@ -15,6 +15,7 @@ from .._data.parts import IGNORED, TableMatrix
 from .._estimator.predict import SCORES, apply_model
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import split
+from .._sums.response import BINOMIAL
 from .._sums.shard import Shard
 from .._sums.source import InMemory
 from .decorrelation import decorrelate
@@ -22,6 +23,7 @@ from .design import Design, require_few, unmixed
 
 FEWEST_ABSORBED = 64  # levels; with fewer, the degrees of freedom are cheap to find exactly
 FAR = 100  # a margin at which a row has no loss and no curvature to speak of
+NO_CURVATURE = math.exp(-FAR / 2)  # less counts as none
 FEW_ROWS = 8192  # their basis for the numbers is as well conditioned as that of all
 ROW_COST, TABLE_COST = 5, 8  # nanoseconds: for a row's loss, and for an entry of a task's own sums
 
@@ -128,8 +130,8 @@ class LevelRows:
         self, scores: np.ndarray, moves: np.ndarray, length: float, out: Any = (None, None)
     ) -> float:
         """Return it along a line. `out` receives the residuals and the variances."""
-        rows = self.shares, self.weights, math.exp(-FAR / 2)
-        task: Any = partial(kernels.score_terms, scores, moves, length, *rows, *out)
+        rows = BINOMIAL, scores, self.shares, self.weights, *out
+        task = partial(kernels.loss_terms, *rows, moves=moves, length=length, floor=NO_CURVATURE)
         spans = split(len(scores), ROW_COST * len(scores), 2)
         return sum(self.workers.map(task, spans))
 

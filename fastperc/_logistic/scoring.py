@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing  # public, in spite of its name
 from .._data.targets import read_indicator
 from .._estimator.predict import WINNER, apply_with_offsets
 from .._runtime.parallel import Workers
-from .._sums.response import Response
+from .._sums.response import BINOMIAL, Response, loss_terms
 from .._sums.shard import Shard
 from .._sums.source import Sharded
 
@@ -58,10 +58,11 @@ def mean_scores(
 
 
 def _labels_log_loss(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    scores = estimator.decision_function(X)
-    signs = 1 - 2.0 * read_indicator(y).toarray()
-    logs = np.maximum(-np.logaddexp(0, signs * scores), LEAST_LOG)
-    return float(np.average(logs.mean(axis=1), weights=sample_weight))
+    scores = estimator.decision_function(X).astype(float).clip(LEAST_LOG, -LEAST_LOG)
+    weights = np.ones(len(scores)) if sample_weight is None else np.asarray(sample_weight, float)
+    weights = np.repeat(weights, scores.shape[1])
+    labels = read_indicator(y).toarray().astype(float)
+    return -loss_terms(BINOMIAL, scores, labels, weights)[0] / weights.sum()
 
 
 def scorer_of(scoring: Any, is_multilabel: bool) -> Callable:

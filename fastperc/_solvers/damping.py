@@ -16,6 +16,8 @@ class Damping:
     def applied(self, point: Point) -> Point:
         """Return the point with damped curvature."""
         costs = point.objective.costs
+        if not point.objective.source.weighing.has_classes:  # no other loss has such a barrier
+            self.share = 0
         if self.decrease:  # more would even out the classes, and so lower the curvature
             self.share = min(self.share, costs.n_rows / costs.n_outputs / self.decrease)
         damping = self.share * self.decrease / costs.n_rows

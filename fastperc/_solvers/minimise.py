@@ -95,9 +95,9 @@ def _expanded(
     That takes a pass, unless the basis can bound its errors well within what a proof allows.
     """
     parameters, scale = stage.expand(solution.parameters), solution.value + solution.floor
-    if stage.errors and not whole.penalty.l1:
+    if stage.errors and whole.source.weighing.has_classes and not whole.penalty.l1:
         move, squares = stage.errors(solution.parameters)
-        # A row's loss changes by a factor of exp(2 move) at most.
+        # A row's cross-entropy changes by a factor of exp(2 move) at most.
         rise = (solution.value * np.expm1(2 * move) + whole.penalty.l2 * squares / 2) / scale
         if max(solution.bound + rise, 4 * rise) <= allowed_bound(target_gap):
             return solution._replace(parameters=parameters, bound=solution.bound + rise), True

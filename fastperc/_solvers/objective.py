@@ -105,8 +105,8 @@ class Objective:
     ) -> None:
         self.source, self.costs, self.penalty = source, source.costs, penalty
         self.fit_intercept, self.algebra, self.trail = fit_intercept, algebra, trail
-        self.total_weight = math.fsum(source.weighing.totals.tolist())
-        self.chance_value = self.total_weight * math.log(max(2, self.costs.n_outputs))
+        self.total_weight = source.weighing.total
+        self.chance_value = source.weighing.chance_value()
         # Rounded, so that neighbours on a path can share the rows' leverages.
         ridge = penalty.l2 and 256.0 ** round(math.log(penalty.l2, 256))
         self._least_variance = ridge / (USUAL_CURVATURE * self.total_weight)
@@ -212,11 +212,7 @@ class Objective:
 
     def prior_intercept(self) -> np.ndarray | float:
         """Return the best intercepts for coefficients of zero."""
-        if not self.fit_intercept:
-            return 0.0
-        weighing = self.source.weighing
-        logs, offset = np.log(weighing.totals), weighing.offset_total / self.total_weight
-        return logs[1] - logs[0] - offset if len(logs) == 2 else logs - logs.mean()
+        return self.source.weighing.null_intercepts() if self.fit_intercept else 0.0
 
     @cached_property
     def centre(self) -> np.ndarray:

@@ -299,7 +299,7 @@ class Plan:
 
     def thinned(self) -> Objective | None:
         """Return a far cheaper objective with a nearby optimum, if the data is tall enough."""
-        costs, (totals, largest, *_) = self.whole.costs, self.whole.source.weighing
+        costs, (_, totals, largest, *_) = self.whole.costs, self.whole.source.weighing
         rows_per_parameter = costs.n_rows // ((costs.n_features + 1) * costs.n_outputs)
         step = min(rows_per_parameter // THIN_ROWS[1], THINNING[1])
         step = max(step, THINNING[0], 8 * costs.n_entries // THIN_BYTES)

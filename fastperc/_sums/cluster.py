@@ -91,8 +91,7 @@ class Cluster(Sharded):
             self._groups = [keys[start:stop] for start, stop in cut(len(keys), n_groups)]
         shape = sum(n_rows), n_features[0], n_outputs[0], sum(n_entries)
         self.costs = Costs(*shape, is_sparse[0], sum(one_pass), TASK_COST * (4 + len(self._groups)))
-        totals, largest, is_weighted, offsets = zip(*weighings, strict=True)
-        self.weighing = Weighing(_sum(*totals), max(largest), all(is_weighted), sum(offsets))
+        self.weighing = Weighing.merged(*weighings)
         self.dtype, self._lengths = np.result_type(*set(dtypes)), n_rows
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The cross-entropy's Hessian at one point, in each form that a solver may ask for."""
+"""The loss's Hessian at one point, in each form that a solver may ask for."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class Curvature(ABC):
 
     def __init__(self, site: Site, total: float, pruned: Pruned | None = None) -> None:
         self.site, self.pruned = site, pruned
-        self.total = max(total, 1e-300)  # the sum over rows of weight * p (1 - p)
+        self.total = max(total, 1e-300)  # the sum over rows of their weighted curvature
 
     def damped(self, damping: float) -> Self:
         """Return that of odds raised by damping / weight / (1 + margin)**2, as by a barrier.

@@ -1,5 +1,6 @@
 """What each row is to predict, how much it counts, and by which loss."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -10,16 +11,61 @@ from .._runtime.dispatch import kernels
 
 CROSS_ENTROPY, SQUARED_ERROR = int(kernels.Loss.CROSS_ENTROPY), int(kernels.Loss.SQUARED_ERROR)
 BINOMIAL, LABELS = int(kernels.Loss.BINOMIAL), int(kernels.Loss.LABELS)
+CROSS_ENTROPIES = CROSS_ENTROPY, BINOMIAL, LABELS
 PER_ROW = "targets", "weights", "offsets", "trials", "groups"
 
 
 class Weighing(NamedTuple):
-    """A summary of the rows' weights."""
+    """A summary of the rows' weights and targets."""
 
-    totals: np.ndarray  # one per class, or else one in all
+    loss: int
+    totals: np.ndarray  # of the weights: one per class, or else one in all
     largest: float
     is_weighted: bool
-    offset_total: float = 0.0  # the weighted sum of the offsets
+    # Weighted sums. The last two are only of targets that are numbers.
+    offset_total: float = 0.0
+    target_total: float = 0.0
+    loss_at_zero: float = 0.0
+
+    @property
+    def has_classes(self) -> bool:
+        return self.loss in CROSS_ENTROPIES
+
+    @property
+    def total(self) -> float:
+        return math.fsum(self.totals.tolist())
+
+    def chance_value(self) -> float:
+        """Return the loss of guessing, with scores of zero."""
+        if self.has_classes:
+            return self.total * math.log(max(2, len(self.totals)))
+        return self.loss_at_zero
+
+    def null_intercepts(self) -> np.ndarray:
+        """Return about the best for coefficients of zero."""
+        mean = self.totals if self.has_classes else self.target_total / self.total
+        return kernels.null_scores(self.loss, mean) - self.offset_total / self.total
+
+    def merged(self, *others: "Weighing") -> Self:
+        """Return that of these rows and of others together."""
+        _, totals, largest, is_weighted, *sums = zip(self, *others, strict=True)
+        return type(self)(self.loss, sum(totals), max(largest), all(is_weighted), *map(sum, sums))
+
+
+def loss_terms(loss: int, scores: np.ndarray, targets: np.ndarray, weights: Any = None) -> tuple:
+    """Return the weighted loss of one output, and each row's own residual and curvature."""
+    residuals, curvatures = np.empty((2, *scores.shape))
+    rows = np.ravel(scores), np.ravel(targets), weights
+    value = kernels.loss_terms(loss, *rows, residuals, curvatures, 0, scores.size)
+    return value, residuals, curvatures
+
+
+def probabilities(scores: np.ndarray) -> np.ndarray:
+    """Apply the link of several classes along the last axis."""
+    lines = np.ascontiguousarray(scores).reshape(-1, scores.shape[-1])
+    out = np.empty(scores.shape)
+    kernels.map_lines(kernels.Function.SOFTMAX_OF, lines, out, 0, len(lines))
+    return out
 
 
 @dataclass(frozen=True)
@@ -40,7 +86,7 @@ class Response:
     def weighing(self) -> Weighing:
         targets, weights = self.targets, self.weights
         totals: Any
-        if self.loss in (SQUARED_ERROR, LABELS):
+        if self.loss == LABELS or self.loss not in CROSS_ENTROPIES:
             totals = [len(targets) if weights is None else weights.sum()]
         elif self.loss == BINOMIAL:
             totals = [np.sum(weights * shares) for shares in (1 - targets, targets)]
@@ -49,8 +95,13 @@ class Response:
         else:
             totals = np.bincount(targets, weights, max(2, self.n_outputs))
         largest = 1.0 if weights is None else float(weights.max())
-        offsets = 0 if self.offsets is None else np.sum(self.offsets * self.weights_of(slice(None)))
-        return Weighing(np.array(totals, float), largest, weights is not None, float(offsets))
+        each, of_numbers = self.weights_of(slice(None)), []
+        offset_total = 0.0 if self.offsets is None else float(np.sum(self.offsets * each))
+        if self.loss not in CROSS_ENTROPIES:
+            loss_at_zero = loss_terms(self.loss, np.zeros(len(targets)), targets, weights)[0]
+            of_numbers = [float(np.sum(targets * each)), loss_at_zero]
+        sizes = np.array(totals, float), largest, weights is not None
+        return Weighing(self.loss, *sizes, offset_total, *of_numbers)
 
     def weighted_rows(self) -> np.ndarray:
         """Return the numbers of the rows that count."""

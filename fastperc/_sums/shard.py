@@ -234,7 +234,8 @@ class Shard:
         self, site: Site, direction: np.ndarray, clipped: bool
     ) -> tuple[np.ndarray, float]:
         """See `Curvature.product`."""
-        rows, (sums, outputs) = (self.matrix.view, self.response.weights), self._buffers
+        rows = self.matrix.view, self.response.loss, self.response.weights
+        sums, outputs = self._buffers
         models = self.scoring_at(site), self.model(direction)
         task = partial(kernels.hessian_product, *rows, *models, clipped)
         results, (product,) = self._sum_chunks(task, outputs, sums)
@@ -260,7 +261,7 @@ class Shard:
         """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
         if self.response.loss == LABELS:
             return self._moments_by(self._label_kernel(self.model(site.parameters), centre, True))
-        rows = self.matrix.view, self.response.weights
+        rows = self.matrix.view, self.response.loss, self.response.weights
         return self._moments_by(
             partial(kernels.column_moments, *rows, self.scoring_at(site), centre)
         )

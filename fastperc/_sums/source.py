@@ -18,7 +18,7 @@ from .duals import DUAL_BYTES, Duals
 from .extents import class_ranges, merge_ranges
 from .gram_basis import GramBasis, gram_basis
 from .pruned import pruning_pass
-from .response import SQUARED_ERROR, Response, Weighing
+from .response import Response, Weighing
 from .sampling import thin
 from .shard import Moments, Shard, Site
 
@@ -225,8 +225,7 @@ class InMemory(Sharded):
         return pruning
 
     def newton(self, penalty: tuple, fit_intercept: bool, *goals: float) -> Newton | None:
-        if (own := self.shard.response).loss == SQUARED_ERROR:
-            return None
+        own = self.shard.response
         rows = (
             self.shard.transpose(fit_intercept),
             (own.loss, own.targets, own.weights, own.offsets),
@@ -237,8 +236,10 @@ class InMemory(Sharded):
 
     def duals(self) -> Duals | None:
         costs = self.costs
+        if not (costs.is_sparse and self.weighing.has_classes):
+            return None
         is_small = costs.n_outputs == 1 or 4 * costs.n_rows * costs.n_outputs <= DUAL_BYTES
-        return Duals(self.shard) if costs.is_sparse and is_small else None
+        return Duals(self.shard) if is_small else None
 
 
 class Pruning(InMemory):

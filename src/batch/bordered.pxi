@@ -2,43 +2,6 @@
 #
 # The largest column's own block of the Hessian is diagonal, so only its border is summed.
 
-def score_terms(
-    cnp.ndarray scores not None, cnp.ndarray moves not None, double length,
-    cnp.ndarray shares not None, cnp.ndarray weights not None, double floor, cnp.ndarray residuals,
-    cnp.ndarray variances, Py_ssize_t start, Py_ssize_t stop,
-):
-    """Return the loss at scores + length * moves, and write p - y and p (1 - p) if asked.
-
-    Both are zero where their sizes add up to less than `floor`.
-    """
-    require(0 <= start and (residuals is None) == (variances is None))
-    cdef const double* z = doubles(scores, stop)
-    cdef const double* move = doubles(moves, stop)
-    cdef const double* y = doubles(shares, stop)
-    cdef const double* s = doubles(weights, stop)
-    cdef double* residual = writable_doubles(residuals, stop)
-    cdef double* variance = writable_doubles(variances, stop)
-    cdef vec loss = splat(0), size
-    cdef RowTerms terms
-    cdef Py_ssize_t i
-    cdef int count
-    with nogil:
-        for i from start <= i < stop by LANES:
-            count = lanes_for(stop - i)
-            terms = share_terms(
-                load_first(z + i, count) + splat(length) * load_first(move + i, count),
-                load_first(y + i, count),
-            )
-            loss = multiply_add(load_first(s + i, count),
-                                terms.loss + log1p_nonnegative(terms.excess), loss)
-            if residual != NULL:
-                size = magnitude(terms.residual) + terms.curvature
-                size = where(size < splat(floor), splat(0), splat(1))
-                store_first(residual + i, size * terms.residual, count)
-                store_first(variance + i, size * terms.curvature, count)
-    return total(loss)
-
-
 cdef struct LevelRows:
     # Row i has numbers[i] in its first terms, and ones in the terms codes[i].
     const double* numbers

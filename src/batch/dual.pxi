@@ -14,7 +14,7 @@ cdef double LEAST_DUAL = 1e-30  # a sum with it cannot become a subnormal float3
 
 cdef struct Ascent:
     double squares  # of the differences between a row's probabilities and its duals
-    double bend  # the least that the entropy curves along those differences
+    double curvature  # the least that the conjugate curves along those differences
 
 
 cdef struct Shrinkage:
@@ -47,35 +47,26 @@ cdef inline void _add_shrunk(
 
 cdef inline Ascent _binary_ascent(double* score, float dual) noexcept nogil:
     """Replace the score by its probability less the dual."""
-    cdef double p = sigmoid(splat(score[0]))[0]
-    score[0] = p - dual
-    cdef double squares = score[0] * score[0], high = max(p, dual), low = min(p, dual)
-    return Ascent(squares, squares * (1 + high - low) / (high * (1 - low) + LEAST_DUAL))
+    cdef vec p = sigmoid(splat(score[0]))
+    score[0] = p[0] - dual
+    cdef double squares = score[0] * score[0]
+    return Ascent(squares, squares * binary_conjugate_curvature(p, splat(dual))[0])
 
 
 cdef inline Ascent _multinomial_ascent(
     double* scores, const float* duals, Py_ssize_t n_classes
 ) noexcept nogil:
-    """Replace the scores, which are padded with minus infinity, likewise."""
-    cdef vec highest = load(scores), mass = splat(0), squares = splat(0), bend = splat(0), p, move
+    """Replace the scores likewise."""
+    cdef vec squares = splat(0), curvature = splat(0), p, move
     cdef Py_ssize_t k
-    for k from LANES <= k < n_classes by LANES:
-        highest = maximum(highest, load(scores + k))
-    cdef double top = highest[0]
-    for k in range(1, LANES):
-        top = max(top, highest[k])
+    row_probabilities(scores, n_classes)
     for k from 0 <= k < n_classes by LANES:
-        p = exp_nonpositive(load(scores + k) - splat(top))
-        store(scores + k, p)
-        mass = mass + p
-    mass = splat(1 / total(mass))
-    for k from 0 <= k < n_classes by LANES:
-        p = multiply_add(load(scores + k), mass, splat(LEAST_DUAL))
+        p = load(scores + k) + splat(LEAST_DUAL)
         move = p - load(duals + k)
         store(scores + k, move)
         squares = multiply_add(move, move, squares)
-        bend = bend + move * move / maximum(p, load(duals + k))
-    return Ascent(total(squares), total(bend))
+        curvature = multiply_add(move * move, conjugate_curvature(p, load(duals + k)), curvature)
+    return Ascent(total(squares), total(curvature))
 
 
 cdef inline double _step_classes(
@@ -91,11 +82,9 @@ cdef inline double _step_classes(
     if n_outputs == 1:
         ascent = _binary_ascent(moves, duals[0])
     else:
-        for k in range(n_outputs, whole_vectors(n_outputs)):
-            moves[k] = -INFINITY
         ascent = _multinomial_ascent(moves, duals, n_outputs)
-    cdef double length = ascent.bend / (
-        ascent.bend + CAUTION * weight * stiffness * ascent.squares + LEAST_DUAL
+    cdef double length = ascent.curvature / (
+        ascent.curvature + CAUTION * weight * stiffness * ascent.squares + LEAST_DUAL
     )
     cdef float before = duals[0]
     if n_outputs == 1:
@@ -106,21 +95,20 @@ cdef inline double _step_classes(
             old = load(duals + k)
             store(duals + k, multiply_add(splat(length), load(moves + k), old))
             store(moves + k, splat(weight) * (old - load(duals + k)))
-    return weight * ascent.bend / 2
+    return weight * ascent.curvature / 2
 
 
 cdef inline double _step_labels(
     double* moves, float* duals, Py_ssize_t n_labels, const double* weights, double stiffness
 ) noexcept nogil:
     """The same for several two-class fits, in each of which the row has its own weight."""
-    cdef vec gaps = splat(0), one = splat(1), p, old, move, weight, high, low, bend
+    cdef vec gaps = splat(0), p, old, move, weight, curvature
     cdef Py_ssize_t k
     for k from 0 <= k < n_labels by LANES:
         p, old, weight = sigmoid(load(moves + k)), load(duals + k), load(weights + k)
-        move, high, low = p - old, maximum(p, old), minimum(p, old)
-        bend = (one + high - low) / multiply_add(high, one - low, splat(LEAST_DUAL))
-        gaps = multiply_add(weight * move, bend * move, gaps)
-        move = move * bend / multiply_add(splat(CAUTION * stiffness), weight, bend)
+        move, curvature = p - old, binary_conjugate_curvature(p, old)
+        gaps = multiply_add(weight * move, curvature * move, gaps)
+        move = move * curvature / multiply_add(splat(CAUTION * stiffness), weight, curvature)
         store(duals + k, old + move + splat(LEAST_DUAL))
         store(moves + k, weight * (old - load(duals + k)))
     return total(gaps) / 2

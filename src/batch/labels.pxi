@@ -6,7 +6,7 @@ cpdef enum:
 
 cdef void _label_terms(
     Block* block, Py_ssize_t n_labels, const int32_t* targets, const double* class_weights,
-    bint wants_curvatures, vec* losses,
+    bint wants_curvatures, LossSum* losses,
 ) noexcept nogil:
     """Replace the scores by weighted residuals or curvatures, and add to each label's loss."""
     cdef vec bits, rest, labels, weights, weight
@@ -26,8 +26,7 @@ cdef void _label_terms(
             scores = block.scores.data + k * block.scores.stride + i
             terms = binary_terms(load(scores), labels)
             store(scores, weight * (terms.curvature if wants_curvatures else terms.residual))
-            losses[k] = multiply_add(weight, terms.loss + log1p_nonnegative(terms.excess),
-                                     losses[k])
+            add_loss(losses + k, terms, weight)
 
 
 def label_sums(
@@ -53,7 +52,7 @@ def label_sums(
     cdef Scratch buffer = new_scratch(max(<Py_ssize_t>TILE_SIZE, 8 * whole_vectors(blocks.size)))
     cdef const double* middle = NULL
     cdef Block* block = &blocks.block
-    cdef vec[MOST_LABELS] losses
+    cdef LossSum[MOST_LABELS] losses
     block.weights = doubles(weights, stop)
     blocks.attach(&model)
     blocks.attach(&sums, True)
@@ -62,7 +61,7 @@ def label_sums(
         blocks.attach(&squares, True)
     with nogil:
         for k in range(count):
-            losses[k] = splat(0)
+            losses[k] = no_loss()
         clear_model(&sums, rows)
         if wants_moments:
             clear_model(&squares, rows)
@@ -79,5 +78,5 @@ def label_sums(
             merge_parts(&squares, rows)
     found = np.empty(count)
     for k in range(count):
-        found[k] = total(losses[k])
+        found[k] = total_loss(losses[k])
     return found

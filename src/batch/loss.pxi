@@ -1,12 +1,5 @@
-# The fused cross-entropy and gradient: scores, loss, residuals and gradient of each block of
-# rows, while it is in cache.
-
-cpdef enum Loss:
-    CROSS_ENTROPY  # of int32 class indices: a sigmoid of one output, or a softmax of several
-    SQUARED_ERROR  # half of it, of float64 targets and one output
-    BINOMIAL  # the cross-entropy of float64 shares of successes, and one output
-    LABELS  # a sigmoid of each output, whose label is one bit of an int32; see `label_sums`
-
+# The fused loss and gradient: scores, loss, residuals and gradient of each block of rows, while it
+# is in cache.
 
 def fused_loss(
     Matrix X not None, Loss kind, cnp.ndarray targets not None, cnp.ndarray weights, tuple at,
@@ -20,10 +13,9 @@ def fused_loss(
     `likely` receives the table that `pruned_sums` reads.
     """
     cdef Model model = view_model(at, &X.rows, False), gradient = view_model(out, &X.rows, True)
-    cdef bint has_classes = kind == CROSS_ENTROPY
-    require(kind != LABELS)
-    require(gradient.n_outputs == model.n_outputs and (model.n_outputs == 1 or has_classes))
-    cdef void* y = elements(targets, cnp.NPY_INT32 if has_classes else cnp.NPY_FLOAT64, stop, False)
+    require(kind != LABELS and (model.n_outputs == 1 or kind == CROSS_ENTROPY))
+    require(gradient.n_outputs == model.n_outputs)
+    cdef void* y = elements(targets, target_type(kind), stop, False)
     cdef const double* s = doubles(weights, stop)
     cdef float* curvatures = <float*>elements(row_curvature, cnp.NPY_FLOAT32, stop, True)
     cdef Py_ssize_t n_entries = stop * min(model.n_outputs, <Py_ssize_t>MOST_LIKELY)
@@ -34,7 +26,8 @@ def fused_loss(
     blocks.attach(&model)
     blocks.attach(&gradient, True)
     cdef double loss = 0, curvature = 0
-    cdef vec block_loss, block_curvature, excess, weight, labels
+    cdef vec block_curvature, weight, labels
+    cdef LossSum block_loss
     cdef double* scores
     cdef RowTerms terms
     cdef Py_ssize_t i, row
@@ -44,32 +37,25 @@ def fused_loss(
         round_model(&X.rows, &model, block)
         while blocks.advance():
             compute_scores(&X.rows, &model, block, FETCH_HALF)
-            block_loss = block_curvature = excess = splat(0)
+            block_loss, block_curvature = no_loss(), splat(0)
             for i from 0 <= i < block.count by LANES:
                 row, count = block.start + i, lanes_for(block.count - i)
                 nudge_memory(&X.rows, row + block.count)
                 scores, weight = block.scores.data + i, row_weights(s, row, count)
+                labels = load_targets(kind, y, row, count)
                 if model.n_outputs > 1:
-                    labels = load_first(<int32_t*>y + row, count)
                     terms = multinomial_residuals(scores, block.scores.stride, model.n_outputs,
                                                   labels, weight)
                     if table != NULL:
                         keep_likely(scores, block.scores.stride, model.n_outputs, labels, weight,
                                     terms.curvature, row, count, table)
                 else:
-                    if has_classes:
-                        terms = binary_terms(load(scores), load_first(<int32_t*>y + row, count))
-                    elif kind == BINOMIAL:
-                        terms = share_terms(load(scores), load_first(<double*>y + row, count))
-                    else:
-                        terms = squared_terms(load(scores), load_first(<double*>y + row, count))
+                    terms = row_terms(kind, load(scores), labels)
                     store(scores, weight * terms.residual)
                 if s == NULL and model.n_outputs == 1:
-                    # A block needs one logarithm: that of the product of its rows' 1 + excess.
-                    excess = multiply_add(weight * terms.excess, splat(1) + excess, excess)
+                    add_unweighted_loss(&block_loss, terms, weight)
                 else:
-                    terms.loss = terms.loss + log1p_nonnegative(terms.excess)
-                block_loss = multiply_add(weight, terms.loss, block_loss)
+                    add_loss(&block_loss, terms, weight)
                 weight = weight * terms.curvature
                 block_curvature = block_curvature + weight
                 if curvatures != NULL and count == LANES:
@@ -77,7 +63,7 @@ def fused_loss(
                 elif curvatures != NULL:
                     for lane in range(count):
                         curvatures[row + lane] = weight[lane]
-            loss += total(block_loss + log1p_nonnegative(excess))
+            loss += total_loss(block_loss)
             curvature += total(block_curvature)
             accumulate(&X.rows, block, &gradient)
         merge_parts(&gradient, &X.rows)

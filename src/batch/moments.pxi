@@ -3,34 +3,24 @@
 # Dense values are squared after subtracting a typical row, `centre`, so that a column with a
 # large offset keeps its variance. Sparse values are not, so that X stays sparse.
 
-cdef void _to_curvatures(
-    const Block* block, Py_ssize_t n_outputs, const double* weights
-) noexcept nogil:
-    cdef Py_ssize_t stride = block.scores.stride, i, k
+cdef void _to_curvatures(Loss kind, const Block* block, Py_ssize_t n_outputs) noexcept nogil:
+    cdef Py_ssize_t i
     cdef double* scores
-    cdef vec weight, p, unlikely
+    cdef vec weight
     for i from 0 <= i < block.count by LANES:
         scores = block.scores.data + i
-        weight = row_weights(weights, block.start + i, lanes_for(block.count - i))
+        weight = row_weights(block.weights, block.start + i, lanes_for(block.count - i))
         if n_outputs == 1:
-            store(scores, weight * sigmoid_derivative(load(scores)))
+            store(scores, weight * row_terms(kind, load(scores), splat(0)).curvature)
         else:
-            softmax(scores, stride, n_outputs)
-            unlikely = splat(0)  # for the likely class, 1 - p would be rounding error
-            for k in range(n_outputs):
-                p = load(scores + k * stride)
-                unlikely = unlikely + where(splat(0.75) < p, splat(0), p)
-            for k in range(n_outputs):
-                p = load(scores + k * stride)
-                store(scores + k * stride,
-                      weight * p * where(splat(0.75) < p, unlikely, splat(1) - p))
+            multinomial_curvatures(scores, block.scores.stride, n_outputs, weight)
 
 
 def column_moments(
-    Matrix X not None, cnp.ndarray weights, tuple at, cnp.ndarray centre not None, tuple first,
-    tuple second, Py_ssize_t start, Py_ssize_t stop,
+    Matrix X not None, Loss kind, cnp.ndarray weights, tuple at, cnp.ndarray centre not None,
+    tuple first, tuple second, Py_ssize_t start, Py_ssize_t stop,
 ):
-    """Per output, sum h [x, 1] and h x^2 over a range of rows, where h = weight * p (1 - p)."""
+    """Per output, sum h [x, 1] and h x^2 over a range of rows, where h is the weighted curvature."""
     cdef const Rows* rows = &X.rows
     cdef Model model = view_model(at, rows, False)
     cdef Model sums = view_model(first, rows, True), squares = view_model(second, rows, True)
@@ -50,7 +40,7 @@ def column_moments(
         clear_model(&squares, rows)
         while blocks.advance():
             compute_scores(rows, &model, block, FETCH_HALF)
-            _to_curvatures(block, n_outputs, s)
+            _to_curvatures(kind, block, n_outputs)
             accumulate_moments(rows, block, middle, &sums, &squares, buffer.data)
         merge_parts(&sums, rows)
         merge_parts(&squares, rows)

@@ -42,18 +42,12 @@ cdef inline void _apply_link(
                 store(scores + k * stride, where(splat(0) < z, splat(1), winner))
             else:
                 store(scores + k * stride, -softplus(-z) if logarithm else sigmoid(z))
-    elif n_outputs == 1:
-        store(scores, -softplus(z) if logarithm else sigmoid(-z))
-        store(scores + stride, -softplus(-z) if logarithm else sigmoid(z))
     else:
-        if link >= OVR_PROBABILITY:
+        if link >= OVR_PROBABILITY and n_outputs > 1:
             # A softmax of log-sigmoids normalises the sigmoids even when all of them underflow.
             for k in range(n_outputs):
                 store(scores + k * stride, -softplus(-load(scores + k * stride)))
-        if logarithm:
-            log_softmax(scores, stride, n_outputs)
-        else:
-            softmax(scores, stride, n_outputs)
+        to_probabilities(scores, stride, n_outputs, logarithm)
 
 
 ctypedef fused result:

@@ -50,7 +50,7 @@ def sample_rows(
     return rows[:n_kept], boosts[:n_kept]
 
 
-cdef inline void _to_probabilities(
+cdef inline void _fill_factors(
     double* table, Py_ssize_t stride, Py_ssize_t n_classes, int count, Table tile, vec damping
 ) noexcept nogil:
     cdef Py_ssize_t k
@@ -59,12 +59,12 @@ cdef inline void _to_probabilities(
         store(tile.data + k * tile.stride, load_first(table + k * stride, count))
     if damping[0]:
         damp_scores(tile.data, tile.stride, n_classes, damping)
-    softmax(tile.data, tile.stride, n_classes)
+    to_probabilities(tile.data, tile.stride, n_classes, False)
+    cdef vec unlikely = unlikely_mass(tile.data, tile.stride, n_classes)
     for k in range(n_classes):
         p = load(tile.data + k * tile.stride)
         store_first(table + k * stride, p, count)
-        # The floor is the rounding error of 1 - p.
-        store_first(table + (n_classes + k) * stride, maximum(splat(1e-16), splat(1) - p), count)
+        store_first(table + (n_classes + k) * stride, complement(p, unlikely), count)
 
 
 def sampled_softmax(
@@ -77,7 +77,7 @@ def sampled_softmax(
     """
     cdef Model model = view_model(at, &X.rows, False)
     cdef Py_ssize_t n_sampled = cnp.PyArray_SIZE(rows), n_classes = model.n_outputs, i, k
-    require(0 <= start <= stop <= n_sampled)
+    require(0 <= start <= stop <= n_sampled and n_classes > 1)
     cdef const double* s = doubles(weights, stop)
     cdef vec damping = splat(model.damping)
     model.damping = 0  # until the scores of both ways are side by side
@@ -115,5 +115,5 @@ def sampled_softmax(
             first += count
         for i from 0 <= i < n_rows by LANES:
             count = lanes_for(n_rows - i)
-            _to_probabilities(table + i, n_sampled, n_classes, count, scores,
-                              damping / row_weights(s, start + i, count))
+            _fill_factors(table + i, n_sampled, n_classes, count, scores,
+                          damping / row_weights(s, start + i, count))

@@ -2,7 +2,7 @@
 # so nothing overflows, and small results keep their relative accuracy.
 
 from core.simd cimport (
-    exp_nonpositive, load, log1p_nonnegative, magnitude, maximum, minimum, splat, store, vec, where,
+    exp_nonpositive, load, log1p_nonnegative, magnitude, maximum, splat, store, vec, where,
 )
 
 
@@ -77,22 +77,3 @@ cdef inline void log_softmax(
     cdef Py_ssize_t k
     for k in range(n_classes):
         store(scores + k * stride, (load(scores + k * stride) - highest) - excess)
-
-
-cdef inline vec _damped_margin(vec margin, vec damping) noexcept nogil:
-    cdef vec one = splat(1)
-    cdef vec odds = exp_nonpositive(-margin) + damping / ((one + margin) * (one + margin))
-    return log1p_nonnegative(one / maximum(minimum(odds, one), splat(1e-300)) - one)
-
-
-cdef inline void damp_scores(
-    double* scores, Py_ssize_t stride, Py_ssize_t n_outputs, vec damping
-) noexcept nogil:
-    """Add damping / (1 + margin)**2 to each class's odds against the likeliest, up to even odds."""
-    cdef vec highest = highest_score(scores, stride, n_outputs)
-    cdef Py_ssize_t k
-    if n_outputs == 1:  # curvature is the same on both sides
-        store(scores, _damped_margin(magnitude(highest), damping))
-        return
-    for k in range(n_outputs):
-        store(scores + k * stride, -_damped_margin(highest - load(scores + k * stride), damping))

@@ -44,6 +44,14 @@ cdef struct Strides:
     Py_ssize_t line
 
 
+cdef inline vec row_weights(const double* weights, Py_ssize_t row, int count) noexcept nogil:
+    """The weights of `count` rows, and zeros in the other lanes."""
+    cdef double[8] ones = [1, 1, 1, 1, 1, 1, 1, 1]
+    if weights == NULL and count == LANES:
+        return splat(1)
+    return load_first(<const double*>ones if weights == NULL else weights + row, count)
+
+
 cdef inline void add_first(double* out, vec values, int count) noexcept nogil:
     if count == LANES:  # a masked load would wait for recent stores to finish
         add_to(out, values)

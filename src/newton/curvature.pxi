@@ -1,82 +1,74 @@
 # The rows' curvatures that a step's model takes.
 
-cdef double LEAST_SHARE = 0.1  # of a probability, that a model is believed to leave
-cdef double LEAST_MASS = 1e-100  # of a class in a row; the ratio of two is then finite
-
-
-cdef inline vec mass_of_label(const Fit* fit, Py_ssize_t i, Py_ssize_t k) noexcept nogil:
-    """The rows' weight in a class. With one output, the first class is the positive one."""
+cdef inline vec weight_in_class(const Fit* fit, Py_ssize_t i, Py_ssize_t k) noexcept nogil:
+    """That which some rows' labels give to an output's class."""
     cdef vec weights = load(fit.weights + i), targets = load(fit.targets + i)
     if fit.n_outputs == 1:
-        return weights * (splat(1) - targets if k else targets)
+        return weights * targets
     return where(targets == splat(k), weights, splat(0))
 
 
-cdef double take_aims(Fit* fit) noexcept nogil:
-    """Note the weighted probabilities that the step's model foretells.
+cdef double predict_residuals(Fit* fit) noexcept nogil:
+    """Note those that the step's model predicts, toward which the next may take secants.
 
     Return the curvature along the step, of the loss on all the rows and of the ridge.
     """
-    cdef Py_ssize_t count = fit.n_outputs, k, i, e, at
-    cdef vec own, aim, sign
-    memcpy(fit.aims, fit.residuals, count * fit.stride * sizeof(double))
-    cdef double curvature = bend_moves(fit, fit.aims), move
-    for k in range(max(count, 2) - 1, -1, -1):
-        at, sign = k % count * fit.stride, splat(-1 if k == count else 1)
+    cdef Py_ssize_t k, i, e, at
+    cdef vec own, others = splat(1e300)  # several classes are each limited only from below
+    memcpy(fit.predicted, fit.residuals, fit.n_outputs * fit.stride * sizeof(double))
+    cdef double curvature = multiply_moves(fit, fit.predicted), move
+    for k in range(fit.n_outputs):
         for i from 0 <= i < fit.n_rows by LANES:
-            own = mass_of_label(fit, i, k)
-            aim = splat(LEAST_SHARE) * multiply_add(sign, load(fit.residuals + at + i), own)
-            store(fit.aims + k * fit.stride + i,
-                  maximum(aim, multiply_add(sign, load(fit.aims + at + i), own)))
-    for e in range(fit.model.size if fit.n_kept < fit.X.n_rows else 0):
-        move = fit.model.end[e] - fit.model.start[e]
-        curvature += fit.extras[e] * move * move
+            at, own = k * fit.stride + i, weight_in_class(fit, i, k)
+            if fit.n_outputs == 1:
+                others = load(fit.weights + i) - own
+            store(fit.predicted + at, predicted_residual(load(fit.residuals + at),
+                                                         load(fit.predicted + at), own, others))
+    if fit.n_kept < fit.X.n_rows:
+        for e in range(fit.model.size):
+            move = fit.model.end[e] - fit.model.start[e]
+            curvature += fit.extras[e] * move * move
     return curvature
 
 
-cdef inline vec _logarithmic_mean(vec a, vec b) noexcept nogil:
-    """The slope of exp between the two points where it has these values."""
-    cdef vec low = maximum(minimum(a, b), splat(LEAST_MASS))
-    cdef vec rise = maximum(magnitude(a - b) / low, splat(1e-16))
-    return low * rise / log1p_nonnegative(rise)
+cdef inline void _take_class_curvatures(Fit* fit, Py_ssize_t i) noexcept nogil:
+    cdef Py_ssize_t k, at
+    cdef vec weights = load(fit.weights + i), mass
+    cdef vec masses = splat(0) if fit.has_secants else weights
+    for at from i <= at < fit.n_outputs * fit.stride by fit.stride:
+        prefetch_near(fit.curvatures + at, 2 * CACHE_LINE)
+        store(fit.curvatures + at, load_early(fit.scores + at))
+    to_probabilities(fit.curvatures + i, fit.stride, fit.n_outputs, False)
+    for k in range(fit.n_outputs):
+        at = k * fit.stride + i
+        mass = weights * load(fit.curvatures + at)
+        if fit.has_secants:
+            mass = secant_mass(mass, weight_in_class(fit, i, k) + load_early(fit.predicted + at))
+            masses = masses + mass
+        store(fit.curvatures + at, mass)
+    store(fit.coupling + i, where(splat(0) < masses, splat(1) / masses, splat(0)))
 
 
 cdef void _take_curvatures(void* work, Py_ssize_t task) noexcept nogil:
     cdef Fit* fit = <Fit*>work
     cdef Range rows = share_of(fit.n_rows, task, fit.n_tasks)
-    cdef Py_ssize_t stride = fit.stride, i, at
-    cdef double* c = fit.curvatures
-    cdef vec weights, one, other
+    cdef Py_ssize_t i
     for i from rows.start <= i < rows.stop by LANES:
-        weights, other = load(fit.weights + i), load(fit.scores + i)
-        if fit.n_outputs == 1 and fit.has_secants:
-            one = _logarithmic_mean(weights * sigmoid(other), load(fit.aims + i))
-            other = _logarithmic_mean(weights * sigmoid(-other), load(fit.aims + stride + i))
-            store(c + i, one * other / (one + other))
-        elif fit.n_outputs == 1:
-            store(c + i, load(fit.tangents + i))
+        if fit.n_outputs > 1:
+            _take_class_curvatures(fit, i)
+        elif fit.has_secants:
+            store(fit.curvatures + i, binary_secant(load(fit.scores + i), load(fit.targets + i),
+                                                    load(fit.weights + i), load(fit.predicted + i)))
         else:
-            for at from i <= at < fit.n_outputs * stride by stride:
-                prefetch_near(c + at, 2 * CACHE_LINE)
-                store(c + at, load_early(fit.scores + at))
-            softmax(c + i, stride, fit.n_outputs)
-            other = splat(0) if fit.has_secants else weights
-            for at from i <= at < fit.n_outputs * stride by stride:
-                one = weights * load(c + at)
-                if fit.has_secants:
-                    one = _logarithmic_mean(one, load_early(fit.aims + at))
-                    other = other + one
-                store(c + at, one)
-            store(fit.coupling + i, where(splat(0) < other, splat(1) / other, splat(0)))
+            store(fit.curvatures + i, load(fit.tangents + i))
 
 
 cdef inline int take_curvatures(Fit* fit, bint as_secants) except -1 nogil:
-    """Take the true ones, or else slopes toward the aims, as a primal-dual method would.
+    """Take the true ones, or else secants toward the predicted residuals, if the loss has any.
 
     The rows must last have been evaluated where they are.
-    On a tail, true ones send a row from one side to the other and back for many steps.
     """
-    fit.has_secants = as_secants
+    fit.has_secants = as_secants and is_cross_entropy(fit.kind)
     return share_out(fit, _take_curvatures, fit)
 
 
@@ -85,7 +77,7 @@ cdef void keep_rows(Fit* fit, double neglect, double price) noexcept nogil:
 
     The `price` of copying the rest is a share of the solve's work.
     """
-    cdef double* each = fit.aims
+    cdef double* each = fit.predicted
     cdef Py_ssize_t n_rows = fit.X.n_rows, count = 0, i, at
     cdef vec row, c, whole = splat(0)
     for i from 0 <= i < fit.n_rows by LANES:

@@ -19,7 +19,7 @@ cdef struct Fit:
     double* ridges  # per column
     Limits* limits
     bint is_smooth
-    bint has_shares
+    Loss kind
     bint is_weighted  # by more than zeros and ones
     bint has_secants  # for curvatures
 
@@ -34,7 +34,7 @@ cdef struct Fit:
     double* residuals  # weighted
     double* curvatures  # c
     double* moves  # of the scores, by the step
-    double* aims  # see `take_aims`; one output has two
+    double* predicted  # see `predict_residuals`
 
     # Per output and column, on the centred columns.
     double* coef
@@ -76,51 +76,56 @@ cdef struct Trial:
     double[MOST_SHARES] losses
 
 
-cdef inline vec _binary_loss(Fit* fit, Range rows, vec length, bint is_weighted) noexcept nogil:
-    """Unweighted rows need one logarithm in all: that of the product of their 1 + excess."""
-    cdef vec loss = splat(0), excess = splat(0), weights, scores
+cdef inline double _evaluate_one_output(
+    Fit* fit, Range rows, vec length, bint is_weighted
+) noexcept nogil:
+    cdef LossSum running = no_loss()
+    cdef vec weights, scores
     cdef RowTerms terms
     cdef Py_ssize_t i
     cdef Fit own = fit[0]  # which the stores cannot change
     for i from rows.start <= i < rows.stop by LANES:
         scores, weights = load(own.scores + i) + length * load(own.moves + i), load(own.weights + i)
-        if own.has_shares:
-            terms = share_terms(scores, load(own.targets + i))
-        else:
-            terms = binary_terms(scores, load(own.targets + i))
+        terms = row_terms(own.kind, scores, load(own.targets + i))
         store(own.residuals + i, weights * terms.residual)
         store(own.tangents + i, weights * terms.curvature)
         if is_weighted:
-            terms.loss = terms.loss + log1p_nonnegative(terms.excess)
+            add_loss(&running, terms, weights)
         else:
-            excess = multiply_add(weights * terms.excess, splat(1) + excess, excess)
-        loss = multiply_add(weights, terms.loss, loss)
-    return loss + log1p_nonnegative(excess)
+            add_unweighted_loss(&running, terms, weights)
+    return total_loss(running)
+
+
+cdef inline double _evaluate_classes(Fit* fit, Range rows, vec length) noexcept nogil:
+    cdef Py_ssize_t stride = fit.stride, i, at
+    cdef LossSum running = no_loss()
+    cdef RowTerms terms
+    for i from rows.start <= i < rows.stop by LANES:
+        for at from i <= at < fit.n_outputs * stride by stride:
+            prefetch_near(fit.residuals + at, 2 * CACHE_LINE)
+            store(fit.residuals + at,
+                  load_early(fit.scores + at) + length * load_early(fit.moves + at))
+        terms = multinomial_residuals(fit.residuals + i, stride, fit.n_outputs,
+                                      load(fit.targets + i), load(fit.weights + i))
+        add_loss(&running, terms, load(fit.weights + i))
+    return total_loss(running)
 
 
 cdef void _evaluate_rows(void* work, Py_ssize_t task) noexcept nogil:
     cdef Fit* fit = (<Trial*>work).fit
     cdef Range rows = share_of(fit.n_rows, task, fit.n_tasks), run
-    cdef Py_ssize_t stride = fit.stride, i, at
-    cdef vec loss = splat(0), length = splat((<Trial*>work).length), weights
-    cdef RowTerms terms
+    cdef vec length = splat((<Trial*>work).length)
+    cdef double loss = 0
+    cdef Py_ssize_t i
     if fit.n_outputs > 1:
-        for i from rows.start <= i < rows.stop by LANES:
-            for at from i <= at < fit.n_outputs * stride by stride:
-                prefetch_near(fit.residuals + at, 2 * CACHE_LINE)
-                store(fit.residuals + at,
-                      load_early(fit.scores + at) + length * load_early(fit.moves + at))
-            weights = load(fit.weights + i)
-            terms = multinomial_residuals(fit.residuals + i, stride, fit.n_outputs,
-                                          load(fit.targets + i), weights)
-            loss = multiply_add(weights, terms.loss + log1p_nonnegative(terms.excess), loss)
+        loss = _evaluate_classes(fit, rows, length)
     elif fit.is_weighted:
-        loss = _binary_loss(fit, rows, length, True)
+        loss = _evaluate_one_output(fit, rows, length, True)
     else:
         for i from rows.start <= i < rows.stop by FACTORED_ROWS:
             run = Range(i, min(i + FACTORED_ROWS, rows.stop))
-            loss = loss + _binary_loss(fit, run, length, False)
-    (<Trial*>work).losses[task] = total(loss)
+            loss += _evaluate_one_output(fit, run, length, False)
+    (<Trial*>work).losses[task] = loss
 
 
 cdef double evaluate_rows(Fit* fit, double length) except? -1 nogil:
@@ -134,7 +139,7 @@ cdef double evaluate_rows(Fit* fit, double length) except? -1 nogil:
     return trial.losses[0]
 
 
-cdef double bend_moves(Fit* fit, double* out) noexcept nogil:
+cdef double multiply_moves(Fit* fit, double* out) noexcept nogil:
     """Add the rows' Hessians times their moves to any `out`, and return the moves times that."""
     cdef Py_ssize_t stride = fit.stride, i, at
     cdef vec squares = splat(0), mean, spread

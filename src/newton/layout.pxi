@@ -38,7 +38,7 @@ cdef bint is_in_range(const Copy* X) noexcept nogil:
 cdef int lay_out_fit(Fit* fit, Scratch memory, bint is_shared) except -1 nogil:
     """Give it room for its copy's shape, and perhaps cut its rows into tasks."""
     cdef Py_ssize_t count = fit.n_outputs, stride = fit.X.stride, width = fit.X.width
-    cdef Py_ssize_t size = count * width, by_row = (7 + 5 * count) * stride, line
+    cdef Py_ssize_t size = count * width, by_row = (6 + 5 * count) * stride, line
     fit.width, fit.stride, fit.n_rows = width, stride, whole_vectors(fit.X.n_rows)
     fit.n_tasks, fit.has_all = 1, False
     while is_shared and fit.n_tasks < MOST_SHARES and is_worth_sharing(fit, 2 * fit.n_tasks):
@@ -49,7 +49,7 @@ cdef int lay_out_fit(Fit* fit, Scratch memory, bint is_shared) except -1 nogil:
     fit.targets, fit.weights = take(&room, stride), take(&room, stride)
     fit.tangents = take(&room, stride)
     fit.coupling, fit.kept = take(&room, stride), <int32_t*>take(&room, stride)
-    fit.offsets, fit.aims = take(&room, stride), take(&room, (count + 1) * stride)
+    fit.offsets, fit.predicted = take(&room, stride), take(&room, count * stride)
     fit.scores, fit.residuals = take(&room, count * stride), take(&room, count * stride)
     fit.curvatures, fit.moves = take(&room, count * stride), take(&room, count * stride)
     fit.ridges, fit.limits = take(&room, width), <Limits*>take(&room, 3 * width)
@@ -81,14 +81,15 @@ cdef void set_penalty(Fit* fit, const Terms* terms, double strength) noexcept no
 cdef void set_rows(
     Fit* fit, const void* targets, const double* weights, const double* offsets
 ) noexcept nogil:
-    """The targets are float64 if it `has_shares`, and else int32."""
     cdef const int32_t* rows = fit.X.row_numbers
     cdef Py_ssize_t count = fit.X.n_rows, i
     fit.is_weighted = weights != NULL
-    for i in range(count if fit.has_shares else 0):
-        fit.targets[i] = (<const double*>targets)[rows[i]]
-    for i in range(0 if fit.has_shares else count):
-        fit.targets[i] = (<const int32_t*>targets)[rows[i]]
+    if target_type(fit.kind) == cnp.NPY_INT32:
+        for i in range(count):
+            fit.targets[i] = (<const int32_t*>targets)[rows[i]]
+    else:
+        for i in range(count):
+            fit.targets[i] = (<const double*>targets)[rows[i]]
     for i in range(count):
         fit.weights[i] = 1 if weights == NULL else weights[rows[i]]
     for i in range(count):

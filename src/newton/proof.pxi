@@ -109,7 +109,7 @@ cdef void balance_intercepts(Fit* fit, double* room) noexcept nogil:
     cdef double* step = take(&room, count)
     cdef Row ones = fit.X.columns[fit.width - 1]
     memcpy(rows, fit.residuals, count * stride * sizeof(double))
-    bend_moves(fit, rows)
+    multiply_moves(fit, rows)
     for k in range(count):
         step[k] = -column_dot(ones, rows + k * stride)
         for i in range(fit.n_rows):
@@ -138,7 +138,7 @@ cdef double duality_gap(Fit* fit, double drift, const Face* face, double enough)
     the step's factor, or else has a pivot of zero.
     """
     cdef double value = fit.loss + fit.penalty, share = 1, unbalanced = 0, slope, error, steepest
-    cdef double divergence = exp(2 * drift) * bend_moves(fit, fit.residuals)
+    cdef double divergence = exp(2 * drift) * multiply_moves(fit, fit.residuals)
     cdef Py_ssize_t k, j
     find_slopes(fit)
     # L1 alone needs the residuals shrunk, until no slope exceeds its kink.

@@ -70,7 +70,8 @@ cdef class Series(Solver):
         require(not has_shares or (n_classes == 2 and class_weights is None))
         cdef Py_ssize_t count = n_classes if n_classes > 2 else 1, size = count * (n_features + 1)
         self.equip(count, n_features, penalty, fit_intercept, Team(None, int), goal, allowed)
-        self.X, self.fit.has_shares, self.is_copy_shared = Transpose(), has_shares, is_copy_shared
+        self.X, self.is_copy_shared = Transpose(), is_copy_shared
+        self.fit.kind = BINOMIAL if has_shares else CROSS_ENTROPY
         self.n_classes, self.n_features, self.most_steps = n_classes, n_features, most_steps
         self.class_weights, self.floor_share = class_weights, floor_share
         self.is_balanced = class_weights is not None and not class_weights.size
@@ -103,7 +104,7 @@ cdef class Series(Solver):
             else:
                 require(X[number].n_features + (per_row[4] is not None) == self.n_features)
             require(X[number].n_rows == X[0].n_rows <= INT32_MAX)
-        cdef int dtype = cnp.NPY_FLOAT64 if self.fit.has_shares else cnp.NPY_INT32
+        cdef int dtype = target_type(self.fit.kind)
         cdef PerFit[5] lines
         for number in range(5):
             lines[number] = _per_fit(per_row[number], cnp.NPY_FLOAT64 if number else dtype, n_fits,
@@ -248,11 +249,12 @@ cdef class Series(Solver):
     cdef double _add_up_classes(self) noexcept nogil:
         cdef Py_ssize_t count = self.n_classes, i, k
         cdef double whole = 0
-        cdef vec sums
+        cdef vec sums, own
         for k in range(count):
             sums = splat(0)
             for i from 0 <= i < self.fit.n_rows by LANES:
-                sums = sums + mass_of_label(&self.fit, i, k if count > 2 else 1 - k)
+                own = weight_in_class(&self.fit, i, k)
+                sums = sums + (load(self.fit.weights + i) - own if count == 2 and k == 0 else own)
             self.totals[k] = total(sums)
             whole += self.totals[k]
         return whole
@@ -265,15 +267,13 @@ cdef class Series(Solver):
         for k in range(self.n_classes):
             whole += self.totals[k]
         for k in range(self.n_classes):
-            self.priors[k] = log(self.totals[k] / whole)
-            entropy -= self.totals[k] / self.unit * self.priors[k]
+            self.priors[k] = self.totals[k]
+            entropy -= self.totals[k] / self.unit * log(self.totals[k] / whole)
+        to_null_scores(fit.kind, self.priors, self.n_classes)
         whole /= self.unit
         self.floor = self.floor_share * whole * log(<double>self.n_classes)
         if count == 1:
-            self.priors[0] = self.priors[1] - self.priors[0]
             self.priors[0] -= dot(fit.weights, fit.offsets, fit.n_rows) / whole
-        else:
-            _subtract_mean(self.priors, count)
         memcpy(self.start, self.pooled, size * sizeof(double))
         add_scaled(self.start + size - count, 1, self.priors, count)
         self.start_at(self.start, True)
@@ -299,11 +299,11 @@ cdef class Series(Solver):
             return NULL
         if trials == NULL:
             return fit.weights
-        clear(fit.aims, fit.n_rows)  # which no step will read again
+        clear(fit.predicted, fit.n_rows)  # which no step will read again
         for i in range(fit.X.n_rows):
             if fit.weights[i]:
-                fit.aims[i] = fit.weights[i] / trials[fit.X.row_numbers[i]]
-        return fit.aims
+                fit.predicted[i] = fit.weights[i] / trials[fit.X.row_numbers[i]]
+        return fit.predicted
 
     cdef bint _find_errors(
         self, const double* trials, double* out, Regularity* regularity

@@ -14,11 +14,11 @@ cdef class Newton(Solver):
         double floor, double budget,
     ):
         cdef Py_ssize_t count = X.n_given
-        require(count > 0 and response[0] in (CROSS_ENTROPY, BINOMIAL) and response[1] is not None)
+        require(count > 0 and response[0] != LABELS and response[1] is not None)
+        require(n_outputs == 1 or response[0] == CROSS_ENTROPY)
         self.equip(n_outputs, X.X.width - 1, penalty, fit_intercept, team, goal, allowed)
-        self.X, self.floor, self.fit.has_shares = X, floor, response[0] == BINOMIAL
-        cdef int dtype = cnp.NPY_FLOAT64 if self.fit.has_shares else cnp.NPY_INT32
-        cdef const void* targets = elements(response[1], dtype, count, False)
+        self.X, self.floor, self.fit.kind = X, floor, response[0]
+        cdef const void* targets = elements(response[1], target_type(self.fit.kind), count, False)
         cdef const double* weights = doubles(response[2], count)
         cdef const double* offsets = doubles(response[3], count)
         with nogil:

@@ -190,7 +190,7 @@ cdef class Solver:
         self.largest_move, self.decrement = find_moves(fit), linear_fall(&fit.model, fit.model.end)
         self.gap = min(value, fabs(self.decrement) / 2) / (value + self.floor)
         if self.largest_move > LONG_MOVE or fit.n_kept < fit.X.n_rows:
-            if take_aims(fit) > 1.2 * self.decrement and fit.n_kept < fit.X.n_rows:
+            if predict_residuals(fit) > 1.2 * self.decrement and fit.n_kept < fit.X.n_rows:
                 self.neglect *= 0.2  # those left out would have held it back, as wild ones may
         cdef double foretold = self._foretold_gap()
         if foretold <= self.goal and self.largest_move <= SHORT_MOVE and self.drift <= SAFE_MOVE:

@@ -174,28 +174,18 @@ cdef inline void sigmoid_rule(const Learner* learner, Sample* sample, Moves* mov
 
 
 cdef inline void softmax_rule(const Learner* learner, Sample* sample, Moves* moves) noexcept nogil:
-    cdef Py_ssize_t n_classes = learner.n_outputs, own = <Py_ssize_t>sample.target, k
-    cdef double highest = sample.scores[0], mass = 0, p
-    for k in range(1, n_classes):
-        highest = max(highest, sample.scores[k])
-    for k from 0 <= k < n_classes by LANES:
-        store(moves.steps + k,
-              exp_nonpositive(minimum(splat(0), load(sample.scores + k) - splat(highest))))
+    cdef Py_ssize_t n_classes = learner.n_outputs, k
+    cdef double* residuals = <double*>memcpy(moves.steps, sample.scores, n_classes * sizeof(double))
+    cdef RowTerms terms = row_residuals(residuals, n_classes, <Py_ssize_t>sample.target)
+    field(learner, LOSS)[0] += sample.weight * terms.loss[0]
+    sample.curvature, sample.surprise = 2 * terms.curvature[0], 0
     for k in range(n_classes):
-        mass += moves.steps[k]
-    field(learner, LOSS)[0] += sample.weight * (
-        highest - sample.scores[own] + log1p_nonnegative(splat(mass - 1))[0]
-    )
-    sample.curvature = sample.surprise = 0
-    for k in range(n_classes):
-        p = moves.steps[k] / mass
-        sample.curvature += p * (1 - p)
-        sample.surprise += ((k == own) - p) * ((k == own) - p)
-        _push(moves, k, sample.weight * ((k == own) - p))
+        sample.surprise += residuals[k] * residuals[k]
+        _push(moves, k, -sample.weight * residuals[k])
 
 
 cdef inline void linear_rule(const Learner* learner, Sample* sample, Moves* moves) noexcept nogil:
-    cdef double error = sample.target - sample.scores[0]
-    field(learner, LOSS)[0] += sample.weight * error * error / 2
-    sample.curvature = sample.surprise = 1
-    _push(moves, 0, sample.weight * error)
+    cdef RowTerms terms = squared_terms(splat(sample.scores[0]), splat(sample.target))
+    field(learner, LOSS)[0] += sample.weight * terms.loss[0]
+    sample.curvature = sample.surprise = terms.curvature[0]
+    _push(moves, 0, -sample.weight * terms.residual[0])

@@ -151,7 +151,7 @@ def test_hessian_product(kernels, store, case, clipped):
         part[...] = case.rng.normal(size=part.shape)
     products = case.like_coef(matrix), np.full(len(case.coef), np.nan)
     squares = kernels.hessian_product(
-        matrix, case.weights, model, tuple(direction), clipped, products, 0, len(X)
+        matrix, CROSS_ENTROPY, case.weights, model, tuple(direction), clipped, products, 0, len(X)
     )
     expected = reference.hessian_product(X, model, direction, case.weights, clipped)
     for got, want in zip((*products, squares), expected, strict=True):
@@ -163,7 +163,7 @@ def test_a_confident_row_keeps_its_tiny_curvature(kernels):
     direction = np.array([[8.0], [7], [0]]), zeros
     matrix = as_matrix([[1.0]]).view
     kernels.hessian_product(
-        matrix, None, (coef, zeros), direction, False, (product, 0 * zeros), 0, 1
+        matrix, CROSS_ENTROPY, None, (coef, zeros), direction, False, (product, 0 * zeros), 0, 1
     )
     assert_allclose(product[:, 0], np.exp(-50) * np.array([1, -1, 0]), rtol=1e-14)
 
@@ -208,6 +208,7 @@ def test_column_moments_and_row_leverage(kernels, store, case):
     sums = case.like_coef(matrix), np.empty(len(case.coef)), case.like_coef(matrix)
     kernels.column_moments(
         matrix,
+        CROSS_ENTROPY,
         case.weights,
         (case.coef, case.intercept),
         centre,

@@ -81,7 +81,9 @@ def check_passes(kernels, n_rows, n_features, n_outputs, layout, dtype):
         kernels.fused_loss(view, SQUARED_ERROR, weights, None, model, None, sums, *span)
         assert_close(first, (scores.T - weights) @ X)
 
-    squares = kernels.hessian_product(view, weights, model, direction, False, sums, *span)
+    squares = kernels.hessian_product(
+        view, CROSS_ENTROPY, weights, model, direction, False, sums, *span
+    )
     expected = reference.hessian_product(X, model, direction, weights)
     for got, want in zip((*sums, squares), expected, strict=True):
         assert_close(got, want)
@@ -89,7 +91,9 @@ def check_passes(kernels, n_rows, n_features, n_outputs, layout, dtype):
     centre, precision = rng.random((2, n_features))
     centred = X if matrix.is_sparse else X - centre
     p = softmax(reference.class_scores(X, *model), axis=1)[:, -n_outputs:].T
-    kernels.column_moments(view, weights, model, centre, sums, (second, sums[1].copy()), *span)
+    kernels.column_moments(
+        view, CROSS_ENTROPY, weights, model, centre, sums, (second, sums[1].copy()), *span
+    )
     assert_close(first, p * (1 - p) * weights @ centred)
     assert_close(second, p * (1 - p) * weights @ (centred := centred**2))
     kernels.row_leverage(view, centre, precision, 1e30, leverage := np.empty(n_rows, "f"), *span)

@@ -192,7 +192,9 @@ def test_the_kernels_against_numpy(kernels, n_rows, n_numbers, width, is_grouped
     X = np.pad(numbers, [(0, 0), (0, 9)]) + np.eye(size)[codes].sum(axis=1)
     (scores, moves), (y, weights) = rng.normal(size=(2, n_rows)), rng.random((2, n_rows))
     terms, z = np.empty((2, n_rows)), scores + moves / 2
-    loss = kernels.score_terms(scores, moves, 0.5, y, weights, 0, *terms, 0, n_rows)
+    loss = kernels.loss_terms(
+        kernels.Loss.BINOMIAL, scores, y, weights, *terms, 0, n_rows, moves, 0.5
+    )
     assert loss == pytest.approx(weights @ (np.logaddexp(0, z) - y * z), rel=1e-12)
     assert_allclose(terms, [expit(z) - y, expit(z) * expit(-z)], atol=1e-14)
     table = kernels.bordered_sums(numbers, codes, size, n_kept, weights, *terms, 0, n_rows)
