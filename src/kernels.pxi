@@ -3,6 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from libc.float cimport DBL_EPSILON, DBL_MAX
 from libc.math cimport INFINITY, NAN, copysign, exp, expm1, fabs, isnan, log, pow, sqrt
 from libc.stdint cimport (
     INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
@@ -42,8 +43,11 @@ include "algebra/vectors.pxi"
 include "algebra/centring.pxi"
 include "algebra/lbfgs.pxi"
 include "algebra/cholesky.pxi"
-include "algebra/lasso.pxi"
 include "algebra/hessian.pxi"
+include "solver/penalty.pxi"
+include "solver/gap.pxi"
+include "solver/penalty_table.pxi"
+include "solver/lasso.pxi"
 include "batch/functions.pxi"
 include "batch/predict.pxi"
 include "batch/sampling.pxi"

@@ -24,7 +24,7 @@ LAYERS = [
     {"_runtime"},
     {"_kernels", "_version"},
 ]
-SOURCE_LAYERS = ["core", "loss", "matrix", "algebra", "batch", "newton", "online"]
+SOURCE_LAYERS = ["core", "loss", "matrix", "algebra", "solver", "batch", "newton", "online"]
 
 
 def imports(path):
@@ -66,14 +66,15 @@ def test_imports_run_downward():
     TopologicalSorter(IMPORTS).prepare()  # raises on a cycle within a layer
 
 
-def test_solvers_import_no_kernel_no_threads_and_no_data():
+def test_solvers_import_no_threads_and_no_data():
     used = set().union(*(IMPORTS[name] for name in IMPORTS if layer(name) == "_solvers"))
     assert {layer(name) for name in used if name.startswith("fastperc.")} == {
         "_algebra",
+        "_runtime",
         "_solvers",
         "_sums",
     }
-    assert not {name for name in used if re.match("scipy|concurrent|threading", name)}
+    assert not {name for name in used if re.match("scipy|concurrent|threading|.*parallel", name)}
 
 
 def code_of(folder):

@@ -264,6 +264,29 @@ class Pairs:
 
 def cholesky(matrix: ndarray, start: int, stop: int) -> float: ...
 def cholesky_solve(factor: ndarray, vectors: ndarray) -> None: ...
+def gradient_error(n_rows: int, value: float) -> float: ...
+
+class PenaltyTable:
+    def __init__(self, ridges: ndarray, limits: ndarray) -> None: ...
+    def value(self, coef: ndarray) -> float: ...
+    def lasso_change(self, old: ndarray, new: ndarray) -> float: ...
+    def least_subgradient(self, coef: ndarray, gradient: ndarray) -> ndarray: ...
+    def is_resting(self, coef: ndarray) -> ndarray: ...
+    def face(self, signs: ndarray) -> tuple[ndarray, ndarray]: ...
+    def working_set(
+        self, coef: ndarray, gradient: ndarray, near: float, n_rows: int
+    ) -> ndarray: ...
+    def column_gaps(self, coef: ndarray, gradient: ndarray, errors: ndarray | None) -> ndarray: ...
+    def duality_gap(
+        self,
+        coef: ndarray,
+        gradient: ndarray,
+        errors: ndarray | None,
+        imbalance: float,
+        divergence: float,
+        value: float,
+    ) -> float: ...
+
 def lasso_minimum(
     hessian: ndarray, gradient: ndarray, start: ndarray, limits: ndarray, enough: float
 ) -> ndarray: ...
@@ -287,7 +310,7 @@ class Newton:
         X: Transpose,
         response: tuple,
         n_outputs: int,
-        penalty: tuple,
+        penalty: PenaltyTable,
         fit_intercept: bool,
         team: Team,
         *goals: float,
@@ -309,7 +332,7 @@ class Series:
         n_classes: int,
         n_features: int,
         has_shares: bool,
-        penalty: tuple,
+        penalty: PenaltyTable,
         fit_intercept: bool,
         class_weights: ndarray | None,
         is_copy_shared: bool,

@@ -180,5 +180,5 @@ class Job:
         """Return the kernel's state for a run of fits on the `kept` parameters."""
         penalty, settings = self.penalty.restricted(self.kept[:-1]), self.settings
         shape = len(self.outline.classes), len(self.kept) - 1, self.outline.has_trials
-        terms = (penalty.ridges, *penalty.limits), settings.fit_intercept, self._class_weights
+        terms = penalty.table, settings.fit_intercept, self._class_weights
         return kernels.Series(*shape, *terms, is_copy_shared, settings.max_iter, *self._goals)

@@ -33,9 +33,8 @@ def dual_ascent(
     penalty, parameters = objective.penalty, duals.parameters
     is_special = penalty.is_limited | (np.ravel(penalty.ridges) != penalty.l2)
     columns = np.flatnonzero(np.broadcast_to(is_special, len(parameters) - 1))
-    own, terms = penalty.restricted(columns), np.empty((len(columns), 4))
-    for term, values in zip(terms.T, (own.ridges, *own.limits), strict=True):
-        term[:] = np.ravel(values)
+    own = penalty.restricted(columns)
+    terms = np.broadcast_to(own.terms(), (len(columns), 4)).copy()
     loose = np.flatnonzero(terms[:, 0] == 0)
     terms[loose, 0] = penalty.l2
     terms[:, 0] = 1 / terms[:, 0]

@@ -28,13 +28,13 @@ class FreeSet:
             return
         self.coef, self.centre = point.parameters[self.columns], self.objective.centre[self.columns]
         slopes = point.gradient[self.columns] - self.centre[:, None] * point.gradient[-1]
-        self.slopes = self.penalty.least_subgradient(self.coef, slopes)
+        self.slopes = self.penalty.table.least_subgradient(self.coef, slopes)
         self.signs = np.sign(np.where(self.coef == 0, -self.slopes, self.coef))
-        self.lowest, self.highest = self.penalty.limits.face(self.signs)
+        self.lowest, self.highest = self.penalty.table.face(self.signs)
         self.is_free, self.forced = np.ones(self.coef.shape, bool), np.zeros(self.coef.shape)
         self.gradient = point.gradient.copy()
         self.gradient[self.columns] += self.penalty.lassos * self.signs
-        is_held = self.penalty.is_resting(self.coef) & (self.slopes == 0)
+        is_held = self.penalty.table.is_resting(self.coef) & (self.slopes == 0)
         self.is_binding = bool(slopes[is_held].any())  # unlike the hold on an empty column
         self._hold(is_held)
 

@@ -126,7 +126,7 @@ class Objective:
         self.penalty.add_ridge(self.algebra, slopes, coef)
         if not self.fit_intercept:
             gradient[-1] = 0
-        value = loss + self.penalty.value(self.algebra, coef)
+        value = loss + self.penalty.table.value(coef)
         return Point(self, parameters, value, gradient, curvature)
 
     def value(self, parameters: np.ndarray) -> float:
@@ -178,8 +178,7 @@ class Objective:
 
     def compiled(self, start: np.ndarray | None, *goals: float) -> Newton | None:
         """Return `Source.newton`, begun where `first_point` would be."""
-        terms = self.penalty.ridges, *self.penalty.limits
-        if newton := self.source.newton(terms, self.fit_intercept, *goals):
+        if newton := self.source.newton(self.penalty.table, self.fit_intercept, *goals):
             if start is not None:
                 newton.begin(start, is_centred=False)
             if start is None or not newton.value <= self.chance_value:
@@ -207,7 +206,7 @@ class Objective:
             return None
         penalty, coef, gradient = old.objective.penalty, old.parameters[:-1], old.gradient.copy()
         gradient[:-1] += (self.penalty.ridges - penalty.ridges) * coef
-        change = self.penalty.value(self.algebra, coef) - penalty.value(self.algebra, coef)
+        change = self.penalty.table.value(coef) - penalty.table.value(coef)
         return Point(self, old.parameters, old.value + change, gradient, old.curvature)
 
     def prior_intercept(self) -> np.ndarray | float:

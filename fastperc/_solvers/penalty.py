@@ -1,4 +1,7 @@
-"""The elastic net and bounds. They act on the coefficients: all the parameters but the last row."""
+"""Each column's strengths and bounds. The functions of them are in src/solver/penalty.pxi.
+
+They act on the coefficients, which are all the parameters but the last row.
+"""
 
 import math
 from functools import cached_property
@@ -6,10 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._algebra.lasso import Limits
 from .._algebra.vectors import Algebra
-
-FEWEST_ENTERING = 32  # a Hessian of this order costs less than the calls that make it
+from .._runtime.dispatch import kernels
 
 
 class Controls(NamedTuple):
@@ -48,9 +49,23 @@ class Penalty:
             self.l2, self.l1 = (l2 or float(self.ridges.max(initial=0))), l1 * bool(np.any(factors))
             self.l2 *= bool(self.ridges.any())
             self.least_ridge = float(self.ridges.min(initial=self.l2))
-        self.limits = Limits(self.lassos, self.lower, self.upper)
         self.is_bounded = controls.is_bounded
         self.is_active, self.is_smooth = bool(self.l2 or self.l1), not (self.l1 or self.is_bounded)
+
+    def __reduce__(self) -> tuple:
+        return type(self), (*self.strengths, self.controls, self.added)
+
+    def terms(self) -> np.ndarray:
+        """Return the rows (ridge, lasso, lower, upper): one per column, or else one in all."""
+        if self.is_even and not self.is_bounded:
+            return np.array([[self.ridges, self.lassos, self.lower, self.upper]])
+        return np.hstack(np.broadcast_arrays(self.ridges, self.lassos, self.lower, self.upper))
+
+    @cached_property
+    def table(self) -> kernels.PenaltyTable:
+        """Its value, its subgradients, its working set and its duality gap."""
+        terms = self.terms()
+        return kernels.PenaltyTable(terms[:, 0].copy(), terms[:, 1:].copy())
 
     def restricted(self, columns: np.ndarray) -> Self:
         """Keep some columns."""
@@ -103,14 +118,7 @@ class Penalty:
     def may_grow(self, coef: np.ndarray) -> np.ndarray:
         """Return a mask of those that nothing keeps from infinity, on their own side of zero."""
         is_open = np.isinf(np.where(coef > 0, self.upper, self.lower))
-        return self.is_free & is_open & ~self.is_resting(coef)
-
-    def value(self, algebra: Algebra, coef: np.ndarray) -> float:
-        """Return both terms."""
-        value = float(np.sum(self.lassos * abs(coef))) if self.l1 else 0.0
-        if self.l2 and self.is_even:
-            return value + self.l2 / 2 * algebra.dot(coef, coef)
-        return value + (algebra.dot(coef, self.ridges * coef) / 2 if self.l2 else 0)
+        return self.is_free & is_open & ~self.table.is_resting(coef)
 
     def add_ridge(self, algebra: Algebra, slopes: np.ndarray, coef: np.ndarray) -> None:
         """Add the L2 term's gradient."""
@@ -120,87 +128,10 @@ class Penalty:
 
     def l1_change(self, old: np.ndarray, new: np.ndarray) -> float:
         """Return the rise in the L1 term, without the rounding error of its two values."""
-        return float(np.sum(self.lassos * (abs(new) - abs(old)))) if self.l1 else 0
+        return self.table.lasso_change(old, new) if self.l1 else 0
 
     def projected(self, parameters: np.ndarray) -> np.ndarray:
         """Return the nearest parameters within the bounds."""
         if not self.is_bounded:
             return parameters
         return np.vstack([parameters[:-1].clip(self.lower, self.upper), parameters[-1]])
-
-    def is_resting(self, coef: np.ndarray) -> np.ndarray:
-        """Return a mask of those at a bound, or at the L1 term's kink."""
-        at_kink = (coef == 0) & (self.lassos > 0)
-        return at_kink | (coef == self.lower) | (coef == self.upper) if self.is_bounded else at_kink
-
-    def least_subgradient(
-        self, coef: np.ndarray, slopes: np.ndarray, near: float = 1
-    ) -> np.ndarray:
-        """Return the subgradients nearest zero, were the L1 term `near` times as steep at zero."""
-        slopes = slopes + self.lassos * np.sign(coef)
-        slopes -= slopes.clip(-near * self.lassos, near * self.lassos) * (coef == 0)
-        if self.is_bounded:
-            slopes[coef == np.where(slopes > 0, self.lower, self.upper)] = 0
-        return slopes
-
-    def free_entries(
-        self, coef: np.ndarray, slopes: np.ndarray, near: float, n_rows: int
-    ) -> np.ndarray:
-        """Return a mask of those that are not resting, or whose slope is `near` to moving them.
-
-        Few more coefficients than rows are ever in use, so only the steepest are let in.
-        """
-        is_used = ~self.is_resting(coef)
-        if self.is_bounded:
-            sizes = abs(self.least_subgradient(coef, slopes, near))
-        else:
-            sizes = abs(slopes) - near * self.lassos
-        entering = ~is_used & (sizes > 0)
-        most = max(FEWEST_ENTERING, n_rows // 2, int(np.count_nonzero(is_used)) // 2)
-        if np.count_nonzero(entering) > most:
-            sizes -= (1 - near) * self.lassos * (coef == 0)  # those that would move come first
-            entering &= sizes >= np.partition(sizes[entering], -most)[-most]
-        return is_used | entering
-
-    def _conjugate_gaps(self, coef: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """Return how far each coefficient is from the minimum of its penalty + slope * itself."""
-        best = slopes.clip(-self.lassos, self.lassos) - slopes
-        best = np.divide(best, self.ridges, out=best, where=best != 0)
-        if self.is_bounded:
-            best = best.clip(self.lower, self.upper)
-        gaps = (coef - best) * (slopes + self.ridges / 2 * (coef + best))
-        return np.where(np.isinf(best), np.inf, gaps + self.lassos * (abs(coef) - abs(best)))
-
-    def column_gaps(self, coef: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """Return each column's share of the duality gap, given the smooth terms' gradient."""
-        if self.is_special.all():
-            return self._conjugate_gaps(coef, gradient - self.ridges * coef).sum(axis=1)
-        gaps = np.einsum("jk,jk->j", gradient, gradient) / np.ravel(2 * self.ridges)  # in one sweep
-        if len(rows := np.flatnonzero(self.is_special)):
-            gaps[rows] = self.restricted(rows).column_gaps(coef[rows], gradient[rows])
-        return gaps
-
-    def duality_gap(
-        self, coef: np.ndarray, gradient: np.ndarray, divergence: float, value: float
-    ) -> float:
-        """Bound objective - optimum; docs/solver.md derives this.
-
-        `gradient` is that of the smooth terms, at probabilities a `divergence` from the point's.
-        """
-        if not self.is_active:
-            return math.inf
-        gap = math.inf
-        if self.l2 or self.is_bounded:
-            gap = divergence + float(self.column_gaps(coef, gradient).sum())
-        if self.l1:  # or shrink the residuals until no slope that is unbounded exceeds its kink
-            slopes = gradient - self.ridges * coef
-            is_open = np.isinf(np.where(slopes > 0, self.lower, self.upper)) & (self.lassos > 0)
-            excess = np.max(abs(slopes) / self.lassos, initial=1, where=is_open)
-            share = 1 / float(excess)
-            shrunk = np.where(
-                is_open, (share * slopes).clip(-self.lassos, self.lassos), share * slopes
-            )
-            loss = value - float(np.sum(self.lassos * abs(coef) + self.ridges / 2 * coef**2))
-            rest = float(self._conjugate_gaps(coef, shrunk).sum())
-            gap = min(gap, share * divergence + (1 - share) * loss + rest)
-        return gap

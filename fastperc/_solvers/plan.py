@@ -292,7 +292,7 @@ class Plan:
             return
         if start is not None:
             point = objective.first_point(start)
-            if duality_gap(point, point.gradient, 0)[0] <= NEAR_START * (value := point.value):
+            if duality_gap(point, point.gradient, 0, True) <= NEAR_START * (value := point.value):
                 return
         self.log("start: dual ascent, since the rows are wide and sparse")
         yield from dual_ascent(objective, duals, stiffness, value, self.stopping.goal)
@@ -384,7 +384,9 @@ class Plan:
         ):
             return None
         n_rows = coef.size if _is_mostly_ridge(whole.objective, whole.value) else costs.n_rows
-        entries = penalty.free_entries(coef, objective.centred(whole.gradient), NEAR, 2 * n_rows)
+        entries = penalty.table.working_set(
+            coef, objective.centred(whole.gradient), NEAR, 2 * n_rows
+        )
         wanted = np.flatnonzero(entries.any(axis=1) | is_used)
         return wanted if 0 < len(wanted) <= most else None
 
@@ -400,7 +402,7 @@ class Plan:
             return whole
         others = np.setdiff1d(wanted, self.columns, assume_unique=True)
         slopes = self.exact.centred(whole.gradient)[others]
-        slopes = self.exact.penalty.restricted(others).least_subgradient(
+        slopes = self.exact.penalty.restricted(others).table.least_subgradient(
             whole.parameters[others], slopes
         )
         if not (slopes.any() or len(wanted) < len(self.columns) / 2):

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._algebra.conjugate_gradients import conjugate_gradients
+from .._runtime.dispatch import kernels
 from .._sums.curvature import Curvature
 from .._sums.shard import Moments
 from .objective import Objective, Point
 from .preconditioners.block import Block, Entries, block_cost
 
 EPSILON = np.finfo(float).eps
-BALANCE = 1e-12  # of the objective, which is over half the sum of |residuals|: rounding error
 SUBSET_STEP = 24  # a step on one row in so many loosens the bound as much; 100 is allowed
 SUBSET_ROWS = 20  # per column in the step, so that the subset tells them apart
 REFINING_PRODUCTS = 8, 48  # in a refinement, and in an urgent one
@@ -26,28 +26,31 @@ NEAR_MISS = 10  # times the allowance: a few more cheap steps may make that up
 STEEP = 1 / 32  # a column that would use up this share of the allowance joins the step
 
 
-def _slopes(point: Point, gradient: np.ndarray) -> tuple[np.ndarray, float]:
-    """Centre a gradient, and take an unpenalised slope as zero if it is rounding error.
-
-    Also return how far the slopes that were left out could tilt the objective.
-    """
-    objective, slopes = point.objective, point.objective.centred(gradient)
+def _gradient_errors(point: Point, centred: np.ndarray) -> np.ndarray | None:
+    """Return each column's rounding error. That takes a pass, so only if it may excuse one."""
+    objective = point.objective
     if not objective.penalty.has_free:
-        return slopes, 0.0
-    # Six deviations of the rounding error of the worst sum: term by term, and sorted by sign.
-    error = EPSILON / 2 * math.sqrt(objective.costs.n_rows) * point.value
-    is_noise = objective.penalty.is_free & (abs(slopes) <= error * objective.source.largest_value)
-    if is_noise.any():
-        is_noise &= abs(slopes) <= error * point.curvature.magnitudes
-    tilt = np.sum(abs(slopes * point.parameters[:-1]), where=is_noise)
-    return np.where(is_noise, 0, slopes), float(tilt)
+        return None
+    error = kernels.gradient_error(objective.costs.n_rows, point.value)
+    is_small = abs(centred) <= error * objective.source.largest_value
+    return (
+        error * point.curvature.magnitudes if (objective.penalty.is_free & is_small).any() else None
+    )
 
 
-def duality_gap(point: Point, gradient: np.ndarray, divergence: float) -> tuple[float, bool]:
-    """Return the bound from probabilities that would give this gradient, and whether it holds."""
-    (slopes, tilt), penalty = _slopes(point, gradient), point.objective.penalty
-    gap = tilt + penalty.duality_gap(point.parameters[:-1], slopes, divergence, point.value)
-    return max(gap, 0.0), gap < math.inf and abs(gradient[-1]).sum() <= BALANCE * point.value
+def duality_gap(
+    point: Point, gradient: np.ndarray, divergence: float, is_balanced: bool = False
+) -> float:
+    """Return the bound from residuals that would give this gradient.
+
+    If they are taken to be balanced, so that the intercepts' gradient is zero, it is an estimate.
+    """
+    centred = point.objective.centred(gradient)
+    imbalance = 0 if is_balanced else abs(gradient[-1]).sum()
+    dual_point = centred, _gradient_errors(point, centred), imbalance, divergence
+    return point.objective.penalty.table.duality_gap(
+        point.parameters[:-1], *dual_point, point.value
+    )
 
 
 def corrected_gap(
@@ -73,10 +76,14 @@ def corrected_gap(
         change, divergence = curvature.product(reach * step, clipped=True)
         change, divergence = change / reach, divergence / reach**2
         change[-1] *= objective.fit_intercept
-        gap, holds = duality_gap(point, point.gradient + change, divergence)
-        best = min(best, gap) if holds else best
-        is_hopeful = divergence < point.value if is_urgent else gap < 2 * enough
-        if best <= enough or not (n_left and is_hopeful) or (holds and divergence > enough):
+        gradient = point.gradient + change
+        gap = duality_gap(point, gradient, divergence)
+        best = min(best, gap)
+        if best <= enough or not n_left or enough < divergence < gap < math.inf:
+            break
+        if is_urgent and not divergence < point.value:
+            break
+        if not is_urgent and not duality_gap(point, gradient, divergence, True) < 2 * enough:
             break
         change[:-1] += penalty.ridges * step[:-1]
         product, rest = objective.hessian_product(curvature), -slopes - change
@@ -113,7 +120,7 @@ def easy_gains(point: Point, enough: float) -> np.ndarray:
     coef, slopes, residuals = point.parameters[:-1], point.gradient[:-1], point.gradient[-1]
     if not point.objective.fit_intercept:
         scatters = scatters + totals * means**2
-    slopes = abs(penalty.least_subgradient(coef, slopes - means * residuals))
+    slopes = abs(penalty.table.least_subgradient(coef, slopes - means * residuals))
     is_steep = slopes - slope_errors(moments) > np.sqrt(2 * enough * (scatters + penalty.ridges))
     return np.vstack([is_steep, residuals**2 > 2 * enough * totals])
 
@@ -129,11 +136,11 @@ class Prover:
     def attempt(self, point: Point, enough: float, is_urgent: bool) -> float:
         """Return a bound on objective - optimum, which is infinite if none is worth trying."""
         objective, costs = self.objective, self.objective.costs
-        gap, holds = duality_gap(point, point.gradient, 0)
-        best = gap if holds else math.inf
+        best = duality_gap(point, point.gradient, 0)
         if best <= enough:
             return best
-        for mask in self._candidates(point, gap <= enough, enough, is_urgent):
+        is_flat = duality_gap(point, point.gradient, 0, is_balanced=True) <= enough
+        for mask in self._candidates(point, is_flat, enough, is_urgent):
             if not (entries := Entries(objective, mask)).count:
                 continue
             price = block_cost(costs, entries, costs.n_rows) + costs.product()
@@ -167,7 +174,7 @@ class Prover:
     ) -> Iterator[np.ndarray]:
         """Yield masks of coefficients whose correction might be enough, the most wanted first."""
         penalty, coef = self.objective.penalty, point.parameters[:-1]
-        is_moving = ~penalty.is_resting(coef)
+        is_moving = ~penalty.table.is_resting(coef)
         # These must be balanced, as the intercepts must.
         is_needed = is_moving & penalty.is_free
         if penalty.l1 and coef.shape[1] > 1:
@@ -177,7 +184,9 @@ class Prover:
         if penalty.l1 and not penalty.l2 and not is_flat:
             yield is_moving
         elif not is_flat:
-            shares = penalty.column_gaps(coef, _slopes(point, point.gradient)[0]) / enough
+            centred = self.objective.centred(point.gradient)
+            errors = _gradient_errors(point, centred)
+            shares = penalty.table.column_gaps(coef, centred, errors) / enough
             is_steep = shares > STEEP
             is_enough = shares[~is_steep].sum() <= 1
             if 4 * np.count_nonzero(is_steep) > len(coef) or not is_enough:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._algebra.cholesky import Cholesky
 from .._algebra.conjugate_gradients import conjugate_gradients
-from .._algebra.lasso import NO_LIMITS, Limits, follow_line, solve_lasso
+from .._runtime.dispatch import kernels
 from .._sums.curvature import OutOfRangeError
 from .damping import Damping
 from .objective import Objective, Point
@@ -60,13 +60,14 @@ class ProximalNewton:
         objective, penalty, coef = self.objective, self.objective.penalty, point.parameters[:-1]
         slopes = objective.centred(point.gradient)
         entries = Entries(
-            objective, objective.penalty.free_entries(coef, slopes, NEAR, self.n_rows)
+            objective, objective.penalty.table.working_set(coef, slopes, NEAR, self.n_rows)
         )
         if not entries.count:
             return Proposal(point, lambda _: point.parameters, 0.0, point, is_exact=True)
         gradient, start = entries.gather(_balanced(point)), entries.coefficients(coef)
-        limits = Limits._make(map(entries.coefficients, penalty.limits, NO_LIMITS))
-        penalties = limits.lassos
+        penalties = entries.coefficients(penalty.lassos)
+        lower = entries.coefficients(penalty.lower, -np.inf)
+        limits = np.column_stack([penalties, lower, entries.coefficients(penalty.upper, np.inf)])
         curvature = self.damping.applied(point).curvature
         self.budget = min(self.budget, self.n_rows)
         upper = curvature.hessian(objective.sampling(self.budget), entries.chosen, penalty.ridges)
@@ -91,7 +92,7 @@ class ProximalNewton:
         np.fill_diagonal(hessian, diagonal)
         # Far from the optimum, the model is too rough to be worth solving well.
         enough = 1e-2 if self.decrement > 1e-4 * point.value else 1e-4
-        end = solve_lasso(hessian, gradient, start, limits, enough)
+        end = kernels.lasso_minimum(hessian, gradient, start, limits, enough)
 
         def decrement_to(end: np.ndarray) -> float:
             return -float(np.sum(gradient * (end - start) + penalties * (abs(end) - abs(start))))
@@ -119,10 +120,11 @@ class ProximalNewton:
         product: Callable,
         slopes: np.ndarray,
         end: np.ndarray,
-        limits: Limits,
+        limits: np.ndarray,
     ) -> np.ndarray:
         """Go on among the entries in use, by products, which see far flatter directions."""
-        algebra, used = self.objective.algebra, np.flatnonzero(limits.is_moving(end))
+        algebra, table = self.objective.algebra, kernels.PenaltyTable(np.zeros(len(end)), limits)
+        used = np.flatnonzero(~table.is_resting(end[:, None]))
         if not len(used):
             return end
         factor = Cholesky(algebra, hessian[np.ix_(used, used)][None])
@@ -134,4 +136,6 @@ class ProximalNewton:
 
         step, *_ = conjugate_gradients(algebra, product, solve, -slopes, 1e-6, MOST_PRODUCTS)
         decrement = -algebra.dot(slopes, step)
-        return follow_line(end, step, limits, decrement) if decrement > 0 else end
+        if decrement > 0:
+            kernels.follow_line(end, step, limits, decrement)
+        return end

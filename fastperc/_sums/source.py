@@ -83,7 +83,9 @@ class Source(ABC):
         """Return one whose passes may be in float32, and keep what `pruned_product` prices."""
         return None
 
-    def newton(self, penalty: tuple, fit_intercept: bool, *goals: float) -> Newton | None:
+    def newton(
+        self, penalty: kernels.PenaltyTable, fit_intercept: bool, *goals: float
+    ) -> Newton | None:
         """Return a whole fit by compiled Newton steps, if the rows are in one place."""
         return None
 
@@ -224,7 +226,9 @@ class InMemory(Sharded):
         pruning.costs = self.costs.in_float32() if is_rough else self.costs
         return pruning
 
-    def newton(self, penalty: tuple, fit_intercept: bool, *goals: float) -> Newton | None:
+    def newton(
+        self, penalty: kernels.PenaltyTable, fit_intercept: bool, *goals: float
+    ) -> Newton | None:
         own = self.shard.response
         rows = (
             self.shard.transpose(fit_intercept),

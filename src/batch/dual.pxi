@@ -38,11 +38,10 @@ cdef inline void _add_shrunk(
     double* coef, double* record, double value, const double* moves, Py_ssize_t n_outputs
 ) noexcept nogil:
     cdef Py_ssize_t k
-    cdef double total
+    cdef Limits limits = (<Limits*>(record + 1))[0]
     for k in range(n_outputs):
-        total = record[4 + k] = record[4 + k] + value * moves[k]
-        total -= min(max(total, -record[1]), record[1])
-        coef[k] = min(max(record[0] * total, record[2]), record[3])
+        record[4 + k] += value * moves[k]
+        coef[k] = bounded(record[0] * soft_threshold(record[4 + k], limits.lasso), limits)
 
 
 cdef inline Ascent _binary_ascent(double* score, float dual) noexcept nogil:

@@ -93,6 +93,6 @@ cdef int export_errors(
                 score_step(fit)
         if variance:
             variance = variance / unit if sampling_weights == NULL else _spread_of_step(fit)
-        fit.slopes[e] = sqrt(variance) if variance else NAN
-    export_lines(fit, fit.slopes, count, out)
+        fit.gradient[e] = sqrt(variance) if variance else NAN
+    export_lines(fit, fit.gradient, count, out)
     return 0

@@ -38,7 +38,7 @@ cdef struct Fit:
 
     # Per output and column, on the centred columns.
     double* coef
-    double* slopes  # of the loss
+    double* gradient  # of the loss and the ridge
     double* step
 
     # The working set, by outputs, and the model that a step minimises on it.
@@ -57,7 +57,7 @@ cdef struct Fit:
     # The rows are shared out in tasks, whose sums are added in order.
     void* team
     Py_ssize_t n_tasks
-    double* sums  # a table like `slopes` for each task but the first
+    double* sums  # a table like `gradient` for each task but the first
 
 
 cdef inline vec load_early(const double* line) noexcept nogil:
@@ -154,6 +154,11 @@ cdef double multiply_moves(Fit* fit, double* out) noexcept nogil:
                 store(out + at, load_early(out + at) + load(fit.curvatures + at) * spread)
             squares = multiply_add(load(fit.curvatures + at) * spread, spread, squares)
     return total(squares)
+
+
+cdef inline Penalty penalty_on(const Fit* fit, Py_ssize_t n_columns) noexcept nogil:
+    """View that of so many of the first columns."""
+    return Penalty(fit.ridges, fit.limits, 1, n_columns, fit.n_outputs, 1, fit.width)
 
 
 cdef inline bint is_unpenalised(const Fit* fit, Py_ssize_t j) noexcept nogil:

@@ -53,7 +53,7 @@ cdef void _take_face(Gradients* work) noexcept nogil:
             x = model.end[e]
             work.sides[e] = copysign(1, x if x else work.residual[e])
             work.residual[e] -= work.sides[e] * fit.limits[j].lasso
-            if not (state_of(x, fit.limits[j]) or urge_of(x, work.slopes[e], fit.limits[j]) > 0):
+            if not (state_of(x, fit.limits[j]) or kkt_violation(x, work.slopes[e], fit.limits[j]) > 0):
                 work.inverses[e] = work.shifts[j] = 0
 
 

@@ -5,28 +5,6 @@
 cdef double WIDEST_RANGE = 1e100  # of a column's size either way, so that no square is lost
 
 
-cdef struct Term:
-    const double* each  # column's value, or NULL
-    double value
-
-
-cdef struct Terms:
-    Term[4] of  # the ridge, the lasso and the two bounds
-    bint fit_intercept
-
-
-cdef Terms view_terms(tuple penalty, Py_ssize_t n_features, bint fit_intercept) except *:
-    cdef Terms terms
-    cdef int kind
-    for kind in range(4):
-        if isinstance(penalty[kind], np.ndarray):
-            terms.of[kind] = Term(doubles(penalty[kind], n_features), 0)
-        else:
-            terms.of[kind] = Term(NULL, penalty[kind])
-    terms.fit_intercept = fit_intercept
-    return terms
-
-
 cdef bint is_in_range(const Copy* X) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(X.width - 1):
@@ -53,7 +31,7 @@ cdef int lay_out_fit(Fit* fit, Scratch memory, bint is_shared) except -1 nogil:
     fit.scores, fit.residuals = take(&room, count * stride), take(&room, count * stride)
     fit.curvatures, fit.moves = take(&room, count * stride), take(&room, count * stride)
     fit.ridges, fit.limits = take(&room, width), <Limits*>take(&room, 3 * width)
-    fit.coef, fit.slopes, fit.extras = take(&room, size), take(&room, size), take(&room, size)
+    fit.coef, fit.gradient, fit.extras = take(&room, size), take(&room, size), take(&room, size)
     fit.model.gradient, fit.model.start = take(&room, size), take(&room, size)
     fit.model.end, fit.model.limits = take(&room, size), <Limits*>take(&room, 3 * size)
     fit.step, fit.sums = take(&room, size), take(&room, (fit.n_tasks - 1) * size)
@@ -62,19 +40,16 @@ cdef int lay_out_fit(Fit* fit, Scratch memory, bint is_shared) except -1 nogil:
     return 0
 
 
-cdef inline double _term_at(Term term, Py_ssize_t j) noexcept nogil:
-    return term.value if term.each == NULL else term.each[j]
-
-
-cdef void set_penalty(Fit* fit, const Terms* terms, double strength) noexcept nogil:
+cdef void set_penalty(
+    Fit* fit, const Penalty* given, bint fit_intercept, double strength
+) noexcept nogil:
     cdef Py_ssize_t last = fit.width - 1, j, own
-    cdef double reach = INFINITY if terms.fit_intercept else 0
+    cdef double reach = INFINITY if fit_intercept else 0
     fit.is_smooth, fit.ridges[last], fit.limits[last] = True, 0, Limits(0, -reach, reach)
     for j in range(last):
-        own = fit.X.column_numbers[j]
-        fit.ridges[j] = strength * _term_at(terms.of[0], own)
-        fit.limits[j] = Limits(strength * _term_at(terms.of[1], own), _term_at(terms.of[2], own),
-                               _term_at(terms.of[3], own))
+        own = fit.X.column_numbers[j] * given.step
+        fit.ridges[j], fit.limits[j] = strength * given.ridges[own], given.limits[own]
+        fit.limits[j].lasso *= strength
         fit.is_smooth &= not fit.limits[j].lasso and is_unbounded(fit.limits[j])
 
 

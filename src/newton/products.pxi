@@ -34,7 +34,7 @@ cdef void _sum_residuals(void* work, Py_ssize_t task) noexcept nogil:
     cdef const Fit* fit = <Fit*>work
     cdef Range rows = share_of(fit.n_rows, task, fit.n_tasks)
     cdef Py_ssize_t first = fit.X.n_sparse, k, i, j
-    cdef double* sums = own_sums(fit, fit.slopes, task)
+    cdef double* sums = own_sums(fit, fit.gradient, task)
     cdef Lines lines = Lines(0, rows.stop - rows.start, fit.stride, 0, False)
     for j from first <= j < fit.width by STREAMED_COLUMNS:
         lines.count = min(<Py_ssize_t>STREAMED_COLUMNS, fit.width - j)
@@ -46,9 +46,13 @@ cdef void _sum_residuals(void* work, Py_ssize_t task) noexcept nogil:
             add_column(sums + k * fit.width, fit.residuals[k * fit.stride + i], fit.X.rows[i])
 
 
-cdef int find_slopes(Fit* fit) except -1 nogil:
+cdef int find_gradient(Fit* fit) except -1 nogil:
+    cdef Py_ssize_t k, j
     share_out(fit, _sum_residuals, fit)
-    add_shares(fit, fit.slopes)
+    add_shares(fit, fit.gradient)
+    for k from 0 <= k < fit.n_outputs * fit.width by fit.width:
+        for j in range(fit.width):
+            fit.gradient[k + j] += fit.ridges[j] * fit.coef[k + j]
     return 0
 
 

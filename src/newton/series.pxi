@@ -62,7 +62,7 @@ cdef class Series(Solver):
     cdef double* priors
 
     def __cinit__(
-        self, Py_ssize_t n_classes, Py_ssize_t n_features, bint has_shares, tuple penalty not None,
+        self, Py_ssize_t n_classes, Py_ssize_t n_features, bint has_shares, PenaltyTable penalty not None,
         bint fit_intercept, cnp.ndarray class_weights, bint is_copy_shared, Py_ssize_t most_steps,
         double goal, double allowed, double floor_share,
     ):
@@ -164,7 +164,7 @@ cdef class Series(Solver):
             self.X.choose_rows(task.X, self.n_features + 1, task.rows, task.n_rows, task.weights)
             if not self.X.X.n_rows:
                 return WEIGHTLESS
-            self.X.fill(task.X, self.terms.fit_intercept)
+            self.X.fill(task.X, self.fit_intercept)
             self.has_copy = self.is_copy_shared
         if task.candidate != NULL:
             self._take_candidate(task.candidate)
@@ -180,7 +180,7 @@ cdef class Series(Solver):
             return last if n_present else WEIGHTLESS
         self.is_beaten = n_present < self.n_classes or not 1e-100 < self.unit < 1e100
         if not self.is_beaten:
-            set_penalty(fit, &self.terms, 1 / self.unit)
+            set_penalty(fit, &self.penalty, self.fit_intercept, 1 / self.unit)
             self.is_beaten = self._has_empty_column()
         if not self.is_beaten:
             self._start()
@@ -209,7 +209,7 @@ cdef class Series(Solver):
         for i in range(X.n_rows):
             values[i] = candidate[X.row_numbers[i]]
             values[i] = known if isnan(values[i]) else values[i]
-        finish_column(X, X.width - 2, self.terms.fit_intercept)
+        finish_column(X, X.width - 2, self.fit_intercept)
 
     cdef void _weigh(self, const Task* task) noexcept nogil:
         """Finish the rows' weights, in a unit that makes the largest 1, and set their totals."""

@@ -10,7 +10,7 @@ cdef class Newton(Solver):
 
     def __cinit__(
         self, Transpose X not None, tuple response not None, Py_ssize_t n_outputs,
-        tuple penalty not None, bint fit_intercept, Team team, double goal, double allowed,
+        PenaltyTable penalty not None, bint fit_intercept, Team team, double goal, double allowed,
         double floor, double budget,
     ):
         cdef Py_ssize_t count = X.n_given
@@ -23,7 +23,7 @@ cdef class Newton(Solver):
         cdef const double* offsets = doubles(response[3], count)
         with nogil:
             self.lay_out(budget, SPARE_COST)
-            set_penalty(&self.fit, &self.terms, 1)
+            set_penalty(&self.fit, &self.penalty, fit_intercept, 1)
             set_rows(&self.fit, targets, weights, offsets)
 
     @property

@@ -25,14 +25,8 @@ cdef enum Method:
     BY_GRADIENTS
 
 
-cdef inline double _penalty_of(double x, double ridge, double lasso) noexcept nogil:
-    return ridge / 2 * x * x + lasso * fabs(x)
-
-
 cdef class Solver:
-    """`penalty` is (ridge, lasso, lower bound, upper bound), each a number or one per column.
-
-    It seeks an estimated `gap` within `goal` and a proven bound within `allowed`, as shares of the
+    """It seeks an estimated `gap` within `goal` and a proven bound within `allowed`, as shares of the
     objective + `floor`.
     """
 
@@ -47,8 +41,9 @@ cdef class Solver:
     cdef Curved curved
     cdef Transpose X
     cdef Team team
-    cdef tuple penalty
-    cdef Terms terms
+    cdef PenaltyTable table
+    cdef Penalty penalty
+    cdef bint fit_intercept
     cdef Scratch memory, room, balance
     cdef Py_ssize_t n_sweeps, n_setbacks
     cdef double goal, allowed, floor, decrement, largest_move, radius
@@ -63,11 +58,12 @@ cdef class Solver:
     cdef double travel  # a bound on all that has been added to any score
 
     cdef int equip(
-        self, Py_ssize_t n_outputs, Py_ssize_t n_features, tuple penalty, bint fit_intercept,
+        self, Py_ssize_t n_outputs, Py_ssize_t n_features, PenaltyTable table, bint fit_intercept,
         Team team, double goal, double allowed,
     ) except -1:
         require(n_outputs > 0 and team is not None)
-        self.penalty, self.terms = penalty, view_terms(penalty, n_features, fit_intercept)
+        self.table, self.penalty = table, table.on(n_features, n_outputs)
+        self.fit_intercept = fit_intercept
         self.team, self.goal, self.allowed = team, goal, allowed
         self.fit.n_outputs, self.fit.team = n_outputs, <void*>team
         self.memory, self.room, self.balance = no_scratch(), no_scratch(), no_scratch()
@@ -93,15 +89,16 @@ cdef class Solver:
         cdef Fit* fit = &self.fit
         cdef Py_ssize_t count = fit.n_outputs, last = fit.width - 1, k, j
         cdef double* coef
-        self.travel = fit.penalty = 0
+        self.travel = 0
         for k in range(count):
             coef = fit.coef + k * fit.width
             for j in range(fit.width):
                 coef[j] = bounded(parameters[fit.X.column_numbers[j] * count + k], fit.limits[j])
             coef[last] += 0 if is_centred else dot(coef, fit.X.centre, last)
             for j in range(fit.width):
-                fit.penalty += _penalty_of(coef[j], fit.ridges[j], fit.limits[j].lasso)
                 self.travel += fit.X.sizes[j] * fabs(coef[j])
+        cdef Penalty penalty = penalty_on(fit, last)
+        fit.penalty = penalty_value(&penalty, fit.coef)
         memcpy(fit.step, fit.coef, count * fit.width * sizeof(double))
         score_step(fit)
         memcpy(fit.scores, fit.moves, count * fit.stride * sizeof(double))
@@ -179,8 +176,8 @@ cdef class Solver:
         """Find the next step. If it proves the optimum, take it too, since it costs little more."""
         cdef Fit* fit = &self.fit
         cdef double value = fit.loss + fit.penalty, last = self.decrement
-        find_slopes(fit)
-        cdef double steepest = largest_of(fit.slopes, fit.n_outputs * fit.width)
+        find_gradient(fit)
+        cdef double steepest = largest_of(fit.gradient, fit.n_outputs * fit.width)
         if not 0 < value + steepest + self.travel < INFINITY:
             self.gap, self.is_beaten = 1, True
             return 0
@@ -251,7 +248,7 @@ cdef class Solver:
         if not self.face.pivot and is_unbounded(fit.limits[fit.width - 1]):
             balance_intercepts(fit, self.balance.reserve(balance_room(fit)))
         if largest_of(fit.moves, fit.n_outputs * fit.stride) <= SHORT_MOVE:
-            self.excess = duality_gap(fit, self.drift, &self.face, self.allowed * scale)
+            self.excess = gap_after_moves(fit, self.drift, &self.face)
             self.excess += self._rounding_error()
             self.is_proven = self.excess <= self.allowed * scale
         return self.is_proven
@@ -260,7 +257,7 @@ cdef class Solver:
         """Under a strong ridge, the slopes alone may show that the goal is met."""
         cdef Fit* fit = &self.fit
         cdef double scale = fit.loss + fit.penalty + self.floor
-        if not (self.budget and fit.is_smooth and gap_by_ridge(fit) <= self.goal * scale / 2):
+        if not (self.budget and fit.is_smooth and gap_without_step(fit) <= self.goal * scale / 2):
             return False
         choose_all(fit)
         take_curvatures(fit, False)
@@ -272,7 +269,7 @@ cdef class Solver:
         else:
             self.drift = INFINITY
             evaluate_rows(fit, 0)
-            find_slopes(fit)
+            find_gradient(fit)
         return self.is_proven
 
     cdef double _rounding_error(self) noexcept nogil:
@@ -282,8 +279,8 @@ cdef class Solver:
         cdef Py_ssize_t k, j
         for k in range(fit.n_outputs):
             for j in range(fit.X.n_sparse, fit.width):
-                shift += 4 * EPSILON * fabs(fit.X.centre[j] * fit.coef[k * fit.width + j])
-        return fit.loss * (EPSILON * self.travel + shift * shift)
+                shift += 4 * DBL_EPSILON * fabs(fit.X.centre[j] * fit.coef[k * fit.width + j])
+        return fit.loss * (DBL_EPSILON * self.travel + shift * shift)
 
     cdef double _fall_at(self, double length) except? -1 nogil:
         cdef Fit* fit = &self.fit
@@ -292,8 +289,8 @@ cdef class Solver:
         for e in range(fit.model.size):
             x, ridge = fit.model.start[e], fit.ridges[fit.entries[e].column]
             lasso = fit.model.limits[e].lasso
-            penalty += _penalty_of(x, ridge, lasso)
-            penalty -= _penalty_of(x + length * (fit.model.end[e] - x), ridge, lasso)
+            penalty += penalty_of(x, ridge, lasso)
+            penalty -= penalty_of(x + length * (fit.model.end[e] - x), ridge, lasso)
         self.trial_loss, self.trial_penalty = evaluate_rows(fit, length), fit.penalty - penalty
         return fit.loss - self.trial_loss + penalty
 

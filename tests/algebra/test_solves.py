@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from fastperc._algebra.conjugate_gradients import conjugate_gradients
-from fastperc._algebra.lasso import Limits, follow_line
 from fastperc._algebra.vectors import Algebra
 from fastperc._runtime.parallel import Workers
 
@@ -28,7 +27,7 @@ def test_conjugate_gradients(seed):
 
 
 @given(seed=seeds)
-def test_following_a_line_through_kinks_ends_at_its_lowest_point(seed):
+def test_following_a_line_through_kinks_ends_at_its_lowest_point(kernels, seed):
     rng = np.random.default_rng(seed)
     point, step, penalties = rng.normal(size=6), 3 * rng.normal(size=6), rng.random(6) / 10
 
@@ -36,6 +35,7 @@ def test_following_a_line_through_kinks_ends_at_its_lowest_point(seed):
         end = point + length * step
         return length**2 / 2 - length + penalties @ (abs(end) - np.sign(point) * end)
 
-    limits = Limits(penalties, np.full(6, -np.inf), np.full(6, np.inf))
-    found = (follow_line(point, step, limits, 1.0) - point) @ step / (step @ step)
+    limits = np.column_stack([penalties, np.full(6, -np.inf), np.full(6, np.inf)])
+    kernels.follow_line(end := point.copy(), step, limits, 1.0)
+    found = (end - point) @ step / (step @ step)
     assert model(found) <= min(map(model, np.linspace(0, 1, 500))) + 1e-12

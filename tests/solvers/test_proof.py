@@ -26,11 +26,13 @@ def excess(model, lowest, X, y, weights=None):
 def test_the_gap_worked_by_hand():
     # coef 2, and the loss's slope -3: the ridge's own gradient is 2 * 0.5.
     coef, gradient = np.array([[2.0]]), np.array([[-2.0]])
-    assert Penalty(0.5).duality_gap(coef, gradient, 0.25, 9) == 0.25 + 4 / (2 * 0.5)
+    assert Penalty(0.5).table.duality_gap(coef, gradient, None, 0, 0.25, 9) == 0.25 + 4 / (2 * 0.5)
     # R(w) + R*(3) + w v = (1 + 2) + (3 - 1)**2 / (2 * 0.5) - 6
-    assert Penalty(0.5, 1).duality_gap(coef, gradient, 0.25, 9) == 0.25 + 1
+    assert Penalty(0.5, 1).table.duality_gap(coef, gradient, None, 0, 0.25, 9) == 0.25 + 1
     # The residuals must halve, which costs half the loss of 7, and then the L1 term is matched.
-    assert Penalty(0, 1).duality_gap(coef, gradient, 0.25, 9) == 0.25 / 2 + 7 / 2
+    gap = Penalty(0, 1).table.duality_gap(coef, gradient, None, 0, 0.25, 9)
+    assert gap == pytest.approx(0.25 / 2 + 7 / 2, rel=4 * np.finfo(float).eps)
+    assert Penalty(0.5).table.duality_gap(coef, gradient, None, 1e-9, 0.25, 9) == np.inf
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])

@@ -8,12 +8,6 @@ cpdef enum:
     FORESEEN = 24  # pins whose solves are made at once, which takes about as long as three alone
 
 
-cdef struct Limits:
-    double lasso  # the cost of the coordinate's size
-    double lower
-    double upper
-
-
 cdef struct Lasso:
     # Its value at `end` is gradient @ d + d @ H @ d / 2 + lasso @ |end|, where d = end - start.
     Py_ssize_t size
@@ -24,43 +18,13 @@ cdef struct Lasso:
     double work  # see `let_signals_through`
 
 
-cdef inline double bounded(double x, Limits limits) noexcept nogil:
-    return min(max(x, limits.lower), limits.upper)
-
-
-cdef inline bint is_unbounded(Limits limits) noexcept nogil:
-    return limits.lower == -INFINITY and limits.upper == INFINITY
-
-
-cdef inline double coordinate_minimum(
-    double x, double slope, double curvature, Limits limits
-) noexcept nogil:
-    cdef double target = curvature * x - slope
-    return bounded((target - min(max(target, -limits.lasso), limits.lasso)) / curvature, limits)
-
-
-cdef inline Limits face_of(double x, Limits limits) noexcept nogil:
-    """The stretch around x on which the L1 term is linear, with its slope there."""
-    if not limits.lasso:
-        return limits
-    return Limits(copysign(limits.lasso, x), max(limits.lower, 0) if x >= 0 else limits.lower,
-                  min(limits.upper, 0) if x <= 0 else limits.upper)
-
-
-cdef inline int state_of(double x, Limits limits) noexcept nogil:
-    """Zero if x rests at its kink or a bound, and else a mark of its face."""
-    # No branch, since the signs are as good as random.
-    cdef int sign = (x > 0) - (x < 0) if limits.lasso else 1
-    return ((limits.lower < x) & (x < limits.upper)) * sign
-
-
 cdef double linear_fall(const Lasso* lasso, const double* end) noexcept nogil:
     """How far all but the quadratic term fall."""
     cdef double fall = 0
     cdef Py_ssize_t j
     for j in range(lasso.size):
         fall -= (lasso.gradient[j] * (end[j] - lasso.start[j])
-                 + lasso.limits[j].lasso * (fabs(end[j]) - fabs(lasso.start[j])))
+                 + lasso_change(lasso.start[j], end[j], lasso.limits[j]))
     return fall
 
 
@@ -195,9 +159,11 @@ cdef int solve_lasso(
                     add_scaled(slopes, new - end[j], hessian + j * size, size)
                     end[j] = new
         is_same = n_rounds > 0
-        for j in range(size if is_same else 0):
+        for j in range(size):
+            if not is_same:
+                break
             state = state_of(end[j], lasso.limits[j])
-            is_same &= state * state_of(settled[j], lasso.limits[j]) > 0 or end[j] == settled[j]
+            is_same = state * state_of(settled[j], lasso.limits[j]) > 0 or end[j] == settled[j]
         if is_same:  # that face's minimum is the lowest
             break
         earlier, fallen = fallen, _fall(lasso, hessian, end, slopes)
