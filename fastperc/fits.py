@@ -15,8 +15,8 @@ from ._data.frames import in_memory, narrow_float, require_aligned
 from ._data.matrix import Matrix
 from ._data.tables import about_typical
 from ._estimator.predict import SCORES, WINNER, apply_model, link_scores
-from ._logistic.estimator import model_attributes
-from ._logistic.problem import Model
+from ._fit.estimator import model_attributes
+from ._fit.problem import Model
 from ._many import reading
 from ._many.keys import are_whole, comparable, is_dated, is_integer, line_of, places_of
 from ._many.no_columns import NoColumns, has_no_columns

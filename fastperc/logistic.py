@@ -15,8 +15,8 @@ from ._estimator import namesakes
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
-from ._logistic.batches import Batch, recorder
-from ._logistic.estimator import (
+from ._fit.batches import Batch, recorder
+from ._fit.estimator import (
     LOGISTIC_RULES,
     UNSET,
     model_attributes,
@@ -25,11 +25,12 @@ from ._logistic.estimator import (
     warn_unless_converged,
     watch_with,
 )
-from ._logistic.labels import LabelsProblem, pose
-from ._logistic.problem import Model, Settings
-from ._logistic.reading import read, weigh
-from ._logistic.reports import ReportingModel
-from ._logistic.responses import PerRow
+from ._fit.labels import LabelsProblem, pose
+from ._fit.problem import Model, Settings
+from ._fit.reading import read
+from ._inference.reports import ReportingModel
+from ._reading.rows import PerRow
+from ._reading.weights import weigh
 
 __all__ = ["LogisticRegression"]
 
@@ -231,7 +232,7 @@ class LogisticRegression(
         most_steps = None if isinstance(problem, LabelsProblem) else self.max_iter
         with Monitor(self, X, y, sample_weight, most_steps) as monitor:
             watcher = watch_with(monitor, settings, problem)
-            problem.log = monitor.say if self.verbose > 1 else None
+            problem.log = monitor.say if self.verbose > 1 else str
             record = recorder(problem, settings)
             model, solutions = problem.solve(settings, start, watcher, recorder=record)
             kept = [solution.record for solution in solutions if record]
@@ -320,7 +321,11 @@ class LogisticRegression(
                 for name in ("classes_", "feature_names_in_", "n_features_in_")
                 if name in fitted
             }
-        batch = Batch(*weigh(source, outline, self.class_weight), outline, one_vs_rest)
+        batch = Batch(
+            *weigh(source, outline.classes, self.class_weight, outline.has_trials),
+            outline,
+            one_vs_rest,
+        )
         model, solutions, kept = batch.solve(settings, start, kept, self.half_life or math.inf)
         unfinished = (each for each in solutions if each.status == "max_iter")
         warn_unless_converged(unfinished, self.max_iter, stacklevel=2)

@@ -19,7 +19,7 @@ from ._estimator import export, namesakes
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
-from ._logistic.estimator import (
+from ._fit.estimator import (
     LOGISTIC_RULES,
     UNSET,
     inverse,
@@ -28,16 +28,14 @@ from ._logistic.estimator import (
     warn_of_targets,
     warn_unless_converged,
 )
-from ._logistic.folds import Fold, Validation, mean_model, run_folds
-from ._logistic.labels import pose
-from ._logistic.legacy import to_legacy
-from ._logistic.path import GRID_RULE, expand_grid, follow_path
-from ._logistic.problem import LogisticProblem, Model, Watcher
-from ._logistic.reach import NO_REACH, better_grid, reach_of
-from ._logistic.reading import Outline
-from ._logistic.reports import ReportingModel
-from ._logistic.responses import PerRow
-from ._logistic.scoring import (
+from ._fit.folds import Fold, Validation, mean_model, run_folds
+from ._fit.labels import pose
+from ._fit.legacy import to_legacy
+from ._fit.path import GRID_RULE, expand_grid, follow_path
+from ._fit.problem import LogisticProblem, Model, Watcher
+from ._fit.reach import NO_REACH, better_grid, reach_of
+from ._fit.reading import Outline
+from ._fit.scoring import (
     ACCURACY,
     LOG_LOSS,
     held_out,
@@ -46,6 +44,8 @@ from ._logistic.scoring import (
     takes_classes,
     with_classes,
 )
+from ._inference.reports import ReportingModel
+from ._reading.rows import PerRow
 from ._sums.response import Response
 from ._sums.source import Sharded
 from .logistic import LogisticRegression

@@ -12,13 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ._data.survey import TableOptions
 from ._estimator.monitor import ProgressBar
-from ._logistic.responses import PerRow
 from ._many.job import Job, with_candidate
 from ._many.keys import is_dated
 from ._many.reading import is_name, read_many
 from ._many.results import PROVEN, REFUSED, SEPARATED, UNPROVEN, WEIGHTLESS
 from ._many.runs import fit_all
 from ._many.spread import fit_on_dask, lazy_inputs
+from ._reading.rows import PerRow
 from .fits import Fits, Form, coef_and_intercept
 from .logistic import LogisticRegression
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from ._data.survey import TableOptions
 from ._estimator import parameters as rules
-from ._logistic.controls import term_names
-from ._logistic.estimator import LOGISTIC_RULES, warn_if_separated, warn_unless_converged
-from ._logistic.path import GRID_RULE, expand_grid, follow_path
-from ._logistic.problem import LogisticProblem, Settings
-from ._logistic.reading import read, terms_of, weigh
-from ._logistic.responses import PerRow
+from ._fit.controls import term_names
+from ._fit.estimator import LOGISTIC_RULES, warn_if_separated, warn_unless_converged
+from ._fit.path import GRID_RULE, expand_grid, follow_path
+from ._fit.problem import LogisticProblem, Settings
+from ._fit.reading import read, terms_of
+from ._reading.rows import PerRow
+from ._reading.weights import weigh
 
 __all__ = ["RegularisationPath", "logistic_path"]
 
@@ -103,7 +104,9 @@ def logistic_path(
     options = TableOptions(categorical_features, missing)
     source, outline = read(X, PerRow(y, sample_weight, offset, trials), n_jobs, options)
     outline = outline.controlled(penalty_factor, bounds, monotonic_cst)
-    problem = LogisticProblem(*weigh(source, outline, class_weight), outline)
+    problem = LogisticProblem(
+        *weigh(source, outline.classes, class_weight, outline.has_trials), outline
+    )
     settings = Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter)
     _, models, solutions = zip(*sorted(follow_path(problem, settings, Cs)), strict=True)
     warn_if_separated((each for (each,) in solutions), outline, stacklevel=2)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from ._data.conversion import as_matrix
 from ._data.frames import in_memory
 from ._data.targets import as_column, encode_labels
-from ._logistic.legacy import grids_of
+from ._fit.legacy import grids_of
 from ._runtime.parallel import Workers
 from .line import Line
 from .logistic_cv import LogisticRegressionCV

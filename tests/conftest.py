@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fastperc._runtime import dispatch
-from fastperc._solvers.plan import Plan
+from fastperc._solvers import minimise
 
 # For the processes that share out the tests, whose BLAS threads would spin against each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -36,7 +36,7 @@ def kernels(request, monkeypatch):
 @pytest.fixture
 def general(monkeypatch):
     """Give even a small problem to the solver of large ones."""
-    monkeypatch.setattr(Plan, "compiled_newton", lambda *_: None)
+    monkeypatch.setattr(minimise, "compiled_newton", lambda *_: None)
 
 
 @pytest.fixture(params=["planned", "general"])

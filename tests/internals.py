@@ -1,8 +1,8 @@
 """Build the package's inner objects from plain arrays."""
 
 from fastperc._algebra.vectors import Algebra
-from fastperc._logistic.reading import read
-from fastperc._logistic.responses import PerRow
+from fastperc._fit.reading import read
+from fastperc._reading.rows import PerRow
 from fastperc._solvers.objective import Objective
 from fastperc._solvers.penalty import Penalty
 from fastperc._sums.shard import Shard

@@ -5,14 +5,14 @@ four sweeps per pair, one after another, it makes four in all, and they share ou
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .._runtime.dispatch import kernels
 from .vectors import Algebra
 
-Pair = tuple[np.ndarray, np.ndarray]
+Pair = Sequence[np.ndarray]
 
 
 class History:
@@ -43,16 +43,41 @@ class History:
 
     def direction(self, gradient: np.ndarray, solve: Callable, scale: float) -> np.ndarray:
         """Return the step from the latest gradient. `scale` holds until a pair knows better."""
-        algebra, pairs = self.algebra, self.pairs
-        if not pairs.count:
-            step = solve(gradient)
-            step *= -scale
-            return step
-        changes, newest = self.changes[: pairs.count], self.changes[pairs.newest]
-        if self.scale_age >= self.rescale_every or pairs.count < self.rescale_every - 1:
-            stretch = algebra.dot(newest, solve(newest))
-            self.scale = pairs.newest_curvature / stretch if stretch > 0 else scale
-            self.scale_age = 0
-        step = solve(algebra.combine(gradient, pairs.change_factors(), changes))
-        factors = pairs.step_factors(algebra.dots(changes, step), self.scale)
-        return algebra.combine(step, factors, self.steps[: pairs.count], step, -self.scale)
+        if self.needs_scale:
+            self.rescale(solve(self.newest_change), scale)
+        return self.completed(solve(self.unexplained(gradient)), scale)
+
+    # The parts of `direction`, for a caller that preconditions for several histories at once.
+
+    @property
+    def needs_scale(self) -> bool:
+        count = self.pairs.count
+        return count > 0 and (
+            self.scale_age >= self.rescale_every or count < self.rescale_every - 1
+        )
+
+    @property
+    def newest_change(self) -> np.ndarray:
+        return self.changes[self.pairs.newest]
+
+    def rescale(self, solved_change: np.ndarray, scale: float) -> None:
+        """Match the preconditioner to the newest pair, given its step for that pair's change."""
+        stretch = self.algebra.dot(self.newest_change, solved_change)
+        self.scale = self.pairs.newest_curvature / stretch if stretch > 0 else scale
+        self.scale_age = 0
+
+    def unexplained(self, gradient: np.ndarray) -> np.ndarray:
+        """Return the part that the pairs leave to the preconditioner."""
+        if not (count := self.pairs.count):
+            return gradient
+        return self.algebra.combine(gradient, self.pairs.change_factors(), self.changes[:count])
+
+    def completed(self, solved: np.ndarray, scale: float) -> np.ndarray:
+        """Turn the preconditioner's step for that part into the whole direction, in place."""
+        if not (count := self.pairs.count):
+            solved *= -scale
+            return solved
+        factors = self.pairs.step_factors(
+            self.algebra.dots(self.changes[:count], solved), self.scale
+        )
+        return self.algebra.combine(solved, factors, self.steps[:count], solved, -self.scale)

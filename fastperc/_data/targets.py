@@ -1,7 +1,6 @@
 """Check and encode what comes with each row: its label or target, and its weight."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -236,32 +235,3 @@ def require_some_weight(weights: np.ndarray | None) -> None:
     """Refuse weights that leave nothing to fit."""
     if weights is not None and not weights.any():
         raise ValueError(NO_WEIGHT)
-
-
-def class_weights(class_weight: Mapping | str, classes: np.ndarray, totals: Any) -> np.ndarray:
-    """Return one weight per class. Only "balanced" needs the classes' total weights."""
-    if isinstance(class_weight, str):
-        present = totals > 0
-        return present * (totals.sum() / present.sum()) / np.where(present, totals, 1)
-    names = classes.tolist()
-    missing = [name for name in names if name not in class_weight]
-    # A key that names no class, while some class has no key, is most likely a slip.
-    if missing and len(names) - len(missing) != len(class_weight):
-        raise ValueError(f"The classes, {missing}, are not in class_weight")
-    result = np.array([class_weight.get(name, 1.0) for name in names], float)
-    if not ((result >= 0) & np.isfinite(result)).all():
-        raise ValueError(f"class_weight must hold finite, non-negative numbers: {class_weight}.")
-    return result
-
-
-def row_weights(
-    per_class: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
-) -> np.ndarray:
-    """Multiply class weights into sample weights."""
-    if weights is None:
-        return per_class[labels]
-    with np.errstate(over="ignore"):
-        product = per_class[labels] * weights
-    if product.max() == np.inf:
-        raise ValueError("sample_weight times class_weight overflows. Scale the weights down.")
-    return product

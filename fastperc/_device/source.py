@@ -77,7 +77,7 @@ class OnDevice(RowSource):
     def array(self, rows: np.ndarray | None = None) -> Any:
         return self.matrix.X if rows is None else self.matrix.take(rows)
 
-    def pruning(self, is_rough: bool) -> Self:
+    def pruning(self, in_float32: bool) -> Self:
         same = copy(self)
-        same._dtype = self.matrix.xp.float32 if is_rough else self.matrix.xp.float64
+        same._dtype = self.matrix.xp.float32 if in_float32 else self.matrix.xp.float64
         return same

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._data.matrix import Matrix, refuse_non_finite
-from .._logistic.inference import Inference, Request
-from .._logistic.labels import pose
-from .._logistic.levels import Levels
-from .._logistic.problem import LogisticProblem, Model
-from .._logistic.reading import terms_of
+from .._fit.labels import pose
+from .._fit.levels import Levels
+from .._fit.problem import LogisticProblem, Model
+from .._fit.reading import terms_of
+from .._inference.inference import Inference, Request
+from .._reading.rows import response_of
 from .._runtime.parallel import Flag, Workers
-from .._sums.response import BINOMIAL, CROSS_ENTROPY, Response
 from .._sums.shard import Shard
 from .._sums.source import InMemory
 from .estimable import determined, measured_from, references_of, without
@@ -43,10 +43,7 @@ def source_of(job: Job, inputs: Inputs, index: int, workers: Workers) -> InMemor
             weights = ~is_missing * (1.0 if weights is None else weights)
             candidate = np.where(is_missing, candidate[is_missing.argmin()], candidate)
         matrix = matrix.with_column(np.nan_to_num(candidate))
-    if trials is not None:
-        weights = trials if weights is None else trials * weights
-    loss = CROSS_ENTROPY if trials is None else BINOMIAL
-    response = Response(loss, targets, weights, job.n_outputs, None, offsets, trials)
+    response = response_of(len(job.outline.classes), targets, weights, offsets, trials)
     return InMemory(Shard(matrix, response, workers))
 
 

@@ -8,8 +8,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from .._logistic.design import Design
-from .._logistic.levels import Levels
+from .._fit.design import Design
+from .._fit.levels import Levels
 from .._sums.source import InMemory
 
 

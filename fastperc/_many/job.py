@@ -9,23 +9,24 @@ import numpy as np
 from .._algebra.vectors import Algebra
 from .._data.conversion import as_matrix
 from .._data.matrix import Matrix
-from .._data.targets import class_weights, count_outputs
-from .._logistic.design import Design
-from .._logistic.levels import Levels
-from .._logistic.problem import Settings, attributes_of, penalty_of
-from .._logistic.reading import Outline
+from .._data.targets import count_outputs
+from .._fit.design import Design
+from .._fit.levels import Levels
+from .._fit.problem import Settings, attributes_of, penalty_of
+from .._fit.reading import Outline
+from .._reading.rows import response_of, with_trials
+from .._reading.weights import class_factors
 from .._runtime.dispatch import kernels
 from .._runtime.memory import require_memory
+from .._solvers.goals import Goals
 from .._solvers.objective import Objective
 from .._solvers.plan import compiled_goals, series_budget
-from .._solvers.stopping import Stopping
-from .._sums.response import BINOMIAL, CROSS_ENTROPY, Response
 from .._sums.shard import Shard
 from .._sums.source import InMemory
 from .estimable import determined, references_of, without
 from .inputs import Inputs, shared_line
 from .reading import Data
-from .separation import Separation, find_separation, other_rows
+from .separated_rows import Separation, find_separation, other_rows
 
 CANDIDATE = "scan"  # the name of that column in each model
 SIZE_STEPS = 4  # per doubling of a group's rows; groups within one take the same road
@@ -50,8 +51,7 @@ def with_candidate(outline: Outline, n_terms: int) -> Outline:
 
 def _shared_weights(inputs: Inputs) -> np.ndarray | None:
     """Return the rows' weights, as far as all the fits have the same, and some row has any."""
-    lines = [line for line in map(shared_line, (inputs.weights, inputs.trials)) if line is not None]
-    weights = np.prod(lines, axis=0) if lines else None
+    weights = with_trials(shared_line(inputs.weights), shared_line(inputs.trials))
     return weights if weights is not None and weights.any() else None
 
 
@@ -69,13 +69,14 @@ class Job:
         self.matrix, self.precision = data.matrix, data.precision
         self.outline, self.settings = outline, settings
         self.class_weight, self.one_vs_rest = class_weight, one_vs_rest
-        if outline.has_trials and class_weight is not None:
-            raise ValueError("class_weight is not supported with trials. Scale the counts instead.")
         self.class_factors = np.ones(len(outline.classes))  # "balanced" has no zero among its own
-        self._class_weights = None if class_weight is None else np.empty(0)
-        if not isinstance(class_weight, str | None):
-            self._class_weights = class_weights(class_weight, outline.classes, None)
-            self.class_factors = self._class_weights
+        self._class_weights = None
+        if class_weight is not None:
+            arguments = outline.classes, self.class_factors, outline.has_trials
+            self.class_factors = class_factors(class_weight, *arguments)
+            self._class_weights = (
+                np.empty(0) if isinstance(class_weight, str) else self.class_factors
+            )
         matrix: Matrix = data.matrix
         matrix.largest_magnitude(workers)
         self.is_scan = inputs.candidates is not None
@@ -84,7 +85,7 @@ class Job:
         self.n_terms, self.n_outputs = matrix.n_features, count_outputs(len(outline.classes))
         require_memory(4 * n_fits, self.n_outputs, self.n_terms)
         labels = np.zeros(matrix.n_rows, np.int32)
-        response = Response(CROSS_ENTROPY, labels, None, self.n_outputs)
+        response = response_of(len(outline.classes), labels, None)
         unweighted = InMemory(Shard(matrix, response, workers))
         source = unweighted.with_rows(workers, weights=_shared_weights(inputs))
         levels = Levels(outline.encoding, source)
@@ -94,7 +95,7 @@ class Job:
         is_joint = self.n_outputs == 1 or not (one_vs_rest or penalty.is_bounded)
         self.has_errors = is_joint and not penalty.is_active
         objective = Objective(unweighted, penalty, settings.fit_intercept, Algebra(workers))
-        *goals, floor = compiled_goals(objective, Stopping(objective, settings.target_gap, False))
+        *goals, floor = compiled_goals(objective, Goals.of(objective, settings.target_gap))
         self._goals = *goals, floor / objective.chance_value
         self.spans = levels.spans
         self.references = references_of(levels, self.is_free, settings.fit_intercept)
@@ -144,11 +145,11 @@ class Job:
             return
         if targets is None or inputs.groups is not None:
             return
-        weights, trials = _shared_weights(inputs), shared_line(inputs.trials)
-        if trials is not None and weights is None:  # no row has any
+        response = response_of(
+            2, targets, shared_line(inputs.weights), None, shared_line(inputs.trials)
+        )
+        if not response.weighing.largest:
             return
-        loss = CROSS_ENTROPY if trials is None else BINOMIAL
-        response = Response(loss, targets, weights, 1, trials=trials)
         source = InMemory(Shard(self.matrix, response, self.outline.workers))
         self.separation = find_separation(source, data.outline, self.settings)
 

@@ -12,7 +12,6 @@ from .._data.columns import Table
 from .._data.devices import is_foreign, to_host
 from .._data.frames import (
     as_table,
-    describe_features,
     in_memory,
     is_on_dask,
     refuse_lazy,
@@ -22,18 +21,18 @@ from .._data.frames import (
 )
 from .._data.matrix import Matrix
 from .._data.records import as_dicts, read_dicts
-from .._data.survey import TableOptions, choose_encoding, may_need_encoding, survey
+from .._data.survey import TableOptions, choose_encoding, survey
 from .._data.tables import Encoding, encode
 from .._data.targets import (
     as_column,
     check_numbers,
     check_weights,
     encode_labels,
-    known_labels,
     require_two_classes,
 )
-from .._logistic.reading import Outline
-from .._logistic.responses import PerRow, number_groups, success_shares
+from .._fit.reading import Outline
+from .._reading.features import encoding_of, feature_attributes
+from .._reading.rows import PerRow, number_groups, read_labels, read_offsets, success_shares
 from .._runtime.parallel import Workers, cut
 from .inputs import Groups, Inputs, PerFit
 from .no_columns import NoColumns, has_no_columns
@@ -92,8 +91,7 @@ def read_many(
         keys, groups = read_groups(by, n_rows)
         inputs, lengths["by"] = inputs._replace(groups=groups if len(keys) > 1 else None), len(keys)
     n_fits, workers = count_fits(lengths), Workers(n_jobs)
-    attributes = describe_features(table, len(encoding) if encoding else matrix.n_features)
-    attributes |= {"classes_": classes} | ({"_encoding": encoding} if encoding else {})
+    attributes = feature_attributes(table, matrix.n_features, encoding) | {"classes_": classes}
     has_offsets = rows.offset is not None and bool(np.any(inputs.offsets.values[0]))
     per_row = has_offsets, rows.trials is not None, 0
     outline = Outline(attributes, np.dtype(float), workers, {}, column_labels(table), *per_row)
@@ -160,9 +158,7 @@ def _survey_tables(tables: np.ndarray, options: TableOptions) -> list:
 def stack_encoding(stack: Any, options: TableOptions) -> Encoding | None:
     """Choose one for all the tables."""
     if isinstance(stack, Sequence):
-        if not any(may_need_encoding(table, options) for table in stack):
-            return None
-        return choose_encoding([survey(table, options) for table in stack], options)
+        return encoding_of(stack, options)
     if not options.asks_for_encoding:
         return None
     if not is_on_dask(stack):
@@ -252,12 +248,16 @@ def _slabs(lines: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _labels(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return known_labels(*encode_labels(y.ravel()), classes).reshape(y.shape)
+    return read_labels(y.ravel(), y.size, classes)[0].reshape(y.shape)
 
 
 def checked_numbers(name: str, lines: np.ndarray) -> np.ndarray:
     """Return them as finite float64."""
     return check_numbers(lines.ravel(), lines.size, name).reshape(lines.shape)
+
+
+def _offsets(classes: np.ndarray, lines: np.ndarray) -> np.ndarray:
+    return read_offsets(lines.ravel(), lines.size, classes).reshape(lines.shape)
 
 
 def _weights(lines: np.ndarray) -> np.ndarray:
@@ -287,9 +287,7 @@ def read_rows(rows: PerRow, n_rows: int) -> tuple[np.ndarray, dict[str, Any], di
     if "sample_weight" in lines:
         fields["weights"] = PerFit.of(_weights, lines["sample_weight"])
     if "offset" in lines:
-        if len(classes) > 2:
-            raise ValueError(f"offset is for two classes only, but y has {len(classes)}.")
-        fields["offsets"] = PerFit.of(partial(checked_numbers, "offset"), lines["offset"])
+        fields["offsets"] = PerFit.of(partial(_offsets, classes), lines["offset"])
     return classes, fields, lengths
 
 

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from .._data.matrix import Matrix
-from .._logistic.inference import is_regular
-from .._logistic.problem import sure_model
+from .._fit.problem import sure_model
+from .._inference.errors import covariance_of
+from .._reading.rows import with_trials
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import LONGEST_TASK, SHORTEST_TASK, Flag, Workers, cut
+from .._runtime.parallel import LONGEST_TASK, SHORTEST_TASK, Flag, Workers, cut, serial_blas
 from .alone import fit_alone, source_of
+from .information import CompiledInformation, Sums
 from .inputs import Inputs
 from .job import Job
 from .no_columns import NoColumns
@@ -38,6 +40,25 @@ def _runs(costs: np.ndarray) -> list[list[slice]]:
     return [parts[start:stop] for start, stop in cut(len(parts), n_runs)]
 
 
+@serial_blas
+@np.errstate(all="ignore")
+def _errors(job: Job, sums: Sums, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return those of some fits that have converged, and a mask of the fits where they hold."""
+    penalty, by_output = job.penalty.restricted(job.kept[:-1]), parameters.swapaxes(1, 2)
+    is_held, is_fixed = np.zeros(by_output.shape, bool), np.zeros(by_output.shape[1:], bool)
+    if penalty.is_bounded:
+        is_held[..., :-1] = (by_output[..., :-1] == penalty.lower.T) | (
+            by_output[..., :-1] == penalty.upper.T
+        )
+        is_fixed[:, :-1] = (penalty.lower == penalty.upper).T
+    is_fixed[:, -1] = not job.settings.fit_intercept
+    is_fixed[0] |= job.n_outputs > 1
+    information = CompiledInformation(sums, is_held.reshape(len(is_held), -1), is_fixed.ravel())
+    errors = covariance_of(information, is_robust=information.is_sampled.any()).errors()
+    errors = np.where(errors > 0, errors, np.nan).reshape(by_output.shape).swapaxes(1, 2)
+    return errors, information.is_regular(job.precision)
+
+
 def _fit_compiled(
     job: Job,
     series: kernels.Series,
@@ -49,27 +70,29 @@ def _fit_compiled(
 ) -> None:
     """Fill in the results of the regular fits, and leave the others UNPROVEN."""
     parameters = np.zeros((len(budgets), len(job.kept), job.n_outputs))
-    errors = np.full_like(parameters, np.nan) if job.has_errors else None
-    regularity = np.full((len(budgets), 3), np.nan) if job.has_errors else None
+    sums = Sums.blank(*parameters.shape) if job.has_errors else None
     views, groups = [each.view for each in tables], inputs.groups and (*inputs.groups,)
-    per_row = (job.separation.set_aside(inputs) if job.separation else inputs)[2:]
-    found = out.outcomes, out.n_iter, out.distances, parameters, errors, regularity
-    series.solve(views, groups, per_row, budgets, abandoned.cell, found)
+    weighed = job.separation.set_aside(inputs) if job.separation else inputs
+    per_row = weighed._replace(weights=with_trials(weighed.weights, weighed.trials))[2:]
+    found = out.outcomes, out.n_iter, out.distances, parameters, *(sums or [None] * 4)
+    series.run(views, groups, per_row, budgets, abandoned.cell, found)
     out.parameters[:, job.kept] = parameters
     if not job.penalty.has_free:
         return
     if not job.penalty.is_active:
         out.distances[:, 1] = np.inf
     is_done = out.outcomes == PROVEN
-    if regularity is not None:
-        is_done &= is_regular(regularity, len(job.kept), job.precision)
+    errors = np.full_like(parameters, np.nan)
+    if sums and is_done.any():
+        fits = np.flatnonzero(is_done)
+        errors[fits], is_done[fits] = _errors(job, Sums(*(x[fits] for x in sums)), parameters[fits])
     if job.separation:
         is_done &= job.separation.is_met(inputs, np.setdiff1d(range(job.n_terms), job.kept))
         out.outcomes[:] = np.where(is_done, SEPARATED, UNPROVEN)
     out.outcomes[(out.outcomes == PROVEN) & ~is_done] = UNPROVEN
     is_known = is_done[:, None] & job.is_determined
     out.estimates[is_known], out.references[is_done] = out.parameters[is_known], [*job.references]
-    if errors is not None:
+    if sums:
         out.errors[:, job.kept] = errors
         out.errors[~is_known] = np.nan
     _complete_models(job, inputs, out.parameters)
@@ -126,7 +149,7 @@ def fit_all(
     runs = _runs(job.costs[fits] + READING_COST * n_varying * job.matrix.n_rows)
     results, own = Results.blank(job, len(budgets)), workers.share(len(runs))
     is_copy_shared = inputs.tables is inputs.groups is None
-    is_copy_shared &= inputs.weights is None or inputs.weights.n_fits == 1
+    is_copy_shared &= all(x is None or x.n_fits == 1 for x in (inputs.weights, inputs.trials))
     shared = [job.matrix] if inputs.tables is None else None
     narrowed = shared and [_kept_columns(job)]
 

@@ -10,16 +10,16 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from .._data.conversion import as_matrix
-from .._data.frames import describe_features, in_memory, require_aligned
+from .._data.frames import in_memory, require_aligned
 from .._data.matrix import Matrix
-from .._data.survey import refuse_levels
-from .._data.targets import check_weights, require_some_weight, stream_classes
+from .._data.targets import require_some_weight, stream_classes
 from .._estimator import parameters as rules
 from .._estimator.classifiers import LinearClassifier
 from .._estimator.compat import with_callbacks
 from .._estimator.linear import LinearModel
 from .._estimator.monitor import Monitor
+from .._reading.features import feature_attributes, read_numbers
+from .._reading.rows import PerRow
 from .._runtime.dispatch import kernels
 from .._runtime.memory import require_memory
 from .._runtime.parallel import Workers
@@ -144,13 +144,13 @@ class OnlineModel(LinearModel):
         coef, intercept = (known | given).values()
         return stream.learner.moved_to(*Learner.checked(coef, intercept, shape), rule)
 
-    def _read(self, matrix: Matrix, y: Any, weights: Any, classes: Any) -> tuple[Targets, Walk]:
+    def _read(self, matrix: Matrix, rows: PerRow, classes: Any) -> tuple[Targets, Walk]:
         """Check y and X's values, and leave out the rows that have no weight."""
         if isinstance(self, LinearClassifier):
             options = self.class_weight, getattr(self, "multi_class", None) == "ovr"
-            targets = class_targets(y, matrix.n_rows, weights, classes, *options)
+            targets = class_targets(rows, matrix.n_rows, classes, *options)
         else:
-            targets = number_targets(y, matrix.n_rows, weights)
+            targets = number_targets(rows, matrix.n_rows)
         require_memory(MODEL_COPIES, targets.n_outputs, matrix.n_features)
         workers, weights = Workers(self.n_jobs), targets.weights
         matrix = matrix.by_rows(workers)
@@ -186,11 +186,9 @@ class OnlineModel(LinearModel):
         rules.check_parameters(self, self._RULES)
         X, y, sample_weight = in_memory(X, y, sample_weight)
         require_aligned(X, sample_weight=sample_weight)
-        matrix, workers = as_matrix(X), Workers(self.n_jobs)
-        refuse_levels(X)
-        weights = check_weights(sample_weight, matrix.n_rows)
-        require_some_weight(weights)
-        targets, walk = self._read(matrix, y, weights, None)
+        matrix, workers = read_numbers(X), Workers(self.n_jobs)
+        targets, walk = self._read(matrix, PerRow(y, sample_weight), None)
+        weights = targets.sample_weights
         require_some_weight(targets.weights)
         hold_out = None
         if self.early_stopping:
@@ -202,7 +200,7 @@ class OnlineModel(LinearModel):
         training = (Training if rule.batch_size else FullBatch)(
             rule, start, walk, stopping, workers
         )
-        fixed = {**describe_features(X, matrix.n_features), **targets.fitted}
+        fixed = {**feature_attributes(X, matrix.n_features), **targets.fitted}
         with Monitor(self, X, y, weights, self.max_iter) as monitor:
             try:
                 self._publish(run_epochs(self, training, hold_out, monitor, fixed))
@@ -288,17 +286,13 @@ class OnlineModel(LinearModel):
         X, y, weights = in_memory(X, y, weights)
         fitted, old, class_weight = vars(self), self._stream, getattr(self, "class_weight", None)
         require_aligned(X, sample_weight=weights)
-        if "n_features_in_" in fitted:
-            matrix = self._check_features(X)
-        else:
-            matrix = as_matrix(X)
-            refuse_levels(X)
+        matrix = self._check_features(X) if "n_features_in_" in fitted else read_numbers(X)
         names = fitted.keys() & {"n_features_in_", "feature_names_in_"}
         features = {name: fitted[name] for name in sorted(names)}
-        features = features or describe_features(X, matrix.n_features)
+        features = features or feature_attributes(X, matrix.n_features)
         if isinstance(self, LinearClassifier):
             classes = stream_classes(classes, fitted.get("classes_"), class_weight)
-        targets, walk = self._read(matrix, y, check_weights(weights, matrix.n_rows), classes)
+        targets, walk = self._read(matrix, PerRow(y, weights), classes)
         is_set_up = setup is not None and setup.is_sparse == matrix.is_sparse
         rule = (
             setup.rule if setup and is_set_up else self._rule(targets.n_outputs, matrix.is_sparse)

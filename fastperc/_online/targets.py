@@ -5,17 +5,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import check_array
 
-from .._data.targets import (
-    as_column,
-    class_weights,
-    count_outputs,
-    encode_labels,
-    known_labels,
-    require_two_classes,
-    row_weights,
-)
+from .._reading.rows import PerRow, read_regression, read_response
+from .._reading.weights import class_factors
 
 
 class Targets(NamedTuple):
@@ -23,36 +15,36 @@ class Targets(NamedTuple):
 
     values: np.ndarray  # float64: class indices, or numbers
     weights: np.ndarray | None
+    sample_weights: np.ndarray | None  # the same, without any class weights
     n_outputs: int = 1
     own_weights: np.ndarray | float = 1.0  # of each output's positive class
     fitted: Mapping[str, Any] = {}
 
 
-def number_targets(y: Any, n_rows: int, weights: np.ndarray | None) -> Targets:
-    """Check a regressor's y."""
-    y = check_array(as_column(y, n_rows), ensure_2d=False, dtype=np.float64, input_name="y")
-    return Targets(np.require(y, np.float64, ["C", "A"]), weights)
+def number_targets(rows: PerRow, n_rows: int) -> Targets:
+    """Read those of a regressor."""
+    response = read_regression(rows, n_rows)
+    return Targets(response.targets, response.weights, response.weights)
 
 
 def class_targets(
-    y: Any, n_rows: int, weights: Any, known: Any, class_weight: Any, one_vs_rest: bool
+    rows: PerRow, n_rows: int, known: Any, class_weight: Any, one_vs_rest: bool
 ) -> Targets:
-    """Check a classifier's y, against the `known` classes of a stream unless those are None."""
-    present, labels = encode_labels(as_column(y, n_rows))
-    classes = present if known is None else known
-    require_two_classes(classes)
-    if known is not None:
-        labels = known_labels(present, labels, classes)
-    n_outputs = count_outputs(len(classes))
-    own_weights: np.ndarray | float = 1.0
+    """Read those of a classifier, against the `known` classes of a stream unless those are None."""
+    response, classes = read_response(rows, n_rows, known)
+    weighed, own_weights = response, np.float64(1)
     if class_weight is not None:
-        shares = None if weights is None else weights / (weights.max() or 1)
-        per_class = class_weights(class_weight, classes, np.bincount(labels, shares))
-        if n_outputs > 1 and one_vs_rest:
-            own_weights = per_class
+        totals = response.in_unit(response.weighing.largest or 1).weighing.totals
+        factors: Any = class_factors(class_weight, classes, totals)
+        if response.n_outputs > 1 and one_vs_rest:
+            own_weights = factors
         else:
-            weights = row_weights(per_class, labels, weights)
-    return Targets(labels.astype(float), weights, n_outputs, own_weights, {"classes_": classes})
+            weighed = response.with_class_factors(factors)
+    weights = weighed.weights, response.weights
+    fitted = {"classes_": classes}
+    return Targets(
+        response.targets.astype(float), *weights, response.n_outputs, own_weights, fitted
+    )
 
 
 def row_encoder(targets: Targets, class_weight: Any) -> Callable:
@@ -62,7 +54,7 @@ def row_encoder(targets: Targets, class_weight: Any) -> Callable:
     classes = targets.fitted["classes_"]
     weights = None
     if class_weight is not None and not np.ndim(targets.own_weights):
-        weights = class_weights(class_weight, classes, None)
+        weights = class_factors(class_weight, classes)
     table = {
         name: (np.array([index], float), None if weights is None else weights[[index]])
         for index, name in enumerate(classes.tolist())

@@ -1,7 +1,7 @@
 """How much Newton's method should distrust confident rows (Levenberg and Marquardt)."""
 
+from .direction import Step
 from .objective import VALUE_NOISE, Point
-from .stepper import Step
 
 GROWTH, DECAY = 4, 3  # after a step that had to be shortened, and after one that did not
 LEAST_SHARE = 0.01  # below this, the damping is dropped, and the steps are Newton's own
@@ -24,7 +24,7 @@ class Damping:
         return point._replace(curvature=point.curvature.damped(damping))
 
     def observe(self, step: Step, decrement: float) -> None:
-        """Take note of how far a proposal was followed."""
+        """Take note of how far a direction was followed."""
         self.decrease = min(decrement, step.point.value)
         if self.decrease <= VALUE_NOISE * step.point.value:  # rounding alone shortens such a step
             self.share = 0

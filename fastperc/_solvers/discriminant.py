@@ -13,14 +13,19 @@ from .preconditioners.shared import SharedCovariance
 FIRST_LENGTH, MOST_TRIALS = 0.5, 5  # on embeddings and pixels, the best was from 0.25 to 0.75
 
 
-def discriminant_start(origin: Point, budget: int) -> Point:
-    """Return a lower point than the one with no coefficients, from a covariance of so many rows."""
+def intercept_shifts(step: np.ndarray, gradient: np.ndarray, per_weight: np.ndarray) -> np.ndarray:
+    """Return half of what a step scores at each class's mean, which is -gradient * per_weight."""
+    return -np.einsum("jk,jk->k", step[:-1], gradient) * per_weight / 2
+
+
+def discriminant_start(origin: Point) -> Point:
+    """Return a lower point than the one with no coefficients."""
     objective, gradient, free = origin.objective, origin.gradient, FreeSet(origin)
-    covariance = SharedCovariance(origin, budget)
+    covariance = SharedCovariance(origin)
     step = -free.restricted(covariance.solve)(free.gradient)
-    offsets = (covariance.means * gradient[-1] - gradient[:-1]) / objective.source.weighing.totals
-    halves = np.einsum("jk,jk->k", step[:-1], offsets) / 2
-    step[-1] -= halves - halves.mean()
+    centred = gradient[:-1] - covariance.means * gradient[-1]
+    shifts = intercept_shifts(step, centred, 1 / objective.source.weighing.totals)
+    step[-1] -= shifts - shifts.mean()
     at = free.path(step)[0]
     best = objective.evaluate(at(FIRST_LENGTH))
     length, factor = FIRST_LENGTH, 2 if objective.algebra.dot(best.gradient, step) < 0 else 0.5

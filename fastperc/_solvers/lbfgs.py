@@ -6,10 +6,10 @@ import numpy as np
 
 from .._algebra.lbfgs import History
 from .._algebra.vectors import ELEMENT_COST, SHORT
+from .direction import Direction, Step
 from .free_set import FreeSet
 from .objective import Objective
 from .preconditioners.base import Preconditioner
-from .stepper import Proposal, Step
 
 FEWEST_PAIRS, MOST_PAIRS = 3, 60
 DEAR_RESCALING = 4  # steps apart, where a solve rivals a pass. Pixels then take no more steps
@@ -32,13 +32,13 @@ class LBFGS:
         if preconditioner.is_complete:  # it knows all that the pairs did
             self.history.pairs.clear()
 
-    def propose(self, free: FreeSet, preconditioner: Preconditioner) -> Proposal:
+    def propose(self, free: FreeSet, preconditioner: Preconditioner) -> Direction:
         """Return the next path to try."""
         self.history.rescale_every = DEAR_RESCALING if preconditioner.solve_cost else 1
         self.start, step = free.point, self._direction(free, preconditioner)
         if free.hold_blocked(step):
             step = self._direction(free, preconditioner)
-        return Proposal(free.point, *free.path(step), free.point)
+        return Direction(free.point, *free.path(step))
 
     def _direction(self, free: FreeSet, preconditioner: Preconditioner) -> np.ndarray:
         solve, scale = free.restricted(preconditioner.solve), preconditioner.scale
@@ -48,6 +48,6 @@ class LBFGS:
         return free.projected(self.history.direction(gradient, solve, scale))
 
     def accepted(self, step: Step) -> None:
-        """Take note of how far the last proposal was followed."""
+        """Take note of how far the last direction was followed."""
         old, new = self.start, step.point
         self.history.add((old.parameters, new.parameters), (old.gradient, new.gradient))

@@ -1,9 +1,8 @@
-"""The one loop of every fit: propose, judge, search."""
+"""Minimise an objective: by compiled Newton as far as that goes, and then by the general solver."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +10,12 @@ import numpy as np
 from .._sums.quadratics import Diagonal, Full
 from .._sums.shard import Moments
 from .._sums.source import Newton
-from .line_search import search
+from . import starts
+from .general import GeneralSolver
+from .goals import Goals, allowed_bound
+from .method import Observer, report_step
 from .objective import VALUE_NOISE, Objective, Point
-from .plan import Plan, stages
-from .stopping import Stopping, Verdict, allowed_bound
+from .plan import compiled_budget, compiled_goals, stages
 
 VALUE_MARGIN = 1.01  # on a difference of two values, each of which has its rounding error
 THIN_GAP = 1e-4  # closer than the two optima are, since rare columns barely show in the value
@@ -43,11 +44,6 @@ class Solution(NamedTuple):
         return self._replace(parameters=parameters, bound=bound, value=value)
 
 
-# Called after each iteration with its number, the gap, and functions that return the parameters and
-# the value, which may each take a pass. True stops the fit.
-Observer = Callable[[int, float, Callable[[], np.ndarray], Callable[[], float]], bool]
-
-
 def minimise(
     objective: Objective,
     start: np.ndarray | None,
@@ -67,8 +63,8 @@ def minimise(
         first, n_left = stage.trail.parameters if stage.trail else None, max_iter - n_iter
         if first is None and start is not None:
             first = stage.project(start)
-        limits = target_gap, int(min(most, n_left)), most >= n_left
-        solution = _descend(stage, first, *limits, observer and observe, needs_proof)
+        goals, limit = Goals.of(stage, target_gap, needs_proof), int(min(most, n_left))
+        solution = _minimise_stage(stage, first, goals, limit, most >= n_left, observer and observe)
         n_iter, status = n_iter + solution.n_iter, solution.status
         is_over = status == "stopped" or n_iter == max_iter
         if stage is objective:
@@ -107,113 +103,76 @@ def _expanded(
     return solution, rise <= max(target_gap, VALUE_NOISE)
 
 
-def _descend(
+def _minimise_stage(
     objective: Objective,
     start: np.ndarray | None,
-    target_gap: float,
+    goals: Goals,
     max_iter: int,
     is_final: bool,
     observer: Observer | None,
-    needs_proof: bool,
 ) -> Solution:
-    """Run one stage. Unless `max_iter` `is_final`, another will go on from there."""
-    stopping = Stopping(objective, target_gap, needs_proof)
-    plan, n_iter, step, status, is_stopped = Plan(objective, stopping), 0, None, None, False
-    if newton := plan.compiled_newton(start):
-        is_stopped, n_iter = _follow(newton, max_iter, observer), newton.n_steps
-        if newton.is_proven and not is_stopped:
-            return _compiled_solution(newton, objective, stopping.floor)
+    """Unless `max_iter` `is_final`, another stage will go on from there."""
+    if newton := compiled_newton(objective, start, goals):
+        report = observer and partial(
+            report_step, observer, newton, newton.parameters, lambda: newton.value
+        )
+        status = newton.run(max_iter, report).name.lower()
+        if status == "converged":
+            return _compiled_solution(newton, objective)
+        n_iter, is_stopped = newton.n_steps, status == "stopped"
         start = newton.parameters() if n_iter else start
-    for latest, gap in islice(plan.dual_rounds(start), 0 if newton else max_iter):
-        start, n_iter = latest, n_iter + 1
-        if observer and observer(n_iter, gap, start.view, partial(objective.value, start)):
-            is_stopped = True
-            break
+    else:
+        limits = goals.gap, max_iter, observer
+        start, n_iter, is_stopped = starts.after_dual_ascent(objective, start, *limits)
     if start is None and max_iter > 1:
-        start = _rough_optimum(plan.thinned(), min(max_iter, THIN_ITERATIONS))
-    point = plan.first_point(start)
-    while status is None:
-        proposal = plan.propose(point)
-        point, gap = proposal.start, stopping.estimate(proposal)
-        verdict, bound = stopping.judge(proposal, is_stuck=False)
-        if step and observer:
-            so_far = partial(_parameters, point, objective)
-            is_stopped = observer(n_iter, gap, so_far, point.value.__float__)
-        if is_stopped:
-            status = "stopped"
-            break
-        step = None
-        if verdict is Verdict.ESCALATE and n_iter < max_iter and plan.escalate():
-            stopping.reset()
-            continue
-        if verdict is not Verdict.STOP and n_iter < max_iter:
-            step = None if stopping.has_stalled() else search(proposal)
-            if step is None:
-                verdict, bound = stopping.judge(proposal, is_stuck=True)
-                stopping.reset()
-        is_halted = verdict is Verdict.STOP or (not step and gap <= stopping.goal)
-        is_unproven = is_halted and needs_proof and bound > stopping.allowed
-        if is_unproven and n_iter < max_iter and (step := stopping.leap(proposal)):
-            plan.n_failures = plan.damping.share = 0  # what failed before it says nothing now
-            stopping.reset()
-        if verdict is Verdict.STOP and not step:
-            status = "converged"
-        elif n_iter == max_iter:
-            status = "max_iter"
-        elif step:
-            plan.accepted(step)
-            stopping.record(proposal, step)
-            point, n_iter = step.point, n_iter + 1
-        elif not plan.escalate():
-            status = "stalled"
-    parameters, whole = _parameters(point, objective), proposal.whole
-    if status != "converged" and needs_proof and (is_final or status != "max_iter"):
-        whole, stopping.floor = whole or objective.evaluate(parameters), stopping.last_floor
-        gap, bound = stopping.estimate(proposal), min(bound, stopping.bound(proposal, whole, True))
-        if status != "stopped" and gap <= stopping.goal and bound <= stopping.allowed:
-            status = "converged"
-    objective.leave_at(whole)
-    solution = Solution(
-        parameters, n_iter, min(gap, bound), bound, status, point.value, stopping.floor
+        start = _sample_optimum(objective, max_iter)
+    solver = GeneralSolver(objective, starts.first_point(objective, start), goals)
+    loop = solver.loop
+    loop.n_steps = n_iter
+    status = solver.run(n_iter if is_stopped else max_iter, observer)
+    status = "stopped" if is_stopped else status
+    if status != "converged" and goals.needs_proof and (is_final or status != "max_iter"):
+        has_converged = loop.reconsider(solver, goals.last_floor)
+        status = "converged" if has_converged and status != "stopped" else status
+    objective.leave_at(solver.whole)
+    distances = min(loop.gap, loop.bound), loop.bound
+    return Solution(
+        solver.parameters(), loop.n_steps, *distances, status, solver.value(), loop.floor
     )
-    if whole and whole.parameters.shape != parameters.shape and needs_proof:  # a basis rounds
-        solution = solution.moved_to(objective.evaluate(parameters))
-        if status == "converged" and bound <= stopping.allowed < solution.bound - VALUE_NOISE:
-            solution = solution._replace(status="stalled")
-    return solution
 
 
-def _follow(newton: Newton, max_iter: int, observer: Observer | None) -> bool:
-    """Let it go as far as it can, and say whether the observer stopped it."""
-    for n_iter in range(1, max_iter + 1) if observer else [max_iter]:
-        newton.advance(n_iter)
-        if observer is None or newton.n_steps < n_iter:
-            break
-        if observer(n_iter, newton.gap, newton.parameters, lambda: newton.value):
-            return True
-    return False
+def _sample_optimum(objective: Objective, max_iter: int) -> np.ndarray | None:
+    if (sample := starts.thinned(objective)) is None:
+        return None
+    return minimise(
+        sample, None, THIN_GAP, min(max_iter, THIN_ITERATIONS), needs_proof=False
+    ).parameters
 
 
-def _compiled_solution(newton: Newton, objective: Objective, floor: float) -> Solution:
+def compiled_newton(objective: Objective, start: np.ndarray | None, goals: Goals) -> Newton | None:
+    """Begin the whole fit in the kernel, unless it is too large."""
+    # The fit of a sample has to take little memory, and gains nothing by a proof.
+    budget = compiled_budget(objective, may_iterate=goals.needs_proof)
+    if math.isnan(budget):
+        return None
+    newton = objective.compiled(start, *compiled_goals(objective, goals), budget)
+    if newton and budget:
+        objective.log(
+            "method: compiled Newton, with conjugate gradients, since the problem is not large"
+        )
+    elif newton:
+        objective.log("method: compiled Newton, since the problem is small, or sparse under L1")
+    return newton
+
+
+def _compiled_solution(newton: Newton, objective: Objective) -> Solution:
     if (memo := objective.memo) and memo.wants_diagonal:
         moments = Moments(*newton.moments())
         memo.final = Diagonal.of(moments, moments.total)
     elif memo:
-        memo.final = Full(*newton.hessian())
+        hessian, centre = newton.hessian()
+        by_intercepts = hessian.diagonal()[len(centre) :: len(centre) + 1]
+        memo.final = Full.of(hessian, centre, by_intercepts.sum() / min(len(by_intercepts), 2))
     bound = newton.bound if objective.penalty.is_active else math.inf
     found = newton.parameters(), newton.n_steps, min(newton.gap, bound), bound
-    return Solution(*found, "converged", newton.value, floor, is_attained=True)
-
-
-def _rough_optimum(thinned: Objective | None, max_iter: int) -> np.ndarray | None:
-    if thinned is None:
-        return None
-    return minimise(thinned, None, THIN_GAP, max_iter, needs_proof=False).parameters
-
-
-def _parameters(point: Point, whole: Objective) -> np.ndarray:
-    parameters = point.parameters
-    parameters = parameters if point.objective is whole else point.objective.expand(parameters)
-    if parameters.shape[1] > 1 and not point.objective.penalty.is_smooth:  # one may have been fixed
-        parameters = np.vstack([parameters[:-1], parameters[-1] - parameters[-1].mean()])
-    return parameters
+    return Solution(*found, "converged", newton.value, newton.floor, is_attained=True)

@@ -7,9 +7,9 @@ import numpy as np
 
 from .._algebra.conjugate_gradients import conjugate_gradients
 from .damping import Damping
+from .direction import Direction, Step
 from .free_set import FreeSet
 from .objective import Point
-from .stepper import Proposal, Step
 
 LOOSEST = 0.03  # share of its decrement that a solve may leave; a sampled Hessian is no closer
 LEFT_OVER = 0.1  # of the goal, which no solve need chase
@@ -22,7 +22,7 @@ class NewtonCG:
         self.damping, self.decrement, self.goal = damping, decrement, goal
         self.is_pruned, self.n_products = is_pruned, 0
 
-    def propose(self, free: FreeSet, damped: Point, solve: Callable, limit: int) -> Proposal:
+    def propose(self, free: FreeSet, damped: Point, solve: Callable, limit: int) -> Direction:
         """Return the next path to try, by at most `limit` products with the damped Hessian."""
         point, objective, solve = free.point, free.objective, free.restricted(solve)
         # Solve loosely far from the optimum, and closely near it (Eisenstat and Walker, 1996).
@@ -50,11 +50,11 @@ class NewtonCG:
             self.n_products += n_more
         at, self.decrement = free.path(step)
         if self.is_pruned:
-            return Proposal(point, at, self.decrement, point)
+            return Direction(point, at, self.decrement)
         is_exact = has_converged and not self.damping.share
-        return Proposal(point, at, self.decrement, point, is_exact, (solve, step), is_costly=True)
+        return Direction(point, at, self.decrement, is_exact, (solve, step), is_costly=True)
 
     def accepted(self, step: Step) -> None:
-        """Take note of how far the last proposal was followed."""
+        """Take note of how far the last direction was followed."""
         if not self.is_pruned:
             self.damping.observe(step, self.decrement)

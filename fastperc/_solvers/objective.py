@@ -19,7 +19,7 @@ from .._sums.source import Newton, Source
 from .penalty import Penalty
 
 # Smaller relative changes in the value are better judged by the slopes: in float64, and in float32.
-VALUE_NOISE, ROUGH_NOISE = 1e-12, 1e-6
+VALUE_NOISE, FLOAT32_NOISE = 1e-12, 1e-6
 SLIGHT_RISE = 1e-10  # of the value: not worth a pass to measure more closely
 USUAL_CURVATURE = 0.1  # a guess at the mean of p (1 - p)
 COLLINEAR = 1e-15  # unpenalised, a direction with less of its columns' curvature counts as flat
@@ -77,7 +77,7 @@ class Trail:
 
     point: Point | None = None  # where it ended
     subset: Source | None = None
-    ladder: Any = None  # its `Ladder`
+    preconditioners: Any = None  # its `PreconditionerChoice`
     in_span: "Trail | None" = None
     parameters: np.ndarray | None = None  # in a span, to which a start need not be projected
 
@@ -110,14 +110,19 @@ class Objective:
         # Rounded, so that neighbours on a path can share the rows' leverages.
         ridge = penalty.l2 and 256.0 ** round(math.log(penalty.l2, 256))
         self._least_variance = ridge / (USUAL_CURVATURE * self.total_weight)
-        self.noise = VALUE_NOISE
+        self.is_float32 = False  # its passes are
         self.is_part = False  # of another, whose optimum may differ
         self.memo: Memo | None = None
-        self.log: Callable[[str], Any] | None = None  # it is told of each choice of method
+        self.log: Callable[[str], Any] = str  # it is told of each choice of method
         # To the parameters of the objective that this one was made from, and back.
         self.expand: Callable[[np.ndarray], np.ndarray] = np.asarray
         self.project: Callable[[np.ndarray], np.ndarray] = np.asarray
         self.errors: Callable[[np.ndarray], tuple[float, float]] | None = None  # of `expand`
+
+    @property
+    def noise(self) -> float:
+        """The share of a value that may be rounding error."""
+        return FLOAT32_NOISE if self.is_float32 else VALUE_NOISE
 
     def evaluate(self, parameters: np.ndarray) -> Point:
         """Make one pass over the data. The caller must not change `parameters` afterwards."""
@@ -276,13 +281,13 @@ class Objective:
             reduced.trail = self.trail.in_span = self.trail.in_span or Trail()
         return reduced
 
-    def pruning(self, is_rough: bool) -> "Objective | None":
+    def pruning(self, in_float32: bool) -> "Objective | None":
         """Return the same objective over `Source.pruning`."""
-        if (source := self.source.pruning(is_rough)) is None:
+        if (source := self.source.pruning(in_float32)) is None:
             return None
         same = self.over(source)
         same.trail, same.memo = self.trail, self.memo
-        same.noise = ROUGH_NOISE if is_rough else VALUE_NOISE
+        same.is_float32 = in_float32
         return same
 
     def subset(self, step: int) -> Source:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from .goals import allowed_bound
 from .minimise import Solution
 from .objective import Objective
 from .penalty import Controls, Penalty
-from .stopping import allowed_bound
 
 Solve = Callable[[Objective, np.ndarray | None, float, int], Solution]
 CLOSER = 1e-4  # of the gap, so that the slopes show which ties hold

@@ -20,6 +20,7 @@ EPSILON = np.finfo(float).eps
 SUBSET_STEP = 24  # a step on one row in so many loosens the bound as much; 100 is allowed
 SUBSET_ROWS = 20  # per column in the step, so that the subset tells them apart
 REFINING_PRODUCTS = 8, 48  # in a refinement, and in an urgent one
+LEAP = 1e3  # a Newton step adds 1 to a vanishing row's margin, and exp(-1000) is zero
 OVERHEAD = 1e6  # any attempt takes about as long in Python
 URGENCY = 4  # times its credit that a prover may spend, once steps cannot help
 NEAR_MISS = 10  # times the allowance: a few more cheap steps may make that up
@@ -131,7 +132,7 @@ class Prover:
     def __init__(self, objective: Objective) -> None:
         self.objective, self.credit = objective, OVERHEAD + 2 * objective.costs.product()
         self.spent_on_subset = 0.0
-        self.is_beaten = False  # a correction on every row has failed, so cheap steps will too
+        self.has_failed = False  # a correction on every row has failed, so cheap steps will too
 
     def attempt(self, point: Point, enough: float, is_urgent: bool) -> float:
         """Return a bound on objective - optimum, which is infinite if none is worth trying."""
@@ -158,7 +159,7 @@ class Prover:
                 best = min(
                     best, corrected_gap(point, point.curvature, solve, None, enough, is_urgent)
                 )
-                self.is_beaten = bool(mask.any()) and best > NEAR_MISS * enough
+                self.has_failed = bool(mask.any()) and best > NEAR_MISS * enough
                 break
         return best
 

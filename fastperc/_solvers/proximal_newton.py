@@ -3,22 +3,25 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .._algebra.cholesky import Cholesky
 from .._algebra.conjugate_gradients import conjugate_gradients
 from .._runtime.dispatch import kernels
+from .._sums.costs import ITERATION_COST
 from .._sums.curvature import OutOfRangeError
 from .damping import Damping
+from .direction import Direction, Step
 from .objective import Objective, Point
 from .preconditioners.block import Entries, block_cost
-from .stepper import Proposal, Step
 
 NEAR = 0.7  # a zero coefficient whose slope is under this share of the penalty stays zero
 ROWS_PER_FEATURE = 40  # Newton's method has no history to correct a sample's noise
 GRAM_ERROR = 1e-13  # share of the diagonal that is added, to outweigh the Hessian's rounding error
 MOST_PRODUCTS = 30
+NEWTON_PRICE = 12  # passes that a step may cost from the start
 NEAR_END = 1e-6  # share of the objective that is left to gain
 
 
@@ -44,18 +47,25 @@ class ProximalNewton:
         self.decrement = math.inf
 
     @staticmethod
-    def cost(objective: Objective, coefficients: np.ndarray) -> float:
+    def cost(objective: Objective, coefficients: Any) -> float:
         """Estimate the cost of a step in a mask of them; it is infinite if it would not fit."""
-        entries = Entries(objective, coefficients)
+        shape = objective.costs.n_features, objective.costs.n_outputs
+        entries = Entries(objective, np.broadcast_to(coefficients, shape))
         return 2 * block_cost(objective.costs, entries, ROWS_PER_FEATURE * len(entries.rows))
 
+    @classmethod
+    def is_cheap(cls, objective: Objective, coefficients: Any) -> bool:
+        """Say whether such steps are worth their price from the start."""
+        one_pass = objective.costs.one_pass + ITERATION_COST
+        return cls.cost(objective, coefficients) <= NEWTON_PRICE * one_pass
+
     def accepted(self, step: Step) -> None:
-        """Take note of how far the last proposal was followed."""
+        """Take note of how far the last direction was followed."""
         self.damping.observe(step, self.decrement)
         if step.length < 0.2:  # the sample may have missed some direction
             self.budget *= 2
 
-    def propose(self, point: Point) -> Proposal:
+    def propose(self, point: Point) -> Direction:
         """Return the next path to try."""
         objective, penalty, coef = self.objective, self.objective.penalty, point.parameters[:-1]
         slopes = objective.centred(point.gradient)
@@ -63,7 +73,7 @@ class ProximalNewton:
             objective, objective.penalty.table.working_set(coef, slopes, NEAR, self.n_rows)
         )
         if not entries.count:
-            return Proposal(point, lambda _: point.parameters, 0.0, point, is_exact=True)
+            return Direction(point, lambda _: point.parameters, 0.0, is_exact=True)
         gradient, start = entries.gather(_balanced(point)), entries.coefficients(coef)
         penalties = entries.coefficients(penalty.lassos)
         lower = entries.coefficients(penalty.lower, -np.inf)
@@ -112,7 +122,7 @@ class ProximalNewton:
         def at(length: float) -> np.ndarray:
             return penalty.projected(objective.algebra.combine(point.parameters, length, step))
 
-        return Proposal(point, at, self.decrement, point, is_exact, is_costly=True)
+        return Direction(point, at, self.decrement, is_exact, is_costly=True)
 
     def _refine(
         self,

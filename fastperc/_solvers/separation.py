@@ -12,17 +12,21 @@ import numpy as np
 
 from .._algebra.conjugate_gradients import conjugate_gradients
 from .._sums.response import Response
-from .minimise import Observer, Solution, minimise
+from .method import Observer
+from .minimise import Solution, minimise
 from .objective import Objective, Point
+from .penalty import Penalty
 from .preconditioners.block import Block, Entries, block_cost
 from .preconditioners.diagonal import CentredDiagonal
-from .proof import easy_gains
-from .stopping import LEAP
+from .proof import LEAP, easy_gains
 
 # The weight of a barrier on each row. Its curvature outweighs the loss's from a margin of 20, which
 # a fit passes long before it ends, and float64 can still see it beside a million other rows.
 BARRIER = 1e-6
-SHRINKAGE = 0.9  # an exact round that finds no direction leaves at most 0.5 of its size
+# A fit may go so far that the barrier's curvature is rounding error too. If a column's deviation
+# moves the scores by more than this, the search is made again from nearer the origin.
+FARTHEST = 300
+FADING = 0.9  # an exact round that finds no direction leaves at most 0.5 of its size
 NEAR_INFIMUM = 1e-9  # an estimated gap at which the separated rows' margins are past 20
 REAL_GAIN = 1e-6  # of the objective: what a default fit may not leave
 MOST_PRODUCTS = 200  # in one solve; a Hessian that costs fewer is factored
@@ -31,15 +35,22 @@ UNTOUCHED = 1e-3  # a column with less of the largest part in a direction is not
 NO_COLUMNS = np.empty(0, int)
 
 
+class SeparatedError(Exception):
+    """The objective has no optimum."""
+
+
 def minimise_or_regularise(
     objective: Objective,
     start: np.ndarray | None,
     target_gap: float,
     max_iter: int,
     observer: Observer | None,
-    ridge: float,
+    ridge: float | None,
 ) -> Solution:
-    """Like `minimise`. With no optimum, add `ridge`, and say which columns are the cause."""
+    """Like `minimise`. With no optimum, add `ridge`, and say which columns are the cause.
+
+    If there is no ridge to add, raise `SeparatedError`.
+    """
     if not objective.penalty.has_free:
         return minimise(objective, start, target_gap, max_iter, observer)
     watch = _Watch(objective, observer, max_iter)
@@ -48,9 +59,11 @@ def minimise_or_regularise(
         columns, start = watch.columns, None
         is_open = not (len(columns) or solution.is_attained or solution.status == "stopped")
         if is_open and solution.gap <= NEAR_INFIMUM:
-            columns = _joint_separators(objective, solution.parameters)
+            columns = joint_separators(objective, solution.parameters)
         if not len(columns):
             return solution
+    if ridge is None:
+        raise SeparatedError
     lowest, highest = objective.source.class_ranges
     spans = (highest.max(axis=0) - lowest.min(axis=0))[:, None]
     shares = np.where(spans > 0, np.minimum(1, spans / SMALL_RANGE) ** 2, 1)
@@ -81,24 +94,33 @@ class _Watch:
         if value() < math.log(2):  # no row of full weight is wrong
             self.columns = _complete_separators(self.objective, latest())
         if not len(self.columns) and gap <= NEAR_INFIMUM and n_iter >= self.next_test:
-            self.columns, self.next_test = _joint_separators(self.objective, latest()), 2 * n_iter
+            self.columns, self.next_test = joint_separators(self.objective, latest()), 2 * n_iter
         return bool(len(self.columns))
 
 
-def lone_separators(objective: Objective) -> np.ndarray:
-    """Return the columns in which some value has each class wholly on one side of it."""
-    penalty, (lowest, highest) = objective.penalty, objective.source.class_ranges
+def lone_signs(lowest: np.ndarray, highest: np.ndarray, fit_intercept: bool) -> np.ndarray:
+    """Return zero for a column, unless some value has each class wholly on one side of it.
+
+    Then return -1 if the first class lies highest, and else 1. The ranges are by class and column.
+    """
     order, columns = (lowest / 2 + highest / 2).argsort(0, "stable"), np.arange(lowest.shape[1])
     lowest, highest = lowest[order, columns], highest[order, columns]
     below = np.maximum.accumulate(highest)[:-1]
     above = np.minimum.accumulate(lowest[::-1])[-2::-1]
-    is_split = below <= above if objective.fit_intercept else (below <= 0) & (above >= 0)
-    if not np.count_nonzero(is_split):
+    is_split = below <= above if fit_intercept else (below <= 0) & (above >= 0)
+    varies = lowest[0] < highest[-1]
+    return np.where(order[-1], 1, -1) * (is_split.any(axis=0) & varies)
+
+
+def lone_separators(objective: Objective) -> np.ndarray:
+    """Return the columns that separate alone, and whose coefficients nothing would hold back."""
+    penalty, (lowest, highest) = objective.penalty, objective.source.class_ranges
+    signs = lone_signs(lowest, highest, objective.fit_intercept)
+    if not signs.any():
         return NO_COLUMNS
     may_rise, may_fall = np.ravel(penalty.upper) == np.inf, np.ravel(penalty.lower) == -np.inf
-    is_open = np.where(order[-1], may_rise, may_fall) if len(order) == 2 else may_rise | may_fall
-    varies = lowest[0] < highest[-1]
-    return np.flatnonzero(is_split.any(axis=0) & varies & is_open & np.ravel(penalty.is_free))
+    is_open = np.where(signs > 0, may_rise, may_fall) if len(lowest) == 2 else may_rise | may_fall
+    return np.flatnonzero((signs != 0) & is_open & np.ravel(penalty.is_free))
 
 
 def _complete_separators(objective: Objective, parameters: np.ndarray) -> np.ndarray:
@@ -111,7 +133,7 @@ def _complete_separators(objective: Objective, parameters: np.ndarray) -> np.nda
     return _columns_of(objective.evaluate(parameters), direction)
 
 
-def _joint_separators(objective: Objective, parameters: np.ndarray) -> np.ndarray:
+def joint_separators(objective: Objective, parameters: np.ndarray) -> np.ndarray:
     """Return the columns of a direction that moves only the rows whose loss has vanished."""
     mask, even = objective.penalty.may_grow(parameters[:-1]), objective
     if objective.fit_intercept:  # which does all that a constant column can
@@ -120,19 +142,52 @@ def _joint_separators(objective: Objective, parameters: np.ndarray) -> np.ndarra
     if objective.source.weighing.is_weighted:  # weights have no say in whether an optimum exists
         even = objective.over(objective.source.with_response(Response.unweighted))
     point = even.evaluate(parameters)
-    while mask.any() and (direction := _flat_direction(point, mask)) is not None:
-        # A wild value makes one too, too short to move any other row. Past that row, its column
-        # shows the slope that it hid.
-        far, value = objective.evaluate(parameters + LEAP * direction), objective.value(parameters)
-        is_level = far.value <= value + (enough := REAL_GAIN * value)
-        if not (is_level and (hides := mask & easy_gains(far, enough)[:-1]).any()):
+    if len(columns := _follow_barrier(objective, point, mask, 1)) or not mask.any():
+        return columns
+    totals, _, scatters = point.curvature.moments(None if even.costs.is_sparse else even.source.dense_centre)
+    shrinkage = np.max(abs(parameters[:-1]) * np.sqrt(scatters / totals)) / FARTHEST
+    if not shrinkage > 1:
+        return columns
+    return _follow_barrier(objective, even.evaluate(parameters / shrinkage), mask, shrinkage)
+
+
+def _follow_barrier(
+    objective: Objective, point: Point, mask: np.ndarray, shrinkage: float
+) -> np.ndarray:
+    """Look for a separating direction from a point, whose parameters have been divided so."""
+    even, last_size = point.objective, math.inf
+    while mask.any() and (found := _flat_direction(point, mask)):
+        direction, size = found
+        if (is_blocked := mask & _meets_bound(objective.penalty, direction)).any():
+            mask = mask & ~is_blocked
+            continue
+        far = objective.evaluate(shrinkage * point.parameters + LEAP * direction)
+        value = objective.value(shrinkage * point.parameters)
+        enough = REAL_GAIN * value
+        if far.value <= value + enough:
+            # A wild value makes such a direction too, too short to move any other row. Past that
+            # row, its column shows the gain that it hid.
+            if not (hides := mask & easy_gains(far, enough)[:-1]).any():
+                return _columns_of(point, direction)
+            mask = mask & ~hides.any(axis=1, keepdims=True)
+        elif size < FADING * last_size:
+            # It harms some row. It is also Newton's step on the barrier, which has a minimum unless
+            # the rows are separated, so the direction fades if it is followed.
+            point, last_size = even.evaluate(point.parameters + direction / 2), size
+        else:
             return _columns_of(point, direction)
-        mask &= ~hides.any(axis=1, keepdims=True)
     return NO_COLUMNS
 
 
-def _flat_direction(point: Point, mask: np.ndarray) -> np.ndarray | None:
-    """Find one along which a barrier has more curvature than the loss, by inverse iteration."""
+def _meets_bound(penalty: Penalty, direction: np.ndarray) -> np.ndarray | bool:
+    """Mark where it heads for one. Several classes can all shift away from a bound instead."""
+    if direction.shape[1] > 1:
+        return False
+    return np.isfinite(np.where(direction[:-1] > 0, penalty.upper, penalty.lower))
+
+
+def _flat_direction(point: Point, mask: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """Find one with less curvature from the loss than from a barrier, and the sum of the two."""
     algebra = point.objective.algebra
     damped = point._replace(curvature=point.curvature.damped(BARRIER))
     product, solve, direction = damped.hessian_product(), _solver(damped, mask), point.parameters
@@ -147,8 +202,8 @@ def _flat_direction(point: Point, mask: np.ndarray) -> np.ndarray | None:
         if not size > BARRIER / 4:
             return None
         if by_loss < size / 2:
-            return direction
-        if not size < SHRINKAGE * last:
+            return direction, size
+        if not size < FADING * last:
             return None
         pull = damped_bent - bent
 

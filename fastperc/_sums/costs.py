@@ -8,6 +8,7 @@ from .._data.matrix import DenseMatrix
 from .._runtime.dispatch import kernels
 
 BASIS_BYTES = 2**28  # the most that a basis of the rows may take
+ITERATION_COST = 300e3  # of the general solver's Python, with its preconditioner or its free set
 RIVALS = 3  # classes in which a row has curvature to speak of, as measured on pixels
 CHEAPEST_ROUGH_PASS = 3e6  # below this, rounding the model for each task eats float32's gain
 

@@ -80,7 +80,7 @@ class LabelCurvature(ShardCurvature):
 class SharedLabels(Source):
     """At most MOST_LABELS, whose losses add up to its own."""
 
-    is_rough = False  # its passes are in float32
+    in_float32 = False  # its passes are in float32
 
     def __init__(self, rows: Sharded, labels: Labels, workers: Workers) -> None:
         self.rows, self.labels, self.workers = rows, labels, workers
@@ -110,7 +110,7 @@ class SharedLabels(Source):
 
     @property
     def _centre(self) -> np.ndarray | None:
-        return self.dense_centre.astype(np.float32) if self.is_rough else None
+        return self.dense_centre.astype(np.float32) if self.in_float32 else None
 
     def losses(self, parameters: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the losses and the gradient of a mask of the labels, given their parameters."""

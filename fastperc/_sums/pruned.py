@@ -36,10 +36,10 @@ class Pruned(NamedTuple):
 
 
 def pruning_pass(
-    shard: Shard, parameters: np.ndarray, by_row: np.ndarray, centre: np.ndarray, is_rough: bool
+    shard: Shard, parameters: np.ndarray, by_row: np.ndarray, centre: np.ndarray, in_float32: bool
 ) -> tuple[float, float, np.ndarray, Pruned]:
     """Return `Shard.fused_loss`, perhaps in float32, and the Hessian that it samples on the way."""
     shape = len(by_row), min(shard.costs.n_outputs, kernels.MOST_LIKELY)
     pruned = Pruned(shard, np.empty(shape, np.uint32), centre.astype(np.float32))
-    rough_centre = pruned.centre if is_rough else None
+    rough_centre = pruned.centre if in_float32 else None
     return *shard.fused_loss(parameters, by_row, 0, rough_centre, pruned.likely), pruned

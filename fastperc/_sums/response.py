@@ -127,10 +127,17 @@ class Response:
             else self.weights / np.where(self.trials, self.trials, 1)
         )
 
-    def reweighted(self, divisors: np.ndarray) -> Self:
-        """Divide each row's weight by its class's divisor."""
-        by_row = divisors[0] if self.loss == BINOMIAL else divisors[self.targets]  # all alike
-        return replace(self, weights=self.weights_of(slice(None)) / by_row)
+    def in_unit(self, unit: float) -> Self:
+        """Divide the weights by one."""
+        return self if self.weights is None else replace(self, weights=self.weights / unit)
+
+    def with_class_factors(self, factors: np.ndarray) -> Self:
+        """Multiply each row's weight by its class's factor."""
+        with np.errstate(over="ignore"):
+            weights = factors[self.targets] * self.weights_of(slice(None))
+        if weights.max() == np.inf:
+            raise ValueError("sample_weight times class_weight overflows. Scale the weights down.")
+        return replace(self, weights=weights)
 
     def taken(self, rows: np.ndarray) -> Self:
         """Copy some rows."""

@@ -22,7 +22,7 @@ from .response import Response, Weighing
 from .sampling import thin
 from .shard import Moments, Shard, Site
 
-Newton: TypeAlias = kernels.Newton
+Newton: TypeAlias = kernels.SingleFit
 
 
 class Source(ABC):
@@ -79,7 +79,7 @@ class Source(ABC):
         """Return the rows in a basis of their span, if they are in one place."""
         return None
 
-    def pruning(self, is_rough: bool) -> "Source | None":
+    def pruning(self, in_float32: bool) -> "Source | None":
         """Return one whose passes may be in float32, and keep what `pruned_product` prices."""
         return None
 
@@ -218,12 +218,12 @@ class InMemory(Sharded):
             self._in_span = InMemory(Shard(gram.matrix, response, workers)), gram
         return self._in_span
 
-    def pruning(self, is_rough: bool) -> Source | None:
+    def pruning(self, in_float32: bool) -> Source | None:
         if self.costs.is_sparse or not 1 < self.costs.n_outputs <= 2**kernels.CLASS_BITS:
             return None
         pruning = Pruning(self.shard)
-        pruning.is_rough, pruning._centres = is_rough, self._centres
-        pruning.costs = self.costs.in_float32() if is_rough else self.costs
+        pruning.in_float32, pruning._centres = in_float32, self._centres
+        pruning.costs = self.costs.in_float32() if in_float32 else self.costs
         return pruning
 
     def newton(
@@ -236,7 +236,7 @@ class InMemory(Sharded):
         )
         workers = self.shard.workers
         team = kernels.Team(workers.start, lambda: workers.n_threads - 1)
-        return kernels.Newton(*rows, own.n_outputs, penalty, fit_intercept, team, *goals)
+        return kernels.SingleFit(*rows, own.n_outputs, penalty, fit_intercept, team, *goals)
 
     def duals(self) -> Duals | None:
         costs = self.costs
@@ -249,10 +249,10 @@ class InMemory(Sharded):
 class Pruning(InMemory):
     """See `Source.pruning`."""
 
-    is_rough = False
+    in_float32 = False
 
     def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
         site = Site(parameters, by_row := self._room_for_rows())
-        arguments = parameters, by_row, self.dense_centre, self.is_rough
+        arguments = parameters, by_row, self.dense_centre, self.in_float32
         loss, total, gradient, pruned = pruning_pass(self.shard, *arguments)
         return loss, gradient, ShardCurvature(self.reduce, site, total, pruned)

@@ -1,7 +1,7 @@
 """The problems that scikit-learn's `LogisticRegression` and `LogisticRegressionCV` would solve."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,18 +11,16 @@ from scipy import sparse
 from sklearn import __version__, get_config
 from sklearn.model_selection import check_cv
 
-from .._algebra.vectors import Algebra
-from .._logistic.folds import mean_model
-from .._logistic.labels import pose
-from .._logistic.legacy import to_legacy
-from .._logistic.problem import LogisticProblem, Model, Settings, Watcher
-from .._logistic.reading import read
-from .._logistic.responses import PerRow
-from .._logistic.scoring import ACCURACY, LOG_LOSS
+from .._fit.folds import mean_model
+from .._fit.labels import pose
+from .._fit.legacy import to_legacy
+from .._fit.problem import LogisticProblem, Model, Settings
+from .._fit.reading import read
+from .._fit.scoring import ACCURACY, LOG_LOSS
+from .._reading.rows import PerRow
+from .._solvers.goals import allowed_bound
 from .._solvers.minimise import Solution
-from .._solvers.objective import Objective
-from .._solvers.separation import lone_separators
-from .._solvers.stopping import allowed_bound
+from .._solvers.separation import SeparatedError
 from ..logistic_cv import LogisticRegressionCV
 from .calls import Call, Declined
 from .rehearsal import is_positive
@@ -82,26 +80,16 @@ class _Problem:
         fit_intercept = bool(self.parameters["fit_intercept"]) and not self.scaling
         return Settings(float(C), l1_ratio, fit_intercept, tol**2, max(max_iter, OUR_MAX_ITER))
 
-    def _guard(self, settings: Settings) -> Watcher:
-        """Decline separated classes before a long solve: now, or from the returned watcher."""
-        whole, costs = self.whole, self.whole.source.costs
-        if costs.n_rows <= costs.n_features:
-            raise Declined("with no penalty and no more rows than columns, an optimum is unlikely")
-        penalty, algebra = whole.penalty(settings), Algebra(whole.outline.workers)
-        if len(lone_separators(Objective(whole.source, penalty, settings.fit_intercept, algebra))):
-            raise Declined(SEPARATED)
-
-        def watch(_: int, gap: float, mean_loss: Callable, model: Callable) -> bool:
-            if mean_loss() * costs.n_rows < math.log(2):  # no row of the mean weight is wrong
-                raise Declined(SEPARATED)
-            return False
-
-        return watch
-
     def solve(self, settings: Settings, start: Model | None, is_final: bool = False) -> dict:
         """Return the attributes of the optimum or, if the start `is_final`, of that."""
-        watcher = self._guard(settings) if math.isinf(settings.C) else None
-        model, solutions = self.whole.solve(settings, start, watcher, is_final)
+        costs = self.whole.source.costs
+        if math.isinf(settings.C) and costs.n_rows <= costs.n_features:
+            raise Declined("with no penalty and no more rows than columns, an optimum is unlikely")
+        try:
+            refusing = settings._replace(refuses_separation=True)
+            model, solutions = self.whole.solve(refusing, start, is_final=is_final)
+        except SeparatedError:
+            raise Declined(SEPARATED) from None
         _require_optima(solutions)
         n_iter, dtype = [each.n_iter for each in solutions], self.whole.outline.dtype
         if model.coef.dtype != dtype:  # we would have kept float64, so bound what rounding loses

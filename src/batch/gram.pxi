@@ -69,7 +69,7 @@ cdef void _pack_by_columns(
 cdef inline void _pack_panel(
     factor* out, Py_ssize_t stride, const Rows* X, Picked picked, double* buffer
 ) noexcept nogil:
-    if dense_part(X).storage == FLOAT32:
+    if item_size(dense_part(X)) == sizeof(float):
         _pack_by_columns(out, stride, X, <float*>dense_part(X).values, picked, buffer)
     else:
         _pack_by_columns(out, stride, X, <double*>dense_part(X).values, picked, buffer)

@@ -40,6 +40,7 @@ cdef void _add_rows(
     cdef Table plain = Table(scaled + size * stride, stride)
     cdef const double* left
     cdef const double* right
+    cdef double diagonal
     cdef int32_t output
     cdef Py_ssize_t end
     if size == fit.width and fit.n_outputs == 1 and not fit.X.n_sparse:  # they lie in order
@@ -55,8 +56,9 @@ cdef void _add_rows(
             stop += fit.entries[e].output == output
             if e == start or fit.entries[e].output != fit.entries[e - 1].output:
                 right = fit.curvatures + fit.entries[e].output * fit.stride + first
+                diagonal = right == left and not fit.lacks_diagonal
                 for i in range(count):
-                    room[i] = left[i] * ((right == left) - right[i] * fit.coupling[first + i])
+                    room[i] = left[i] * (diagonal - right[i] * fit.coupling[first + i])
             for i from 0 <= i < count by LANES:
                 store(scaled + e * stride + i,
                       load(room + i) * load(plain.data + e * plain.stride + i))

@@ -22,6 +22,7 @@ cdef struct Fit:
     Loss kind
     bint is_weighted  # by more than zeros and ones
     bint has_secants  # for curvatures
+    bint lacks_diagonal  # in a row's Hessian; see `sum_scatter`
 
     # Per row.
     double* targets
@@ -139,20 +140,27 @@ cdef double evaluate_rows(Fit* fit, double length) except? -1 nogil:
     return trial.losses[0]
 
 
-cdef double multiply_moves(Fit* fit, double* out) noexcept nogil:
-    """Add the rows' Hessians times their moves to any `out`, and return the moves times that."""
-    cdef Py_ssize_t stride = fit.stride, i, at
-    cdef vec squares = splat(0), mean, spread
+cdef inline vec multiply_row_moves(const Fit* fit, Py_ssize_t i, double* out) noexcept nogil:
+    """Add some rows' Hessians times their moves to any `out`, and return the moves times that."""
+    cdef Py_ssize_t stride = fit.stride, at
+    cdef vec squares = splat(0), mean = splat(0), spread
+    for at from i <= at < fit.n_outputs * stride by stride:
+        mean = multiply_add(load_early(fit.curvatures + at), load_early(fit.moves + at), mean)
+    mean = mean * load(fit.coupling + i)
+    for at from i <= at < fit.n_outputs * stride by stride:
+        spread = load(fit.moves + at) - mean
+        if out != NULL:
+            store(out + at, load_early(out + at) + load(fit.curvatures + at) * spread)
+        squares = multiply_add(load(fit.curvatures + at) * spread, spread, squares)
+    return squares
+
+
+cdef double multiply_moves(const Fit* fit, double* out) noexcept nogil:
+    """Do the same for all the rows."""
+    cdef vec squares = splat(0)
+    cdef Py_ssize_t i
     for i from 0 <= i < fit.n_rows by LANES:
-        mean = splat(0)
-        for at from i <= at < fit.n_outputs * stride by stride:
-            mean = multiply_add(load_early(fit.curvatures + at), load_early(fit.moves + at), mean)
-        mean = mean * load(fit.coupling + i)
-        for at from i <= at < fit.n_outputs * stride by stride:
-            spread = load(fit.moves + at) - mean
-            if out != NULL:
-                store(out + at, load_early(out + at) + load(fit.curvatures + at) * spread)
-            squares = multiply_add(load(fit.curvatures + at) * spread, spread, squares)
+        squares = squares + multiply_row_moves(fit, i, out)
     return total(squares)
 
 

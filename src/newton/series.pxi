@@ -37,14 +37,22 @@ cdef struct Task:
     double budget
     # Per row of X.
     const void* targets
-    const double* weights
+    const double* weights  # which count any trials
     const double* offsets
     const double* trials
     const double* candidate  # one more column, in which NaN leaves a row out
 
 
+cdef struct Information:
+    # What standard errors need of each fit. The last two are written only for sampling weights.
+    double* hessians
+    double* centres
+    double* scatters
+    double* n_rows  # `fewest_rows`
+
+
 @cython.final
-cdef class Series(Solver):
+cdef class Series(Newton):
     """`class_weights` has one per class, or is empty for balanced ones, or None.
 
     The floor is a share of the loss of guessing. Unless `is_copy_shared`, each fit makes its own.
@@ -52,9 +60,10 @@ cdef class Series(Solver):
 
     cdef Py_ssize_t n_classes, n_features, most_steps, n_pooled
     cdef double floor_share, unit
-    cdef bint is_copy_shared, has_copy, is_balanced, is_sampled
+    cdef bint is_copy_shared, has_copy, is_balanced
     cdef cnp.ndarray class_weights
     cdef const double* factors  # their values
+    cdef atomic[int32_t]* is_abandoned
     cdef Scratch tables
     cdef double* pooled  # the mean of the parameters, with each intercept less its prior
     cdef double* start
@@ -82,7 +91,7 @@ cdef class Series(Solver):
         self.pooled, self.start = take(&room, size), take(&room, size)
         self.totals, self.priors = take(&room, n_classes), room
 
-    def solve(
+    def run(
         self, list tables not None, tuple groups, tuple per_row not None,
         cnp.ndarray budgets not None, cnp.ndarray is_abandoned not None, tuple out not None,
     ):
@@ -90,7 +99,7 @@ cdef class Series(Solver):
 
         `groups` is None, or row numbers and where each fit's start among them. `per_row` has the
         arrays of a `Task`, of shape (n_fits or 1, n_rows). `out` has a leading axis for each of:
-        the outcomes, the steps, (gap, bound), the parameters, and any errors and `Regularity`.
+        the outcomes, the steps, (gap, bound), the parameters, and any `Information`.
         """
         cdef Py_ssize_t n_fits = budgets.size, size = self.fit.n_outputs * (self.n_features + 1)
         cdef Py_ssize_t n_tables = len(tables), number
@@ -115,20 +124,23 @@ cdef class Series(Solver):
             starts = <int32_t*>elements(groups[1], cnp.NPY_INT32, n_fits + 1, False)
             rows = <int32_t*>elements(groups[0], cnp.NPY_INT32, starts[n_fits], False)
         cdef const double* allowances = doubles(budgets, n_fits)
-        cdef atomic[int32_t]* flag = <atomic[int32_t]*>elements(is_abandoned, cnp.NPY_INT32, 1, 1)
+        self.is_abandoned = <atomic[int32_t]*>elements(is_abandoned, cnp.NPY_INT32, 1, 1)
         cdef int32_t* outcomes = <int32_t*>elements(out[0], cnp.NPY_INT32, n_fits, True)
         cdef int32_t* n_steps = <int32_t*>elements(out[1], cnp.NPY_INT32, n_fits, True)
         cdef double* distances = writable_doubles(out[2], 2 * n_fits)
         cdef double* parameters = writable_doubles(out[3], n_fits * size)
-        cdef double* errors = writable_doubles(out[4], n_fits * size)
-        cdef Regularity* regularity = <Regularity*>writable_doubles(out[5], 3 * n_fits)
-        require((errors == NULL) == (regularity == NULL))
+        cdef Information information = Information(
+            writable_doubles(out[4], n_fits * size * size),
+            writable_doubles(out[5], n_fits * self.n_features + n_fits),
+            writable_doubles(out[6], n_fits * size * size), writable_doubles(out[7], n_fits),
+        )
+        require(len({each is None for each in out[4:]}) == 1)
         require(outcomes != NULL and n_steps != NULL and distances != NULL and parameters != NULL)
         cdef Task task
         with nogil:
             for number in range(n_fits):
                 outcomes[number] = UNPROVEN
-                if isnan(allowances[number]) or flag.load():
+                if isnan(allowances[number]) or self.is_stopped():
                     continue
                 task = Task(X[number % n_tables], self.has_copy, NULL, X[0].n_rows,
                             allowances[number], _line(lines[0], number), _line(lines[1], number),
@@ -138,26 +150,23 @@ cdef class Series(Solver):
                     task.rows = rows + starts[number]
                     task.n_rows = starts[number + 1] - starts[number]
                 outcomes[number] = self._begin(&task)
-                if outcomes[number] != UNPROVEN:
+                if outcomes[number] != PROVEN:
                     continue
-                while not self.step_until(min(self.n_steps + 1, self.most_steps)):
-                    if self.n_steps == self.most_steps or flag.load():
-                        break
-                if not self.is_proven:
+                if self.solve(self.most_steps) != CONVERGED:
+                    outcomes[number] = UNPROVEN
                     continue
                 self._pool()
                 export_parameters(&self.fit, parameters + number * size)
                 n_steps[number], distances[2 * number] = self.n_steps, self.gap
-                distances[2 * number + 1] = self.excess / (
-                    self.fit.loss + self.fit.penalty + self.floor
-                )
-                if errors == NULL or self._find_errors(
-                    task.trials, errors + number * size, regularity + number
-                ):
-                    outcomes[number] = PROVEN
+                distances[2 * number + 1] = self.bound
+                if information.hessians != NULL:
+                    self._export_information(&task, information, number)
 
-    cdef int _begin(self, const Task* task) except PROVEN nogil:
-        """Go to the start, or return an outcome that needs no fit."""
+    cdef bint is_stopped(self) except -1 nogil:
+        return self.is_abandoned.load() != 0
+
+    cdef int _begin(self, const Task* task) except? -1 nogil:
+        """Go to the start, and return the outcome that the fit will have if it converges."""
         cdef Fit* fit = &self.fit
         cdef Py_ssize_t n_present = 0, last = 0, k
         if not task.is_same:
@@ -169,7 +178,7 @@ cdef class Series(Solver):
         if task.candidate != NULL:
             self._take_candidate(task.candidate)
         self.lay_out(task.budget, 0)
-        if self.is_beaten:
+        if not is_in_range(&fit.X):
             return UNPROVEN
         set_rows(fit, task.targets, task.weights, task.offsets)
         self._weigh(task)
@@ -178,13 +187,13 @@ cdef class Series(Solver):
                 n_present, last = n_present + 1, k
         if n_present < 2:
             return last if n_present else WEIGHTLESS
-        self.is_beaten = n_present < self.n_classes or not 1e-100 < self.unit < 1e100
-        if not self.is_beaten:
-            set_penalty(fit, &self.penalty, self.fit_intercept, 1 / self.unit)
-            self.is_beaten = self._has_empty_column()
-        if not self.is_beaten:
-            self._start()
-        return UNPROVEN
+        if n_present < self.n_classes or not 1e-100 < self.unit < 1e100:
+            return UNPROVEN
+        set_penalty(fit, &self.penalty, self.fit_intercept, 1 / self.unit)
+        if self._has_empty_column():
+            return UNPROVEN
+        self._start()
+        return PROVEN
 
     cdef bint _has_empty_column(self) noexcept nogil:
         """Say whether nothing settles some coefficient, which would stay where it started."""
@@ -214,41 +223,30 @@ cdef class Series(Solver):
     cdef void _weigh(self, const Task* task) noexcept nogil:
         """Finish the rows' weights, in a unit that makes the largest 1, and set their totals."""
         cdef Fit* fit = &self.fit
-        cdef const int32_t* rows = fit.X.row_numbers
         cdef double* weights = fit.weights
-        cdef double* factors = self.priors
+        cdef const double* factors = self.factors
         cdef Py_ssize_t count = fit.X.n_rows, i, k
-        cdef vec fractions = splat(0)
-        for i in range(count if task.candidate != NULL else 0):
-            weights[i] = 0 if isnan(task.candidate[rows[i]]) else weights[i]
-        if task.trials != NULL:
+        if task.candidate != NULL:
             for i in range(count):
-                weights[i] = weights[i] if task.trials[rows[i]] else 0
-        for i from 0 <= i < (count if task.weights != NULL else 0) by LANES:
-            fractions = fractions + maximum(splat(0), magnitude(
-                load(weights + i) - rounded(load(weights + i))
-            ) - splat(1e-12) * load(weights + i))
-        self.is_sampled = total(fractions) > 0 or self.class_weights is not None
-        for i in range(count if task.trials != NULL else 0):
-            weights[i] *= task.trials[rows[i]]
-        cdef double whole = self._add_up_classes()
+                weights[i] = 0 if isnan(task.candidate[fit.X.row_numbers[i]]) else weights[i]
+        self._add_up_classes()
         if self.class_weights is not None:
+            if self.is_balanced:
+                balance_classes(self.totals, self.n_classes, self.priors)
+                factors = self.priors
             for k in range(self.n_classes):
-                factors[k] = whole / self.n_classes / self.totals[k] if self.totals[k] else 0
-                factors[k] = factors[k] if self.is_balanced else self.factors[k]
                 self.totals[k] *= factors[k]
             for i in range(count):
                 weights[i] *= factors[<Py_ssize_t>fit.targets[i]]
-        fit.is_weighted |= task.trials != NULL or self.class_weights is not None
-        self.unit = whole = largest_of(weights, count)
-        if whole != 1:
-            whole = 1 / whole
+            fit.is_weighted = True
+        self.unit = largest_of(weights, count)
+        cdef double scale = 1 / self.unit
+        if scale != 1:
             for i in range(count):
-                weights[i] *= whole
+                weights[i] *= scale
 
-    cdef double _add_up_classes(self) noexcept nogil:
+    cdef void _add_up_classes(self) noexcept nogil:
         cdef Py_ssize_t count = self.n_classes, i, k
-        cdef double whole = 0
         cdef vec sums, own
         for k in range(count):
             sums = splat(0)
@@ -256,8 +254,6 @@ cdef class Series(Solver):
                 own = weight_in_class(&self.fit, i, k)
                 sums = sums + (load(self.fit.weights + i) - own if count == 2 and k == 0 else own)
             self.totals[k] = total(sums)
-            whole += self.totals[k]
-        return whole
 
     cdef int _start(self) except -1 nogil:
         """At the mean of the earlier fits, unless the classes' shares alone would do better."""
@@ -291,52 +287,37 @@ cdef class Series(Solver):
         for e in range(size):
             self.pooled[e] += (self.start[e] - self.pooled[e]) / self.n_pooled
 
-    cdef const double* _sampling_weights(self, const double* trials) noexcept nogil:
+    cdef const double* _sampling_weights(self, const Task* task) noexcept nogil:
         """Return the weights apart from any trials, or NULL if they are counts."""
         cdef Fit* fit = &self.fit
+        cdef double* weights = fit.predicted  # which no step will read again
         cdef Py_ssize_t i
-        if not self.is_sampled:
+        if not fit.is_weighted:
             return NULL
-        if trials == NULL:
-            return fit.weights
-        clear(fit.predicted, fit.n_rows)  # which no step will read again
-        for i in range(fit.X.n_rows):
-            if fit.weights[i]:
-                fit.predicted[i] = fit.weights[i] / trials[fit.X.row_numbers[i]]
-        return fit.predicted
+        for i in range(fit.n_rows):
+            weights[i] = self.unit * fit.weights[i]
+            if weights[i] and task.trials != NULL:
+                weights[i] /= task.trials[fit.X.row_numbers[i]]
+        if self.class_weights is None and not count_fractions(weights, fit.n_rows):
+            return NULL
+        return weights
 
-    cdef bint _find_errors(
-        self, const double* trials, double* out, Regularity* regularity
+    cdef int _export_information(
+        self, const Task* task, Information out, Py_ssize_t number
     ) except -1 nogil:
-        """Say whether the Hessian is clear enough of singular to give them."""
         cdef Fit* fit = &self.fit
-        cdef Regularity unbounded = Regularity(1, 1, INFINITY)
-        if not self.is_evaluated:
-            evaluate_rows(fit, 0)
+        cdef Py_ssize_t size = fit.n_outputs * fit.width, at = number * size * size
+        self.evaluate_iterate()
         if not (fit.is_smooth and self.method == BY_HESSIAN and self.drift <= STILL):
             take_curvatures(fit, False)
             choose_all(fit)
             take_hessian(fit, self.room_for_hessian(), &self.face)
-            if not fit.is_smooth:
-                self._measure_without_bounds(out, &unbounded)
             factor_face(&self.face, &fit.model, self.room.data)
-        export_errors(fit, &self.face, self.room.data, self._sampling_weights(trials), self.unit,
-                      out, regularity)
-        regularity.inflation = max(regularity.inflation, unbounded.inflation)
-        regularity.raw_inflation = max(regularity.raw_inflation, unbounded.raw_inflation)
-        return self.face.pivot > LEAST_EIGENVALUE
-
-    cdef int _measure_without_bounds(self, double* room, Regularity* regularity) except -1 nogil:
-        """A coefficient that rests at one would hide that its column is collinear."""
-        cdef Lasso* model = &self.fit.model
-        cdef Py_ssize_t e
-        for e in range(model.size):
-            if model.limits[e].lower < model.limits[e].upper:
-                model.limits[e] = Limits(0, -INFINITY, INFINITY)
-        factor_face(&self.face, model, self.room.data)
-        export_errors(&self.fit, &self.face, self.room.data, NULL, self.unit, room, regularity)
-        if not self.face.pivot > LEAST_EIGENVALUE:
-            regularity.inflation = INFINITY
-        for e in range(model.size):
-            model.limits[e] = self.fit.limits[e % self.fit.width]
+        export_hessian(fit, self.room.data, self.unit, out.hessians + at)
+        export_lines(fit, fit.X.centre, 1, out.centres + number * fit.width)
+        cdef const double* weights = self._sampling_weights(task)
+        if weights != NULL:
+            out.n_rows[number] = fewest_rows(fit, &self.face, weights)
+            sum_scatter(fit, self.room.data)
+            export_hessian(fit, self.room.data, self.unit * self.unit, out.scatters + at)
         return 0

@@ -1,12 +1,10 @@
 # One fit, which Python may watch step by step.
 
-cdef inline Py_ssize_t _number_of(const Fit* fit, Place entry) noexcept nogil:
-    return entry.output * fit.width + fit.X.column_numbers[entry.column]
-
-
 @cython.final
-cdef class Newton(Solver):
+cdef class SingleFit(Newton):
     """`response` is (kind of loss, targets, weights, offsets), on all the rows of X."""
+
+    cdef object observer
 
     def __cinit__(
         self, Transpose X not None, tuple response not None, Py_ssize_t n_outputs,
@@ -31,21 +29,29 @@ cdef class Newton(Solver):
         """The objective."""
         return self.fit.loss + self.fit.penalty
 
-    @property
-    def bound(self):
-        """What is proven."""
-        return self.excess / (self.value + self.floor) if self.is_proven else INFINITY
-
     def begin(self, cnp.ndarray start not None, bint is_centred):
         """Run `start_at`."""
         cdef const double* parameters = doubles(start, self.fit.n_outputs * self.fit.width)
         with nogil:
             self.start_at(parameters, is_centred)
 
-    def advance(self, Py_ssize_t n_steps):
-        """Run `step_until`."""
-        with nogil:
-            self.step_until(n_steps)
+    def run(self, Py_ssize_t max_steps, observer=None):
+        """Run `solve`. The observer is called after each step, and True stops the fit."""
+        cdef int status
+        self.observer = observer
+        try:
+            with nogil:
+                status = self.solve(max_steps)
+        finally:
+            self.observer = None
+        return <Status>status
+
+    cdef bint is_stopped(self) except -1 nogil:
+        if self.observer is None:
+            return False
+        self.team.dismiss()
+        with gil:
+            return self.observer()
 
     def parameters(self):
         """Return them for the columns as they were given."""
@@ -54,33 +60,21 @@ cdef class Newton(Solver):
         return table
 
     def hessian(self):
-        """End a smooth fit with the loss's last Hessian, as the fields of `Full`."""
+        """End a smooth fit with the loss's last Hessian, and the row about which it is taken."""
         cdef Fit* fit = &self.fit
-        cdef Py_ssize_t size = fit.model.size, e, other, a, b
-        require(fit.is_smooth and self.is_proven)
+        require(fit.is_smooth and self.proposal.may_end)
         if self.method != BY_HESSIAN:
             self.method = BY_HESSIAN
             sum_hessian(fit, self.room_for_hessian())
-        triangle = np.empty(size * (size + 1) // 2)
-        cdef double* out = writable_doubles(triangle, 0)
-        cdef const double* hessian = self.room.data
-        cdef double curvature = 0
-        for e in range(size):
-            for other in range(e, size):
-                a, b = _number_of(fit, fit.entries[e]), _number_of(fit, fit.entries[other])
-                a, b = min(a, b), max(a, b)
-                out[a * size - a * (a + 1) // 2 + b] = hessian[
-                    e * size + other if a != b else size * size + e
-                ]
-            curvature += hessian[size * size + e] if fit.entries[e].column == fit.width - 1 else 0
-        centre = self._by_column(fit.X.centre, 1)[:-1, 0]
-        return triangle, centre, curvature / min(fit.n_outputs, 2)
+        matrix = np.empty((fit.model.size, fit.model.size))
+        export_hessian(fit, self.room.data, 1, writable_doubles(matrix, 0))
+        return matrix, self._by_column(fit.X.centre, 1)[:-1, 0]
 
     def moments(self):
         """End a fit with the loss's last centred diagonal, as the fields of `Moments`."""
         cdef Fit* fit = &self.fit
         cdef Py_ssize_t count = fit.n_outputs
-        require(self.is_proven)
+        require(self.proposal.may_end)
         if self.method != BY_GRADIENTS:
             self.method = BY_GRADIENTS
             lay_out_curved(&self.curved, fit, self.room.reserve(curved_room(fit)))

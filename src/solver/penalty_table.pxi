@@ -40,7 +40,7 @@ cdef class PenaltyTable:
         require(coef is not None and coef.ndim == 2)
         return self.on(coef.shape[0], coef.shape[1])
 
-    cdef cnp.ndarray _map(self, EntryFunction function, cnp.ndarray first, cnp.ndarray second):
+    cdef cnp.ndarray _each(self, EntryFunction function, cnp.ndarray first, cnp.ndarray second):
         cdef Penalty penalty = self._like(first)
         require(second is not None)
         cdef const double* a = doubles(first, 0)
@@ -61,19 +61,19 @@ cdef class PenaltyTable:
 
     def lasso_change(self, old, new):
         """Return the rise in the L1 term, without the rounding error of its two values."""
-        return float(self._map(lasso_change, old, new).sum())
+        return float(self._each(lasso_change, old, new).sum())
 
     def least_subgradient(self, coef, gradient):
         """Return the objective's subgradient that is nearest zero."""
-        return self._map(least_subgradient, coef, gradient)
+        return self._each(least_subgradient, coef, gradient)
 
     def is_resting(self, coef):
         """Return a mask of those at a bound, or at the L1 term's kink."""
-        return self._map(_is_resting, coef, coef) > 0
+        return self._each(_is_resting, coef, coef) > 0
 
     def face(self, signs):
         """Return the ends of the stretch on which the L1 term is linear, on these sides of zero."""
-        return self._map(_face_lower, signs, signs), self._map(_face_upper, signs, signs)
+        return self._each(_face_lower, signs, signs), self._each(_face_upper, signs, signs)
 
     def working_set(self, cnp.ndarray coef, cnp.ndarray gradient not None, double near, n_rows):
         """Return a mask of those that `rank_for_working_set` lets move."""

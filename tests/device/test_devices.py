@@ -152,7 +152,7 @@ def test_random_shapes(device, seed):
 
 
 def test_tall_rows_start_from_a_sample(device, monkeypatch):
-    monkeypatch.setattr("fastperc._solvers.plan.THIN_FROM", 0)
+    monkeypatch.setattr("fastperc._solvers.starts.THIN_FROM", 0)
     monkeypatch.setattr("fastperc._device.costs.NUMBERS", 1)
     X, y = make_classes(40_000, 3)
     sources = count_calls(monkeypatch, rows.DeviceRows, "__init__")

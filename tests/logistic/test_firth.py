@@ -18,7 +18,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from fastperc import LogisticRegression, fit_many
-from fastperc._logistic.firth import Firth
+from fastperc._fit.firth import Firth
 
 FIRTH = LogisticRegression(C=np.inf, firth=True)
 

@@ -17,7 +17,7 @@ from sklearn.model_selection import KFold
 from sklearn.multiclass import OneVsRestClassifier
 
 from fastperc import LogisticRegression, LogisticRegressionCV
-from fastperc._logistic import labels
+from fastperc._fit import labels
 from fastperc._sums.shard import Shard
 
 
@@ -87,7 +87,7 @@ def test_texts_ascend_their_duals_together(kernels, monkeypatch, options, capsys
 
 
 def test_what_the_shared_passes_cannot_prove_goes_on_alone(in_step):
-    wild = X * [1e9, 1, 1e-3, 1, 1e7]
+    wild = X * [1e13, 1, 1e-3, 1, 1e7]
     model = LogisticRegression().fit(wild, Y)
     assert in_step
     assert model.optimality_bound_ <= 1e-6

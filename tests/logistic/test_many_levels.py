@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastperc import LogisticRegression
-from fastperc._logistic.inference import Inference
+from fastperc._inference.inference import Inference
 
 
 def shops(seed, n_rows=1500, count=70):

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
 
 from fastperc import LogisticRegression, LogisticRegressionCV
-from fastperc._logistic.problem import LogisticProblem
+from fastperc._fit.problem import LogisticProblem
 
 rng = np.random.default_rng(0)
 Z, NOISE = rng.normal(size=(1500, 80)), rng.logistic(size=1500)

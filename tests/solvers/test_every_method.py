@@ -12,8 +12,9 @@ import pytest
 from reference import csr, lowest_near, objective, weights_of
 
 from fastperc import LogisticRegression
-from fastperc._logistic import decorrelation, labels, level_rows
-from fastperc._solvers import minimise, plan
+from fastperc._fit import decorrelation, labels, level_rows
+from fastperc._solvers import direction_choice, minimise, plan, proximal_newton, starts
+from fastperc._solvers.preconditioners import choice
 from fastperc._sums import costs
 
 INF = np.inf
@@ -92,18 +93,25 @@ class Method(NamedTuple):
 
 
 def constants(**values):
-    return [(plan, name, value) for name, value in values.items()]
+    modules = plan, minimise, starts, direction_choice, proximal_newton, choice
+    patches = [(x, name, values[name]) for x in modules for name in values if hasattr(x, name)]
+    assert {name for _, name, _ in patches} == values.keys()
+    return patches
 
 
 def preconditioner(level):
     """Price every other out of reach."""
-    grow = plan.Ladder._grow_budget
+    grow = choice.PreconditionerChoice._grow_budget
 
-    def priced(ladder, factor):
-        grow(ladder, factor)
-        ladder.prices = [1 if each == level else INF for each in range(4)]
+    def priced(chooser, factor):
+        grow(chooser, factor)
+        chooser.prices = [1 if each == level else INF for each in range(4)]
 
-    return [*GENERAL, (plan.Ladder, "_grow_budget", priced), *constants(OPENING_PRICES=[9] * 4)]
+    return [
+        *GENERAL,
+        (choice.PreconditionerChoice, "_grow_budget", priced),
+        *constants(OPENING_PRICES=[9] * 4),
+    ]
 
 
 def in_span():
@@ -117,7 +125,7 @@ def in_span():
 
 
 def compiled(budget):
-    return constants(_compiled_budget=lambda *_: budget)
+    return constants(compiled_budget=lambda *_, **__: budget)
 
 
 GENERAL = [*compiled(np.nan), *constants(USUAL_PASSES=INF)]
@@ -158,10 +166,10 @@ METHODS = {
         ROUGH + constants(PRUNED_SAVING=0, DEAREST_PRUNED_BUILD=INF), (3,),
     ),
     "Gram matrix": Method("span", {"memory"}, in_span(), n_rows=30),
-    "diagonal": Method("centred diagonal", set(), preconditioner(plan.DIAGONAL)),
-    "heavy block": Method("heaviest columns", {"sparse"}, preconditioner(plan.PARTIAL), (2,)),
-    "class blocks": Method("the Hessian", set(), preconditioner(plan.CLASS_BLOCKS)),
-    "full Hessian": Method(": the Hessian", set(), preconditioner(plan.FULL_HESSIAN), (3,)),
+    "diagonal": Method("centred diagonal", set(), preconditioner(choice.DIAGONAL)),
+    "heavy block": Method("heaviest columns", {"sparse"}, preconditioner(choice.HEAVY_BLOCK), (2,)),
+    "class blocks": Method("the Hessian", set(), preconditioner(choice.CLASS_BLOCKS)),
+    "full Hessian": Method(": the Hessian", set(), preconditioner(choice.FULL_HESSIAN), (3,)),
     "labels in step": Method(
         "labels in step", {"kernels"}, [(labels, "suits_sharing", lambda *_: True)], (3,),
         {"multi_class": "ovr"},

@@ -41,8 +41,7 @@ def test_they_prove_the_optimum_alone(kernels, shape, density, layout, fit_inter
     weights[:7] = 1
     problem = make_objective(LAYOUTS[layout](X), y, weights, l2, fit_intercept=fit_intercept)
     fit = problem.compiled(None, 1e-12, 1e-10, 0, 1e12)
-    fit.advance(100)
-    assert fit.is_proven
+    assert fit.run(100).name == "CONVERGED"
     found = fit.parameters()
     pulls = assert_optimal(X, y, weights, found[:-1].T, found[-1], l2)
     assert_allclose(pulls if fit_intercept else found[-1], 0, atol=1e-3)

@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import scikit_learn_gap, weights_of
 
 from fastperc import LogisticRegression
-from fastperc._solvers import plan
+from fastperc._solvers import direction_choice
 from fastperc._solvers.discriminant import discriminant_start
+from fastperc._solvers.preconditioners import base
 from fastperc._solvers.preconditioners.shared import SharedCovariance
 from fastperc._sums.pruned import Pruned
 from fastperc._sums.source import Pruning
@@ -22,7 +23,7 @@ FEW, MANY = (4000, 48, 12), (2000, 32, 60)
 def shape(request, monkeypatch, general):
     """Let small data take the large data's ways."""
     monkeypatch.setattr("fastperc._sums.costs.CHEAPEST_ROUGH_PASS", 0)
-    monkeypatch.setattr(plan, "PRUNED_SAVING", 0 if request.param is MANY else np.inf)
+    monkeypatch.setattr(direction_choice, "PRUNED_SAVING", 0 if request.param is MANY else np.inf)
     return request.param
 
 
@@ -46,7 +47,7 @@ def test_the_optimum_is_proven_in_float64(monkeypatch, shape, form):
     passes = count_calls(monkeypatch, Pruning, "evaluate")
     products = count_calls(monkeypatch, Pruned, "product")
     model = LogisticRegression(fit_intercept=form != "no intercept").fit(X, y, weights)
-    assert passes[0][0].is_rough
+    assert passes[0][0].in_float32
     assert bool(products) == (shape is MANY)
     assert scikit_learn_gap(model, X, y, weights) <= model.optimality_bound_ + 1e-12 < 1.1e-6
 
@@ -78,7 +79,7 @@ def test_columns_that_cancel_beyond_float32(shape):
 
 @pytest.mark.parametrize("shape", [MANY], indirect=True)
 def test_a_surer_method_takes_over_from_pruned_steps(monkeypatch, shape):
-    monkeypatch.setattr(plan, "PRUNED_STEPS", 2)
+    monkeypatch.setattr(direction_choice, "PRUNED_STEPS", 2)
     X, y = embeddings(*shape)
     assert scikit_learn_gap(LogisticRegression().fit(X, y), X, y) < 1e-6
 
@@ -96,16 +97,19 @@ def test_the_discriminant_beats_every_length_of_newtons_first_step():
     X, y = embeddings(8000, 128, 40)
     objective = make_objective(X, y)
     origin = objective.first_point(None)
-    step = -SharedCovariance(origin, len(y)).solve(origin.gradient)
+    step = -SharedCovariance(origin).solve(origin.gradient)
     step -= step.mean(axis=1, keepdims=True)
     plain = min(objective.value(origin.parameters + step / 2**k) for k in range(6))
-    assert discriminant_start(origin, 8 * 129).value < plain
+    assert discriminant_start(origin).value < plain
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("ridge", [1e-3, 1.0, 1e3])
-def test_at_the_origin_the_shared_covariance_is_each_class_s_block(kernels, ridge, fit_intercept):
+def test_at_the_origin_the_shared_covariance_is_each_class_s_block(
+    monkeypatch, kernels, ridge, fit_intercept
+):
     X, y = embeddings(2000, 7, 5)
+    monkeypatch.setattr(base, "ROWS_PER_FEATURE", len(y))  # so that no row is left out
     point = make_objective(X, y, l2=ridge, fit_intercept=fit_intercept).first_point(None)
     p = np.bincount(y) / len(y) if fit_intercept else np.full(5, 0.2)
     free = slice(7 + fit_intercept)
@@ -114,7 +118,7 @@ def test_at_the_origin_the_shared_covariance_is_each_class_s_block(kernels, ridg
         block = p[k] * (1 - p[k]) * design.T @ design + np.diag([ridge] * 7 + [0])[free, free]
         expected[free, k] = np.linalg.solve(block, point.gradient[free, k])
     expected -= expected.mean(axis=1, keepdims=True)
-    found = SharedCovariance(point, len(y)).solve(point.gradient)
+    found = SharedCovariance(point).solve(point.gradient)
     found -= found.mean(axis=1, keepdims=True)
     assert_allclose(found, expected, atol=0.12 * abs(expected).max())
 

@@ -42,8 +42,7 @@ def test_it_proves_the_optimum_alone(kernels, shape, density, layout, fit_interc
     weights[:4] = 1
     problem = make_objective(LAYOUTS[layout](X), y, weights, fit_intercept=fit_intercept)
     fit = problem.compiled(None, *GOALS)
-    fit.advance(100)
-    assert fit.is_proven
+    assert fit.run(100).name == "CONVERGED"
     assert fit.bound <= 1e-12
     best = newton(X, y, 1, weights, fit_intercept)
     best[:, -1] *= fit_intercept
@@ -58,10 +57,9 @@ def test_a_loose_bound_still_holds(n_classes, l1_ratio, goal):
     X, y = make_classes(300, 12, n_classes)
     problem = make_objective(X, y, l2=1 - l1_ratio, l1=l1_ratio)
     fit = problem.compiled(None, goal, 100 * goal, 0, 0)
-    fit.advance(100)
+    assert fit.run(100).name == "CONVERGED"
     model = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
     value = objective(fit.parameters().T, X, y, l1_ratio=l1_ratio)
-    assert fit.is_proven
     assert 1 - lowest_near(model, X, y) / value <= fit.bound + 1e-14
 
 
@@ -138,9 +136,9 @@ def test_it_leaves_the_curvature_of_its_last_point(kernels, n_classes, layout, b
     problem = make_objective(LAYOUTS[layout](X), y)
     fits = [problem.compiled(None, 1e-14, 1e-12, 0, budget) for _ in range(2)]
     for fit in fits:
-        fit.advance(100)
+        fit.run(100)
     point, direction = problem.evaluate(fit.parameters()), np.cos(fit.parameters() * 1e3)
     expected = point.curvature.product(direction)[0]
-    assert_allclose(Full(*fits[0].hessian()).product(direction), expected, atol=5, rtol=0.03)
+    assert_allclose(Full.of(*fits[0].hessian(), 1).product(direction), expected, atol=5, rtol=0.03)
     for found, wanted in zip(fits[1].moments(), point.moments(), strict=True):
         assert_allclose(found, wanted, atol=0.01, rtol=0.05)

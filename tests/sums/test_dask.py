@@ -382,7 +382,7 @@ def test_many_fits_run_on_the_workers(scheduler):
 
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_several_labels(monkeypatch, is_shared):
-    monkeypatch.setattr("fastperc._logistic.labels.suits_sharing", lambda *_: is_shared)
+    monkeypatch.setattr("fastperc._fit.labels.suits_sharing", lambda *_: is_shared)
     rows, Y = make_classes(600, 4)[0], np.eye(3, dtype=int)[make_classes(600, 4, 3)[1]]
     here = LogisticRegression().fit(rows, Y)
     there = LogisticRegression().fit(lazy := da.from_array(rows, 300), da.from_array(Y, 200))

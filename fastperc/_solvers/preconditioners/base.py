@@ -4,6 +4,15 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from ..._sums.costs import Costs
+
+ROWS_PER_FEATURE = 8  # with fewer, a sampled Gram matrix is mostly noise
+
+
+def usual_rows(costs: Costs) -> int:
+    """Return how many a Gram matrix samples, until some sample misleads."""
+    return ROWS_PER_FEATURE * (costs.n_features + 1)
+
 
 class Preconditioner(ABC):
     """An estimate of the Hessian at one point, ready to be solved with."""

@@ -8,7 +8,7 @@ from ..._algebra.cholesky import Cholesky, cholesky_cost, solve_each
 from ..._sums.costs import Costs
 from ..._sums.shard import Moments
 from ..objective import Point
-from .base import Preconditioner
+from .base import Preconditioner, usual_rows
 
 # Factors are this far apart in scale, which makes the blend between two right to 11%. The least
 # of them serves all classes with less curvature.
@@ -24,8 +24,9 @@ class SharedCovariance(Preconditioner):
 
     name = "one covariance for all classes"
 
-    def __init__(self, point: Point, budget: int, moments: Moments | None = None) -> None:
+    def __init__(self, point: Point, moments: Moments | None = None) -> None:
         self.objective = objective = point.objective
+        budget = usual_rows(objective.costs)
         gram = point.curvature.covariance(objective.sampling(budget, single=True))
         if not np.isfinite(gram).all():  # float32's range is the narrower
             gram, moments = point.curvature.covariance(objective.sampling(budget)), point.moments()
@@ -36,9 +37,9 @@ class SharedCovariance(Preconditioner):
         self.follow(moments or point.rough_moments())
 
     @staticmethod
-    def cost(costs: Costs, budget: int) -> float:
+    def cost(costs: Costs) -> float:
         """Estimate the cost of building one, with half of its factors."""
-        gram = costs._replace(n_outputs=1).grams(1, budget, single=True)
+        gram = costs._replace(n_outputs=1).grams(1, usual_rows(costs), single=True)
         return gram + costs.moments() / 2 + MOST_FACTORS / 2 * cholesky_cost(costs.n_features)
 
     def follow(self, moments: Moments) -> None:

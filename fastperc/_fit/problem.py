@@ -1,0 +1,385 @@
+"""Reduce labelled, weighted rows to objectives, and their solutions to one model."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from operator import methodcaller
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._algebra.vectors import Algebra
+from .._data.targets import count_outputs
+from .._runtime.memory import require_memory
+from .._runtime.parallel import SHORTEST_TASK
+from .._solvers.goals import allowed_bound
+from .._solvers.method import Observer
+from .._solvers.minimise import Solution, minimise
+from .._solvers.objective import Memo, Objective, Trail
+from .._solvers.ordered import minimise_in_order
+from .._solvers.penalty import Penalty
+from .._solvers.plan import suits_absorbing
+from .._solvers.separation import minimise_or_regularise
+from .._sums.curvature import OutOfRangeError
+from .._sums.quadratics import MOST_IN_FULL
+from .._sums.source import InMemory, RowSource, Sharded, Source
+from .absorbed_newton import minimise_absorbed
+from .firth import minimise_firth
+from .importances import with_moments
+from .levels import Levels
+from .near_copies import minimise_decorrelated
+from .reading import Outline
+
+MODEL_COPIES = 18  # the solver's history, gradients and preconditioner
+ROUNDING_COST = 1e-6  # the share of the objective that float32 coefficients may lose
+# Of a class with no weight. It is below any score that float32 data can earn, and sums of many fit.
+ABSENT_INTERCEPT = -1e35
+# Where no optimum exists, the ridge of this C is added. It leaves a separated row a probability of
+# about 1e-5 of being wrong, and moves the other coefficients by far less than `tol` allows.
+WEAKEST_C = 1e6
+
+
+class Model(NamedTuple):
+    """Coefficients of shape (n_outputs, n_features), and intercepts."""
+
+    coef: np.ndarray
+    intercept: np.ndarray
+
+
+class Settings(NamedTuple):
+    """What to minimise, and how closely."""
+
+    C: float
+    l1_ratio: float
+    fit_intercept: bool
+    target_gap: float
+    max_iter: int
+    seeks_infimum: bool = False  # where no optimum exists, go on without a ridge
+    is_firth: bool = False
+    refuses_separation: bool = False  # raise `SeparatedError` there, as soon as that is known
+
+    @property
+    def has_l1(self) -> bool:
+        return bool(self.l1_ratio) and math.inf > self.C
+
+    def strength(self, weight_unit: float) -> float:
+        """Return the penalty's, for weights in this unit."""
+        return 0 if math.inf == self.C else 1 / max(self.C * weight_unit, 1e-200)
+
+
+# Called after each iteration with its number, the gap, and functions that return the mean objective
+# and the model so far. True stops the fit.
+Watcher = Callable[[int, float, Callable[[], float], Callable[[], Model]], bool]
+
+Recorder = Callable[[Objective, np.ndarray], Any]  # of an objective with a memo, at its optimum
+
+
+@contextmanager
+def in_range(source: Source, outline: Outline) -> Iterator[None]:
+    """Let sums overflow, since each is tested where it matters, and then name the cause."""
+    with suppress(OutOfRangeError), np.errstate(all="ignore"):
+        yield
+        return
+    largest, (lowest, highest) = source.largest_value, source.class_ranges
+    sizes = np.maximum(-lowest, highest).max(axis=0)
+    if largest > 1e100:
+        (name,) = outline.name_terms([sizes.argmax()])
+        message = f"X holds values as large as {largest:.3g}, whose squares overflow. See {name!r}."
+    else:
+        (name,) = outline.name_terms([np.where(sizes > 0, sizes, np.inf).argmin()])
+        message = f"The column {name!r} is so small that its squares underflow. Rescale it."
+    raise ValueError(message) from None
+
+
+def penalty_of(outline: Outline, levels: Levels, settings: Settings, unit: float) -> Penalty:
+    """Return the penalty on all the terms, for weights in this unit."""
+    controls, strength = outline.controls, settings.strength(unit)
+    if controls.is_bounded and levels.spans and not np.any(strength * controls.factors):
+        names = outline.name_terms(range(levels.n_terms))
+        controls = levels.pinned(controls, settings.fit_intercept, names)
+    return Penalty((1 - settings.l1_ratio) * strength, settings.l1_ratio * strength, controls)
+
+
+def attributes_of(outline: Outline, levels: Levels, settings: Settings) -> dict[str, Any]:
+    """Return the fitted attributes that say how to read later rows, and how these ones varied."""
+    fitted = outline.attributes.copy()
+    if arguments := ("offset",) * outline.has_offsets + ("trials",) * outline.has_trials:
+        fitted["_arguments"] = arguments
+    if encoding := outline.encoding:
+        penalty = penalty_of(outline, levels, settings, 1)
+        encoding = levels.with_typical(encoding, penalty, settings.fit_intercept)
+        with in_range(levels.source, outline):
+            fitted["_encoding"] = with_moments(encoding, levels.source)
+    return fitted
+
+
+def sure_model(outline: Outline, n_features: int, label: int) -> Model:
+    """Return the model that is sure of one class, and so has no loss if no other has weight."""
+    intercept = np.where(np.arange(len(outline.classes)) == label, 0, ABSENT_INTERCEPT)
+    intercept = (np.diff(intercept) if len(intercept) == 2 else intercept).astype(outline.dtype)
+    coef = np.zeros((n_features, len(intercept))).clip(*outline.controls[1:])
+    return Model(coef.T.astype(intercept.dtype, "C"), intercept)
+
+
+SURE = Solution(np.empty(0), 0, 0.0, 0.0, "converged", 0.0, 0.0)
+
+
+def _is_within_bounds(solution: Solution, penalty: Penalty) -> bool:
+    """Say whether a minimum that ignored them is one under them, since none binds or ever would."""
+    is_bounded = np.resize(
+        penalty.is_limited & np.ravel(penalty.lower < penalty.upper), len(solution.parameters) - 1
+    )
+    is_inside = np.array_equal(penalty.projected(solution.parameters), solution.parameters)
+    return is_inside and not is_bounded[solution.separating].any()
+
+
+class Call(NamedTuple):
+    """What `solve` was asked."""
+
+    settings: Settings
+    watcher: Watcher | None
+    is_final: bool
+    recorder: Recorder | None
+
+
+class LogisticProblem:
+    """One weighed data set, with its weightless classes set aside."""
+
+    def __init__(self, source: RowSource, weight_unit: float, outline: Outline) -> None:
+        self.weight_unit, self.outline, costs = weight_unit, outline, source.costs
+        self.given = source  # with every class and column
+        self.log: Callable[[str], Any] = str  # it is told of the solver's choices
+        self.n_classes = len(outline.classes)
+        if costs.is_sparse and source.weighing.is_weighted:
+            _ = source.largest_value  # passes skip weightless sparse rows, so would miss their NaN
+        source = self._take_classes(source)
+        # An empty column's coefficient is as near zero as it may be. Leave those out if that saves
+        # more than X's copy.
+        self.n_features, self.columns = costs.n_features, None
+        column_bytes, copy_bytes = 8 * MODEL_COPIES * self.n_outputs, 12 * costs.n_entries
+        if costs.is_sparse and column_bytes * costs.n_features > copy_bytes:
+            used = source.used_columns()
+            if len(used) and column_bytes * (costs.n_features - len(used)) > copy_bytes:
+                require_memory(1, self.n_outputs, costs.n_features)
+                self.columns, source = used, source.restricted(used)
+        self._require_memory(source.costs.n_features)
+        self.source, self.levels = source, Levels(outline.encoding, source)
+
+    def _take_classes(self, source: RowSource) -> RowSource:
+        """Note which have weight, and return the rows with only those."""
+        self.n_outputs, totals = source.costs.n_outputs, source.weighing.totals
+        self.present = totals.nonzero()[0]
+        if not 1 < len(self.present) < self.n_classes:
+            return source
+        if len(self.present) == 2 and self.outline.controls.is_bounded:
+            raise ValueError("bounds on several classes need more than two of them to have weight.")
+        new_labels, count = np.maximum(np.cumsum(totals > 0) - 1, 0), len(self.present)
+        return source.with_response(methodcaller("relabelled", new_labels, count_outputs(count)))
+
+    def _require_memory(self, n_features: int) -> None:
+        require_memory(MODEL_COPIES, self.n_outputs, n_features)
+
+    @property
+    def learnt(self) -> np.ndarray:
+        """A mask of the classes about which the rows say something."""
+        return self.given.weighing.totals * (len(self.present) > 1) > 0
+
+    @property
+    def runs_abreast(self) -> bool:
+        """Whether fits on these rows should have a thread each, rather than share out passes."""
+        return isinstance(self.given, InMemory) and self.given.costs.one_pass > SHORTEST_TASK / 2
+
+    def on(self, source: RowSource, outline: Outline) -> "LogisticProblem":
+        """Return the problem on the same rows with other weights."""
+        return LogisticProblem(source, self.weight_unit, outline)
+
+    def penalty(self, settings: Settings, divisor: float = 1.0) -> Penalty:
+        """Return the penalty on the source's columns, were its weights further divided."""
+        penalty = penalty_of(self.outline, self.levels, settings, self.weight_unit * divisor)
+        return penalty if self.columns is None else penalty.restricted(self.columns)
+
+    def attributes(self, settings: Settings) -> dict[str, Any]:
+        """Return `attributes_of` these rows."""
+        return attributes_of(self.outline, self.levels, settings)
+
+    def solve(
+        self,
+        settings: Settings,
+        start: Model | None,
+        watcher: Watcher | None = None,
+        is_final: bool = False,
+        trail: Trail | None = None,
+        recorder: Recorder | None = None,
+    ) -> tuple[Model, list[Solution]]:
+        """Return the fitted model, and how each of its objectives was minimised.
+
+        If the start `is_final`, return it, and solve only to bound its distance from the optimum.
+        """
+        if len(self.present) == 1:
+            _ = self.source.largest_value  # no pass is made, so none would meet a NaN
+            return sure_model(self.outline, self.n_features, self.present[0]), [SURE]
+        initial = None if start is None else self._parameters(start, settings)
+        with in_range(self.given, self.outline):
+            call = Call(settings, watcher, is_final, recorder)
+            parameters, solutions = self._solve_each(call, initial, trail)
+        dtype = self.outline.dtype
+        if dtype != np.float64 and any(each.parameters.dtype != dtype for each in solutions):
+            dtype = np.dtype(np.float64)
+        return self._model(parameters, dtype), solutions
+
+    def _solve_each(
+        self, call: Call, initial: np.ndarray | None, trail: Trail | None
+    ) -> tuple[np.ndarray, list[Solution]]:
+        """Return the parameters, and a solution per objective, which keeps only their dtype."""
+        settings, costs, algebra = call.settings, self.source.costs, Algebra(self.outline.workers)
+        penalty = self.penalty(settings)
+        parameters = np.empty((costs.n_features + 1, costs.n_outputs))
+        objective = Objective(self.source, penalty, settings.fit_intercept, algebra, trail)
+        observer = self.observer(call, parameters, slice(None), objective.total_weight)
+        solution = self.minimum(
+            settings, self.prepared(call, objective), self.weight_unit, initial, observer
+        )
+        return parameters, [self.finished(call, objective, solution, initial, parameters)]
+
+    def observer(
+        self, call: Call, parameters: np.ndarray, outputs: Any, weight: float
+    ) -> Observer | None:
+        """Show the watcher the whole model, as some outputs of its parameters change."""
+        if (watcher := call.watcher) is None:
+            return None
+
+        def observe(n_iter: int, gap: float, latest: Callable, value: Callable) -> bool:
+            def model() -> Model:
+                parameters[:, outputs] = latest()
+                return self._model(parameters, self.outline.dtype)
+
+            return watcher(n_iter, gap, lambda: value() / weight, model)
+
+        return observe
+
+    def prepared(self, call: Call, objective: Objective) -> Objective:
+        """Give an objective the log, and a memo if it is to be recorded."""
+        size = (objective.costs.n_features + 1) * objective.costs.n_outputs
+        objective.memo = Memo(size > MOST_IN_FULL) if call.recorder else None
+        objective.log = self.log
+        return objective
+
+    def minimum(
+        self,
+        settings: Settings,
+        objective: Objective,
+        unit: float,
+        start: np.ndarray | None,
+        observer: Observer | None,
+    ) -> Solution:
+        """Minimise one whose weights are in this unit, under a weak ridge if it has no optimum."""
+
+        def solve(objective: Objective, start: Any, target_gap: float, max_iter: int) -> Solution:
+            def run(objective: Objective, start: Any, observer: Observer | None) -> Solution:
+                arguments = objective, start, target_gap, max_iter, observer
+                if settings.seeks_infimum:
+                    return minimise(*arguments)
+                return minimise_or_regularise(
+                    *arguments, None if settings.refuses_separation else ridge
+                )
+
+            return minimise_decorrelated(objective, start, observer, run)
+
+        limits, ridge = (settings.target_gap, settings.max_iter), 1 / WEAKEST_C / max(1, unit)
+        if settings.is_firth:
+            return self._firth_minimum(settings, unit, observer)
+        if self._suits_absorbing(objective, start) and not settings.seeks_infimum:
+            found = self._absorbed_minimum(objective, settings.max_iter, observer, ridge)
+            if found and _is_within_bounds(found, objective.penalty):
+                return found
+            start = found.parameters if found else start
+        if orders := self.outline.orders:
+            totals = Levels(self.outline.encoding, objective.source).totals
+            solution = minimise_in_order(objective, orders, totals, solve, start, *limits)
+        else:
+            solution = solve(objective, start, *limits)
+        if self.columns is not None and len(solution.separating):
+            return solution._replace(separating=self.columns[solution.separating])
+        return solution
+
+    def _absorbed_minimum(
+        self, objective: Objective, max_iter: int, observer: Observer | None, ridge: float
+    ) -> Solution | None:
+        """Return that with no bounds, with each column's levels measured from their reference."""
+        objective.log("method: Newton's, with the levels of one column absorbed")
+        unbounded = objective.under(Penalty(0.0))
+        if not (found := minimise_absorbed(unbounded, self.levels, max_iter, observer, ridge)):
+            return None
+        settled = self.levels.settled(found.parameters, unbounded.penalty, objective.fit_intercept)
+        return found._replace(parameters=settled)
+
+    def _suits_absorbing(self, objective: Objective, start: np.ndarray | None) -> bool:
+        spans = self.levels.spans
+        if not spans or self.outline.orders or not isinstance(objective.source, InMemory):
+            return False
+        return suits_absorbing(objective, max(span.stop - span.start for span in spans), start)
+
+    def _firth_minimum(
+        self, settings: Settings, unit: float, observer: Observer | None
+    ) -> Solution:
+        if self.n_outputs > 1 or not isinstance(self.source, Sharded):
+            raise ValueError("firth=True is for one label of two classes, and for X off a device.")
+        references = [*self.levels.references(settings.fit_intercept)]
+        columns = np.delete(np.arange(self.source.costs.n_features), references)
+        limits = settings.max_iter, observer
+        return minimise_firth(self.source, columns, settings.fit_intercept, unit, *limits)
+
+    def finished(
+        self,
+        call: Call,
+        objective: Objective,
+        solution: Solution,
+        start: np.ndarray | None,
+        out: np.ndarray,
+    ) -> Solution:
+        """Record it, settle its levels into `out`, and round it to float32 if that is harmless."""
+        record = call.recorder and call.recorder(objective, solution.parameters)
+        if call.is_final and start is not None:
+            solution = solution.moved_to(objective.evaluate(start))
+        penalty, allowed = objective.penalty, allowed_bound(call.settings.target_gap)
+        out[...] = found = self.levels.settled(
+            solution.parameters, penalty, objective.fit_intercept, self.outline.orders
+        )
+        if self.outline.dtype != np.float64 and not call.settings.is_firth:
+            narrow = found.astype(self.outline.dtype)
+            rounded, wide = solution, narrow.astype(float)
+            if not np.array_equal(wide, found):
+                rounded = solution.moved_to(objective.near(found, wide, solution.value))
+            cost = (rounded.value - solution.value) / (solution.value + solution.floor)
+            if np.array_equal(penalty.projected(wide), wide) and cost <= max(
+                ROUNDING_COST, allowed
+            ):
+                solution, found = rounded, narrow
+        return solution._replace(parameters=found[:0].copy(), record=record)
+
+    def _parameters(self, model: Model, settings: Settings) -> np.ndarray:
+        parameters = np.empty((self.source.costs.n_features + 1, len(model.coef)))
+        parameters[:-1] = model.coef.T if self.columns is None else model.coef.T[self.columns]
+        parameters[-1] = model.intercept if settings.fit_intercept else 0
+        if len(self.present) < self.n_classes:
+            parameters = parameters.take(self.present, axis=1)  # in C order
+            if len(self.present) == 2:
+                parameters = np.diff(parameters)
+        return parameters
+
+    def _model(self, parameters: np.ndarray, dtype: np.dtype) -> Model:
+        if len(self.present) < self.n_classes:
+            if parameters.shape[1] == 1:
+                parameters = parameters * [-0.5, 0.5]
+            fitted, parameters = parameters, np.zeros((len(parameters), self.n_classes))
+            parameters[-1] = ABSENT_INTERCEPT
+            if self.outline.controls.is_bounded:
+                parameters[:-1] = parameters[:-1].clip(*self.outline.controls[1:])
+            parameters[:, self.present] = fitted
+        # The order that suits this X most likely suits the X to predict for.
+        shape = parameters.shape[1], self.n_features
+        coef = np.zeros(shape, dtype, order="F" if self.source.costs.is_sparse else "C")
+        if self.columns is not None and self.outline.controls.is_bounded:
+            coef.T[:] = np.clip(0, *self.outline.controls[1:])
+        coef[:, slice(None) if self.columns is None else self.columns] = parameters[:-1].T
+        return Model(coef, parameters[-1].astype(dtype))

@@ -1,0 +1,1 @@
+"""Check X, and what comes with each row, for every estimator."""
