@@ -52,7 +52,7 @@ def _map_elements(function: int, z: Any) -> Any:
     z = np.require(_floats(z, "z"), requirements=["C", "A"])
     out = np.empty_like(z)
     spans = split(z.size, _ELEMENT_COST * z.size)
-    Workers(None).map(partial(kernels.map_elements, function, z, out), spans)
+    Workers(None).map(partial(kernels.map_lines, function, z.reshape(-1, 1), out), spans)
     return out[()]
 
 

@@ -225,8 +225,8 @@ class LogisticRegression(
             The fitted estimator.
         """
         settings = self._checked_settings(stacklevel=3)
-        source, outline = self._read(X, PerRow(y, sample_weight, offset, trials))
-        problem = pose(source, outline, self.class_weight, self.multi_class == "ovr")
+        source, info = self._read(X, PerRow(y, sample_weight, offset, trials))
+        problem = pose(source, info, self.class_weight, self.multi_class == "ovr")
         warn_of_targets(problem, stacklevel=3)
         start = self._warm_model(problem.n_outputs, source.costs.n_features)
         most_steps = None if isinstance(problem, LabelsProblem) else self.max_iter
@@ -236,7 +236,7 @@ class LogisticRegression(
             record = recorder(problem, settings)
             model, solutions = problem.solve(settings, start, watcher, recorder=record)
             kept = [solution.record for solution in solutions if record]
-            warn_if_separated(solutions, outline, stacklevel=3)
+            warn_if_separated(solutions, info, stacklevel=3)
             warn_unless_converged(solutions, self.max_iter, stacklevel=3)
             n_iter = [solution.n_iter for solution in solutions]
             gap = max(solution.gap for solution in solutions)
@@ -285,8 +285,8 @@ class LogisticRegression(
                 "partial_fit does not take an L1 penalty. Use l1_ratio=0, or call fit."
             )
         is_raw = self.missing != "raise" or not isinstance(self.categorical_features, str)
-        is_free = self.bounds is self.penalty_factor is self.monotonic_cst is None
-        if is_raw or "_encoding" in fitted or self.firth or not is_free:
+        is_plain = self.bounds is self.penalty_factor is self.monotonic_cst is None
+        if is_raw or "_encoding" in fitted or self.firth or not is_plain:
             raise ValueError(
                 "partial_fit does not take categorical columns, missing='indicate', bounds, "
                 "penalty_factor, monotonic_cst or firth. Call fit."
@@ -301,14 +301,14 @@ class LogisticRegression(
         classes = stream_classes(classes, fitted.get("classes_"), self.class_weight)
         rows = self._check_features(X) if not is_first and as_dicts(X) else X
         one_vs_rest = self.multi_class == "ovr"
-        source, outline = read(
+        source, info = read(
             rows,
             PerRow(y, sample_weight),
             self.n_jobs,
             classes=classes,
             takes_one_hot=not one_vs_rest,
         )
-        fixed, start = outline.attributes, None
+        fixed, start = info.attributes, None
         if is_first:
             refuse_levels(X)
         else:
@@ -322,8 +322,8 @@ class LogisticRegression(
                 if name in fitted
             }
         batch = Batch(
-            *weigh(source, outline.classes, self.class_weight, outline.has_trials),
-            outline,
+            *weigh(source, info.classes, self.class_weight, info.has_trials),
+            info,
             one_vs_rest,
         )
         model, solutions, kept = batch.solve(settings, start, kept, self.half_life or math.inf)

@@ -34,7 +34,7 @@ from ._fit.legacy import to_legacy
 from ._fit.path import GRID_RULE, expand_grid, follow_path
 from ._fit.problem import LogisticProblem, Model, Watcher
 from ._fit.reach import NO_REACH, better_grid, reach_of
-from ._fit.reading import Outline
+from ._fit.reading import FitInfo
 from ._fit.scoring import (
     ACCURACY,
     LOG_LOSS,
@@ -244,15 +244,13 @@ class LogisticRegressionCV(
         asked, is_by_alpha = self._C_grid()
         Cs, is_count = expand_grid(asked), isinstance(asked, Integral)
         l1_ratios, has_ratio_axis = self._l1_grid()
-        source, outline = self._read(X, PerRow(y, sample_weight, offset, trials), params)
+        source, info = self._read(X, PerRow(y, sample_weight, offset, trials), params)
         given = None if sample_weight is None else source.response().row_weights()
-        to_splitter, to_scorer = self._route("fit", given, outline.metadata)
-        whole = pose(source, outline, self.class_weight, self.multi_class == "ovr")
+        to_splitter, to_scorer = self._route("fit", given, info.metadata)
+        whole = pose(source, info, self.class_weight, self.multi_class == "ovr")
         warn_of_targets(whole, stacklevel=3)
         response = whole.given.response()
-        splits = self._splits(
-            source.array() if is_on_dask(X) else X, outline, response, to_splitter
-        )
+        splits = self._splits(source.array() if is_on_dask(X) else X, info, response, to_splitter)
         reach = reach_of(whole, bool(self.fit_intercept), l1_ratios) if is_count else NO_REACH
         n_fits = len(splits) * len(l1_ratios) * len(Cs) if reach.is_empty else None
         with Monitor(self, X, y, sample_weight, n_fits) as monitor:
@@ -275,10 +273,10 @@ class LogisticRegressionCV(
             settings = self._settings(C, l1_ratio)
             model, final = whole.solve(settings, model, is_final=not self.refit)
             gap = max(each.gap for each in (final if self.refit else solutions))
-            warn_if_separated(final, outline, stacklevel=3)
+            warn_if_separated(final, info, stacklevel=3)
             warn_unless_converged(solutions + final, self.max_iter, stacklevel=3)
             if len(Cs) >= 3 and self._criterion() != LOG_LOSS:
-                chosen = _at(self._template(outline), model, l1_ratio, C)
+                chosen = _at(self._template(info), model, l1_ratio, C)
                 chosen._offset = response.offsets
                 _warn_if_empty(scores, chosen, source.array(), self._criterion())
             paths = paths if self.fit_intercept else paths[..., :-1]
@@ -298,11 +296,11 @@ class LogisticRegressionCV(
             self._publish(to_legacy(fitted, has_ratio_axis) if is_legacy else fitted)
         return self
 
-    def _template(self, outline: Outline) -> LogisticRegression:
+    def _template(self, info: FitInfo) -> LogisticRegression:
         """Return what a scorer is shown, with all but its coefficients."""
         template = export.same_options(LogisticRegression, self, penalty="deprecated")
-        vars(template).update(classes_=outline.classes, _is_eager=True)
-        template._multilabel = None if outline.indicator is None else "dense"
+        vars(template).update(classes_=info.classes, _is_eager=True)
+        template._multilabel = None if info.indicator is None else "dense"
         return template
 
     def _validate(
@@ -316,7 +314,7 @@ class LogisticRegressionCV(
     ) -> Validation:
         """Fit and score every fold at every penalty."""
         found = Validation.blank(whole, (len(splits), len(l1_ratios), len(Cs)))
-        response, template, n_done = whole.given.response(), self._template(whole.outline), count(1)
+        response, template, n_done = whole.given.response(), self._template(whole.info), count(1)
 
         def follow(number: int, fold: Fold, watcher: Watcher | None) -> Iterator[str]:
             for ratio, l1_ratio in enumerate(l1_ratios):
@@ -344,14 +342,14 @@ class LogisticRegressionCV(
             found.scores[number].flat = self._score_fold(fold, estimators, response, to_scorer)
         return found
 
-    def _splits(self, X: Any, outline: Outline, response: Response, metadata: dict) -> list[tuple]:
+    def _splits(self, X: Any, info: FitInfo, response: Response, metadata: dict) -> list[tuple]:
         """Return the folds. A row of trials is stratified as its commoner outcome."""
         indices = response.targets.round().astype(np.int32)
         # Five folds need five rows of some class. A multi-label y has no classes to stratify.
         cv = int(np.bincount(indices).max().clip(2, 5)) if self.cv is None else self.cv
-        labels = outline.classes[indices] if hasattr(cv, "split") else indices
-        if outline.indicator is not None:
-            splitter, labels = check_cv(cv), outline.indicator.toarray()
+        labels = info.classes[indices] if hasattr(cv, "split") else indices
+        if info.indicator is not None:
+            splitter, labels = check_cv(cv), info.indicator.toarray()
         elif isinstance(cv, int):
             splitter = StratifiedKFold(cv)
         else:
@@ -404,7 +402,7 @@ class LogisticRegressionCV(
         if not (len(rows) and np.any(metadata.get("sample_weight", 1))):
             return np.nan
         criterion, weights = self._criterion(), metadata.get("sample_weight")
-        indicator, classes = fold.problem.outline.indicator, estimators[0].classes_
+        indicator, classes = fold.problem.info.indicator, estimators[0].classes_
         if (
             indicator is None
             and criterion in (ACCURACY, LOG_LOSS)
@@ -415,9 +413,7 @@ class LogisticRegressionCV(
             estimator._offset = None if response.offsets is None else response.offsets[rows]
         X = fold.source.array(rows)
         y = classes[labels] if indicator is None else indicator[rows].toarray()
-        if fold.problem.outline.attributes["_one_hot"] and not takes_classes(
-            criterion, len(classes)
-        ):
+        if fold.problem.info.attributes["_one_hot"] and not takes_classes(criterion, len(classes)):
             y = one_hot(labels, len(classes), "dense")
             for estimator in estimators:
                 estimator._one_hot = "dense"

@@ -99,15 +99,15 @@ def fit_many(
     settings = model._checked_settings(stacklevel=2)
     options = TableOptions(model.categorical_features, model.missing)
     data = read_many(X, PerRow(y, sample_weight, offset, trials), by, scan, options, model.n_jobs)
-    outline = data.outline if scan is None else with_candidate(data.outline, data.matrix.n_features)
-    outline = outline.controlled(model.penalty_factor, model.bounds, model.monotonic_cst)
-    one_vs_rest = model.multi_class == "ovr" and len(outline.classes) > 2
-    job = Job(data, outline, settings, model.class_weight, one_vs_rest)
+    info = data.info if scan is None else with_candidate(data.info, data.matrix.n_features)
+    info = info.controlled(model.penalty_factor, model.bounds, model.monotonic_cst)
+    one_vs_rest = model.multi_class == "ovr" and len(info.classes) > 2
+    job = Job(data, info, settings, model.class_weight, one_vs_rest)
     if lazy_inputs(data.inputs):
         results = fit_on_dask(job, data.inputs)
     else:
         with _progress(model.verbose, len(data.keys)) as report:
-            results = fit_all(job, data.inputs, slice(len(data.keys)), outline.workers, report)
+            results = fit_all(job, data.inputs, slice(len(data.keys)), info.workers, report)
     _warn_of_faults(results.outcomes, data.keys)
     model.__dict__.update(job.attributes)
     results.align_references(job)
@@ -121,7 +121,7 @@ def fit_many(
         results.distances[:, 1],
         results.distances.min(axis=1),
         results.n_iter,
-        Form(model, data.outline.attributes, by is not None, name, data.candidates),
+        Form(model, data.info.attributes, by is not None, name, data.candidates),
         results.parameters,
         results.statistics,
         results.spreads,

@@ -9,8 +9,8 @@ from fastperc._sums.shard import Shard
 
 
 def make_objective(X, y, weights=None, l2=1.0, l1=0.0, fit_intercept=True, n_jobs=1):
-    source, outline = read(X, PerRow(y, weights), n_jobs)
-    return Objective(source, Penalty(l2, l1), fit_intercept, Algebra(outline.workers))
+    source, info = read(X, PerRow(y, weights), n_jobs)
+    return Objective(source, Penalty(l2, l1), fit_intercept, Algebra(info.workers))
 
 
 def count_passes(monkeypatch):

@@ -8,26 +8,10 @@ import numpy as np
 
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import split
-from .cholesky import Cholesky
 from .vectors import Algebra
 
 # Times the ridge; see `CentredDiagonal`. Softening saves a fifth of the passes on TF-IDF.
 SOFTENED_RANGE = float(kernels.SOFTENED_RANGE)
-
-
-def solve_factored(
-    factors: Cholesky, gradient: np.ndarray, centre: np.ndarray, size: int, coupled: bool
-) -> np.ndarray:
-    """Solve for each output's first `size` entries; if `coupled`, against the last output."""
-    centred = kernels.centre_gradient(gradient, centre, size)
-    if coupled:  # it knows only steps that sum to zero over the classes
-        centred -= centred.mean(axis=0)
-        factors.solve(centred[:-1])
-        centred[-1] = 0
-        centred -= centred.mean(axis=0)
-    else:
-        factors.solve(centred)
-    return kernels.uncentre_step(centred, centre)
 
 
 def solve_diagonal(algebra: Algebra, out: np.ndarray, *arrays: Any) -> np.ndarray:

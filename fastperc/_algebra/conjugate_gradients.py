@@ -32,12 +32,12 @@ def conjugate_gradients(
         return Solved(direction if size < 0 else solution, 0, size <= 0)
     enough = share * size
     for count in range(1, limit + 1):
-        bent = product(direction)
-        curvature = algebra.dot(direction, bent)
+        change = product(direction)
+        curvature = algebra.dot(direction, change)
         if not 0 < curvature < np.inf:  # flat or steep to rounding, so leave it to a line search
             return Solved(solution if count > 1 else direction, count, False)
         algebra.combine(solution, size / curvature, direction, solution)
-        algebra.combine(residual, -size / curvature, bent, residual)
+        algebra.combine(residual, -size / curvature, change, residual)
         if floor and algebra.dot(residual, residual) < floor:
             return Solved(solution, count, True)
         solved, last = solve(residual), size

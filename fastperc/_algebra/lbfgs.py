@@ -9,37 +9,57 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._runtime.dispatch import kernels
 from .vectors import Algebra
 
 Pair = Sequence[np.ndarray]
 
 
 class History:
-    """The latest steps s and the changes y that they made in the gradient."""
+    """The latest steps s and the changes y that they made in the gradient, in a ring of slots."""
+
+    products: np.ndarray  # s[i] @ the latest gradient
+    shares: np.ndarray  # of each y in the gradient that the next direction is for
 
     def __init__(self, algebra: Algebra, shape: tuple[int, ...], capacity: int) -> None:
         self.algebra, self.shape = algebra, (2, capacity, *shape)
         self.steps = self.changes = np.empty(0)  # a fit that starts at its optimum needs none
-        self.pairs = kernels.Pairs(capacity)
+        # The inverse of the triangle of s[i] @ y[j], where i is no younger than j.
+        self.inverse = np.zeros((capacity, capacity))
+        self.curvatures, self.products = np.zeros((2, capacity))  # the first is s[i] @ y[i]
         self.scale, self.scale_age = 1.0, math.inf  # of the preconditioner's steps
         self.rescale_every = 1  # steps, since that takes a solve
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget every pair."""
+        self.count, self.newest = 0, -1
 
     def add(self, parameters: Pair, gradients: Pair) -> None:
-        """Record a step, from the old and the new of each."""
+        """Record a step in place of the oldest, from the old and the new of each."""
         if not self.steps.size:
             self.steps, self.changes = np.empty(self.shape)
         self.scale_age += 1
-        algebra, slot = self.algebra, self.pairs.advance()
+        self.newest = slot = (self.newest + 1) % len(self.steps)
+        self.count = count = max(self.count, slot + 1)
+        algebra, inverse = self.algebra, self.inverse[:count, :count]
         step = algebra.combine(parameters[1], -1.0, parameters[0], self.steps[slot])
         algebra.combine(gradients[1], -1.0, gradients[0], self.changes[slot])
-        slopes = algebra.dots(self.steps[: self.pairs.count], gradients[1])
-        self.pairs.record(slopes, algebra.dot(step, gradients[0]))
+        products = algebra.dots(self.steps[:count], gradients[1])
+        old_slope = algebra.dot(step, gradients[0])
+        self.curvatures[slot] = curvature = products[slot] - old_slope
+        if not curvature > 1e-10 * abs(old_slope):  # flat to rounding: nothing to learn
+            self.clear()
+            return
+        inverse[slot] = inverse[:, slot] = 0
+        inverse[:, slot] = inverse @ (self.products[:count] - products) / curvature
+        inverse[slot, slot] = 1 / curvature
+        self.products[:count], self.shares = products, inverse @ products
 
-    def aim(self, gradient: np.ndarray) -> None:
+    def turn_to(self, gradient: np.ndarray) -> None:
         """Let the next direction be for another gradient than the latest."""
-        if self.pairs.count:
-            self.pairs.aim(self.algebra.dots(self.steps[: self.pairs.count], gradient))
+        if count := self.count:
+            products = self.algebra.dots(self.steps[:count], gradient)
+            self.shares = self.inverse[:count, :count] @ products
 
     def direction(self, gradient: np.ndarray, solve: Callable, scale: float) -> np.ndarray:
         """Return the step from the latest gradient. `scale` holds until a pair knows better."""
@@ -51,33 +71,30 @@ class History:
 
     @property
     def needs_scale(self) -> bool:
-        count = self.pairs.count
-        return count > 0 and (
-            self.scale_age >= self.rescale_every or count < self.rescale_every - 1
-        )
+        is_due = self.scale_age >= self.rescale_every or self.count < self.rescale_every - 1
+        return self.count > 0 and is_due
 
     @property
     def newest_change(self) -> np.ndarray:
-        return self.changes[self.pairs.newest]
+        return self.changes[self.newest]
 
     def rescale(self, solved_change: np.ndarray, scale: float) -> None:
         """Match the preconditioner to the newest pair, given its step for that pair's change."""
         stretch = self.algebra.dot(self.newest_change, solved_change)
-        self.scale = self.pairs.newest_curvature / stretch if stretch > 0 else scale
+        self.scale = self.curvatures[self.newest] / stretch if stretch > 0 else scale
         self.scale_age = 0
 
     def unexplained(self, gradient: np.ndarray) -> np.ndarray:
         """Return the part that the pairs leave to the preconditioner."""
-        if not (count := self.pairs.count):
+        if not self.count:
             return gradient
-        return self.algebra.combine(gradient, self.pairs.change_factors(), self.changes[:count])
+        return self.algebra.combine(gradient, -self.shares, self.changes[: self.count])
 
     def completed(self, solved: np.ndarray, scale: float) -> np.ndarray:
         """Turn the preconditioner's step for that part into the whole direction, in place."""
-        if not (count := self.pairs.count):
+        if not (count := self.count):
             solved *= -scale
             return solved
-        factors = self.pairs.step_factors(
-            self.algebra.dots(self.changes[:count], solved), self.scale
-        )
+        overlaps = self.scale * self.algebra.dots(self.changes[:count], solved)
+        factors = (overlaps - self.curvatures[:count] * self.shares) @ self.inverse[:count, :count]
         return self.algebra.combine(solved, factors, self.steps[:count], solved, -self.scale)

@@ -5,9 +5,10 @@ each selection of columns a shuffle of its own as it optimises. So graphs are le
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 import dask.array as da
@@ -20,7 +21,8 @@ from .matrix import DenseMatrix
 SHUFFLES = "diskshuffle", "shuffle-transfer", "hash-join-transfer"  # tasks whose order is by chance
 
 
-class Blocks(NamedTuple):
+@dataclass
+class Blocks:
     """A collection that has been computed, and is held by Dask."""
 
     parts: list[Delayed]

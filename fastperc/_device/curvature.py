@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._sums.curvature import Curvature, add_ridge
+from .._sums.curvature import Curvature
 from .._sums.sampling import Sampling
-from .._sums.shard import MOST_LEVERAGE, Site
+from .._sums.shard import MOST_LEVERAGE, HessianPoint
 from .losses import Block
 from .rows import DeviceRows
 
@@ -19,8 +19,8 @@ TICKETS = 2.0**44  # for each Gram matrix: thousands for each row, and room for 
 class DeviceCurvature(Curvature):
     """Only Gram matrices are ever summed in float32, so a proof needs no setting of the device."""
 
-    def __init__(self, rows: DeviceRows, site: Site, total: float) -> None:
-        super().__init__(site, total)
+    def __init__(self, rows: DeviceRows, point: HessianPoint, total: float) -> None:
+        super().__init__(point, total)
         self.rows, self.xp, self.send = rows, rows.xp, rows.matrix.send
 
     def _blocks(self, width: int = 0, single: bool = False) -> Iterator[tuple[Block, Any]]:
@@ -28,9 +28,9 @@ class DeviceCurvature(Curvature):
         xp, rows = self.xp, self.rows
         is_single = single and rows.matrix.X.dtype != xp.float64  # which must be centred first
         for block in rows.blocks(
-            self.site.parameters, xp.float32 if is_single else xp.float64, width
+            self.point.parameters, xp.float32 if is_single else xp.float64, width
         ):
-            yield block, rows.loss.predictions(block, self.site.damping)
+            yield block, rows.loss.predictions(block, self.point.damping)
 
     def product(self, direction: np.ndarray, clipped: bool = False) -> tuple[np.ndarray, float]:
         xp, rows, along = self.xp, self.rows, self.send(direction)
@@ -103,18 +103,14 @@ class DeviceCurvature(Curvature):
         weights = totals / count / xp.reshape(xp.take(leverages, drawn), (n_grams, count))
         return xp.reshape(xp.take(values, drawn, axis=0), (n_grams, count, -1)), weights
 
-    def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
-        grams, columns = self._grams(sampling, self.rows.n_outputs), np.arange(len(sampling.centre))
-        grams[:, columns, columns] += np.ravel(ridge)
-        return grams
+    def class_blocks(self, sampling: Sampling) -> np.ndarray:
+        return self._grams(sampling, self.rows.n_outputs)
 
     def covariance(self, sampling: Sampling) -> np.ndarray:
         (gram,) = self._grams(sampling, 1)
         return gram / max(gram[-1, -1], 1e-300)
 
-    def hessian(
-        self, sampling: Sampling, chosen: np.ndarray, ridge: Any, coupling: Any = 0
-    ) -> np.ndarray:
+    def hessian(self, sampling: Sampling, chosen: np.ndarray) -> np.ndarray:
         xp, rows, (outputs, columns) = self.xp, self.rows, chosen.nonzero()
         centre, by_output, by_column = map(self.send, (sampling.centre, outputs, columns))
         is_own = self.send(outputs[:, None] == outputs)
@@ -134,4 +130,4 @@ class DeviceCurvature(Curvature):
 
         blocks = self._blocks(len(sampling.centre) + len(columns))
         (hessian,) = rows.add_up(terms(*each) for each in blocks)
-        return add_ridge(np.triu(hessian), chosen, ridge, coupling)
+        return np.triu(hessian)

@@ -14,7 +14,7 @@ from .._sums.curvature import Curvature
 from .._sums.extents import EMPTY_RANGE, merge_ranges
 from .._sums.response import Response
 from .._sums.sampling import thin_response
-from .._sums.shard import TYPICAL_ROWS, Site
+from .._sums.shard import TYPICAL_ROWS, HessianPoint
 from .._sums.source import RowSource
 from .costs import DeviceCosts
 from .curvature import DeviceCurvature
@@ -22,7 +22,7 @@ from .rows import DeviceRows
 
 
 class OnDevice(RowSource):
-    """Its passes are in float64, a block at a time, unless it was asked for rough ones."""
+    """Its passes are in float64, a block at a time, unless it was asked for float32."""
 
     def __init__(self, matrix: DeviceMatrix, response: Response) -> None:
         self.matrix, self.rows = matrix, DeviceRows(matrix, response)
@@ -32,7 +32,11 @@ class OnDevice(RowSource):
     def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
         blocks = self.rows.blocks(parameters, self._dtype)
         loss, total, gradient = self.rows.add_up(map(self.rows.loss_terms, blocks))
-        return float(loss), gradient, DeviceCurvature(self.rows, Site(parameters), float(total))
+        return (
+            float(loss),
+            gradient,
+            DeviceCurvature(self.rows, HessianPoint(parameters), float(total)),
+        )
 
     @cached_property
     def typical_row(self) -> np.ndarray:

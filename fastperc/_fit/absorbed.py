@@ -41,8 +41,10 @@ class Absorbed(LevelRows):
     residuals: np.ndarray
     variances: np.ndarray
 
-    def _factor(self, columns: np.ndarray, diagonal: np.ndarray, is_free: np.ndarray) -> _System:
-        is_used, count = is_free & (diagonal > 0), self.n_kept
+    def _factor(
+        self, columns: np.ndarray, diagonal: np.ndarray, is_estimated: np.ndarray
+    ) -> _System:
+        is_used, count = is_estimated & (diagonal > 0), self.n_kept
         kept = np.flatnonzero(is_used[:count])
         inverses = np.divide(
             1, diagonal, out=0 * diagonal, where=is_used & (np.arange(len(is_used)) >= count)
@@ -56,7 +58,9 @@ class Absorbed(LevelRows):
         directions[(abs(directions) < SINGULAR) & ~is_real] = 0
         directions /= roots[:, None]
         core = directions[:, is_real] / sizes[is_real] @ directions[:, is_real].T
-        return _System(lift, core, inverses, is_free & ~is_used, lift @ directions[:, ~is_real])
+        return _System(
+            lift, core, inverses, is_estimated & ~is_used, lift @ directions[:, ~is_real]
+        )
 
     def _graded_sums(self, variances: np.ndarray, point: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return `sums`. If wild values make the numbers alike, rotate those and the point first.
@@ -84,14 +88,14 @@ class Absorbed(LevelRows):
         diagonal += ridge
         np.fill_diagonal(columns, diagonal[: self.n_kept])
         self._sums = columns, diagonal
-        self.system = self._factor(columns, diagonal, self._is_free)
+        self.system = self._factor(columns, diagonal, self._is_estimated)
         gradient += ridge * point
         return self.system.step(gradient), gradient
 
-    def hold(self, is_free: np.ndarray) -> None:
+    def hold(self, is_estimated: np.ndarray) -> None:
         """Let only a mask of the levels move."""
-        self.is_reference = self.is_used & ~is_free
-        self._is_free = np.append(np.ones(self.n_numbers, bool), is_free[self.levels])
+        self.is_reference = self.is_used & ~is_estimated
+        self._is_estimated = np.append(np.ones(self.n_numbers, bool), is_estimated[self.levels])
 
     def unknown(self, system: _System) -> tuple[Any, np.ndarray]:
         """Return a basis of the directions that have no curvature, and a mask of their terms."""
@@ -114,6 +118,6 @@ class Absorbed(LevelRows):
         if (is_flat := self.variances < CLEARLY_CURVED).any():  # give those some curvature
             added = 0.1 * is_flat / self.row_sizes() ** 2
             columns, diagonal = map(np.add, self._sums, self.sums(0 * added, added))
-            system = self._factor(columns, diagonal, self._is_free)
-        count = np.count_nonzero(self._is_free & ~system.is_flat) - system.null.shape[1]
+            system = self._factor(columns, diagonal, self._is_estimated)
+        count = np.count_nonzero(self._is_estimated & ~system.is_flat) - system.null.shape[1]
         return count, self.unknown(system)[1]

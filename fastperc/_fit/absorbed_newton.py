@@ -23,11 +23,16 @@ class AbsorbedNewton(Method):
     """It goes toward the infimum, from some scores plus those of the levels' `start`."""
 
     def __init__(
-        self, rows: Absorbed, scores: np.ndarray, is_free: np.ndarray, start: Any, ridge: float = 0
+        self,
+        rows: Absorbed,
+        scores: np.ndarray,
+        is_estimated: np.ndarray,
+        start: Any,
+        ridge: float = 0,
     ) -> None:
         # With the rows' weight as its floor, this goal is about SETTLED times the mean weight.
         super().__init__(SETTLED / 4 / len(scores), floor=rows.weights.sum(), takes_last_step=True)
-        rows.hold(is_free)
+        rows.hold(is_estimated)
         self.rows, self.ridge = rows, ridge
         of_levels = np.resize(start, len(rows.units))[rows.levels]
         self.point = np.append(np.zeros(rows.n_numbers), of_levels)
@@ -124,15 +129,15 @@ def minimise_absorbed(
     source, fit_intercept = objective.source, objective.fit_intercept
     assert isinstance(source, InMemory)
     _ = source.largest_value
-    is_free = np.ones(1 + source.costs.n_features, bool)
-    rows = Absorbed(source.shard, levels.spans, 1, fit_intercept, 0, is_free)
+    is_estimated = np.ones(1 + source.costs.n_features, bool)
+    rows = Absorbed(source.shard, levels.spans, 1, fit_intercept, 0, is_estimated)
     separating = np.flatnonzero(signs := rows.lone_separators())
-    is_free[[1 + level for level in levels.references(fit_intercept, separating - 1)]] = False
+    is_estimated[[1 + level for level in levels.references(fit_intercept, separating - 1)]] = False
     offsets, n_iter = rows.response.offsets, 0
     offsets = np.zeros(len(rows.weights)) if offsets is None else offsets
-    start = -math.log(ridge) * signs * is_free  # about where the ridge holds a lone row
+    start = -math.log(ridge) * signs * is_estimated  # about where the ridge holds a lone row
     while True:
-        newton = AbsorbedNewton(rows, offsets, is_free, start, ridge if len(separating) else 0)
+        newton = AbsorbedNewton(rows, offsets, is_estimated, start, ridge if len(separating) else 0)
         newton.loop.n_steps = n_iter
         status, n_iter = newton.run(max_iter, observer), newton.loop.n_steps
         if len(separating) or status != "converged":

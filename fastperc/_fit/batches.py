@@ -12,13 +12,13 @@ import numpy as np
 from .._algebra.vectors import Algebra
 from .._runtime.memory import require_memory
 from .._solvers.minimise import Solution, minimise
-from .._solvers.objective import Memo, Objective
+from .._solvers.objective import HessianCache, Objective
 from .._solvers.penalty import Penalty
 from .._sums.history import Past, WithPast
 from .._sums.quadratics import MOST_IN_FULL, Diagonal, Full
 from .._sums.source import RowSource
 from .problem import MODEL_COPIES, LogisticProblem, Model, Recorder, Settings, in_range
-from .reading import Outline
+from .reading import FitInfo
 
 ROWS_PER_FEATURE = 200  # in a sample for the whole Hessian, which is then right to about 15%
 FIRST_CURVATURE = 1e-3  # of each intercept, in rows; it keeps that of an unseen class finite
@@ -28,21 +28,25 @@ Record = dict[str, Any]
 
 
 def _last_hessian(objective: Objective, parameters: np.ndarray) -> Diagonal | Full:
-    """Return the loss's at the optimum, from the objective's memo if that will do."""
-    assert objective.memo is not None
-    memo, is_small = objective.memo, parameters.size <= MOST_IN_FULL
-    if memo.final is not None:
-        return memo.final
-    if is_small or memo.diagonal:
-        curvature = memo.last or objective.evaluate(parameters).curvature
-        if memo.diagonal and not is_small:
-            return memo.diagonal.times(curvature.total / memo.diagonal.total)
+    """Return the loss's at the optimum, from the objective's Hessian cache if that will do."""
+    assert objective.hessian_cache is not None
+    hessian_cache, is_small = objective.hessian_cache, parameters.size <= MOST_IN_FULL
+    if hessian_cache.final is not None:
+        return hessian_cache.final
+    if is_small or hessian_cache.diagonal:
+        curvature = hessian_cache.last or objective.evaluate(parameters).curvature
+        if hessian_cache.diagonal and not is_small:
+            return hessian_cache.diagonal.times(curvature.total / hessian_cache.diagonal.total)
         sampling = objective.sampling(ROWS_PER_FEATURE * len(parameters))
-        upper = curvature.hessian(sampling, np.ones_like(parameters.T, bool), 0)
+        upper = curvature.hessian(sampling, np.ones_like(parameters.T, bool))
         return Full.of(upper, sampling.centre, curvature.total)
     source = objective.source
     centre = None if objective.costs.is_sparse else source.dense_centre
-    moments = memo.last.moments(centre) if memo.last else source.moments(parameters, centre)
+    moments = (
+        hessian_cache.last.moments(centre)
+        if hessian_cache.last
+        else source.moments(parameters, centre)
+    )
     return Diagonal.of(moments, moments.total)
 
 
@@ -65,7 +69,7 @@ def recorder(problem: LogisticProblem, settings: Settings) -> Recorder | None:
             kept["columns"] = problem.columns
         return kept
 
-    can_go_on = problem.outline.is_plain and not (settings.has_l1 or settings.is_firth)
+    can_go_on = problem.info.is_plain and not (settings.has_l1 or settings.is_firth)
     can_go_on = can_go_on and all(problem.learnt)
     return record if can_go_on else None
 
@@ -86,7 +90,7 @@ class Batch(NamedTuple):
 
     source: RowSource
     weight_unit: float
-    outline: Outline
+    info: FitInfo
     one_vs_rest: bool
 
     def solve(
@@ -104,7 +108,7 @@ class Batch(NamedTuple):
         if start is not None:
             parameters[:-1], parameters[-1] = start.coef.T, start.intercept * settings.fit_intercept
         solutions, kept, share = [], [], 0.5 ** (costs.n_rows / half_life)
-        with in_range(self.source, self.outline):
+        with in_range(self.source, self.info):
             if costs.is_sparse:  # passes skip weightless rows, so would miss their NaN
                 _ = self.source.largest_value
             for index, part in enumerate(np.hsplit(parameters, len(sources))):
@@ -138,7 +142,9 @@ class Batch(NamedTuple):
             value = float(np.sum(start[:-1] ** 2)) * pull * (pull / ridge / 2 - 1)
         source = WithPast(batch, Past(start, value, gradient, hessian), weight)
         objective = Objective(
-            source, Penalty(ridge), settings.fit_intercept, Algebra(self.outline.workers)
+            source, Penalty(ridge), settings.fit_intercept, Algebra(self.info.workers)
         )
-        objective.memo = Memo(wants_diagonal=False)  # it is taken afresh, at the optimum
+        objective.hessian_cache = HessianCache(
+            wants_diagonal=False
+        )  # it is taken afresh, at the optimum
         return objective

@@ -40,7 +40,7 @@ def term_names(terms: Terms) -> list[str]:
 def listing(names: list[str], count: int = 0) -> str:
     """Join the first of some names, of which there may be `count` in all."""
     n_more = max(count, len(names)) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED] + [f"and {n_more:,} more"] * (n_more > 0))
+    return ", ".join(names[:MOST_NAMED]) + (f", and {n_more:,} more" if n_more > 0 else "")
 
 
 def _by_name(given: Any, terms: Terms, labels: Any, default: Any, parameter: str) -> Any:
@@ -63,11 +63,11 @@ def _by_name(given: Any, terms: Terms, labels: Any, default: Any, parameter: str
     }
     if unknown := sorted(named.keys() - terms.keys() - set(term_names(terms))):
         raise ValueError(f"{parameter} names {unknown}, which are not columns or terms of X.")
-    return [
-        named.get(name, default if column in own else named.get(column, default))
-        for column, own in terms.items()
-        for name in own
-    ]
+    values = []
+    for column, own in terms.items():
+        inherited = default if column in own else named.get(column, default)
+        values += [named.get(name, inherited) for name in own]
+    return values
 
 
 def _per_term(values: Any, terms: Terms, default: float, parameter: str) -> np.ndarray:

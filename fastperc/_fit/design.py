@@ -78,6 +78,10 @@ def _spreads(shard: Shard, median: np.ndarray) -> np.ndarray | None:
     return np.where(spread > 0, spread, np.inf)
 
 
+def _highest(*parts: np.ndarray) -> np.ndarray:
+    return np.max(parts, axis=0)
+
+
 def _stacked(*parts: tuple) -> tuple:
     """Merge triangular factors of rows, with their columns' sums of squares and their counts."""
     factors, squares, counts = zip(*parts, strict=True)
@@ -100,7 +104,7 @@ class Design(NamedTuple):
         plain = cls(
             columns, median * fit_intercept, np.ones(len(median) + fit_intercept), fit_intercept
         )
-        largest = source.reduce(plain._largest, merge=lambda *parts: np.max(parts, axis=0))
+        largest = source.reduce(plain._largest, merge=_highest)
         # One wild value must not make its column's other values look like zeros.
         spread = np.hypot(median - plain.centre, spreads)
         typical = np.append([1.0] * fit_intercept, spread)
@@ -129,7 +133,7 @@ class Design(NamedTuple):
 
     def _largest(self, shard: Shard) -> np.ndarray:
         parts = [abs(block).max(axis=0) for _, block in self.blocks(shard)]
-        return np.max([0 * self.scales, *parts], axis=0)
+        return _highest(0 * self.scales, *parts)
 
     def _factor(self, shard: Shard) -> tuple:
         """Return what `_stacked` merges. The squares are of the values before their centring."""
@@ -181,7 +185,7 @@ class Design(NamedTuple):
         is_determined = np.linalg.norm(terms @ directions[~is_real].T, axis=1) < noise**0.5
         directions = directions.T / norms[:, None]
         basis = directions[:, is_real] / sizes[is_real] * count**0.5
-        largest = source.reduce(self._largest, merge=lambda *parts: np.max(parts, axis=0))
+        largest = source.reduce(self._largest, merge=_highest)
         return unmixed(basis, largest), is_determined, directions[:, ~is_real]
 
     def redundant_columns(self, source: Sharded, first: Collection[int]) -> list[int]:

@@ -30,7 +30,7 @@ from .controls import MOST_NAMED, listing, term_names
 from .importances import column_importances
 from .offsets import OffsetClassifier
 from .problem import LogisticProblem, Model, Settings, Watcher
-from .reading import Outline, read, terms_of
+from .reading import FitInfo, read, terms_of
 
 SOLVERS = "auto lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-cholesky sag saga"
 UNSET = rules.one_of("deprecated")  # scikit-learn's default for a parameter that it is dropping
@@ -106,16 +106,16 @@ def watch_with(monitor: Monitor, settings: Settings, problem: LogisticProblem) -
     return watch
 
 
-def warn_if_separated(solutions: Iterable[Solution], outline: Outline, stacklevel: int) -> None:
+def warn_if_separated(solutions: Iterable[Solution], info: FitInfo, stacklevel: int) -> None:
     """Name the columns that leave the problem without an optimum, if there are any."""
     if places := list(dict.fromkeys(place for each in solutions for place in each.separating)):
-        names = listing(outline.name_terms(places[:MOST_NAMED]), len(places))
+        names = listing(info.name_terms(places[:MOST_NAMED]), len(places))
         warnings.warn(_SEPARATED.format(names), ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
 def warn_of_targets(problem: LogisticProblem, stacklevel: int) -> None:
     """Warn of a y that has too many classes to be one, or of labels that never vary."""
-    if problem.outline.indicator is None:
+    if problem.info.indicator is None:
         warn_of_many_classes(problem.n_classes, problem.given.costs.n_rows, stacklevel + 1)
     elif len(constant := np.flatnonzero(~problem.learnt)):
         names = listing(list(map(str, constant)))
@@ -185,12 +185,12 @@ class LogisticModel(OffsetClassifier):
 
     def _read(
         self, X: Any, rows: PerRow, metadata: Mapping[str, Any] = {}
-    ) -> tuple[RowSource, Outline]:
+    ) -> tuple[RowSource, FitInfo]:
         """Read the data of a fit."""
         options = TableOptions(self.categorical_features, self.missing)
         forms = {"takes_labels": True, "takes_one_hot": self.multi_class != "ovr"}
-        source, outline = read(X, rows, self.n_jobs, options, metadata, **forms)
-        return source, outline.controlled(self.penalty_factor, self.bounds, self.monotonic_cst)
+        source, info = read(X, rows, self.n_jobs, options, metadata, **forms)
+        return source, info.controlled(self.penalty_factor, self.bounds, self.monotonic_cst)
 
     def _settings(self, C: float, l1_ratio: float) -> Settings:
         target_gap = min(float(self.tol), 1e3) ** 2

@@ -128,7 +128,7 @@ class _FirthSteps(Method):
     def accept(self, length: float, decrease: float) -> None:
         self.point = self.trials[length]
         if length < 1:  # the curvature there is another
-            self.history.pairs.clear()
+            self.history.clear()
         else:
             gradients = self.gradient, self.point.gradient @ self.directions
             self.history.add((0 * self.step, self.step), gradients)
@@ -156,7 +156,7 @@ class Firth:
         loss, hessian = self.source.reduce(self.sums.loss, position)
         triangle, order = self._factor(position, hessian)
         value, back = loss - np.log(abs(triangle.diagonal())).sum(), np.argsort(order)
-        gradient, added = self.source.reduce(self.sums.slopes, position, _inverse(triangle)[back])
+        gradient, added = self.source.reduce(self.sums.gradient, position, _inverse(triangle)[back])
         try:
             root = np.linalg.cholesky(np.eye(len(added)) + added).T @ triangle[:, back]
         except np.linalg.LinAlgError:

@@ -105,7 +105,7 @@ class FirthSums(NamedTuple):
             products += block @ (coef * design.scales) @ coordinates
         return gram, products
 
-    def slopes(self, shard: Shard, position: np.ndarray, whitener: np.ndarray) -> tuple:
+    def gradient(self, shard: Shard, position: np.ndarray, whitener: np.ndarray) -> tuple:
         """Return the gradient, and what the leverages add to the whitened Hessian."""
         gradient, added = 0 * position, np.zeros((len(position), len(position)))
         for block, scores, y, weights in self._blocks(shard, position):

@@ -14,7 +14,7 @@ from .._solvers.minimise import Solution
 from .._sums.response import Response
 from .problem import LogisticProblem, Model, Watcher
 
-FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row, and its trail
+FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row, and its warm state
 
 
 class Fold:
@@ -33,8 +33,8 @@ class Fold:
         training = self.source.with_rows(workers, weights=weights)
         if not training.weighing.totals.any():
             raise ValueError("A fold of cv has no weight to train on.")
-        outline = whole.outline._replace(dtype=np.dtype(float), workers=workers)
-        self.problem = whole.on(training, outline)
+        info = whole.info._replace(dtype=np.dtype(float), workers=workers)
+        self.problem = whole.on(training, info)
 
 
 class Validation(NamedTuple):
@@ -89,12 +89,12 @@ def run_folds(
     report: Callable[[str], Any],
 ) -> Iterator[tuple[int, Fold]]:
     """Run each fold's generator of fits to its end, then yield the fold and its number."""
-    n_abreast = min(whole.outline.workers.n_threads, len(splits)) if whole.runs_abreast else 1
-    workers = whole.outline.workers.share(n_abreast)
-    n_in_hand = FOLDS_PER_THREAD * n_abreast if n_abreast > 1 else 1
+    n_parallel = min(whole.info.workers.n_threads, len(splits)) if whole.runs_in_parallel else 1
+    workers = whole.info.workers.share(n_parallel)
+    n_in_hand = FOLDS_PER_THREAD * n_parallel if n_parallel > 1 else 1
     waiting: deque[Iterator[str]] = deque()
     abandoned, reporting = Flag(), Lock()
-    watcher = abandoned.is_raised if n_abreast > 1 else None
+    watcher = abandoned.is_raised if n_parallel > 1 else None
 
     def work() -> None:
         while not abandoned.is_raised():
@@ -112,7 +112,7 @@ def run_folds(
         numbers = range(first, min(first + n_in_hand, len(splits)))
         folds = [(number, Fold(whole, response, splits[number], workers)) for number in numbers]
         waiting.extend(follow(*each, watcher) for each in folds)
-        Workers(n_abreast).abreast(work, [()] * n_abreast, abandoned)
+        Workers(n_parallel).in_parallel(work, [()] * n_parallel, abandoned)
         while folds:
             yield folds.pop(0)
 

@@ -15,46 +15,44 @@ from .._runtime.parallel import Flag, Workers, cut
 from .._solvers.labels import LabelsObjective, minimise_labels
 from .._solvers.method import Observer
 from .._solvers.minimise import Solution
-from .._solvers.objective import Objective, Trail
+from .._solvers.objective import Objective, WarmState
 from .._solvers.plan import count_groups, suits_sharing
 from .._sums.curvature import OutOfRangeError
 from .._sums.labels import Labels, SharedLabels
 from .._sums.shard import Shard
 from .._sums.source import RowSource, Sharded
 from .problem import ABSENT_INTERCEPT, MODEL_COPIES, SURE, Call, LogisticProblem
-from .reading import Outline
+from .reading import FitInfo
 
 
-def pose(
-    source: RowSource, outline: Outline, class_weight: Any, one_vs_rest: bool
-) -> LogisticProblem:
+def pose(source: RowSource, info: FitInfo, class_weight: Any, one_vs_rest: bool) -> LogisticProblem:
     """Weigh some rows, and return their problem."""
-    if outline.indicator is not None:
-        source, unit = weigh(source, outline.classes, None, outline.has_trials)
-        labels = Labels(outline.indicator, np.ones((len(outline.classes), 2)))
+    if info.indicator is not None:
+        source, unit = weigh(source, info.classes, None, info.has_trials)
+        labels = Labels(info.indicator, np.ones((len(info.classes), 2)))
         if class_weight is not None:
             totals = labels.totals(source.response().weights)
             labels.class_weights[:] = [class_factors(class_weight, np.arange(2), x) for x in totals]
-        return LabelsProblem(source, unit, outline, labels)
-    source, unit = weigh(source, outline.classes, class_weight, outline.has_trials)
-    if not (one_vs_rest and (count := len(outline.classes)) > 2):
-        return LogisticProblem(source, unit, outline)
+        return LabelsProblem(source, unit, info, labels)
+    source, unit = weigh(source, info.classes, class_weight, info.has_trials)
+    if not (one_vs_rest and (count := len(info.classes)) > 2):
+        return LogisticProblem(source, unit, info)
     targets = source.response().targets
     ones = np.ones(len(targets), np.int8), (np.arange(len(targets)), targets)
     labels = Labels(sparse.csc_array(ones, (len(targets), count)), np.ones((count, 2)))
-    return LabelsProblem(source, unit, outline, labels)
+    return LabelsProblem(source, unit, info, labels)
 
 
 class LabelsProblem(LogisticProblem):
     """Groups of labels go in step for as long as that pays, and any that is left goes on alone."""
 
     def __init__(
-        self, source: RowSource, weight_unit: float, outline: Outline, labels: Labels
+        self, source: RowSource, weight_unit: float, info: FitInfo, labels: Labels
     ) -> None:
         self.labels, self.totals = labels, labels.totals(source.response().weights)
         if not self.totals.any(axis=1).all():
             raise ValueError(NO_WEIGHT)
-        super().__init__(source, weight_unit, outline)
+        super().__init__(source, weight_unit, info)
 
     def _take_classes(self, source: RowSource) -> RowSource:
         self.n_outputs, self.present = self.n_classes, np.arange(self.n_classes)
@@ -67,11 +65,11 @@ class LabelsProblem(LogisticProblem):
     def learnt(self) -> np.ndarray:
         return self.totals.min(axis=1) > 0
 
-    def on(self, source: RowSource, outline: Outline) -> LogisticProblem:
-        return LabelsProblem(source, self.weight_unit, outline, self.labels)
+    def on(self, source: RowSource, info: FitInfo) -> LogisticProblem:
+        return LabelsProblem(source, self.weight_unit, info, self.labels)
 
     def _solve_each(
-        self, call: Call, initial: np.ndarray | None, trail: Trail | None
+        self, call: Call, initial: np.ndarray | None, warm_state: WarmState | None
     ) -> tuple[np.ndarray, list[Solution]]:
         if not self.learnt.any():
             _ = self.source.largest_value  # no pass is made, so none would meet a NaN
@@ -87,24 +85,24 @@ class _Solving:
     def __init__(self, problem: LabelsProblem, call: Call, initial: np.ndarray | None) -> None:
         self.problem, self.call, self.initial = problem, call, initial
         self.penalty, self.abandoned = problem.penalty(call.settings), Flag()
-        self.is_abreast = problem.runs_abreast and call.watcher is None
+        self.is_parallel = problem.runs_in_parallel and call.watcher is None
         shape = problem.source.costs.n_features + 1, problem.n_outputs
         absent, present = problem.totals.T
         self.parameters = self.penalty.projected(np.zeros(shape))
         self.parameters[-1] = ABSENT_INTERCEPT * (np.sign(absent) - np.sign(present))
-        self.solutions = [SURE._replace(parameters=np.empty(0, problem.outline.dtype))] * shape[1]
+        self.solutions = [SURE._replace(parameters=np.empty(0, problem.info.dtype))] * shape[1]
         # Each unfinished label, and how far it has come in step.
         self.waiting: dict[int, Solution | None] = dict.fromkeys(
             np.flatnonzero(problem.learnt).tolist()
         )
 
-    def run(self, method: Callable, tasks: list, may_be_abreast: bool) -> None:
+    def run(self, method: Callable, tasks: list, may_be_parallel: bool) -> None:
         """Call method(workers, task) for each."""
-        workers, is_abreast = self.problem.outline.workers, self.is_abreast and may_be_abreast
-        n_abreast = max(1, min(len(tasks), workers.n_threads)) if is_abreast else 1
+        workers, is_parallel = self.problem.info.workers, self.is_parallel and may_be_parallel
+        n_parallel = max(1, min(len(tasks), workers.n_threads)) if is_parallel else 1
         quiet = np.errstate(all="ignore")(method)  # as `in_range` is, but on every thread
-        each = [(workers.share(n_abreast), task) for task in tasks]
-        Workers(n_abreast).abreast(quiet, each, self.abandoned)
+        each = [(workers.share(n_parallel), task) for task in tasks]
+        Workers(n_parallel).in_parallel(quiet, each, self.abandoned)
 
     def groups(self) -> list[list[int]]:
         """Return the labels that should go in step."""
@@ -113,7 +111,7 @@ class _Solving:
             return []
         spans = cut(len(labels), count_groups(source.costs, len(labels)))
         objective, size = self._objective(labels[0], Workers(1))[0], spans[0][1]
-        is_plain = not (self.problem.outline.orders or self.call.settings.is_firth)
+        is_plain = not (self.problem.info.orders or self.call.settings.is_firth)
         is_suited = is_plain and suits_sharing(
             objective, size, source.reduce(Shard.pass_cost, size)
         )
@@ -134,7 +132,7 @@ class _Solving:
         return None if self.initial is None else np.ascontiguousarray(self.initial[:, labels])
 
     def _observer(self, labels: list[int], weight: float) -> Observer | None:
-        if self.is_abreast:
+        if self.is_parallel:
             return self.abandoned.is_raised
         return self.problem.observer(self.call, self.parameters, labels, weight)
 
@@ -152,7 +150,7 @@ class _Solving:
             source, totals, self.penalty, settings.fit_intercept, Algebra(workers)
         )
         together.log, observer = problem.log, self._observer(labels, totals.sum())
-        limits = settings.target_gap, settings.max_iter, observer, problem.outline.dtype
+        limits = settings.target_gap, settings.max_iter, observer, problem.info.dtype
         try:
             found = minimise_labels(together, self._start(labels), *limits)
         except OutOfRangeError:  # a label alone will say why
@@ -161,8 +159,8 @@ class _Solving:
             self.waiting[label] = solution
             if solution.status == "converged":
                 objective, scale = self._objective(label, workers)
-                if objective.memo and objective.memo.wants_diagonal:
-                    objective.memo.final = curvature
+                if objective.hessian_cache and objective.hessian_cache.wants_diagonal:
+                    objective.hessian_cache.final = curvature
                 value, floor = solution.value / scale, solution.floor / scale
                 self._finish(label, objective, solution._replace(value=value, floor=floor))
 

@@ -131,7 +131,7 @@ class LevelRows:
         self, scores: np.ndarray, moves: np.ndarray, length: float, out: Any = (None, None)
     ) -> float:
         """Return it along a line. `out` receives the residuals and the variances."""
-        rows = BINOMIAL, scores, self.shares, self.weights, *out
+        rows: Any = BINOMIAL, scores, self.shares, self.weights, *out
         task = partial(kernels.loss_terms, *rows, moves=moves, length=length, floor=NO_CURVATURE)
         spans = split(len(scores), ROW_COST * len(scores), 2)
         return sum(self.workers.map(task, spans))

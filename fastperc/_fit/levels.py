@@ -90,7 +90,7 @@ class Levels:
         for order in orders:
             is_placed[order] = True
         if fit_intercept or (
-            self._of(penalty.is_free, first).all() and self._is_open(penalty, first)
+            self._of(penalty.is_unpenalised, first).all() and self._is_open(penalty, first)
         ):
             for level, span in self.references(fit_intercept).items():
                 if self._of(penalty.lassos, span).any() or not self._is_open(penalty, span):
@@ -102,7 +102,7 @@ class Levels:
                 self.shift(parameters, span, by, fit_intercept)
                 parameters[span][~has_weight] = weightless
         for span in self.spans:
-            is_unknown = self._of(penalty.is_free, span) & ~is_placed[span]
+            is_unknown = self._of(penalty.is_unpenalised, span) & ~is_placed[span]
             typical = np.einsum("j,jk->k", self._shares(span), parameters[span])
             parameters[span][is_unknown] = typical
         return penalty.projected(parameters)
@@ -114,7 +114,7 @@ class Levels:
         """
         spans, columns = iter(self.spans), [column.copy() for column in encoding]
         for column in filter(lambda each: each["levels"], columns):
-            is_pulled = not self._of(penalty.is_free, span := next(spans)).any()
+            is_pulled = not self._of(penalty.is_unpenalised, span := next(spans)).any()
             if not (fit_intercept and is_pulled and self._is_open(penalty, span)):
                 column["shares"] = self._shares(span)
         return columns

@@ -24,15 +24,17 @@ def minimise_decorrelated(
 ) -> Solution:
     """Call `solve`, on an objective that has the same optimum and may be better conditioned."""
     penalty, width = objective.penalty, objective.costs.n_features
-    if not penalty.has_free:
+    if not penalty.has_unpenalised:
         return solve(objective, start, observer)
     # Compiled Newton's proof shows that no columns are nearly dependent, sooner than a look would.
     plain = solve(objective, start, observer) if is_small_and_dense(objective) else None
     if plain and (plain.is_attained or plain.status == "stopped"):
         return plain
-    is_free = np.broadcast_to(np.ravel(penalty.is_free & (penalty.lower < penalty.upper)), width)
-    is_bounded = is_free & penalty.is_limited
-    source, change = _decorrelated(objective, np.flatnonzero(is_free))
+    is_unpenalised = np.broadcast_to(
+        np.ravel(penalty.is_unpenalised & (penalty.lower < penalty.upper)), width
+    )
+    is_bounded = is_unpenalised & penalty.is_limited
+    source, change = _decorrelated(objective, np.flatnonzero(is_unpenalised))
     if change is None:
         return plain or solve(objective, start, observer)
     observer = None if plain else observer  # it has seen one fit to its end
@@ -43,7 +45,7 @@ def minimise_decorrelated(
     solution = _minimise(relaxed, source, change, None, None, solve)
     if np.array_equal(penalty.projected(solution.parameters), solution.parameters):
         return solution
-    lesser = _decorrelated(objective, np.flatnonzero(is_free & ~is_bounded))
+    lesser = _decorrelated(objective, np.flatnonzero(is_unpenalised & ~is_bounded))
     solution = _minimise(objective, *lesser, start, observer, solve)
     if lesser[1] is None or len(lesser[1].replaced) < len(change.replaced):
         return solution._replace(bound=math.inf)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._estimator import parameters as rules
 from .._solvers.minimise import Solution
-from .._solvers.objective import Trail
+from .._solvers.objective import WarmState
 from .problem import LogisticProblem, Model, Settings, Watcher
 
 GRID_RULE = rules.integer_from(1) | rules.list_of("numbers above 0", lambda values: values > 0)
@@ -25,13 +25,13 @@ def follow_path(
 ) -> Iterator[tuple[int, Model, list[Solution]]]:
     """Fit each C, from the strongest penalty up, and yield its index and its results."""
     models: list[Model] = []
-    trail, n_iter = Trail(), 0
+    warm_state, n_iter = WarmState(), 0
     for index in np.argsort(Cs, kind="stable"):
         start = models[-1] if models else None
         if len(models) == 3 and not settings.l1_ratio and n_iter > FEW_ITERATIONS:
             start = _extrapolate(*models)
         at_C = settings._replace(C=float(Cs[index]))
-        model, solutions = problem.solve(at_C, start, watcher, trail=trail)
+        model, solutions = problem.solve(at_C, start, watcher, warm_state=warm_state)
         models, n_iter = [*models[-2:], model], max(each.n_iter for each in solutions)
         yield index, model, solutions
 

@@ -15,7 +15,7 @@ from .._runtime.parallel import SHORTEST_TASK
 from .._solvers.goals import allowed_bound
 from .._solvers.method import Observer
 from .._solvers.minimise import Solution, minimise
-from .._solvers.objective import Memo, Objective, Trail
+from .._solvers.objective import HessianCache, Objective, WarmState
 from .._solvers.ordered import minimise_in_order
 from .._solvers.penalty import Penalty
 from .._solvers.plan import suits_absorbing
@@ -28,7 +28,7 @@ from .firth import minimise_firth
 from .importances import with_moments
 from .levels import Levels
 from .near_copies import minimise_decorrelated
-from .reading import Outline
+from .reading import FitInfo
 
 MODEL_COPIES = 18  # the solver's history, gradients and preconditioner
 ROUNDING_COST = 1e-6  # the share of the objective that float32 coefficients may lose
@@ -71,11 +71,13 @@ class Settings(NamedTuple):
 # and the model so far. True stops the fit.
 Watcher = Callable[[int, float, Callable[[], float], Callable[[], Model]], bool]
 
-Recorder = Callable[[Objective, np.ndarray], Any]  # of an objective with a memo, at its optimum
+Recorder = Callable[
+    [Objective, np.ndarray], Any
+]  # of an objective with a Hessian cache, at its optimum
 
 
 @contextmanager
-def in_range(source: Source, outline: Outline) -> Iterator[None]:
+def in_range(source: Source, info: FitInfo) -> Iterator[None]:
     """Let sums overflow, since each is tested where it matters, and then name the cause."""
     with suppress(OutOfRangeError), np.errstate(all="ignore"):
         yield
@@ -83,41 +85,42 @@ def in_range(source: Source, outline: Outline) -> Iterator[None]:
     largest, (lowest, highest) = source.largest_value, source.class_ranges
     sizes = np.maximum(-lowest, highest).max(axis=0)
     if largest > 1e100:
-        (name,) = outline.name_terms([sizes.argmax()])
+        (name,) = info.name_terms([sizes.argmax()])
         message = f"X holds values as large as {largest:.3g}, whose squares overflow. See {name!r}."
     else:
-        (name,) = outline.name_terms([np.where(sizes > 0, sizes, np.inf).argmin()])
+        (name,) = info.name_terms([np.where(sizes > 0, sizes, np.inf).argmin()])
         message = f"The column {name!r} is so small that its squares underflow. Rescale it."
     raise ValueError(message) from None
 
 
-def penalty_of(outline: Outline, levels: Levels, settings: Settings, unit: float) -> Penalty:
+def penalty_of(info: FitInfo, levels: Levels, settings: Settings, unit: float) -> Penalty:
     """Return the penalty on all the terms, for weights in this unit."""
-    controls, strength = outline.controls, settings.strength(unit)
+    controls, strength = info.controls, settings.strength(unit)
     if controls.is_bounded and levels.spans and not np.any(strength * controls.factors):
-        names = outline.name_terms(range(levels.n_terms))
+        names = info.name_terms(range(levels.n_terms))
         controls = levels.pinned(controls, settings.fit_intercept, names)
     return Penalty((1 - settings.l1_ratio) * strength, settings.l1_ratio * strength, controls)
 
 
-def attributes_of(outline: Outline, levels: Levels, settings: Settings) -> dict[str, Any]:
+def attributes_of(info: FitInfo, levels: Levels, settings: Settings) -> dict[str, Any]:
     """Return the fitted attributes that say how to read later rows, and how these ones varied."""
-    fitted = outline.attributes.copy()
-    if arguments := ("offset",) * outline.has_offsets + ("trials",) * outline.has_trials:
+    fitted = info.attributes.copy()
+    is_used = {"offset": info.has_offsets, "trials": info.has_trials}
+    if arguments := tuple(filter(is_used.get, is_used)):
         fitted["_arguments"] = arguments
-    if encoding := outline.encoding:
-        penalty = penalty_of(outline, levels, settings, 1)
+    if encoding := info.encoding:
+        penalty = penalty_of(info, levels, settings, 1)
         encoding = levels.with_typical(encoding, penalty, settings.fit_intercept)
-        with in_range(levels.source, outline):
+        with in_range(levels.source, info):
             fitted["_encoding"] = with_moments(encoding, levels.source)
     return fitted
 
 
-def sure_model(outline: Outline, n_features: int, label: int) -> Model:
+def sure_model(info: FitInfo, n_features: int, label: int) -> Model:
     """Return the model that is sure of one class, and so has no loss if no other has weight."""
-    intercept = np.where(np.arange(len(outline.classes)) == label, 0, ABSENT_INTERCEPT)
-    intercept = (np.diff(intercept) if len(intercept) == 2 else intercept).astype(outline.dtype)
-    coef = np.zeros((n_features, len(intercept))).clip(*outline.controls[1:])
+    intercept = np.where(np.arange(len(info.classes)) == label, 0, ABSENT_INTERCEPT)
+    intercept = (np.diff(intercept) if len(intercept) == 2 else intercept).astype(info.dtype)
+    coef = np.zeros((n_features, len(intercept))).clip(*info.controls[1:])
     return Model(coef.T.astype(intercept.dtype, "C"), intercept)
 
 
@@ -145,11 +148,11 @@ class Call(NamedTuple):
 class LogisticProblem:
     """One weighed data set, with its weightless classes set aside."""
 
-    def __init__(self, source: RowSource, weight_unit: float, outline: Outline) -> None:
-        self.weight_unit, self.outline, costs = weight_unit, outline, source.costs
+    def __init__(self, source: RowSource, weight_unit: float, info: FitInfo) -> None:
+        self.weight_unit, self.info, costs = weight_unit, info, source.costs
         self.given = source  # with every class and column
         self.log: Callable[[str], Any] = str  # it is told of the solver's choices
-        self.n_classes = len(outline.classes)
+        self.n_classes = len(info.classes)
         if costs.is_sparse and source.weighing.is_weighted:
             _ = source.largest_value  # passes skip weightless sparse rows, so would miss their NaN
         source = self._take_classes(source)
@@ -163,7 +166,7 @@ class LogisticProblem:
                 require_memory(1, self.n_outputs, costs.n_features)
                 self.columns, source = used, source.restricted(used)
         self._require_memory(source.costs.n_features)
-        self.source, self.levels = source, Levels(outline.encoding, source)
+        self.source, self.levels = source, Levels(info.encoding, source)
 
     def _take_classes(self, source: RowSource) -> RowSource:
         """Note which have weight, and return the rows with only those."""
@@ -171,7 +174,7 @@ class LogisticProblem:
         self.present = totals.nonzero()[0]
         if not 1 < len(self.present) < self.n_classes:
             return source
-        if len(self.present) == 2 and self.outline.controls.is_bounded:
+        if len(self.present) == 2 and self.info.controls.is_bounded:
             raise ValueError("bounds on several classes need more than two of them to have weight.")
         new_labels, count = np.maximum(np.cumsum(totals > 0) - 1, 0), len(self.present)
         return source.with_response(methodcaller("relabelled", new_labels, count_outputs(count)))
@@ -185,22 +188,22 @@ class LogisticProblem:
         return self.given.weighing.totals * (len(self.present) > 1) > 0
 
     @property
-    def runs_abreast(self) -> bool:
+    def runs_in_parallel(self) -> bool:
         """Whether fits on these rows should have a thread each, rather than share out passes."""
         return isinstance(self.given, InMemory) and self.given.costs.one_pass > SHORTEST_TASK / 2
 
-    def on(self, source: RowSource, outline: Outline) -> "LogisticProblem":
+    def on(self, source: RowSource, info: FitInfo) -> "LogisticProblem":
         """Return the problem on the same rows with other weights."""
-        return LogisticProblem(source, self.weight_unit, outline)
+        return LogisticProblem(source, self.weight_unit, info)
 
     def penalty(self, settings: Settings, divisor: float = 1.0) -> Penalty:
         """Return the penalty on the source's columns, were its weights further divided."""
-        penalty = penalty_of(self.outline, self.levels, settings, self.weight_unit * divisor)
+        penalty = penalty_of(self.info, self.levels, settings, self.weight_unit * divisor)
         return penalty if self.columns is None else penalty.restricted(self.columns)
 
     def attributes(self, settings: Settings) -> dict[str, Any]:
         """Return `attributes_of` these rows."""
-        return attributes_of(self.outline, self.levels, settings)
+        return attributes_of(self.info, self.levels, settings)
 
     def solve(
         self,
@@ -208,7 +211,7 @@ class LogisticProblem:
         start: Model | None,
         watcher: Watcher | None = None,
         is_final: bool = False,
-        trail: Trail | None = None,
+        warm_state: WarmState | None = None,
         recorder: Recorder | None = None,
     ) -> tuple[Model, list[Solution]]:
         """Return the fitted model, and how each of its objectives was minimised.
@@ -217,24 +220,24 @@ class LogisticProblem:
         """
         if len(self.present) == 1:
             _ = self.source.largest_value  # no pass is made, so none would meet a NaN
-            return sure_model(self.outline, self.n_features, self.present[0]), [SURE]
+            return sure_model(self.info, self.n_features, self.present[0]), [SURE]
         initial = None if start is None else self._parameters(start, settings)
-        with in_range(self.given, self.outline):
+        with in_range(self.given, self.info):
             call = Call(settings, watcher, is_final, recorder)
-            parameters, solutions = self._solve_each(call, initial, trail)
-        dtype = self.outline.dtype
+            parameters, solutions = self._solve_each(call, initial, warm_state)
+        dtype = self.info.dtype
         if dtype != np.float64 and any(each.parameters.dtype != dtype for each in solutions):
             dtype = np.dtype(np.float64)
         return self._model(parameters, dtype), solutions
 
     def _solve_each(
-        self, call: Call, initial: np.ndarray | None, trail: Trail | None
+        self, call: Call, initial: np.ndarray | None, warm_state: WarmState | None
     ) -> tuple[np.ndarray, list[Solution]]:
         """Return the parameters, and a solution per objective, which keeps only their dtype."""
-        settings, costs, algebra = call.settings, self.source.costs, Algebra(self.outline.workers)
+        settings, costs, algebra = call.settings, self.source.costs, Algebra(self.info.workers)
         penalty = self.penalty(settings)
         parameters = np.empty((costs.n_features + 1, costs.n_outputs))
-        objective = Objective(self.source, penalty, settings.fit_intercept, algebra, trail)
+        objective = Objective(self.source, penalty, settings.fit_intercept, algebra, warm_state)
         observer = self.observer(call, parameters, slice(None), objective.total_weight)
         solution = self.minimum(
             settings, self.prepared(call, objective), self.weight_unit, initial, observer
@@ -251,16 +254,16 @@ class LogisticProblem:
         def observe(n_iter: int, gap: float, latest: Callable, value: Callable) -> bool:
             def model() -> Model:
                 parameters[:, outputs] = latest()
-                return self._model(parameters, self.outline.dtype)
+                return self._model(parameters, self.info.dtype)
 
             return watcher(n_iter, gap, lambda: value() / weight, model)
 
         return observe
 
     def prepared(self, call: Call, objective: Objective) -> Objective:
-        """Give an objective the log, and a memo if it is to be recorded."""
+        """Give an objective the log, and a Hessian cache if it is to be recorded."""
         size = (objective.costs.n_features + 1) * objective.costs.n_outputs
-        objective.memo = Memo(size > MOST_IN_FULL) if call.recorder else None
+        objective.hessian_cache = HessianCache(size > MOST_IN_FULL) if call.recorder else None
         objective.log = self.log
         return objective
 
@@ -293,8 +296,8 @@ class LogisticProblem:
             if found and _is_within_bounds(found, objective.penalty):
                 return found
             start = found.parameters if found else start
-        if orders := self.outline.orders:
-            totals = Levels(self.outline.encoding, objective.source).totals
+        if orders := self.info.orders:
+            totals = Levels(self.info.encoding, objective.source).totals
             solution = minimise_in_order(objective, orders, totals, solve, start, *limits)
         else:
             solution = solve(objective, start, *limits)
@@ -315,7 +318,7 @@ class LogisticProblem:
 
     def _suits_absorbing(self, objective: Objective, start: np.ndarray | None) -> bool:
         spans = self.levels.spans
-        if not spans or self.outline.orders or not isinstance(objective.source, InMemory):
+        if not spans or self.info.orders or not isinstance(objective.source, InMemory):
             return False
         return suits_absorbing(objective, max(span.stop - span.start for span in spans), start)
 
@@ -343,10 +346,10 @@ class LogisticProblem:
             solution = solution.moved_to(objective.evaluate(start))
         penalty, allowed = objective.penalty, allowed_bound(call.settings.target_gap)
         out[...] = found = self.levels.settled(
-            solution.parameters, penalty, objective.fit_intercept, self.outline.orders
+            solution.parameters, penalty, objective.fit_intercept, self.info.orders
         )
-        if self.outline.dtype != np.float64 and not call.settings.is_firth:
-            narrow = found.astype(self.outline.dtype)
+        if self.info.dtype != np.float64 and not call.settings.is_firth:
+            narrow = found.astype(self.info.dtype)
             rounded, wide = solution, narrow.astype(float)
             if not np.array_equal(wide, found):
                 rounded = solution.moved_to(objective.near(found, wide, solution.value))
@@ -373,13 +376,13 @@ class LogisticProblem:
                 parameters = parameters * [-0.5, 0.5]
             fitted, parameters = parameters, np.zeros((len(parameters), self.n_classes))
             parameters[-1] = ABSENT_INTERCEPT
-            if self.outline.controls.is_bounded:
-                parameters[:-1] = parameters[:-1].clip(*self.outline.controls[1:])
+            if self.info.controls.is_bounded:
+                parameters[:-1] = parameters[:-1].clip(*self.info.controls[1:])
             parameters[:, self.present] = fitted
         # The order that suits this X most likely suits the X to predict for.
         shape = parameters.shape[1], self.n_features
         coef = np.zeros(shape, dtype, order="F" if self.source.costs.is_sparse else "C")
-        if self.columns is not None and self.outline.controls.is_bounded:
-            coef.T[:] = np.clip(0, *self.outline.controls[1:])
+        if self.columns is not None and self.info.controls.is_bounded:
+            coef.T[:] = np.clip(0, *self.info.controls[1:])
         coef[:, slice(None) if self.columns is None else self.columns] = parameters[:-1].T
         return Model(coef, parameters[-1].astype(dtype))

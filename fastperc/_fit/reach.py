@@ -70,12 +70,12 @@ def _steps(start: float, stop: float, step: float) -> np.ndarray:
 
 def reach_of(problem: LogisticProblem, fit_intercept: bool, l1_ratios: np.ndarray) -> Reach:
     """Return the values that the penalised columns call for. Scaled ones call for none."""
-    source, outline = problem.source, problem.outline
-    is_penalised = np.broadcast_to(np.ravel(outline.controls.factors) > 0, problem.n_features)
+    source, info = problem.source, problem.info
+    is_penalised = np.broadcast_to(np.ravel(info.controls.factors) > 0, problem.n_features)
     if problem.columns is not None:
         is_penalised = is_penalised[problem.columns]
-    with in_range(problem.given, outline):
-        means, spreads = means_and_spreads(source, outline.encoding is not None)
+    with in_range(problem.given, info):
+        means, spreads = means_and_spreads(source, info.encoding is not None)
     sizes = spreads if fit_intercept else np.hypot(means, spreads)
     largest, smallest = sizes.max(initial=0, where=is_penalised), math.inf
     is_standardised = np.maximum(abs(means), abs(spreads - 1)) < SCALING_ERROR

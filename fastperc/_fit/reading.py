@@ -28,7 +28,7 @@ def terms_of(attributes: Mapping[str, Any]) -> Terms:
     return Unnamed(attributes["n_features_in_"]) if names is None else {x: [x] for x in names}
 
 
-class Outline(NamedTuple):
+class FitInfo(NamedTuple):
     """What a fit needs to know of its data, beside the sums."""
 
     attributes: dict[str, Any]  # the fitted ones that describe X and y
@@ -65,7 +65,7 @@ class Outline(NamedTuple):
         return self.controls is NO_CONTROLS and not is_raw
 
     def controlled(self, penalty_factor: Any, bounds: Any, monotonic_cst: Any) -> Self:
-        """Return the outline under these parameters."""
+        """Return the info under these parameters."""
         if penalty_factor is None and bounds is None and monotonic_cst is None:
             return self
         terms = terms_of(self.attributes)
@@ -103,7 +103,7 @@ def read(
     classes: Any = None,
     takes_labels: bool = False,
     takes_one_hot: bool = True,
-) -> tuple[RowSource, Outline]:
+) -> tuple[RowSource, FitInfo]:
     """Leave X where it is. `table` is its encoding, or says how to choose one.
 
     The last two say how a y of several columns may be read: as labels, and as classes.
@@ -127,8 +127,8 @@ def read(
         cluster, classes, encoding = read_blocks(X, blocks, rows, classes, table)
         source, dtype = cluster, cluster.dtype
     else:
-        held = in_memory(X, *rows, *metadata.values())[1:]
-        held = [each if each is None else to_host(each) for each in held]
+        given = in_memory(X, *rows, *metadata.values())[1:]
+        held = [each if each is None else to_host(each) for each in given]
         rows, others = PerRow(*held[: len(rows)]), held[len(rows) :]
         rows, classes, indicator, of_y = read_columns(rows, classes, *forms)
         if stays_on_device(X := detached(X)):
@@ -141,7 +141,7 @@ def read(
             source, dtype = InMemory(Shard(matrix, response, workers)), matrix.dtype
     attributes = feature_attributes(X, source.costs.n_features, encoding)
     attributes |= {"classes_": classes} | of_y
-    return source, Outline(
+    return source, FitInfo(
         attributes,
         dtype,
         workers,

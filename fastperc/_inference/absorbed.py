@@ -57,7 +57,7 @@ class AbsorbedInformation(Information):
         rows, system, levels, n_groups = self.rows, self.system, self.absorbed, self.n_groups
         copies, groups = self.seen.copies, self.seen.groups
         each = rows.variances * self.seen.variance_weights
-        is_kept = self.along.any(axis=1)
+        is_kept: Any = self.along.any(axis=1)
         is_kept[levels] = False
         # The absorbed levels all lean on their reference, as their mean does.
         leaning, inverses = system.lift[rows.n_kept :], system.inverses[rows.n_kept :]

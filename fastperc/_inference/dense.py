@@ -48,14 +48,14 @@ class DenseInformation(Information):
         self,
         source: Sharded,
         sums: RowSums,
-        is_free: np.ndarray,
+        is_estimated: np.ndarray,
         null: np.ndarray,
         is_separated: bool,
     ) -> None:
         """`null` has the design's directions that change no score."""
         n_contrasts = max(1, source.costs.n_outputs - 1)
-        to_terms = np.zeros((len(is_free), len(sums.basis)))
-        to_terms[is_free] = sums.design.to_terms()
+        to_terms = np.zeros((len(is_estimated), len(sums.basis)))
+        to_terms[is_estimated] = sums.design.to_terms()
         units = np.maximum(abs(to_terms).max(axis=1, initial=0), 1e-300)
 
         def in_terms(basis: np.ndarray) -> np.ndarray:

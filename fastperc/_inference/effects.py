@@ -73,15 +73,15 @@ def _probabilities(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _slope_sums(shard: Shard, coef: np.ndarray) -> tuple[Any, Any]:
     """Sum the probabilities' slopes, and their second derivatives times each term."""
-    count, slopes, bends = len(coef), 0, 0
+    count, slopes, curvatures = len(coef), 0, 0
     for X, scores, weights in _blocks(shard, coef, count**3):
         p, first = _probabilities(scores)
         own = p[:, -count:]
         gaps = np.eye(p.shape[1])[:, -count:] - own[:, None]
         second = first[:, :, None] * gaps[..., None] - p[..., None, None] * first[:, None, -count:]
         slopes = slopes + np.tensordot(weights, first, 1)
-        bends = bends + (X.T @ (weights[:, None] * second.reshape(len(p), -1))).T
-    return slopes, bends
+        curvatures = curvatures + (X.T @ (weights[:, None] * second.reshape(len(p), -1))).T
+    return slopes, curvatures
 
 
 def _level_sums(shard: Shard, coef: np.ndarray, span: slice, levels: np.ndarray) -> tuple[Any, Any]:
@@ -122,10 +122,12 @@ def average_effects(
                 chances, gradients = at(span, terms, fill)
                 yield terms, chances - base[0], gradients - base[1]
     if len(numbers := np.flatnonzero(is_number)):
-        slopes, bends = (each / total for each in source.reduce(_slope_sums, coef))
+        slopes, curvatures = (each / total for each in source.reduce(_slope_sums, coef))
         for part in cut(len(numbers), 1 + len(numbers) // most):
             own = coef[:, terms := numbers[slice(*part)]]
-            gradients = np.einsum("klmt,lj->jkmt", bends.reshape(n_shown, count, count, width), own)
+            gradients = np.einsum(
+                "klmt,lj->jkmt", curvatures.reshape(n_shown, count, count, width), own
+            )
             gradients[np.arange(len(terms)), ..., terms] += slopes
             yield terms, (slopes @ own).T, gradients
 

@@ -107,9 +107,9 @@ def covariance_of(information: Information, is_robust: bool, n_groups: int = 0) 
     n_terms = information.units.size
     own = sparse.csr_array((n_terms, 1)) if own is None else own
     unknown = np.empty((n_terms, 0)) if information.unknown is None else information.unknown
-    factors = (each.reshape(n_terms, left.shape[-1]) for each in (left, right))
-    units, n_effective = information.units.ravel(), n_effective.ravel()
-    return Covariance(*factors, own, units, unknown, n_effective, n_groups > 0)
+    left, right = (each.reshape(n_terms, left.shape[-1]) for each in (left, right))
+    units = information.units.ravel()
+    return Covariance(left, right, own, units, unknown, n_effective.ravel(), n_groups > 0)
 
 
 def class_centring(n_classes: int) -> np.ndarray:

@@ -20,7 +20,7 @@ from .._fit.design import NOISE_GAIN, TOO_FAR, Design, require_few
 from .._fit.firth import Firth
 from .._fit.level_rows import FAR
 from .._fit.problem import LogisticProblem, Model, Settings
-from .._fit.reading import Outline
+from .._fit.reading import FitInfo
 from .._reading.weights import weigh
 from .._runtime.parallel import serial_blas
 from .._solvers.objective import Objective
@@ -105,7 +105,7 @@ class Estimates(NamedTuple):
 
     coef: np.ndarray  # against the first class, and each column's reference
     covariance: Covariance
-    is_free: np.ndarray  # of levels that tie, only one is
+    is_estimated: np.ndarray  # of levels that tie, only one is
     is_collinear: np.ndarray
     is_valid: np.ndarray
     is_separated: np.ndarray
@@ -131,23 +131,21 @@ class Inference:
     """The rows that a model was fitted on. Masks and tables of terms have the intercept first."""
 
     def __init__(
-        self, source: Sharded, outline: Outline, settings: Settings, request: Request
+        self, source: Sharded, info: FitInfo, settings: Settings, request: Request
     ) -> None:
-        self.outline, self.settings, self.request = outline, settings, request
+        self.info, self.settings, self.request = info, settings, request
         _ = source.largest_value
         self.given = source
-        self.source, self.unit = weigh(
-            source, outline.classes, request.class_weight, outline.has_trials
-        )
-        exact = outline._replace(dtype=np.dtype(float))
+        self.source, self.unit = weigh(source, info.classes, request.class_weight, info.has_trials)
+        exact = info._replace(dtype=np.dtype(float))
         self.problem = LogisticProblem(self.source, self.unit, exact)
-        if len(self.problem.present) < len(outline.classes):
+        if len(self.problem.present) < len(info.classes):
             raise ValueError(
                 "A class has no weight, so it has no coefficients. Fit without its rows."
             )
         self.shown = slice(int(not settings.fit_intercept), None)
         self.names = ["intercept", *term_names(request.terms)]
-        self.notes = [f"Coefficients are log-odds against class {outline.classes.tolist()[0]!r}."]
+        self.notes = [f"Coefficients are log-odds against class {info.classes.tolist()[0]!r}."]
         self.n_rows, own_weight, log_ways, n_fractions = self.source.reduce(row_totals, self.unit)
         weights_as = request.weights_as
         self.sampling = request.class_weight is not None or weights_as == "sampling"
@@ -160,13 +158,13 @@ class Inference:
             self.notes.append(COUNTED)
         self.size, self.log_ways = float(self.unit * own_weight), float(self.unit * log_ways)
         self.total = self.unit * float(self.source.weighing.totals.sum())
-        self.robust = request.robust or self.sampling or outline.n_groups > 0
+        self.robust = request.robust or self.sampling or info.n_groups > 0
         if self.robust and (settings.is_firth or request.by_likelihood):
             raise ValueError(
                 "firth=True and tests='likelihood_ratio' rest on the likelihood, so they cannot go "
                 "with robust or clustered errors, sampling weights or a class_weight."
             )
-        self.is_penalised = math.inf > settings.C and bool(np.any(outline.controls.factors))
+        self.is_penalised = math.inf > settings.C and bool(np.any(info.controls.factors))
         self.is_weightless = np.zeros(len(self.names), bool)
         for span in self.problem.levels.spans:
             self.is_weightless[1:][span] = self.problem.levels.totals[span] == 0
@@ -206,11 +204,15 @@ class Inference:
         coef, nan = self._shaped(coef), math.nan
         figures = self.request.confidence, self.size, self.log_ways - loss, nan, nan
         return Summary(
-            self.names[self.shown], self.outline.classes, coef, coef * nan, *figures, self.notes
+            self.names[self.shown], self.info.classes, coef, coef * nan, *figures, self.notes
         )
 
-    def _directions(self, is_free: np.ndarray) -> tuple[Design, np.ndarray, np.ndarray, np.ndarray]:
-        design = Design.of(self.merged, np.flatnonzero(is_free[1:]), self.settings.fit_intercept)
+    def _directions(
+        self, is_estimated: np.ndarray
+    ) -> tuple[Design, np.ndarray, np.ndarray, np.ndarray]:
+        design = Design.of(
+            self.merged, np.flatnonzero(is_estimated[1:]), self.settings.fit_intercept
+        )
         precision = 0 if self.settings.is_firth else self.request.precision  # as its fit had
         return design, *design.independent_directions(self.merged, precision)
 
@@ -225,15 +227,15 @@ class Inference:
                 "offset that it was fitted on, and let the fit converge."
             )
 
-    def _free(self, is_known: np.ndarray) -> np.ndarray:
-        is_free = ~(is_known | self.is_weightless)
-        is_free[0] = self.settings.fit_intercept
-        return is_free
+    def _estimated(self, is_known: np.ndarray) -> np.ndarray:
+        is_estimated = ~(is_known | self.is_weightless)
+        is_estimated[0] = self.settings.fit_intercept
+        return is_estimated
 
     def _ties(self, model: Model) -> list[np.ndarray]:
         """Return the runs of ordered levels that have weight and one coefficient."""
         runs = []
-        for order in self.outline.orders:
+        for order in self.info.orders:
             order = np.asarray(order)[~self.is_weightless[1:][order]]
             runs += np.split(order, 1 + np.flatnonzero(np.diff(model.coef[0, order])))
         return [run for run in runs if len(run) > 1]
@@ -280,8 +282,8 @@ class Inference:
 
     def _by_rows(self, fitted: Model) -> tuple:
         """Return what `estimates` needs, from dense blocks of X, wherever it is."""
-        controls = self.outline.controls
-        require_few((len(self.outline.classes) - 1) * len(self.names[self.shown]))
+        controls = self.info.controls
+        require_few((len(self.info.classes) - 1) * len(self.names[self.shown]))
         best, separating = self._exact(fitted)
         model = best
         ties = self._ties(best)
@@ -292,18 +294,24 @@ class Inference:
         self._merge(ties, is_reference)
         is_held = np.append(False, np.any([end == model.coef.T for end in controls[1:]], (0, 2)))
         self._note(AT_BOUND, is_held & ~is_reference & ~self.is_weightless)
-        is_free = self._free(is_held | is_reference | (self.owners != np.arange(len(is_held))))
-        design, basis, is_determined, null = self._directions(is_free)
+        is_estimated = self._estimated(
+            is_held | is_reference | (self.owners != np.arange(len(is_held)))
+        )
+        design, basis, is_determined, null = self._directions(is_estimated)
         self._require_optimum(fitted, self._loss(best), null.shape[1])
-        is_collinear = np.zeros_like(is_free)
-        is_collinear[is_free] = ~is_determined
-        is_movable = np.append(False, np.resize(controls.lower < controls.upper, len(is_free) - 1))
+        is_collinear = np.zeros_like(is_estimated)
+        is_collinear[is_estimated] = ~is_determined
+        is_movable = np.append(
+            False, np.resize(controls.lower < controls.upper, len(is_estimated) - 1)
+        )
         if (is_resting := is_held & is_movable & ~is_reference & ~self.is_weightless).any():
             # A term that the others can replace is at its bound by chance, and settles nothing.
-            is_collinear[is_free | is_resting] = ~self._directions(is_free | is_resting)[2]
-            is_collinear &= is_free
-        sums = RowSums(design, basis, model, self.unit, self.sampling, self.outline.n_groups)
-        information = DenseInformation(self.merged, sums, is_free, null, len(separating) > 0)
+            is_collinear[is_estimated | is_resting] = ~self._directions(is_estimated | is_resting)[
+                2
+            ]
+            is_collinear &= is_estimated
+        sums = RowSums(design, basis, model, self.unit, self.sampling, self.info.n_groups)
+        information = DenseInformation(self.merged, sums, is_estimated, null, len(separating) > 0)
         covariance, is_separated = (
             covariance_of(information, self.robust, self.n_groups),
             information.is_separating,
@@ -314,9 +322,9 @@ class Inference:
                 is_separated[:, self.owners],
             )
         if self.settings.is_firth:
-            self._take_firth(design, basis, null, coef[0, is_free])
+            self._take_firth(design, basis, null, coef[0, is_estimated])
         found = is_collinear[self.owners], covariance, is_separated
-        return coef, is_free, *found, basis.shape[1], self._loss(model)
+        return coef, is_estimated, *found, basis.shape[1], self._loss(model)
 
     def _absorbed(self, is_used: np.ndarray) -> Absorbed:
         assert isinstance(self.source, InMemory)
@@ -324,14 +332,16 @@ class Inference:
         return Absorbed(self.source.shard, self.problem.levels.spans, *options)
 
     def _infimum(
-        self, rows: Absorbed, coef: np.ndarray, signs: np.ndarray, is_free: np.ndarray
+        self, rows: Absorbed, coef: np.ndarray, signs: np.ndarray, is_estimated: np.ndarray
     ) -> tuple[np.ndarray, float]:
         """Return the change of some coefficients, and the loss, with separating levels far out."""
         assert isinstance(self.source, InMemory)
         shard, coef = self.source.shard, np.nan_to_num(coef)
         scores = apply_model(shard.matrix, coef[:, 1:], coef[:, 0], SCORES, shard.workers)
         scores += 0 if shard.response.offsets is None else shard.response.offsets
-        newton = AbsorbedNewton(rows, scores[shard.response.weighted_rows()], is_free, FAR * signs)
+        newton = AbsorbedNewton(
+            rows, scores[shard.response.weighted_rows()], is_estimated, FAR * signs
+        )
         if newton.run(MOST_STEPS) != "converged":
             raise ValueError(
                 "There are no errors, since Newton's method does not settle on these rows."
@@ -341,23 +351,25 @@ class Inference:
     @serial_blas
     def _by_levels(self, fitted: Model) -> tuple:
         """Return the same, by sums over the levels."""
-        signs = (rows := self._absorbed(self._free(self.is_weightless))).lone_separators()
+        signs = (rows := self._absorbed(self._estimated(self.is_weightless))).lone_separators()
         coef, is_reference = self._contrasts(fitted, np.flatnonzero(signs) - 1)
-        change, loss = self._infimum(rows, coef, signs, is_free := self._free(is_reference))
+        change, loss = self._infimum(
+            rows, coef, signs, is_estimated := self._estimated(is_reference)
+        )
         rank, is_collinear = rows.rank()
-        self._require_optimum(fitted, loss, int(is_free.sum()) - rank)
+        self._require_optimum(fitted, loss, int(is_estimated.sum()) - rank)
         information = AbsorbedInformation(rows, self.unit, self.sampling)
         covariance = covariance_of(information, self.robust, self.n_groups)
         is_flat = information.is_unknown[None] & ~is_collinear
         if is_flat.any() and not (signs.any() or self._is_separated(coef + change)):
             self.flat_note = FLAT
-        return coef + change, is_free, is_collinear, covariance, is_flat, rank, loss
+        return coef + change, is_estimated, is_collinear, covariance, is_flat, rank, loss
 
     def _is_separated(self, coef: np.ndarray) -> bool:
         """Say whether the infimum at which some coefficients lie is no optimum."""
         parameters = np.roll(np.nan_to_num(coef).T, -1, axis=0)
         objective = Objective(
-            self.source, Penalty(0.0), self.settings.fit_intercept, Algebra(self.outline.workers)
+            self.source, Penalty(0.0), self.settings.fit_intercept, Algebra(self.info.workers)
         )
         with np.errstate(all="ignore"):
             return len(joint_separators(objective, parameters)) > 0
@@ -365,27 +377,27 @@ class Inference:
     @cached_property
     def n_groups(self) -> int:
         """The number of groups that have weight, or zero if the rows are not grouped."""
-        return self.outline.n_groups and count_groups(self.source, self.outline.n_groups)
+        return self.info.n_groups and count_groups(self.source, self.info.n_groups)
 
     def _has_many_levels(self) -> bool:
-        outline, count = self.outline, sum(x.stop - x.start for x in self.problem.levels.spans)
-        is_held = outline.controls.is_bounded or outline.orders or self.settings.is_firth
-        is_suited = isinstance(self.source, InMemory) and len(outline.classes) == 2
+        info, count = self.info, sum(x.stop - x.start for x in self.problem.levels.spans)
+        is_held = info.controls.is_bounded or info.orders or self.settings.is_firth
+        is_suited = isinstance(self.source, InMemory) and len(info.classes) == 2
         return count >= MANY_LEVELS and is_suited and not is_held
 
     def estimates(self, fitted: Model) -> Estimates:
         """Find those of an unpenalised model that was fitted on these rows."""
         found = (self._by_levels if self._has_many_levels() else self._by_rows)(fitted)
-        coef, is_free, is_collinear, covariance, is_separated, rank, loss = found
-        is_finite = is_free[self.owners] & ~is_collinear & ~is_separated
+        coef, is_estimated, is_collinear, covariance, is_separated, rank, loss = found
+        is_finite = is_estimated[self.owners] & ~is_collinear & ~is_separated
         is_valid = is_finite & (covariance.n_effective.reshape(coef.shape) >= FEWEST_GROUPS)
         self._note(COLLINEAR, is_collinear)
         self._note(self.flat_note, is_separated & ~is_collinear)
         self._note(FEW_GROUPS, is_finite & ~is_valid)
         kind = "robust (HC0)" if self.robust else "model-based"
-        if self.outline.n_groups:
+        if self.info.n_groups:
             kind = f"clustered in {self.n_groups:,} groups"
-        masks = is_free, is_collinear, is_valid, is_separated
+        masks = is_estimated, is_collinear, is_valid, is_separated
         return Estimates(coef, covariance, *masks, rank, loss, kind)
 
     def _conclude(self, found: Estimates) -> None:
@@ -400,9 +412,9 @@ class Inference:
         found, profile = self.estimates(fitted), None
         if self.settings.is_firth:
             self.notes.append(BY_PROFILE)
-            profile = np.full((3, len(found.is_free)), np.nan)
+            profile = np.full((3, len(found.is_estimated)), np.nan)
             for term in np.flatnonzero(found.is_valid[0]):
-                own = int(found.is_free[:term].sum()), found.errors[0, term]
+                own = int(found.is_estimated[:term].sum()), found.errors[0, term]
                 profile[:, term] = self._firth.profile(self._best, *own, self.request.confidence)
         tests = self._tests(found)
         self._conclude(found)
@@ -416,7 +428,7 @@ class Inference:
             aic=2 * (rank + found.loss - self.log_ways),
             bic=rank * math.log(self.size) + 2 * (found.loss - self.log_ways),
             tests=tests,
-            degrees_of_freedom=self._shaped(spare) if self.outline.n_groups else None,
+            degrees_of_freedom=self._shaped(spare) if self.info.n_groups else None,
             _factors=found.covariance,
             _profile=None if profile is None else profile[:, self.shown],
         )
@@ -436,7 +448,7 @@ class Inference:
         if self.settings.is_firth:
             statistics, best = np.full((width, 1), np.nan), self._best
             for term in np.intersect1d(np.arange(width)[tested], found.is_valid[0].nonzero()):
-                lowest = self._firth.lowest(best, [found.is_free[:term].sum()], 0)
+                lowest = self._firth.lowest(best, [found.is_estimated[:term].sum()], 0)
                 statistics[term] = 2 * max(lowest.value - best.value, 0)
             statistics = np.roll(statistics, -1, axis=0)
         estimates, errors = (np.roll(table.T, -1, axis=0) for table in (coef, errors))
@@ -446,7 +458,7 @@ class Inference:
         """Average them over these rows, by their own weights."""
         found = None if self.is_penalised else self.estimates(fitted)
         coef = found.coef if found else self._contrasts(fitted)[0]
-        encoding = self.outline.encoding or plain_encoding(self.names[1:])
+        encoding = self.info.encoding or plain_encoding(self.names[1:])
         switches = switches_of(encoding, self.references, self.request.booleans)
         effects, errors, spare = np.full((3, coef.shape[1], len(coef) + (len(coef) > 1)), np.nan)
         is_shown = np.zeros(len(effects), bool)
@@ -460,7 +472,7 @@ class Inference:
             self._conclude(found)
         else:
             self.notes.append(PENALISED)
-        classes = self.outline.classes.tolist()
+        classes = self.info.classes.tolist()
         whose = f"class {classes[1]!r}" if len(classes) == 2 else "each class"
         notes = [f"Effects are on the probability of {whose}.", *self.notes[1:]]
         tables = (
@@ -468,18 +480,18 @@ class Inference:
             for each in (effects, errors, spare)
         )
         names = [name for name, is_own in zip(self.names, is_shown, strict=True) if is_own]
-        return MarginalEffects(names, self.outline.classes, self.request.confidence, notes, *tables)
+        return MarginalEffects(names, self.info.classes, self.request.confidence, notes, *tables)
 
     def _tests(self, found: Estimates) -> dict[str, JointTest]:
         """Test each categorical column, by Wald's statistic if it can; or all by likelihood."""
-        tests, stop, encoding = {}, 0, self.outline.encoding
+        tests, stop, encoding = {}, 0, self.info.encoding
         for place, (name, terms) in enumerate(self.request.terms.items()):
             span, stop = slice(stop, stop + len(terms)), stop + len(terms)
             if not (self.request.by_likelihood or (encoding and encoding[place]["levels"])):
                 continue
-            is_own = np.zeros_like(found.is_free)
+            is_own = np.zeros_like(found.is_estimated)
             is_own[1:][span] = True
-            is_tested = is_own & found.is_free & (found.is_valid | found.is_collinear)
+            is_tested = is_own & found.is_estimated & (found.is_valid | found.is_collinear)
             if self.request.by_likelihood or self.settings.is_firth:
                 tests[name] = self._likelihood_test(found, span, is_own)
             elif not (is_own & found.is_separated).any() and is_tested.sum() <= MOST_TESTED:
@@ -495,28 +507,28 @@ class Inference:
         return tests
 
     def _likelihood_test(self, found: Estimates, span: slice, is_own: np.ndarray) -> JointTest:
-        is_free = found.is_free & ~is_own
+        is_estimated = found.is_estimated & ~is_own
         if self.settings.is_firth:
-            return self._firth_test(found, is_own & found.is_free)
+            return self._firth_test(found, is_own & found.is_estimated)
         if self._has_many_levels():
-            rows = self._absorbed(is_free)
-            rest = self._infimum(rows, 0 * found.coef, rows.lone_separators(), is_free)
+            rows = self._absorbed(is_estimated)
+            rest = self._infimum(rows, 0 * found.coef, rows.lone_separators(), is_estimated)
             gain, rank = rest[1] - found.loss, rows.rank()[0]
         else:
             gain = self._loss(fit_without(self.problem, self.settings, span)) - found.loss
-            rank = self._directions(is_free)[1].shape[1]
+            rank = self._directions(is_estimated)[1].shape[1]
         return likelihood_ratio_test(gain, (found.rank - rank) * len(found.coef))
 
     def _firth_test(self, found: Estimates, is_own: np.ndarray) -> JointTest:
-        firth, best, is_free = self._firth, self._best, found.is_free
+        firth, best, is_estimated = self._firth, self._best, found.is_estimated
         if (is_own & found.is_collinear).any():  # leave out those that other columns can replace
-            design, is_free = self._directions(is_free)[0], is_free.copy()
+            design, is_estimated = self._directions(is_estimated)[0], is_estimated.copy()
             redundant = design.redundant_columns(self.source, np.flatnonzero(is_own[1:]).tolist())
-            is_free[1:][redundant] = False
-            if (is_own & is_free).any():
-                firth = Firth(self.source, *self._directions(is_free)[:2], self.unit)
+            is_estimated[1:][redundant] = False
+            if (is_own & is_estimated).any():
+                firth = Firth(self.source, *self._directions(is_estimated)[:2], self.unit)
                 best = firth.minimum()[0]
-        if not len(terms := np.flatnonzero(is_own[is_free])):
+        if not len(terms := np.flatnonzero(is_own[is_estimated])):
             return likelihood_ratio_test(0, 0)
         return likelihood_ratio_test(firth.lowest(best, terms, 0).value - best.value, len(terms))
 

@@ -29,22 +29,22 @@ def infimum_of(
     assert isinstance(source, Sharded)
     for run in ties:
         owners[run] = run.min()
-    outline = problem.outline._replace(orders=())
+    info = problem.info._replace(orders=())
     if ties:
         source = source.pooled(owners)
-        problem = LogisticProblem(source, problem.weight_unit, outline)
+        problem = LogisticProblem(source, problem.weight_unit, info)
     # Along a redundant column, whose curvature is rounding error too, a step could leap at once.
-    controls = problem.penalty(settings).controls if outline.encoding else outline.controls
+    controls = problem.penalty(settings).controls if info.encoding else info.controls
     is_open = np.resize(np.isinf(controls.lower) & np.isinf(controls.upper), len(owners))
     references, redundant = problem.levels.references(settings.fit_intercept, avoided), []
     if is_open.any():
         design = Design.of(source, np.flatnonzero(is_open), settings.fit_intercept)
         redundant = design.redundant_columns(source, references)
     columns = np.delete(np.arange(len(owners)), redundant)
-    attributes = {"classes_": outline.classes, "n_features_in_": len(columns)}
-    outline = outline._replace(attributes=attributes, controls=controls.restricted(columns))
+    attributes = {"classes_": info.classes, "n_features_in_": len(columns)}
+    info = info._replace(attributes=attributes, controls=controls.restricted(columns))
     part = source.restricted(columns) if redundant else source
-    found = _descend(LogisticProblem(part, problem.weight_unit, outline), settings)
+    found = _descend(LogisticProblem(part, problem.weight_unit, info), settings)
     coef = np.zeros((len(found.coef), len(owners)))
     coef[:, columns] = found.coef
     return Model(coef[:, owners], found.intercept)

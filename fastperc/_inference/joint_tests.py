@@ -12,13 +12,13 @@ from ..summary import JointTest
 
 def fit_without(problem: LogisticProblem, settings: Settings, terms: slice) -> Model:
     """Return the best model in which some terms are zero."""
-    outline, shape = problem.outline, (problem.n_features, 1)
-    lower, upper = (np.full(shape, each) for each in outline.controls[1:])
+    info, shape = problem.info, (problem.n_features, 1)
+    lower, upper = (np.full(shape, each) for each in info.controls[1:])
     lower[terms] = upper[terms] = 0
-    orders = tuple(each for each in outline.orders if not terms.start <= each[0] < terms.stop)
-    controls = Controls(outline.controls.factors, lower, upper)
-    outline = outline._replace(controls=controls, orders=orders)
-    return LogisticProblem(problem.given, problem.weight_unit, outline).solve(settings, None)[0]
+    orders = tuple(each for each in info.orders if not terms.start <= each[0] < terms.stop)
+    controls = Controls(info.controls.factors, lower, upper)
+    info = info._replace(controls=controls, orders=orders)
+    return LogisticProblem(problem.given, problem.weight_unit, info).solve(settings, None)[0]
 
 
 def likelihood_ratio_test(gain: float, count: int) -> JointTest:

@@ -203,20 +203,20 @@ class ReportingModel(LogisticModel):
             )
         self._check_names(X)
         self._is_plain(rows.offset)
-        source, outline = read(X, rows, self.n_jobs, vars(self).get("_encoding"))
+        source, info = read(X, rows, self.n_jobs, vars(self).get("_encoding"))
         if not isinstance(source, Sharded):
             raise ValueError("summary does not take X on a device. Copy it to NumPy.")
-        self._check_width(outline.attributes["n_features_in_"])
-        found = outline.classes
+        self._check_width(info.attributes["n_features_in_"])
+        found = info.classes
         if found.tolist() != np.asarray(self.classes_).tolist():
             raise ValueError(f"y has the classes {found}, but the model has {self.classes_}.")
-        outline = outline._replace(attributes=outline.attributes | vars(self))
+        info = info._replace(attributes=info.attributes | vars(self))
         options = None if rows.sample_weight is None else weights_as, bool(robust), confidence
-        terms = _renamed(terms_of(outline.attributes), feature_names)
+        terms = _renamed(terms_of(info.attributes), feature_names)
         request = Request(terms, self.class_weight, *options, stored_precision(X), by_likelihood)
         request = request._replace(booleans=boolean_columns(X))
-        outline = outline.controlled(self.penalty_factor, self.bounds, self.monotonic_cst)
-        return Inference(source, outline, self._settings(*self._penalty()), request), model
+        info = info.controlled(self.penalty_factor, self.bounds, self.monotonic_cst)
+        return Inference(source, info, self._settings(*self._penalty()), request), model
 
 
 def _renamed(terms: Mapping[str, list[str]], names: Any) -> Mapping[str, list[str]]:

@@ -97,7 +97,9 @@ class RowSums(NamedTuple):
                 parts = parts + seen.by_group(seen.variance_weights, self.n_groups) @ variances
             else:
                 parts = parts + seen.variance_weights @ variances
-                squares = squares + 1 / seen.copies @ (seen.variance_weights[:, None] * variances) ** 2
+                squares = (
+                    squares + 1 / seen.copies @ (seen.variance_weights[:, None] * variances) ** 2
+                )
         return parts, squares
 
     def _blocks(self, shard: Shard) -> Iterator[tuple[Any, ...]]:

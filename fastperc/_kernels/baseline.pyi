@@ -40,7 +40,6 @@ class Function(IntEnum):
     SOFTMAX_OF = ...
     LOG_SOFTMAX_OF = ...
 
-def map_elements(function: int, z: ndarray, out: ndarray, start: int, stop: int) -> None: ...
 def map_lines(function: int, z: ndarray, out: ndarray, start: int, stop: int) -> bool: ...
 
 class Link(IntEnum):
@@ -102,7 +101,8 @@ def fused_loss(
     stop: int,
     centre: ndarray | None = None,
     likely: ndarray | None = None,
-) -> tuple[float, float]: ...
+    class_weights: ndarray | None = None,
+) -> tuple[Any, float]: ...
 
 MOST_LIKELY: int
 CLASS_BITS: int
@@ -138,19 +138,6 @@ def ascend_duals(
 MOST_LABELS: int
 SOFTENED_RANGE: int
 
-def label_sums(
-    X: Matrix,
-    targets: ndarray,
-    weights: ndarray | None,
-    class_weights: ndarray | None,
-    at: _Model,
-    centre: ndarray | None,
-    wants_curvatures: bool,
-    first: _Model,
-    second: _Model | None,
-    start: int,
-    stop: int,
-) -> ndarray: ...
 def hessian_product(
     X: Matrix,
     kind: int,
@@ -169,9 +156,11 @@ def column_moments(
     at: _Model,
     centre: ndarray,
     first: _Model,
-    second: _Model,
+    second: _Model | None,
     start: int,
     stop: int,
+    bits: ndarray | None = None,
+    class_weights: ndarray | None = None,
 ) -> None: ...
 def row_leverage(
     X: Matrix, centre: ndarray, scales: ndarray, limit: float, out: ndarray, start: int, stop: int
@@ -224,9 +213,7 @@ def add_grams(
     start: int,
     stop: int,
 ) -> None: ...
-def multinomial_hessian(
-    grams: ndarray, places: ndarray, ridge: float, coupling: float
-) -> ndarray: ...
+def multinomial_hessian(grams: ndarray, places: ndarray) -> ndarray: ...
 def dots(vectors: ndarray, other: ndarray, start: int, stop: int) -> ndarray: ...
 def combine(
     out: ndarray,
@@ -246,24 +233,9 @@ def solve_centred_diagonal(
     start: int,
     stop: int,
 ) -> ndarray: ...
-def centre_gradient(gradient: ndarray, centre: ndarray, size: int) -> ndarray: ...
-def uncentre_step(centred: ndarray, centre: ndarray) -> ndarray: ...
 def project_rows(
     table: ndarray, is_held: ndarray | None, centre: ndarray, is_step: bool, start: int, stop: int
 ) -> ndarray: ...
-
-class Pairs:
-    count: int
-    newest: int
-    newest_curvature: float
-    def __init__(self, capacity: int) -> None: ...
-    def clear(self) -> None: ...
-    def advance(self) -> int: ...
-    def record(self, slopes: ndarray, old_slope: float) -> None: ...
-    def aim(self, slopes: ndarray) -> None: ...
-    def change_factors(self) -> ndarray: ...
-    def step_factors(self, overlaps: ndarray, scale: float) -> ndarray: ...
-
 def cholesky(matrix: ndarray, start: int, stop: int) -> float: ...
 def cholesky_solve(factor: ndarray, vectors: ndarray) -> None: ...
 def gradient_error(n_rows: int, value: float) -> float: ...

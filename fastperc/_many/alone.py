@@ -43,18 +43,18 @@ def source_of(job: Job, inputs: Inputs, index: int, workers: Workers) -> InMemor
             weights = ~is_missing * (1.0 if weights is None else weights)
             candidate = np.where(is_missing, candidate[is_missing.argmin()], candidate)
         matrix = matrix.with_column(np.nan_to_num(candidate))
-    response = response_of(len(job.outline.classes), targets, weights, offsets, trials)
+    response = response_of(len(job.info.classes), targets, weights, offsets, trials)
     return InMemory(Shard(matrix, response, workers))
 
 
 def _posed(job: Job, source: InMemory) -> LogisticProblem | None:
     """Return the problem, unless the bounds, which suit all the rows, do not suit these."""
-    outline = job.outline._replace(workers=source.shard.workers)
+    info = job.info._replace(workers=source.shard.workers)
     if not job.penalty.is_bounded:
-        return pose(source, outline, job.class_weight, job.one_vs_rest)
+        return pose(source, info, job.class_weight, job.one_vs_rest)
     _ = source.largest_value  # a NaN is an error of the whole call
     try:
-        problem = pose(source, outline, job.class_weight, job.one_vs_rest)
+        problem = pose(source, info, job.class_weight, job.one_vs_rest)
         problem.penalty(job.settings)
     except ValueError:
         return None
@@ -88,12 +88,12 @@ def fit_alone(job: Job, source: InMemory, out: Results, abandoned: Flag) -> None
 
 
 def _summarise(job: Job, source: InMemory, model: Model, out: Results) -> None:
-    outline = job.outline._replace(workers=source.shard.workers)
+    info = job.info._replace(workers=source.shard.workers)
     weights_as = "auto" if source.weighing.is_weighted else None
-    terms = terms_of(outline.attributes)
+    terms = terms_of(info.attributes)
     request = Request(terms, job.class_weight, weights_as, False, 0.5, job.precision, is_fresh=True)
     tested = slice(-1, None) if job.is_scan else slice(None)
-    found = Inference(source, outline, job.settings, request).parameters(model, tested)
+    found = Inference(source, info, job.settings, request).parameters(model, tested)
     out.estimates[0], out.errors[0] = found.estimates, found.errors
     out.references[0] = found.references
     if out.statistics is not None:
@@ -104,14 +104,14 @@ def _mark_unknown(
     job: Job, source: InMemory, separating: np.ndarray, is_absent: np.ndarray, out: Results
 ) -> None:
     """Take the estimates of a fit that has no summary from its model."""
-    levels, fit_intercept = Levels(job.outline.encoding, source), job.settings.fit_intercept
-    references = references_of(levels, job.is_free, fit_intercept)
-    columns = without(job.is_free & ~job.penalty.is_limited, references)
+    levels, fit_intercept = Levels(job.info.encoding, source), job.settings.fit_intercept
+    references = references_of(levels, job.is_unpenalised, fit_intercept)
+    columns = without(job.is_unpenalised & ~job.penalty.is_limited, references)
     judged = columns if len(columns) <= MOST_JUDGED else columns[:0]
     is_known = determined(source, judged, fit_intercept, job.precision)
     is_known[separating] = False
     for span in levels.spans:
-        is_known[span] &= (levels.totals[span] > 0) | ~job.is_free[span]
+        is_known[span] &= (levels.totals[span] > 0) | ~job.is_unpenalised[span]
     for level, span in references.items():
         if level in separating:
             is_known[measured_from(span, levels.spans, fit_intercept)] = False
@@ -119,4 +119,4 @@ def _mark_unknown(
     out.references[0] = [*references]
     if is_absent.any():  # a joint model measures each class from the mean of all
         classes = is_absent if job.one_vs_rest else np.ones_like(is_absent)
-        out.estimates[0][np.ix_(np.append(job.is_free, fit_intercept), classes)] = np.nan
+        out.estimates[0][np.ix_(np.append(job.is_unpenalised, fit_intercept), classes)] = np.nan

@@ -13,12 +13,14 @@ from .._fit.levels import Levels
 from .._sums.source import InMemory
 
 
-def references_of(levels: Levels, is_free: np.ndarray, fit_intercept: bool) -> dict[int, slice]:
+def references_of(
+    levels: Levels, is_unpenalised: np.ndarray, fit_intercept: bool
+) -> dict[int, slice]:
     """Return the references of the columns that have one: those whose levels can all shift."""
-    if levels.spans and not (fit_intercept or is_free[levels.spans[0]].all()):
+    if levels.spans and not (fit_intercept or is_unpenalised[levels.spans[0]].all()):
         return {}
     references = levels.references(fit_intercept)
-    return {level: span for level, span in references.items() if is_free[span].all()}
+    return {level: span for level, span in references.items() if is_unpenalised[span].all()}
 
 
 def determined(

@@ -13,7 +13,7 @@ from .._data.targets import count_outputs
 from .._fit.design import Design
 from .._fit.levels import Levels
 from .._fit.problem import Settings, attributes_of, penalty_of
-from .._fit.reading import Outline
+from .._fit.reading import FitInfo
 from .._reading.rows import response_of, with_trials
 from .._reading.weights import class_factors
 from .._runtime.dispatch import kernels
@@ -29,24 +29,24 @@ from .reading import Data
 from .separated_rows import Separation, find_separation, other_rows
 
 CANDIDATE = "scan"  # the name of that column in each model
-SIZE_STEPS = 4  # per doubling of a group's rows; groups within one take the same road
+SIZE_STEPS = 4  # per doubling of a group's rows; groups within one take the same method
 USUAL_STEPS, FIT_COST = 4, 5e3  # of a compiled fit, and its overhead
 
 
-def with_candidate(outline: Outline, n_terms: int) -> Outline:
-    """Return the outline of X, which has so many terms, with one more column of numbers."""
-    place = outline.attributes["n_features_in_"]
-    attributes = outline.attributes | {"n_features_in_": place + 1}
+def with_candidate(info: FitInfo, n_terms: int) -> FitInfo:
+    """Return the info of X, which has so many terms, with one more column of numbers."""
+    place = info.attributes["n_features_in_"]
+    attributes = info.attributes | {"n_features_in_": place + 1}
     if (names := attributes.get("feature_names_in_")) is not None:
         if CANDIDATE in names:
             raise ValueError(f"X has a column named {CANDIDATE!r}, as the candidate is. Rename it.")
         attributes["feature_names_in_"] = np.append(names, CANDIDATE)
     name = place if names is None else CANDIDATE
-    if encoding := outline.encoding:
+    if encoding := info.encoding:
         column = {"name": name, "start": n_terms, "indicated": False}
         attributes["_encoding"] = [*encoding, dict.fromkeys(encoding[0]) | column]
-    labels = [*outline.labels, name] if len(outline.labels) else ()
-    return outline._replace(attributes=attributes, labels=labels)
+    labels = [*info.labels, name] if len(info.labels) else ()
+    return info._replace(attributes=attributes, labels=labels)
 
 
 def _shared_weights(inputs: Inputs) -> np.ndarray | None:
@@ -56,23 +56,23 @@ def _shared_weights(inputs: Inputs) -> np.ndarray | None:
 
 
 class Job:
-    """The settings, X's first table, and each fit's road. It can be sent to Dask's workers.
+    """The settings, X's first table, and each fit's method. It can be sent to Dask's workers.
 
     Compiled fits have only the `kept` parameters, and no weight on the rows of a `separation`.
     """
 
     def __init__(
-        self, data: Data, outline: Outline, settings: Settings, class_weight: Any, one_vs_rest: bool
+        self, data: Data, info: FitInfo, settings: Settings, class_weight: Any, one_vs_rest: bool
     ) -> None:
-        """Unlike the data's own outline, this one has the controls and any candidate."""
-        inputs, workers, n_fits = data.inputs, outline.workers, len(data.keys)
+        """Unlike the data's own info, this one has the controls and any candidate."""
+        inputs, workers, n_fits = data.inputs, info.workers, len(data.keys)
         self.matrix, self.precision = data.matrix, data.precision
-        self.outline, self.settings = outline, settings
+        self.info, self.settings = info, settings
         self.class_weight, self.one_vs_rest = class_weight, one_vs_rest
-        self.class_factors = np.ones(len(outline.classes))  # "balanced" has no zero among its own
+        self.class_factors = np.ones(len(info.classes))  # "balanced" has no zero among its own
         self._class_weights = None
         if class_weight is not None:
-            arguments = outline.classes, self.class_factors, outline.has_trials
+            arguments = info.classes, self.class_factors, info.has_trials
             self.class_factors = class_factors(class_weight, *arguments)
             self._class_weights = (
                 np.empty(0) if isinstance(class_weight, str) else self.class_factors
@@ -82,28 +82,28 @@ class Job:
         self.is_scan = inputs.candidates is not None
         if self.is_scan:
             matrix = matrix.with_column(np.zeros(matrix.n_rows))
-        self.n_terms, self.n_outputs = matrix.n_features, count_outputs(len(outline.classes))
+        self.n_terms, self.n_outputs = matrix.n_features, count_outputs(len(info.classes))
         require_memory(4 * n_fits, self.n_outputs, self.n_terms)
         labels = np.zeros(matrix.n_rows, np.int32)
-        response = response_of(len(outline.classes), labels, None)
+        response = response_of(len(info.classes), labels, None)
         unweighted = InMemory(Shard(matrix, response, workers))
         source = unweighted.with_rows(workers, weights=_shared_weights(inputs))
-        levels = Levels(outline.encoding, source)
-        self.attributes = attributes_of(outline, levels, settings)
-        self.penalty = penalty = penalty_of(outline, levels, settings, 1)
-        self.is_free = np.resize(penalty.is_free, self.n_terms)  # of any penalty
+        levels = Levels(info.encoding, source)
+        self.attributes = attributes_of(info, levels, settings)
+        self.penalty = penalty = penalty_of(info, levels, settings, 1)
+        self.is_unpenalised = np.resize(penalty.is_unpenalised, self.n_terms)
         is_joint = self.n_outputs == 1 or not (one_vs_rest or penalty.is_bounded)
         self.has_errors = is_joint and not penalty.is_active
         objective = Objective(unweighted, penalty, settings.fit_intercept, Algebra(workers))
         *goals, floor = compiled_goals(objective, Goals.of(objective, settings.target_gap))
         self._goals = *goals, floor / objective.chance_value
         self.spans = levels.spans
-        self.references = references_of(levels, self.is_free, settings.fit_intercept)
-        self._choose_roads(objective, inputs, n_fits)
+        self.references = references_of(levels, self.is_unpenalised, settings.fit_intercept)
+        self._choose_methods(objective, inputs, n_fits)
         self.kept, self.is_determined = np.arange(self.n_terms + 1), np.ones(self.n_terms + 1, bool)
         self.separation: Separation | None = None
         self.unsettled: Levels | None = None  # the levels, if compiled fits must settle them
-        if penalty.has_free and inputs.tables is None and not np.isnan(self.budgets).all():
+        if penalty.has_unpenalised and inputs.tables is None and not np.isnan(self.budgets).all():
             self._find_separation(data)
             if self.separation or not all(levels.totals[span].all() for span in self.spans):
                 self.unsettled = levels
@@ -117,14 +117,14 @@ class Job:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, matrix=as_matrix(state["matrix"], narrow=True))
 
-    def _choose_roads(self, whole: Objective, inputs: Inputs, n_fits: int) -> None:
+    def _choose_methods(self, whole: Objective, inputs: Inputs, n_fits: int) -> None:
         """Set each fit's `series_budget` and its cost."""
         sizes = self.matrix.n_rows if inputs.groups is None else np.diff(inputs.groups.starts)
         steps = np.ceil(SIZE_STEPS * np.log2(np.broadcast_to(sizes, n_fits)))
         steps, places = np.unique(steps, return_inverse=True)
         budgets, costs = np.empty((2, len(steps)))
         has_own_references = bool(self.references) and inputs.tables is not None
-        is_special = self.one_vs_rest or self.outline.orders or self.settings.is_firth
+        is_special = self.one_vs_rest or self.info.orders or self.settings.is_firth
         for index, step in enumerate(steps):
             one, n_rows = copy(whole), min(math.ceil(2 ** (step / SIZE_STEPS)), whole.costs.n_rows)
             one.costs = whole.costs.on_rows(n_rows)
@@ -150,14 +150,14 @@ class Job:
         )
         if not response.weighing.largest:
             return
-        source = InMemory(Shard(self.matrix, response, self.outline.workers))
-        self.separation = find_separation(source, data.outline, self.settings)
+        source = InMemory(Shard(self.matrix, response, self.info.workers))
+        self.separation = find_separation(source, data.info, self.settings)
 
     def _leave_out_redundant(self, source: InMemory) -> None:
         """Hold at zero the unpenalised columns that others add up to, so that no fit meets them."""
-        levels, fit_intercept = Levels(self.outline.encoding, source), self.settings.fit_intercept
-        self.references = references_of(levels, self.is_free, fit_intercept)
-        is_open = self.is_free & ~self.penalty.is_limited
+        levels, fit_intercept = Levels(self.info.encoding, source), self.settings.fit_intercept
+        self.references = references_of(levels, self.is_unpenalised, fit_intercept)
+        is_open = self.is_unpenalised & ~self.penalty.is_limited
         is_open[self.matrix.n_features :] = False  # the candidate
         references = references_of(levels, is_open, fit_intercept)
         absent = [
@@ -180,6 +180,6 @@ class Job:
     def new_series(self, is_copy_shared: bool) -> kernels.Series:
         """Return the kernel's state for a run of fits on the `kept` parameters."""
         penalty, settings = self.penalty.restricted(self.kept[:-1]), self.settings
-        shape = len(self.outline.classes), len(self.kept) - 1, self.outline.has_trials
+        shape = len(self.info.classes), len(self.kept) - 1, self.info.has_trials
         terms = penalty.table, settings.fit_intercept, self._class_weights
         return kernels.Series(*shape, *terms, is_copy_shared, settings.max_iter, *self._goals)

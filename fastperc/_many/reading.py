@@ -30,7 +30,7 @@ from .._data.targets import (
     encode_labels,
     require_two_classes,
 )
-from .._fit.reading import Outline
+from .._fit.reading import FitInfo
 from .._reading.features import encoding_of, feature_attributes
 from .._reading.rows import PerRow, number_groups, read_labels, read_offsets, success_shares
 from .._runtime.parallel import Workers, cut
@@ -49,7 +49,7 @@ class Data(NamedTuple):
     """The arguments, as far as they have been read."""
 
     matrix: Matrix  # the first table
-    outline: Outline
+    info: FitInfo
     inputs: Inputs
     keys: np.ndarray
     candidates: list | None  # their names, if they have any
@@ -94,10 +94,10 @@ def read_many(
     attributes = feature_attributes(table, matrix.n_features, encoding) | {"classes_": classes}
     has_offsets = rows.offset is not None and bool(np.any(inputs.offsets.values[0]))
     per_row = has_offsets, rows.trials is not None, 0
-    outline = Outline(attributes, np.dtype(float), workers, {}, column_labels(table), *per_row)
+    info = FitInfo(attributes, np.dtype(float), workers, {}, column_labels(table), *per_row)
     if keys is None or len(keys) < n_fits:
         keys, names = np.arange(n_fits), None
-    return Data(matrix, outline, inputs, keys, names, precision)
+    return Data(matrix, info, inputs, keys, names, precision)
 
 
 def count_rows(values: Any) -> int:

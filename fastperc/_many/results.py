@@ -30,11 +30,11 @@ class Results(NamedTuple):
     def blank(cls, job: Job, n_fits: int) -> Self:
         """Return those of fits that have no rows."""
         parameters = np.zeros((n_fits, job.n_terms + 1, job.n_outputs))
-        are_wanted = job.penalty.has_free, job.has_errors, job.settings.is_firth
+        are_wanted = job.penalty.has_unpenalised, job.has_errors, job.settings.is_firth
         figures: list[Any] = [
             np.full_like(parameters, np.nan) if each else None for each in are_wanted
         ]
-        figures.append(np.zeros(n_fits) if job.is_scan and job.outline.encoding else None)
+        figures.append(np.zeros(n_fits) if job.is_scan and job.info.encoding else None)
         outcomes, n_iter = np.zeros((2, n_fits), np.int32)
         references = np.full((n_fits, len(job.references)), job.n_terms, np.int32)
         distances = np.full((n_fits, 2), np.inf)

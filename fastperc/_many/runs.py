@@ -1,4 +1,4 @@
-"""Make the fits: in runs that go abreast, each of which the kernel takes a part at a time.
+"""Make the fits: in runs that go in parallel, each of which the kernel takes a part at a time.
 
 Runs and parts follow from the shapes alone, so the number of threads changes no bit.
 """
@@ -54,7 +54,7 @@ def _errors(job: Job, sums: Sums, parameters: np.ndarray) -> tuple[np.ndarray, n
     is_fixed[:, -1] = not job.settings.fit_intercept
     is_fixed[0] |= job.n_outputs > 1
     information = CompiledInformation(sums, is_held.reshape(len(is_held), -1), is_fixed.ravel())
-    errors = covariance_of(information, is_robust=information.is_sampled.any()).errors()
+    errors = covariance_of(information, is_robust=any(information.is_sampled)).errors()
     errors = np.where(errors > 0, errors, np.nan).reshape(by_output.shape).swapaxes(1, 2)
     return errors, information.is_regular(job.precision)
 
@@ -77,7 +77,7 @@ def _fit_compiled(
     found = out.outcomes, out.n_iter, out.distances, parameters, *(sums or [None] * 4)
     series.run(views, groups, per_row, budgets, abandoned.cell, found)
     out.parameters[:, job.kept] = parameters
-    if not job.penalty.has_free:
+    if not job.penalty.has_unpenalised:
         return
     if not job.penalty.is_active:
         out.distances[:, 1] = np.inf
@@ -112,14 +112,14 @@ def _complete_models(job: Job, inputs: Inputs, parameters: np.ndarray) -> None:
 def _fill_in_the_rest(job: Job, out: Results) -> None:
     """Give a fit with one class the model that is sure of it, and one with none the least."""
     for outcome in np.unique(out.outcomes[out.outcomes >= 0]):
-        model = sure_model(job.outline, job.n_terms, outcome)
+        model = sure_model(job.info, job.n_terms, outcome)
         out.parameters[out.outcomes == outcome] = np.vstack([model.coef.T, model.intercept])
     has_no_model = (out.outcomes == WEIGHTLESS) | (out.outcomes == REFUSED)
     out.parameters[has_no_model] = job.penalty.projected(np.zeros_like(out.parameters[0]))
     if out.estimates is not None:  # a penalty alone settles the terms that have one
         fits, terms = (
             np.flatnonzero(has_no_model | (out.outcomes >= 0)),
-            np.flatnonzero(~job.is_free),
+            np.flatnonzero(~job.is_unpenalised),
         )
         out.estimates[np.ix_(fits, terms)] = out.parameters[np.ix_(fits, terms)]
 
@@ -172,5 +172,5 @@ def fit_all(
             _fill_in_the_rest(job, out)
             report(len(out.outcomes) - n_done)
 
-    workers.abreast(run, list(zip(runs)), abandoned)
+    workers.in_parallel(run, list(zip(runs)), abandoned)
     return results

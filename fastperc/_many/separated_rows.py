@@ -12,7 +12,7 @@ from .._estimator.predict import SCORES, apply_model
 from .._fit.design import Design
 from .._fit.labels import pose
 from .._fit.problem import Settings
-from .._fit.reading import Outline
+from .._fit.reading import FitInfo
 from .._inference.infimum import infimum_of
 from .._reading.weights import are_counts
 from .._sums.source import InMemory
@@ -70,10 +70,10 @@ def other_rows(source: InMemory, is_left_out: np.ndarray) -> InMemory:
     return source.with_rows(source.shard.workers, weights=weights)
 
 
-def find_separation(source: InMemory, outline: Outline, settings: Settings) -> Separation | None:
+def find_separation(source: InMemory, info: FitInfo, settings: Settings) -> Separation | None:
     """Return that of two classes with no penalty, if it leaves some rows, and can be shown."""
     shard, fit_intercept = source.shard, settings.fit_intercept
-    problem, settings = pose(source, outline, None, False), settings._replace(C=math.inf)
+    problem, settings = pose(source, info, None, False), settings._replace(C=math.inf)
     (solution,) = problem.solve(settings, None)[1]
     if not len(solution.separating):
         return None

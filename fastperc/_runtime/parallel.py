@@ -171,10 +171,10 @@ class Workers:
         return results
 
     def share(self, n_tasks: int) -> "Workers":
-        """Return the threads of each of so many tasks that run abreast."""
+        """Return the threads of each of so many tasks that run in parallel."""
         return Workers(max(1, self.n_threads // max(1, n_tasks)))
 
-    def abreast(
+    def in_parallel(
         self, function: Callable[..., Result], tasks: Sequence[tuple], abandoned: "Flag"
     ) -> list[Result]:
         """Map long tasks. If one fails, `abandoned` is raised, and the others should return."""

@@ -91,9 +91,7 @@ class DirectionChoice:
         # Once a solve has cost as much as a better preconditioner, take the step so far.
         price = preconditioners.next_level()[1] if is_fresh else preconditioners.price
         limit = int(min(PRODUCTS[1], PRODUCTS[0] + min(price, damped.gradient.size)))
-        direction = method.propose(
-            free, damped, preconditioners.with_steep(damped, free.held), limit
-        )
+        direction = method.propose(free, damped, preconditioners.current.solve, limit)
         n_passes = 1.5 * method.n_products
         preconditioners.observe_solve(n_passes, is_fresh)
         self.spent += n_passes * preconditioners.one_pass

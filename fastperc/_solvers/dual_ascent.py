@@ -54,7 +54,7 @@ def dual_ascent(
             if gap > last_gap * math.exp(-SLOWEST_RATE * n_sweeps):
                 return
             last_gap, last_sweeps = gap, duals.n_sweeps
-        # The method of multipliers, which drives the unpenalised slopes to zero.
+        # The method of multipliers, which drives the unpenalised gradient to zero.
         moves, anchors = parameters[anchored] - anchors, parameters[anchored]
         duals.sums[loose] += penalty.l2 * moves[:-1]
         parameters[anchored] += moves

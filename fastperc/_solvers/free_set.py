@@ -27,15 +27,15 @@ class FreeSet:
         if self.penalty is None:
             return
         self.coef, self.centre = point.parameters[self.columns], self.objective.centre[self.columns]
-        slopes = point.gradient[self.columns] - self.centre[:, None] * point.gradient[-1]
-        self.slopes = self.penalty.table.least_subgradient(self.coef, slopes)
-        self.signs = np.sign(np.where(self.coef == 0, -self.slopes, self.coef))
+        centred = point.gradient[self.columns] - self.centre[:, None] * point.gradient[-1]
+        self.subgradient = self.penalty.table.least_subgradient(self.coef, centred)
+        self.signs = np.sign(np.where(self.coef == 0, -self.subgradient, self.coef))
         self.lowest, self.highest = self.penalty.table.face(self.signs)
         self.is_free, self.forced = np.ones(self.coef.shape, bool), np.zeros(self.coef.shape)
         self.gradient = point.gradient.copy()
         self.gradient[self.columns] += self.penalty.lassos * self.signs
-        is_held = self.penalty.table.is_resting(self.coef) & (self.slopes == 0)
-        self.is_binding = bool(slopes[is_held].any())  # unlike the hold on an empty column
+        is_held = self.penalty.table.is_resting(self.coef) & (self.subgradient == 0)
+        self.is_binding = bool(centred[is_held].any())  # unlike the hold on an empty column
         self._hold(is_held)
 
     def _hold(self, mask: np.ndarray) -> None:
@@ -55,7 +55,7 @@ class FreeSet:
         lassos, penalty = self.penalty.lassos, self.objective.penalty
         terms = lassos * abs(self.coef).max(axis=1, keepdims=True)
         typical = np.median(terms[terms > 0]) if terms.any() else 1
-        excess = np.fmin(1, abs(self.slopes) / lassos)
+        excess = np.fmin(1, abs(self.subgradient) / lassos)
         share = np.sqrt(np.sum(excess**2) / max(1, np.count_nonzero(self.is_free)))
         added = np.zeros((self.objective.costs.n_features, 1))
         added[self.columns] = share * lassos**2 / (terms + typical)
@@ -99,7 +99,7 @@ class FreeSet:
             return False
         moves = self._overshoots(step)[2]
         is_blocked = abs(moves) < EARLY * abs(step[self.columns])
-        self.forced = np.where(is_blocked & (moves * self.slopes < 0), moves, self.forced)
+        self.forced = np.where(is_blocked & (moves * self.subgradient < 0), moves, self.forced)
         self._hold(is_blocked)
         return bool(is_blocked.any())
 
@@ -134,8 +134,8 @@ class FreeSet:
         if self.coef.shape[1] == 1:
             return 0.0
         penalty, coef = self.penalty, self.coef
-        slopes = (penalty.ridges * coef + penalty.lassos * self.signs).mean(axis=1, keepdims=True)
-        slopes *= self.is_free.all(axis=1, keepdims=True)
-        moves = np.divide(-slopes, penalty.ridges, out=np.zeros_like(slopes), where=slopes != 0)
+        mean = (penalty.ridges * coef + penalty.lassos * self.signs).mean(axis=1, keepdims=True)
+        mean *= self.is_free.all(axis=1, keepdims=True)
+        moves = np.divide(-mean, penalty.ridges, out=np.zeros_like(mean), where=mean != 0)
         least = (self.lowest - coef).max(axis=1, keepdims=True)
         return moves.clip(least, (self.highest - coef).min(axis=1, keepdims=True))

@@ -23,6 +23,7 @@ class GeneralSolver(Method):
     """It starts from a point of the objective, or of that in float32."""
 
     direction: Direction
+    last_gap: float | None  # that of a last attempt at this point
 
     def __init__(self, objective: Objective, point: Point, goals: Goals) -> None:
         super().__init__(goals.gap, goals.bound, goals.floor)

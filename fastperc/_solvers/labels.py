@@ -131,7 +131,7 @@ class _LabelSteps(Method):
         else:
             self.preconditioner = SharedCovariance(point, self.moments)
         for history, gradient in zip(self.histories, _by_label(self.gradient), strict=True):
-            history.aim(gradient)
+            history.turn_to(gradient)
 
     def _solved(self, labels: np.ndarray, vectors: list[np.ndarray]) -> np.ndarray:
         """Precondition a vector of each of some labels, all in one solve."""
@@ -141,7 +141,7 @@ class _LabelSteps(Method):
 
     def _directions(self, labels: np.ndarray) -> np.ndarray:
         histories = [self.histories[label] for label in labels]
-        has_pairs = [bool(history.pairs.count) for history in histories]
+        has_pairs = [bool(history.count) for history in histories]
         if any(history.needs_scale for history in histories):
             scaled = [self.histories[label] for label in labels[has_pairs]]
             changes = self._solved(labels[has_pairs], [each.newest_change for each in scaled])
@@ -175,7 +175,7 @@ class _LabelSteps(Method):
     def decrease_at(self, length: float) -> float:
         objective, is_moving = self.objective, self.is_moving
         trial = np.ascontiguousarray(self.iterate[:, is_moving] + length * self.step[:, is_moving])
-        losses, gradient = objective.source.losses(trial, is_moving)
+        losses, _, gradient = objective.source.losses(trial, is_moving)
         self.trial = trial, objective.with_ridge(gradient, trial), objective.values(losses, trial)
         return float(np.sum(self.values[is_moving] - self.trial[2]))
 

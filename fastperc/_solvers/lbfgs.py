@@ -30,7 +30,7 @@ class LBFGS:
         """Forget what a new one outdates."""
         self.history.scale_age = math.inf
         if preconditioner.is_complete:  # it knows all that the pairs did
-            self.history.pairs.clear()
+            self.history.clear()
 
     def propose(self, free: FreeSet, preconditioner: Preconditioner) -> Direction:
         """Return the next path to try."""
@@ -44,7 +44,7 @@ class LBFGS:
         solve, scale = free.restricted(preconditioner.solve), preconditioner.scale
         if free.penalty is None:
             return self.history.direction(free.gradient, solve, scale)
-        self.history.aim(gradient := free.projected(free.gradient.copy(), is_step=False))
+        self.history.turn_to(gradient := free.projected(free.gradient.copy(), is_step=False))
         return free.projected(self.history.direction(gradient, solve, scale))
 
     def accepted(self, step: Step) -> None:

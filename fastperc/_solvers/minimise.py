@@ -60,7 +60,7 @@ def minimise(
         return observer(n_iter + count, gap, lambda: stage.expand(latest()), value)
 
     for stage, most in stages(objective):
-        first, n_left = stage.trail.parameters if stage.trail else None, max_iter - n_iter
+        first, n_left = stage.warm_state.parameters if stage.warm_state else None, max_iter - n_iter
         if first is None and start is not None:
             first = stage.project(start)
         goals, limit = Goals.of(stage, target_gap, needs_proof), int(min(most, n_left))
@@ -70,8 +70,8 @@ def minimise(
         if stage is objective:
             is_over |= status != "max_iter" or most == math.inf
         else:
-            if stage.trail:
-                stage.trail.parameters = solution.parameters
+            if stage.warm_state:
+                stage.warm_state.parameters = solution.parameters
             solution, is_close = _expanded(solution, stage, objective, target_gap)
             if status == "converged" and is_close and solution.bound <= allowed_bound(target_gap):
                 is_over = True
@@ -166,13 +166,15 @@ def compiled_newton(objective: Objective, start: np.ndarray | None, goals: Goals
 
 
 def _compiled_solution(newton: Newton, objective: Objective) -> Solution:
-    if (memo := objective.memo) and memo.wants_diagonal:
+    if (hessian_cache := objective.hessian_cache) and hessian_cache.wants_diagonal:
         moments = Moments(*newton.moments())
-        memo.final = Diagonal.of(moments, moments.total)
-    elif memo:
+        hessian_cache.final = Diagonal.of(moments, moments.total)
+    elif hessian_cache:
         hessian, centre = newton.hessian()
         by_intercepts = hessian.diagonal()[len(centre) :: len(centre) + 1]
-        memo.final = Full.of(hessian, centre, by_intercepts.sum() / min(len(by_intercepts), 2))
+        hessian_cache.final = Full.of(
+            hessian, centre, by_intercepts.sum() / min(len(by_intercepts), 2)
+        )
     bound = newton.bound if objective.penalty.is_active else math.inf
     found = newton.parameters(), newton.n_steps, min(newton.gap, bound), bound
     return Solution(*found, "converged", newton.value, newton.floor, is_attained=True)

@@ -18,7 +18,7 @@ from .._sums.shard import Moments
 from .._sums.source import Newton, Source
 from .penalty import Penalty
 
-# Smaller relative changes in the value are better judged by the slopes: in float64, and in float32.
+# Smaller relative changes in the value are better judged by gradients: in float64, and in float32.
 VALUE_NOISE, FLOAT32_NOISE = 1e-12, 1e-6
 SLIGHT_RISE = 1e-10  # of the value: not worth a pass to measure more closely
 USUAL_CURVATURE = 0.1  # a guess at the mean of p (1 - p)
@@ -52,12 +52,12 @@ class Point(NamedTuple):
         return lambda direction: product(direction) + floor * direction
 
     def noted(self, moments: Moments) -> Moments:
-        """Keep a copy of this point's moments, if the objective's memo wants them."""
-        if self.objective.memo and self.objective.memo.wants_diagonal:
-            self.objective.memo.diagonal = Diagonal.of(moments, self.curvature.total)
+        """Keep a copy of this point's moments, if the objective's Hessian cache wants them."""
+        if self.objective.hessian_cache and self.objective.hessian_cache.wants_diagonal:
+            self.objective.hessian_cache.diagonal = Diagonal.of(moments, self.curvature.total)
         return moments
 
-    def rough_moments(self) -> Moments:
+    def sampled_moments(self) -> Moments:
         """Return about the same, from the likely classes if the pass kept them."""
         moments = self.curvature.pruned and self.curvature.pruned.moments()
         is_usable = moments and np.isfinite(moments.scatters).all()
@@ -72,18 +72,18 @@ def spread_out(columns: np.ndarray, n_features: int, parameters: np.ndarray) -> 
 
 
 @dataclass
-class Trail:
+class WarmState:
     """What one fit leaves for the next on the same rows, under another penalty."""
 
     point: Point | None = None  # where it ended
     subset: Source | None = None
     preconditioners: Any = None  # its `PreconditionerChoice`
-    in_span: "Trail | None" = None
+    in_span: "WarmState | None" = None
     parameters: np.ndarray | None = None  # in a span, to which a start need not be projected
 
 
 @dataclass
-class Memo:
+class HessianCache:
     """The curvature that a fit has met, from which later batches can go on."""
 
     wants_diagonal: bool
@@ -101,10 +101,10 @@ class Objective:
         penalty: Penalty,
         fit_intercept: bool,
         algebra: Algebra,
-        trail: Trail | None = None,
+        warm_state: WarmState | None = None,
     ) -> None:
         self.source, self.costs, self.penalty = source, source.costs, penalty
-        self.fit_intercept, self.algebra, self.trail = fit_intercept, algebra, trail
+        self.fit_intercept, self.algebra, self.warm_state = fit_intercept, algebra, warm_state
         self.total_weight = source.weighing.total
         self.chance_value = source.weighing.chance_value()
         # Rounded, so that neighbours on a path can share the rows' leverages.
@@ -112,7 +112,7 @@ class Objective:
         self._least_variance = ridge / (USUAL_CURVATURE * self.total_weight)
         self.is_float32 = False  # its passes are
         self.is_part = False  # of another, whose optimum may differ
-        self.memo: Memo | None = None
+        self.hessian_cache: HessianCache | None = None
         self.log: Callable[[str], Any] = str  # it is told of each choice of method
         # To the parameters of the objective that this one was made from, and back.
         self.expand: Callable[[np.ndarray], np.ndarray] = np.asarray
@@ -127,8 +127,8 @@ class Objective:
     def evaluate(self, parameters: np.ndarray) -> Point:
         """Make one pass over the data. The caller must not change `parameters` afterwards."""
         loss, gradient, curvature = self.source.evaluate(parameters)
-        coef, slopes = parameters[:-1], gradient[:-1]
-        self.penalty.add_ridge(self.algebra, slopes, coef)
+        coef = parameters[:-1]
+        self.penalty.add_ridge(self.algebra, gradient[:-1], coef)
         if not self.fit_intercept:
             gradient[-1] = 0
         value = loss + self.penalty.table.value(coef)
@@ -139,7 +139,7 @@ class Objective:
         return self.evaluate(parameters).value
 
     def near(self, old: np.ndarray, new: np.ndarray, value: float) -> Point:
-        """Evaluate `new`, and find its value from the slopes along a short move from `old`.
+        """Evaluate `new`, and find its value from the gradients along a short move from `old`.
 
         Columns in large units give each value a rounding error that may exceed their difference.
         """
@@ -150,11 +150,11 @@ class Objective:
             slope = (slope + self.algebra.dot(self.evaluate(old).gradient, move)) / 2
         return point._replace(value=max(point.value, value + slope + l1_rise))
 
-    def with_ridge(self, bent: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    def with_ridge(self, product: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """Turn the loss's Hessian times `direction` into that of all the smooth terms."""
-        self.penalty.add_ridge(self.algebra, bent[:-1], direction[:-1])
-        bent[-1] *= self.fit_intercept
-        return bent
+        self.penalty.add_ridge(self.algebra, product[:-1], direction[:-1])
+        product[-1] *= self.fit_intercept
+        return product
 
     def hessian_product(self, curvature: Curvature | Pruned) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that multiplies by the Hessian of the smooth terms."""
@@ -175,9 +175,9 @@ class Objective:
         point = self.evaluate(origin)
         if not math.isfinite(point.value + point.gradient.sum()):
             raise OutOfRangeError
-        if self.penalty.has_free:
+        if self.penalty.has_unpenalised:
             sizes = abs(point.gradient[:-1]).max(axis=1, keepdims=True)
-            if (self.penalty.is_free & (sizes > 0) & (sizes < SMALLEST_SLOPE)).any():
+            if (self.penalty.is_unpenalised & (sizes > 0) & (sizes < SMALLEST_SLOPE)).any():
                 raise OutOfRangeError
         return point
 
@@ -193,18 +193,18 @@ class Objective:
         return newton
 
     def leave_at(self, point: Point | None) -> None:
-        """Put the last point on the trail, if there is one, with no reference back to that."""
-        if self.memo and point and point.objective.memo is self.memo:
-            self.memo.last = point.curvature
-        if self.trail:
+        """Put the last point in any warm state, with no reference back to that."""
+        if self.hessian_cache and point and point.objective.hessian_cache is self.hessian_cache:
+            self.hessian_cache.last = point.curvature
+        if self.warm_state:
             is_own = point and point.objective is self
-            self.trail.point = (
+            self.warm_state.point = (
                 point._replace(objective=self.over(self.source)) if point and is_own else None
             )
 
     def _resumed(self, parameters: np.ndarray) -> Point | None:
-        """Return the trail's point under this penalty, with no pass, if it is at `parameters`."""
-        old = self.trail and self.trail.point
+        """Return the last fit's point under this penalty, with no pass, if it is at these."""
+        old = self.warm_state and self.warm_state.point
         if not (old and old.objective.source is self.source):
             return None
         if not np.allclose(old.parameters, parameters, 2**-23, 0):  # float32 may have held them
@@ -233,7 +233,7 @@ class Objective:
         return self.penalty.restricted(columns := np.flatnonzero(is_limited)), columns
 
     def centred(self, gradient: np.ndarray) -> np.ndarray:
-        """Return the coefficients' slopes, were the columns less `centre`."""
+        """Return the coefficients' gradient, were the columns less `centre`."""
         if not self.centre.any():
             return gradient[:-1]
         return gradient[:-1] - self.centre[:, None] * gradient[-1]
@@ -248,8 +248,8 @@ class Objective:
 
     def under(self, penalty: Penalty) -> "Objective":
         """Return the objective with another penalty, to be minimised in this one's place."""
-        other = Objective(self.source, penalty, self.fit_intercept, self.algebra, self.trail)
-        other.memo, other.log = self.memo, self.log
+        other = Objective(self.source, penalty, self.fit_intercept, self.algebra, self.warm_state)
+        other.hessian_cache, other.log = self.hessian_cache, self.log
         return other
 
     def restricted(self, columns: np.ndarray) -> "Objective":
@@ -277,8 +277,8 @@ class Objective:
         reduced = Objective(source, own, self.fit_intercept, self.algebra)
         reduced.expand, reduced.project, reduced.log = basis.expand, basis.project, self.log
         reduced.errors = basis.errors
-        if self.trail:
-            reduced.trail = self.trail.in_span = self.trail.in_span or Trail()
+        if self.warm_state:
+            reduced.warm_state = self.warm_state.in_span = self.warm_state.in_span or WarmState()
         return reduced
 
     def pruning(self, in_float32: bool) -> "Objective | None":
@@ -286,17 +286,17 @@ class Objective:
         if (source := self.source.pruning(in_float32)) is None:
             return None
         same = self.over(source)
-        same.trail, same.memo = self.trail, self.memo
+        same.warm_state, same.hessian_cache = self.warm_state, self.hessian_cache
         same.is_float32 = in_float32
         return same
 
     def subset(self, step: int) -> Source:
         """Copy about one row in `step`, with their own weights."""
-        if self.trail and self.trail.subset:
-            return self.trail.subset
+        if self.warm_state and self.warm_state.subset:
+            return self.warm_state.subset
         subset = self.source.thinned(step, self._least_variance).with_response(Response.unboosted)
-        if self.trail:
-            self.trail.subset = subset
+        if self.warm_state:
+            self.warm_state.subset = subset
         return subset
 
     def thinned(self, step: int) -> "Objective":

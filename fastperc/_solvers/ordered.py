@@ -16,7 +16,7 @@ from .objective import Objective
 from .penalty import Controls, Penalty
 
 Solve = Callable[[Objective, np.ndarray | None, float, int], Solution]
-CLOSER = 1e-4  # of the gap, so that the slopes show which ties hold
+CLOSER = 1e-4  # of the gap, so that the gradient shows which ties hold
 
 
 class _Ties:
@@ -77,13 +77,13 @@ class _Ties:
         Either those after it could rise, or those before it fall.
         """
         point, width = self.objective.evaluate(solution.parameters), len(self.totals)
-        slopes, coef = point.gradient[:-1, 0], solution.parameters[:-1, 0]
+        gradient, coef = point.gradient[:-1, 0], solution.parameters[:-1, 0]
         excess = solution.bound if solution.bound < math.inf else solution.gap
         excess *= solution.value + solution.floor
         pulls, doubts = np.full(width, -np.inf), np.zeros(width)
         for block in self.blocks():
-            up = slopes[block] + self.lassos[block] * np.where(coef[block] < 0, -1, 1)
-            down = self.lassos[block] * np.where(coef[block] > 0, -1, 1) - slopes[block]
+            up = gradient[block] + self.lassos[block] * np.where(coef[block] < 0, -1, 1)
+            down = self.lassos[block] * np.where(coef[block] > 0, -1, 1) - gradient[block]
             pulls[block[1:]] = -np.minimum(up[::-1].cumsum()[-2::-1], down.cumsum()[:-1])
             # No row's curvature is over a quarter, so no slope is further from the optimum's.
             doubts[block] = math.sqrt(

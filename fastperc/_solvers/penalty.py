@@ -43,8 +43,10 @@ class Penalty:
         self.ridges, self.lassos = l2 * factors + added, l1 * factors  # each column's own
         self.is_even = not isinstance(self.ridges, np.ndarray)
         self.l2, self.l1, self.least_ridge = l2, l1, l2
-        self.is_free = self.ridges + self.lassos == 0  # unpenalised
-        self.has_free = bool(self.is_free if self.is_even else self.is_free.any())
+        self.is_unpenalised = self.ridges + self.lassos == 0
+        self.has_unpenalised = bool(
+            self.is_unpenalised if self.is_even else self.is_unpenalised.any()
+        )
         if not self.is_even:
             self.l2, self.l1 = (l2 or float(self.ridges.max(initial=0))), l1 * bool(np.any(factors))
             self.l2 *= bool(self.ridges.any())
@@ -80,7 +82,7 @@ class Penalty:
     @cached_property
     def is_special(self) -> np.ndarray:
         """The same, of all the columns that have more or less than a ridge."""
-        return self.is_limited | np.ravel(self.is_free)
+        return self.is_limited | np.ravel(self.is_unpenalised)
 
     def with_ridge_columns(self, count: int, ridge: float) -> Self:
         """Append columns that have only a ridge."""
@@ -108,23 +110,35 @@ class Penalty:
         bounds = (lower, upper) if np.isfinite([lower, upper]).any() else ()
         return type(self)(*self.strengths, Controls(self.controls.factors, *bounds), self.added)
 
-    def with_ridge_on_free(self, ridge: float, factors: np.ndarray) -> Self:
+    def with_ridge_on_unpenalised(self, ridge: float, factors: np.ndarray) -> Self:
         """Add an L2 term to the unpenalised columns."""
         if self.is_active:
-            return type(self)(*self.strengths, self.controls, ridge * factors * self.is_free)
+            return type(self)(*self.strengths, self.controls, ridge * factors * self.is_unpenalised)
         is_even = (factors == 1).all()
         return type(self)(ridge, 0.0, self.controls._replace(factors=1.0 if is_even else factors))
 
     def may_grow(self, coef: np.ndarray) -> np.ndarray:
         """Return a mask of those that nothing keeps from infinity, on their own side of zero."""
         is_open = np.isinf(np.where(coef > 0, self.upper, self.lower))
-        return self.is_free & is_open & ~self.table.is_resting(coef)
+        return self.is_unpenalised & is_open & ~self.table.is_resting(coef)
 
-    def add_ridge(self, algebra: Algebra, slopes: np.ndarray, coef: np.ndarray) -> None:
+    def add_ridge(self, algebra: Algebra, gradient: np.ndarray, coef: np.ndarray) -> None:
         """Add the L2 term's gradient."""
         if self.l2:
             factor, vector = (self.l2, coef) if self.is_even else (1.0, self.ridges * coef)
-            algebra.combine(slopes, factor, vector, slopes)
+            algebra.combine(gradient, factor, vector, gradient)
+
+    def add_to_hessian(self, upper: np.ndarray, chosen: np.ndarray, sums_to_zero: bool) -> None:
+        """Add the L2 term's to one or several, in the parameters of a mask with a row per output.
+
+        If the classes' coefficients are to sum to zero, it acts on each less their mean.
+        """
+        columns = chosen.nonzero()[1]
+        ridges = np.append(np.broadcast_to(self.ridges, (chosen.shape[1] - 1, 1)), 0)[columns]
+        np.einsum("...ii->...i", upper)[:] += ridges
+        if sums_to_zero:
+            first, second = np.nonzero(columns[:, None] == columns)
+            upper[..., first, second] -= ridges[first] / len(chosen)
 
     def l1_change(self, old: np.ndarray, new: np.ndarray) -> float:
         """Return the rise in the L1 term, without the rounding error of its two values."""

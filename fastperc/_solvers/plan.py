@@ -20,10 +20,10 @@ from .preconditioners.factored import Factored
 COMPILED_PRICES = 0.6e6, 40e6  # the most that a step with a Hessian may cost: without L1, with it
 COMPILED_BYTES = 2**25, 2**30  # the most for a dense table, and for a whole fit of sparse rows
 SERIES_PRICE = 20  # passes that a step may then cost in one of many fits; see `series_budget`
-SPARSE_GRADIENTS = 2**20  # entries, from which conjugate gradients lost on texts and levels
+SPARSE_CG = 2**20  # entries, from which conjugate gradients lost on texts and levels
 # Conjugate gradients won where the general solver's builds and Python cost this many passes, with
 # one output and with more; and on sparse rows, where a dual sweep costs so many of their products.
-GRADIENTS_PRICES, SWEEP_PRICE = (45, 25), 5
+CG_PRICES, SWEEP_PRICE = (45, 25), 5
 USUAL_BUILDS, USUAL_STEPS, USUAL_PRODUCTS = 4, 30, 250
 
 # Labels that share their passes.
@@ -46,12 +46,12 @@ SINGLE_GAP = 1e-10  # float32's gradient can be followed this far
 
 
 @lru_cache(16)  # small fits come many at a time, and would feel this
-def _gradients_budget(costs: Costs) -> float:
+def _cg_budget(costs: Costs) -> float:
     """Return twice the usual cost of a fit, if compiled conjugate gradients should try first."""
     if costs.is_sparse:
         product = costs.sparse_product()
         is_quick = costs.dual_sweep() + ITERATION_COST >= SWEEP_PRICE * product
-        is_suited = costs.n_outputs == 1 and costs.n_entries <= SPARSE_GRADIENTS
+        is_suited = costs.n_outputs == 1 and costs.n_entries <= SPARSE_CG
         return (
             2 * USUAL_PRODUCTS * product + USUAL_STEPS * ITERATION_COST
             if is_quick and is_suited
@@ -59,7 +59,7 @@ def _gradients_budget(costs: Costs) -> float:
         )
     build = Factored.cost(costs, False, usual_rows(costs), single=True)
     price = USUAL_BUILDS * build + USUAL_STEPS * ITERATION_COST
-    is_quick = price >= GRADIENTS_PRICES[costs.n_outputs > 1] * costs.one_pass
+    is_quick = price >= CG_PRICES[costs.n_outputs > 1] * costs.one_pass
     is_suited = 8 * max(costs.n_entries, 4 * costs.n_rows * costs.n_outputs) <= COMPILED_BYTES[0]
     return 2 * (price + USUAL_STEPS * costs.one_pass) if is_quick and is_suited else 0
 
@@ -81,7 +81,7 @@ def _suits_compiled(objective: Objective) -> bool:
 def compiled_budget(objective: Objective, may_iterate: bool) -> float:
     """Return what its conjugate gradients may cost, or NaN if compiled Newton does not suit."""
     has_ridge = objective.penalty.least_ridge and is_mostly_ridge(objective, objective.chance_value)
-    budget = _gradients_budget(objective.costs) if has_ridge and may_iterate else 0
+    budget = _cg_budget(objective.costs) if has_ridge and may_iterate else 0
     return budget if budget or _suits_compiled(objective) else math.nan
 
 
@@ -112,9 +112,9 @@ def compiled_goals(objective: Objective, goals: Goals) -> tuple[float, float, fl
 def suits_absorbing(objective: Objective, n_levels: int, start: np.ndarray | None) -> bool:
     """Say whether to absorb a column of so many. With no penalty, rare ones need a Hessian."""
     costs, penalty = objective.costs, objective.penalty
-    is_free = costs.n_outputs == 1 and not penalty.is_active
+    is_suited = costs.n_outputs == 1 and not penalty.is_active
     most = ABSORBED_PRICE * (costs.one_pass + ITERATION_COST)
-    if not is_free or costs.absorbed_algebra(n_levels) > most:
+    if not is_suited or costs.absorbed_algebra(n_levels) > most:
         return False
     is_cheap = costs.n_entries <= min(ABSORBED_SOONER[1] * costs.n_rows, COMPILED_BYTES[1] / 8)
     is_large = n_levels >= ABSORBED_SOONER[0] and math.isnan(compiled_budget(objective, True))
@@ -134,7 +134,7 @@ def count_groups(costs: Costs, n_labels: int) -> int:
 def suits_sharing(objective: Objective, n_labels: int, shared_pass: float) -> bool:
     """Say whether labels should go in step, given one's objective and the cost of a pass for all.
 
-    Small, tall and wide problems have quicker roads, which hardly read X.
+    Small, tall and wide problems have quicker methods, which hardly read X.
     """
     costs, penalty = objective.costs, objective.penalty
     is_tall = costs.n_rows >= THINNING[0] * THIN_ROWS[1] * costs.n_features
@@ -159,7 +159,9 @@ def stages(objective: Objective) -> Iterator[tuple[Objective, float]]:
         width = costs.n_rows + int(n_kept)
         saving = costs.iteration() - costs.dense(width).iteration()
         if GRAM_NARROWING * width <= costs.n_features and saving > 0:
-            rent = costs.gram_span() / saving - USUAL_PASSES * (PATH_FITS if objective.trail else 1)
+            rent = costs.gram_span() / saving - USUAL_PASSES * (
+                PATH_FITS if objective.warm_state else 1
+            )
             if rent > 0:
                 yield objective, rent + USUAL_PASSES
             if reduced := relaxed.in_row_span():

@@ -1,7 +1,7 @@
 """Bound a point's distance from the optimum by a duality gap; docs/solver.md derives it.
 
 Any probabilities whose residuals sum to zero give a bound. Good ones come from a Newton step on
-the parameters whose slopes are steepest, and it need only use some of the rows.
+the parameters whose gradient is largest, and it need only use some of the rows.
 """
 
 import math
@@ -30,12 +30,14 @@ STEEP = 1 / 32  # a column that would use up this share of the allowance joins t
 def _gradient_errors(point: Point, centred: np.ndarray) -> np.ndarray | None:
     """Return each column's rounding error. That takes a pass, so only if it may excuse one."""
     objective = point.objective
-    if not objective.penalty.has_free:
+    if not objective.penalty.has_unpenalised:
         return None
     error = kernels.gradient_error(objective.costs.n_rows, point.value)
     is_small = abs(centred) <= error * objective.source.largest_value
     return (
-        error * point.curvature.magnitudes if (objective.penalty.is_free & is_small).any() else None
+        error * point.curvature.magnitudes
+        if (objective.penalty.is_unpenalised & is_small).any()
+        else None
     )
 
 
@@ -64,15 +66,15 @@ def corrected_gap(
 ) -> float:
     """Return the bound after a Newton step on some rows, in the parameters that `solve` moves."""
     objective, penalty, best = point.objective, point.objective.penalty, math.inf
-    slopes = point.gradient
+    subgradient = point.gradient
     if penalty.l1:
-        slopes = np.vstack(
-            [slopes[:-1] + penalty.lassos * np.sign(point.parameters[:-1]), slopes[-1]]
+        subgradient = np.vstack(
+            [subgradient[:-1] + penalty.lassos * np.sign(point.parameters[:-1]), subgradient[-1]]
         )
-    step = solve(-slopes) if step is None else step
+    step = solve(-subgradient) if step is None else step
     # A row that lost all its residual would still count in the magnitudes by which unpenalised
-    # slopes are judged, and a wild one would hide them. So then none may lose over half.
-    reach = 2 if penalty.has_free else 1
+    # gradients are judged, and a wild one would hide them. So then none may lose over half.
+    reach = 2 if penalty.has_unpenalised else 1
     for n_left in range(1 + is_urgent, -1, -1):
         change, divergence = curvature.product(reach * step, clipped=True)
         change, divergence = change / reach, divergence / reach**2
@@ -87,7 +89,7 @@ def corrected_gap(
         if not is_urgent and not duality_gap(point, gradient, divergence, True) < 2 * enough:
             break
         change[:-1] += penalty.ridges * step[:-1]
-        product, rest = objective.hessian_product(curvature), -slopes - change
+        product, rest = objective.hessian_product(curvature), -subgradient - change
         if (
             rest.shape[1] > 1 and penalty.is_smooth
         ):  # no step can remove its sum, which is rounding error
@@ -97,8 +99,8 @@ def corrected_gap(
     return best
 
 
-def slope_errors(moments: Moments) -> np.ndarray:
-    """Estimate the rounding errors of the coefficients' slopes."""
+def gradient_noise(moments: Moments) -> np.ndarray:
+    """Estimate the rounding errors of the coefficients' gradient."""
     totals, means, scatters = moments
     # By Cauchy-Schwarz, this is above the sum of curvature times |x|, which is near residual's.
     return EPSILON * np.sqrt(totals) * np.hypot(np.sqrt(scatters), np.sqrt(totals) * means)
@@ -108,7 +110,7 @@ def is_beyond_proof(point: Point, enough: float) -> bool:
     """Say whether the gradient's rounding error alone may give a bound above `enough`."""
     if not (penalty := point.objective.penalty).is_active:
         return True
-    errors = slope_errors(point.moments())
+    errors = gradient_noise(point.moments())
     ridges, kinks = (np.where(each, each, np.inf) for each in (penalty.ridges, penalty.lassos))
     by_ridge = float(np.sum(errors**2 / ridges)) / 2 if penalty.l2 else math.inf
     by_kink = point.value * float(np.max(errors / kinks)) if penalty.l1 else math.inf
@@ -118,11 +120,13 @@ def is_beyond_proof(point: Point, enough: float) -> bool:
 def easy_gains(point: Point, enough: float) -> np.ndarray:
     """Return a mask of the parameters that alone would gain over `enough`, by their curvature."""
     penalty, (totals, means, scatters) = point.objective.penalty, (moments := point.moments())
-    coef, slopes, residuals = point.parameters[:-1], point.gradient[:-1], point.gradient[-1]
+    coef, subgradient, residuals = point.parameters[:-1], point.gradient[:-1], point.gradient[-1]
     if not point.objective.fit_intercept:
         scatters = scatters + totals * means**2
-    slopes = abs(penalty.table.least_subgradient(coef, slopes - means * residuals))
-    is_steep = slopes - slope_errors(moments) > np.sqrt(2 * enough * (scatters + penalty.ridges))
+    subgradient = abs(penalty.table.least_subgradient(coef, subgradient - means * residuals))
+    is_steep = subgradient - gradient_noise(moments) > np.sqrt(
+        2 * enough * (scatters + penalty.ridges)
+    )
     return np.vstack([is_steep, residuals**2 > 2 * enough * totals])
 
 
@@ -177,9 +181,9 @@ class Prover:
         penalty, coef = self.objective.penalty, point.parameters[:-1]
         is_moving = ~penalty.table.is_resting(coef)
         # These must be balanced, as the intercepts must.
-        is_needed = is_moving & penalty.is_free
+        is_needed = is_moving & penalty.is_unpenalised
         if penalty.l1 and coef.shape[1] > 1:
-            # A column's slopes sum to zero, so the others settle the last.
+            # A column's gradient sums to zero, so the other classes settle the last.
             whole = np.flatnonzero(is_moving.all(axis=1))
             is_moving[whole, abs(coef[whole]).argmin(axis=1)] = False
         if penalty.l1 and not penalty.l2 and not is_flat:

@@ -22,7 +22,6 @@ ROWS_PER_FEATURE = 40  # Newton's method has no history to correct a sample's no
 GRAM_ERROR = 1e-13  # share of the diagonal that is added, to outweigh the Hessian's rounding error
 MOST_PRODUCTS = 30
 NEWTON_PRICE = 12  # passes that a step may cost from the start
-NEAR_END = 1e-6  # share of the objective that is left to gain
 
 
 def _balanced(point: Point) -> np.ndarray:
@@ -68,9 +67,9 @@ class ProximalNewton:
     def propose(self, point: Point) -> Direction:
         """Return the next path to try."""
         objective, penalty, coef = self.objective, self.objective.penalty, point.parameters[:-1]
-        slopes = objective.centred(point.gradient)
+        centred = objective.centred(point.gradient)
         entries = Entries(
-            objective, objective.penalty.table.working_set(coef, slopes, NEAR, self.n_rows)
+            objective, objective.penalty.table.working_set(coef, centred, NEAR, self.n_rows)
         )
         if not entries.count:
             return Direction(point, lambda _: point.parameters, 0.0, is_exact=True)
@@ -80,26 +79,17 @@ class ProximalNewton:
         limits = np.column_stack([penalties, lower, entries.coefficients(penalty.upper, np.inf)])
         curvature = self.damping.applied(point).curvature
         self.budget = min(self.budget, self.n_rows)
-        upper = curvature.hessian(objective.sampling(self.budget), entries.chosen, penalty.ridges)
-        if (
-            upper.diagonal() == entries.coefficients(penalty.ridges)
-        ).any() and self.budget < self.n_rows:
+        upper = curvature.hessian(objective.sampling(self.budget), entries.chosen)
+        if not upper.diagonal().all() and self.budget < self.n_rows:
             self.budget = self.n_rows  # the sample missed a column
             return self.propose(point)
+        penalty.add_to_hessian(upper, entries.chosen, sums_to_zero=False)
         if not np.isfinite(upper.diagonal()).all():
             raise OutOfRangeError
-        hessian, floor = np.add(upper, upper.T, order="C"), GRAM_ERROR * upper.diagonal()
         # No coefficient of the optimum is beyond value / l1, so no step need be.
         least = (abs(gradient) + penalties) / (abs(start) + point.value / penalties)
-        diagonal = np.maximum(upper.diagonal() + floor, least) + 1e-300
-        if (
-            is_far := math.inf > self.decrement > NEAR_END * point.value
-            and start[penalties > 0].any()
-        ):
-            # A barrier at zero, as heavy as the last decrement, spares the lasso most of its pins.
-            sizes = np.maximum(abs(start), np.median(abs(start[start != 0])))
-            diagonal += min(self.decrement, point.value) / len(start) / sizes**2 * (penalties > 0)
-        np.fill_diagonal(hessian, diagonal)
+        hessian = np.add(upper, upper.T, order="C")
+        np.fill_diagonal(hessian, np.maximum((1 + GRAM_ERROR) * upper.diagonal(), least) + 1e-300)
         # Far from the optimum, the model is too rough to be worth solving well.
         enough = 1e-2 if self.decrement > 1e-4 * point.value else 1e-4
         end = kernels.lasso_minimum(hessian, gradient, start, limits, enough)
@@ -107,14 +97,13 @@ class ProximalNewton:
         def decrement_to(end: np.ndarray) -> float:
             return -float(np.sum(gradient * (end - start) + penalties * (abs(end) - abs(start))))
 
-        is_exact = self.budget == self.n_rows and not (self.damping.share or is_far)
-        if (
-            10 * np.sum(floor * (end - start) ** 2) > decrement_to(end) > 0
-        ):  # the floor holds it back
+        # If what was added for the Hessian's error holds the step back, exact products go on.
+        if 10 * GRAM_ERROR * np.sum(upper.diagonal() * (end - start) ** 2) > decrement_to(end) > 0:
             product = partial(entries.apply, point._replace(curvature=curvature).hessian_product())
-            slopes = gradient + product(end - start) + penalties * np.sign(end)
-            end = self._refine(hessian, product, slopes, end, limits)
+            at_end = gradient + product(end - start) + penalties * np.sign(end)
+            self._refine(hessian, product, at_end, end, limits)
         last, self.decrement = self.decrement, decrement_to(end)
+        is_exact = self.budget == self.n_rows and not self.damping.share
         if last / 8 < self.decrement < 1e-3 * point.value:  # slow, though near the end
             self.budget *= 2
         step = entries.scatter(end - start)
@@ -128,15 +117,15 @@ class ProximalNewton:
         self,
         hessian: np.ndarray,
         product: Callable,
-        slopes: np.ndarray,
+        gradient: np.ndarray,
         end: np.ndarray,
         limits: np.ndarray,
-    ) -> np.ndarray:
-        """Go on among the entries in use, by products, which see far flatter directions."""
+    ) -> None:
+        """Move `end` on among the entries in use, by products, which see far flatter directions."""
         algebra, table = self.objective.algebra, kernels.PenaltyTable(np.zeros(len(end)), limits)
         used = np.flatnonzero(~table.is_resting(end[:, None]))
         if not len(used):
-            return end
+            return
         factor = Cholesky(algebra, hessian[np.ix_(used, used)][None])
 
         def solve(residual: np.ndarray) -> np.ndarray:
@@ -144,8 +133,7 @@ class ProximalNewton:
             solved[used] = factor.solve(residual[used])
             return solved
 
-        step, *_ = conjugate_gradients(algebra, product, solve, -slopes, 1e-6, MOST_PRODUCTS)
-        decrement = -algebra.dot(slopes, step)
+        step, *_ = conjugate_gradients(algebra, product, solve, -gradient, 1e-6, MOST_PRODUCTS)
+        decrement = -algebra.dot(gradient, step)
         if decrement > 0:
             kernels.follow_line(end, step, limits, decrement)
-        return end

@@ -51,7 +51,7 @@ def minimise_or_regularise(
 
     If there is no ridge to add, raise `SeparatedError`.
     """
-    if not objective.penalty.has_free:
+    if not objective.penalty.has_unpenalised:
         return minimise(objective, start, target_gap, max_iter, observer)
     watch = _Watch(objective, observer, max_iter)
     if not len(columns := lone_separators(objective)):
@@ -67,7 +67,7 @@ def minimise_or_regularise(
     lowest, highest = objective.source.class_ranges
     spans = (highest.max(axis=0) - lowest.min(axis=0))[:, None]
     shares = np.where(spans > 0, np.minimum(1, spans / SMALL_RANGE) ** 2, 1)
-    regularised = objective.under(objective.penalty.with_ridge_on_free(ridge, shares))
+    regularised = objective.under(objective.penalty.with_ridge_on_unpenalised(ridge, shares))
     solution = minimise(regularised, start, target_gap, max_iter, observer and watch.report)
     value = objective.value(solution.parameters)
     return solution._replace(bound=math.inf, value=value, separating=columns)
@@ -120,7 +120,7 @@ def lone_separators(objective: Objective) -> np.ndarray:
         return NO_COLUMNS
     may_rise, may_fall = np.ravel(penalty.upper) == np.inf, np.ravel(penalty.lower) == -np.inf
     is_open = np.where(signs > 0, may_rise, may_fall) if len(lowest) == 2 else may_rise | may_fall
-    return np.flatnonzero((signs != 0) & is_open & np.ravel(penalty.is_free))
+    return np.flatnonzero((signs != 0) & is_open & np.ravel(penalty.is_unpenalised))
 
 
 def _complete_separators(objective: Objective, parameters: np.ndarray) -> np.ndarray:
@@ -144,7 +144,9 @@ def joint_separators(objective: Objective, parameters: np.ndarray) -> np.ndarray
     point = even.evaluate(parameters)
     if len(columns := _follow_barrier(objective, point, mask, 1)) or not mask.any():
         return columns
-    totals, _, scatters = point.curvature.moments(None if even.costs.is_sparse else even.source.dense_centre)
+    totals, _, scatters = point.curvature.moments(
+        None if even.costs.is_sparse else even.source.dense_centre
+    )
     shrinkage = np.max(abs(parameters[:-1]) * np.sqrt(scatters / totals)) / FARTHEST
     if not shrinkage > 1:
         return columns
@@ -196,8 +198,8 @@ def _flat_direction(point: Point, mask: np.ndarray) -> tuple[np.ndarray, float] 
     while True:
         direction = conjugate_gradients(algebra, product, solve, pull, 1e-10, MOST_PRODUCTS)[0]
         # These curvatures are sums over the rows' moves, so a redundant column adds nothing.
-        last, (damped_bent, size) = size, damped.curvature.product(direction)
-        bent, by_loss = point.curvature.product(direction)
+        last, (damped_product, size) = size, damped.curvature.product(direction)
+        undamped, by_loss = point.curvature.product(direction)
         # Each separated row would add about one barrier's weight to the size.
         if not size > BARRIER / 4:
             return None
@@ -205,7 +207,7 @@ def _flat_direction(point: Point, mask: np.ndarray) -> tuple[np.ndarray, float] 
             return direction, size
         if not size < FADING * last:
             return None
-        pull = damped_bent - bent
+        pull = damped_product - undamped
 
 
 def _solver(point: Point, mask: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

@@ -10,7 +10,7 @@ from .._runtime.dispatch import kernels
 BASIS_BYTES = 2**28  # the most that a basis of the rows may take
 ITERATION_COST = 300e3  # of the general solver's Python, with its preconditioner or its free set
 RIVALS = 3  # classes in which a row has curvature to speak of, as measured on pixels
-CHEAPEST_ROUGH_PASS = 3e6  # below this, rounding the model for each task eats float32's gain
+CHEAPEST_FLOAT32_PASS = 3e6  # below this, rounding the model for each task eats float32's gain
 
 
 class Costs(NamedTuple):
@@ -57,7 +57,7 @@ class Costs(NamedTuple):
 
     def rewards_float32(self) -> bool:
         """Say whether a pass is long enough to gain from it."""
-        return self.one_pass > CHEAPEST_ROUGH_PASS
+        return self.one_pass > CHEAPEST_FLOAT32_PASS
 
     def in_float32(self) -> "Costs":
         """Return the same, with a pass's products at twice the speed, and the rest as slow."""

@@ -13,31 +13,18 @@ from .extents import magnitude_sums
 from .grams import number_places, sum_grams, sum_pairs
 from .pruned import Pruned
 from .sampling import Sampling
-from .shard import Moments, Shard, Site
+from .shard import HessianPoint, Moments, Shard
 
 
 class OutOfRangeError(ArithmeticError):
     """A sum is not finite: X holds NaN or infinity, or values whose squares overflow."""
 
 
-def add_ridge(upper: np.ndarray, chosen: np.ndarray, ridge: Any, coupling: Any) -> np.ndarray:
-    """Add the ridge and the coupling of `Curvature.hessian` to an upper triangle."""
-    columns, width = chosen.nonzero()[1], chosen.shape[1]
-    ridges, couplings = (
-        np.append(np.broadcast_to(np.ravel(each), width - 1), 0)[columns]
-        for each in (ridge, coupling)
-    )
-    if couplings.any():
-        upper -= np.triu(columns[:, None] == columns) * couplings
-    upper[np.diag_indices(len(columns))] += ridges
-    return upper
-
-
 class Curvature(ABC):
     """It holds its own point, so its answers never depend on what was evaluated since."""
 
-    def __init__(self, site: Site, total: float, pruned: Pruned | None = None) -> None:
-        self.site, self.pruned = site, pruned
+    def __init__(self, point: HessianPoint, total: float, pruned: Pruned | None = None) -> None:
+        self.point, self.pruned = point, pruned
         self.total = max(total, 1e-300)  # the sum over rows of their weighted curvature
 
     def damped(self, damping: float) -> Self:
@@ -48,7 +35,7 @@ class Curvature(ABC):
         if not damping:
             return self
         damped = copy(self)
-        damped.site = Site(self.site.parameters, None, damping)
+        damped.point = HessianPoint(self.point.parameters, None, damping)
         return damped
 
     @abstractmethod
@@ -60,7 +47,7 @@ class Curvature(ABC):
         """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
 
     @abstractmethod
-    def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
+    def class_blocks(self, sampling: Sampling) -> np.ndarray:
         """Estimate the upper triangle of each output's own block."""
 
     @abstractmethod
@@ -68,14 +55,8 @@ class Curvature(ABC):
         """Estimate the mean of [x - centre, 1] times its transpose, under the rows' curvature."""
 
     @abstractmethod
-    def hessian(
-        self, sampling: Sampling, chosen: np.ndarray, ridge: Any, coupling: Any = 0
-    ) -> np.ndarray:
-        """Estimate the upper triangle in the parameters of a mask, which has a row per output.
-
-        Each coefficient gains `ridge`, and each two of one column lose `coupling`. Both are one
-        number, or one per column.
-        """
+    def hessian(self, sampling: Sampling, chosen: np.ndarray) -> np.ndarray:
+        """Estimate the upper triangle in the parameters of a mask, which has a row per output."""
 
     def _magnitude_sums(self) -> np.ndarray:
         """See `magnitude_sums`. Only a proof with unpenalised columns asks for this."""
@@ -89,7 +70,7 @@ class Curvature(ABC):
 
     def moments(self, centre: np.ndarray | None) -> Moments:
         """Return the diagonal, centred. Dense rows need a rough `centre` to keep their digits."""
-        shift = np.zeros(len(self.site.parameters) - 1) if centre is None else centre
+        shift = np.zeros(len(self.point.parameters) - 1) if centre is None else centre
         totals, first, second = self._column_sums(shift)
         totals = np.maximum(totals, 1e-300)
         means = first / totals
@@ -108,40 +89,33 @@ class ShardCurvature(Curvature):
         self.reduce = reduce
 
     def product(self, direction: np.ndarray, clipped: bool = False) -> tuple[np.ndarray, float]:
-        return self.reduce(Shard.hessian_product, self.site, direction, clipped)
+        return self.reduce(Shard.hessian_product, self.point, direction, clipped)
 
     def _column_sums(self, centre: np.ndarray) -> tuple[np.ndarray, ...]:
-        return self.reduce(Shard.column_moments, self.site, centre)
+        return self.reduce(Shard.column_moments, self.point, centre)
 
     def _magnitude_sums(self) -> np.ndarray:
-        return self.reduce(magnitude_sums, self.site)
+        return self.reduce(magnitude_sums, self.point)
 
-    def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
+    def class_blocks(self, sampling: Sampling) -> np.ndarray:
         size, stride = kernels.gram_shape(len(sampling.centre))
-        grams = self.reduce(sum_grams, self.site, sampling, None).reshape(-1, size * stride)
-        grams[:, : (size - 1) * (stride + 1) : stride + 1] += np.ravel(ridge)
+        grams = self.reduce(sum_grams, self.point, sampling, None)
         return grams.reshape(-1, size, stride)[:, :, :size]
 
     def covariance(self, sampling: Sampling) -> np.ndarray:
         size, stride = kernels.gram_shape(len(sampling.centre))
-        gram = self.reduce(sum_grams, self.site, sampling._replace(is_pooled=True), None)
+        gram = self.reduce(sum_grams, self.point, sampling._replace(is_pooled=True), None)
         gram = gram.reshape(size, stride)[:, :size]
         return gram / max(gram[-1, -1], 1e-300)
 
-    def hessian(
-        self, sampling: Sampling, chosen: np.ndarray, ridge: Any, coupling: Any = 0
-    ) -> np.ndarray:
+    def hessian(self, sampling: Sampling, chosen: np.ndarray) -> np.ndarray:
         if not chosen[:, :-1].any():  # the intercepts' Hessian needs no row of X
             whole = np.full((1, 1), self.total)
             if len(chosen) > 1:
-                whole = -self.reduce(sum_pairs, self.site, sampling)
+                whole = -self.reduce(sum_pairs, self.point, sampling)
                 np.fill_diagonal(whole, 0)
                 np.fill_diagonal(whole, -whole.sum(axis=1))
             return np.triu(whole[np.ix_(chosen[:, -1], chosen[:, -1])])
         places = number_places(chosen)
-        grams = self.reduce(sum_grams, self.site, sampling, places)
-        if np.ndim(ridge):
-            return add_ridge(
-                kernels.multinomial_hessian(grams, places, 0, 0), chosen, ridge, coupling
-            )
-        return kernels.multinomial_hessian(grams, places, ridge, coupling)
+        grams = self.reduce(sum_grams, self.point, sampling, places)
+        return kernels.multinomial_hessian(grams, places)

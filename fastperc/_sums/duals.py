@@ -8,7 +8,7 @@ import numpy as np
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import LONGEST_TASK, cut
 from .response import LABELS
-from .shard import Shard, Site
+from .shard import HessianPoint, Shard
 
 DUAL_BYTES = 2**27  # the most that they may take
 SAMPLED_ROWS = 256  # enough for a mean
@@ -71,7 +71,10 @@ class Duals:
         self.n_shuffles += 1
         self.n_sweeps += share + costs.one_round / costs.dual_sweep()
         kernels.shuffle(rows, 0, self.n_shuffles)
-        model, gaps = shard.scoring_at(Site(self.parameters)), np.empty(len(rows), np.float32)
+        model, gaps = (
+            shard.scoring_at(HessianPoint(self.parameters)),
+            np.empty(len(rows), np.float32),
+        )
         step = partial(kernels.ascend_duals, shard.matrix.view, shard.response.weights)
         penalty = self.gain, self.slots, self.records, intercept_gain
         if (own := shard.response).loss == LABELS:

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import LONGEST_TASK, cut
-from .shard import Shard, Site
+from .shard import HessianPoint, Shard
 
 EMPTY_RANGE = [[np.inf], [-np.inf]]
 
@@ -38,9 +38,9 @@ def merge_ranges(*parts: np.ndarray) -> np.ndarray:
     return np.array([np.min(lowest, axis=0), np.max(highest, axis=0)])
 
 
-def magnitude_sums(shard: Shard, site: Site) -> np.ndarray:
+def magnitude_sums(shard: Shard, point: HessianPoint) -> np.ndarray:
     """Return each column's sum of h |x|, above its sum of h where x is not zero."""
-    by_row, sums = shard.row_curvature(site), np.zeros((2, shard.costs.n_features))
+    by_row, sums = shard.row_curvature(point), np.zeros((2, shard.costs.n_features))
     for span in _spans(shard, len(by_row)):
         kernels.column_magnitudes(shard.matrix.view, by_row, sums, *span)
     return sums

@@ -14,7 +14,7 @@ from .._runtime.dispatch import kernels
 from .._runtime.parallel import LONGEST_TASK, MOST_TASKS, Workers, cut, split
 from .response import SQUARED_ERROR, Response
 from .sampling import Sample, Sampling, class_pairs, draw
-from .shard import Shard, Site
+from .shard import HessianPoint, Shard
 
 CACHED_ENTRIES = 2**17  # so many stay in L2, where any order is quick to read
 NEIGHBOURS = 8  # rows of float64 to a cache line; a copy gains nothing on so close a sample
@@ -23,7 +23,7 @@ WHOLE_BYTES = 2**25  # or all of a small X, if most of its rows are sampled
 
 
 def sum_grams(
-    shard: Shard, site: Site, sampling: Sampling, places: np.ndarray | None
+    shard: Shard, point: HessianPoint, sampling: Sampling, places: np.ndarray | None
 ) -> np.ndarray:
     """Return padded upper triangles of weighted sums of [x - centre, 1] times its transpose.
 
@@ -34,7 +34,7 @@ def sum_grams(
     matrix, is_most = shard.matrix, 2 * sampling.share * len(widths) > 1
     if matrix.has_scattered_rows and matrix.n_bytes <= WHOLE_BYTES and is_most:
         shard.matrix = matrix.by_rows(shard.workers)  # later passes gain too
-    samples = draw(shard, site, sampling, coupled=places is not None)
+    samples = draw(shard, point, sampling, coupled=places is not None)
     return reduce(
         iadd, (_sum_sample(shard, sample, sampling, places, widths) for sample in samples)
     )
@@ -51,11 +51,11 @@ def weighted_gram(X: Matrix, weights: np.ndarray, workers: Workers) -> np.ndarra
     return gram.reshape(kernels.gram_shape(width))[:width, :width]
 
 
-def sum_pairs(shard: Shard, site: Site, sampling: Sampling) -> np.ndarray:
+def sum_pairs(shard: Shard, point: HessianPoint, sampling: Sampling) -> np.ndarray:
     """Return the weighted sum of p[a] p[b], for every two classes."""
     algebra, n_classes = Algebra(shard.workers), shard.costs.n_outputs
     sums = np.zeros((n_classes, n_classes))
-    for sample in draw(shard, site, sampling, coupled=False):
+    for sample in draw(shard, point, sampling, coupled=False):
         if view := kernels.dense_matrix(p := sample.factors[:n_classes]):
             sums += algebra.product(view, p * sample.weights)
     return sums
@@ -141,4 +141,4 @@ def exact_hessian(
     grams = np.zeros((len(pairs), *kernels.gram_shape(matrix.n_features)))
     centre = np.zeros(matrix.n_features)
     kernels.add_grams(matrix.view, centre, sample, places, False, grams, 0, len(rows))
-    return kernels.multinomial_hessian(grams, places, 0, 0)
+    return kernels.multinomial_hessian(grams, places)

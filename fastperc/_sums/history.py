@@ -1,7 +1,7 @@
 """A batch of rows, and a quadratic that stands for all the earlier ones."""
 
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -30,9 +30,9 @@ class WithPast(Source):
 
     def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
         (loss, gradient, curvature), past = self.batch.evaluate(parameters), self.past
-        bent = past.hessian.product(move := parameters - past.parameters)
-        loss += past.value + float(np.einsum("jk,jk->", move, past.gradient + bent / 2))
-        return loss, gradient + past.gradient + bent, _Sum(curvature, past.hessian)
+        of_past = past.hessian.product(move := parameters - past.parameters)
+        loss += past.value + float(np.einsum("jk,jk->", move, past.gradient + of_past / 2))
+        return loss, gradient + past.gradient + of_past, _Sum(curvature, past.hessian)
 
     @cached_property
     def typical_row(self) -> np.ndarray:
@@ -45,15 +45,15 @@ class WithPast(Source):
 
 class _Sum(Curvature):
     def __init__(self, batch: Curvature, past: Diagonal | Full) -> None:
-        super().__init__(batch.site, batch.total + past.total)
+        super().__init__(batch.point, batch.total + past.total)
         self.batch, self.past = batch, past
 
     def damped(self, damping: float) -> Self:
         return type(self)(self.batch.damped(damping), self.past)
 
     def product(self, direction: np.ndarray, clipped: bool = False) -> tuple[np.ndarray, float]:
-        (product, size), bent = self.batch.product(direction), self.past.product(direction)
-        return product + bent, size + float(np.einsum("jk,jk->", direction, bent))
+        (product, size), of_past = self.batch.product(direction), self.past.product(direction)
+        return product + of_past, size + float(np.einsum("jk,jk->", direction, of_past))
 
     def _column_sums(self, centre: np.ndarray) -> tuple[np.ndarray, ...]:
         totals, means, scatters = self.past.moments()
@@ -61,8 +61,8 @@ class _Sum(Curvature):
         pairs = self.batch._column_sums(centre), (totals, first, scatters + first * means)
         return tuple(map(np.add, *pairs))
 
-    def class_blocks(self, sampling: Sampling, ridge: Any) -> np.ndarray:
-        blocks = self.batch.class_blocks(sampling, ridge)
+    def class_blocks(self, sampling: Sampling) -> np.ndarray:
+        blocks = self.batch.class_blocks(sampling)
         columns = np.arange(len(sampling.centre) + 1)
         for output, block in enumerate(blocks):
             block += self.past.entries(sampling.centre, np.full(len(columns), output), columns)
@@ -71,9 +71,7 @@ class _Sum(Curvature):
     def covariance(self, sampling: Sampling) -> np.ndarray:
         return self.batch.covariance(sampling)
 
-    def hessian(
-        self, sampling: Sampling, chosen: np.ndarray, ridge: Any, coupling: Any = 0
-    ) -> np.ndarray:
-        upper = self.batch.hessian(sampling, chosen, ridge, coupling)
+    def hessian(self, sampling: Sampling, chosen: np.ndarray) -> np.ndarray:
+        upper = self.batch.hessian(sampling, chosen)
         upper += np.triu(self.past.entries(sampling.centre, *chosen.nonzero()))
         return upper

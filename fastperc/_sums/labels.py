@@ -12,7 +12,7 @@ from .curvature import OutOfRangeError, ShardCurvature
 from .duals import Duals
 from .response import CROSS_ENTROPY, LABELS
 from .sampling import Sampling
-from .shard import Moments, Shard, Site
+from .shard import HessianPoint, Moments, Shard
 from .source import RowSource, Sharded, Source
 
 MOST_LABELS = int(kernels.MOST_LABELS)
@@ -61,13 +61,13 @@ class LabelCurvature(ShardCurvature):
 
     losses: np.ndarray  # of each label
     plain: Source
-    rough_centre: np.ndarray | None
+    float32_centre: np.ndarray | None
 
     def moments(self, centre: np.ndarray | None) -> Moments:
         """After a pass in float32, make another, which finds no scatters."""
-        if self.rough_centre is None:
+        if self.float32_centre is None:
             return super().moments(centre)
-        _, sums = self.reduce(Shard.label_sums, self.site.parameters, self.rough_centre, True)
+        sums = self.reduce(Shard.float32_moments, self.point.parameters, self.float32_centre)
         if not (np.isfinite(sums).all() and sums[-1].all()):
             raise OutOfRangeError
         return Moments(sums[-1], sums[:-1] / sums[-1], 0 * sums[:-1])
@@ -112,18 +112,18 @@ class SharedLabels(Source):
     def _centre(self) -> np.ndarray | None:
         return self.dense_centre.astype(np.float32) if self.in_float32 else None
 
-    def losses(self, parameters: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the losses and the gradient of a mask of the labels, given their parameters."""
+    def losses(self, parameters: np.ndarray, mask: np.ndarray) -> tuple:
+        """Return `Shard.fused_loss` of a mask of the labels, given their parameters."""
         if not np.array_equal(mask, self._mask):
             self._latest, self._mask = self._all if mask.all() else self._keeping(mask), mask.copy()
-        return self._latest.reduce(Shard.label_sums, parameters, self._centre)
+        return self._latest.reduce(Shard.fused_loss, parameters, None, 0, self._centre)
 
     def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, LabelCurvature]:
-        losses, gradient = self._all.reduce(Shard.label_sums, parameters, self._centre)
-        curvature = LabelCurvature(self._all.reduce, Site(parameters), np.nan)
+        losses, _, gradient = self._all.reduce(Shard.fused_loss, parameters, None, 0, self._centre)
+        curvature = LabelCurvature(self._all.reduce, HessianPoint(parameters), np.nan)
         curvature.losses = losses
         curvature.plain = self._plain
-        curvature.rough_centre = self._centre
+        curvature.float32_centre = self._centre
         return float(losses.sum()), gradient, curvature
 
     def duals(self) -> Duals | None:

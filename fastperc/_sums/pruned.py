@@ -19,9 +19,9 @@ class Pruned(NamedTuple):
         """Return about Hessian @ direction, first as in `Curvature.product`."""
         shifted = direction.copy()
         shifted[-1] += np.einsum("j,jk->k", self.centre, direction[:-1])
-        bent = self.shard.pruned_sums(self.likely, self.centre, shifted, False)
-        bent[:-1] += self.centre[:, None] * bent[-1]
-        return (bent,)
+        product = self.shard.pruned_sums(self.likely, self.centre, shifted, False)
+        product[:-1] += self.centre[:, None] * product[-1]
+        return (product,)
 
     def moments(self) -> Moments:
         """Return about the Hessian's diagonal, centred."""
@@ -41,5 +41,5 @@ def pruning_pass(
     """Return `Shard.fused_loss`, perhaps in float32, and the Hessian that it samples on the way."""
     shape = len(by_row), min(shard.costs.n_outputs, kernels.MOST_LIKELY)
     pruned = Pruned(shard, np.empty(shape, np.uint32), centre.astype(np.float32))
-    rough_centre = pruned.centre if in_float32 else None
-    return *shard.fused_loss(parameters, by_row, 0, rough_centre, pruned.likely), pruned
+    float32_centre = pruned.centre if in_float32 else None
+    return *shard.fused_loss(parameters, by_row, 0, float32_centre, pruned.likely), pruned

@@ -1,6 +1,7 @@
 """The Hessian of rows that are gone, in the two forms that are small enough to keep."""
 
-from typing import Any, NamedTuple, Self
+from functools import cache
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,10 +11,15 @@ MOST_IN_FULL = 100  # parameters; their triangle takes 40 kB
 LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 
-def moments_of(blocks: np.ndarray, centre: np.ndarray, ridge: Any = 0) -> Moments:
+@cache  # a small fit would feel it
+def _is_upper(order: int) -> np.ndarray:
+    return ~np.tri(order, k=-1, dtype=bool)
+
+
+def moments_of(blocks: np.ndarray, centre: np.ndarray) -> Moments:
     """Return the centred diagonal of each output's block, whose upper triangle is given."""
     totals, first = np.maximum(blocks[:, -1, -1], 1e-300), blocks[:, :-1, -1].T
-    scatters = blocks.diagonal(0, 1, 2)[:, :-1].T - ridge - first**2 / totals
+    scatters = blocks.diagonal(0, 1, 2)[:, :-1].T - first**2 / totals
     return Moments(totals, first / totals + centre[:, None], np.maximum(scatters, 0))
 
 
@@ -52,8 +58,10 @@ class Diagonal(NamedTuple):
         if count > 1:
             direction = (direction - direction.mean(axis=1, keepdims=True)) * count / (count - 1)
         shifts = self.totals * (np.einsum("jk,jk->k", self.means, direction[:-1]) + direction[-1])
-        bent = np.vstack([self.roots * direction[:-1] * self.roots + self.means * shifts, shifts])
-        return bent - bent.mean(axis=1, keepdims=True) if count > 1 else bent
+        product = np.vstack(
+            [self.roots * direction[:-1] * self.roots + self.means * shifts, shifts]
+        )
+        return product - product.mean(axis=1, keepdims=True) if count > 1 else product
 
     def entries(self, centre: np.ndarray, outputs: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the Hessian in some parameters, were the rows less `centre`."""
@@ -74,7 +82,7 @@ class Full(NamedTuple):
     @classmethod
     def of(cls, upper: np.ndarray, centre: np.ndarray, total: float) -> Self:
         """Pack the result of `Curvature.hessian`."""
-        return cls(upper[~np.tri(len(upper), k=-1, dtype=bool)], centre, total)
+        return cls(upper[_is_upper(len(upper))], centre, total)
 
     def times(self, factor: float) -> Self:
         """Scale the Hessian."""
@@ -83,7 +91,7 @@ class Full(NamedTuple):
     def _about(self, centre: np.ndarray) -> np.ndarray:
         """Return it with the shape (output, column, output, column)."""
         order, size = int((2 * len(self.triangle)) ** 0.5), len(centre) + 1
-        matrix, is_upper = np.empty((order, order)), ~np.tri(order, k=-1, dtype=bool)
+        matrix, is_upper = np.empty((order, order)), _is_upper(order)
         matrix[is_upper] = matrix.T[is_upper] = self.triangle
         blocks, shift = matrix.reshape(order // size, size, -1, size), self.centre - centre
         blocks[..., :-1] += blocks[..., -1:] * shift
@@ -98,9 +106,9 @@ class Full(NamedTuple):
         """Return Hessian @ direction."""
         shift = np.einsum("j,jk->k", self.centre, direction[:-1])
         centred = np.vstack([direction[:-1], direction[-1] + shift])
-        bent = np.einsum("kilj,jl->ik", self._about(self.centre), centred, order="C")
-        bent[:-1] += self.centre[:, None] * bent[-1]
-        return bent
+        product = np.einsum("kilj,jl->ik", self._about(self.centre), centred, order="C")
+        product[:-1] += self.centre[:, None] * product[-1]
+        return product
 
     def entries(self, centre: np.ndarray, outputs: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the Hessian in some parameters, were the rows less `centre`."""

@@ -14,7 +14,7 @@ import numpy as np
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import cut, split
 from .response import Response
-from .shard import Shard, Site
+from .shard import HessianPoint, Shard
 
 CURVATURE_FLOOR = 0.03  # share of the mean curvature that every row is credited with
 MOST_PROBABILITIES = 2**21  # held at once: 16 MB
@@ -68,9 +68,9 @@ def thin(shard: Shard, step: int, least_variance: float) -> Shard:
     return Shard(shard.matrix.take_rows(rows, shard.workers), response, shard.workers)
 
 
-def draw(shard: Shard, site: Site, sampling: Sampling, coupled: bool) -> Iterator[Sample]:
+def draw(shard: Shard, point: HessianPoint, sampling: Sampling, coupled: bool) -> Iterator[Sample]:
     """Draw rows for each output's Gram matrix, by curvature times leverage, a part at a time."""
-    by_row, model = shard.row_curvature(site), shard.scoring_at(site)
+    by_row, model = shard.row_curvature(point), shard.scoring_at(point)
     n_outputs = 1 if sampling.is_pooled else shard.costs.n_outputs
     n_rows, curvature = len(by_row), float(by_row.sum())
     budget = math.ceil(sampling.share * n_rows)

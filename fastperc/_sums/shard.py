@@ -18,7 +18,7 @@ from .._data.parts import TableMatrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import MOST_TASKS, Workers, split
 from .costs import Costs
-from .response import LABELS, Response
+from .response import Response
 
 TYPICAL_ROWS = 15  # a few outliers cannot move their medians
 VARIANCE_ROWS = 256  # enough to tell a column's units
@@ -39,7 +39,7 @@ class Moments(NamedTuple):
         return self.totals.sum() / min(len(self.totals), 2)
 
 
-class Site(NamedTuple):
+class HessianPoint(NamedTuple):
     """Where a Hessian is taken."""
 
     parameters: np.ndarray
@@ -159,9 +159,9 @@ class Shard:
         coef, intercept = self.model(parameters)
         return coef, intercept if centre is None else intercept + np.einsum("kj,j->k", coef, centre)
 
-    def scoring_at(self, site: Site) -> tuple:
+    def scoring_at(self, point: HessianPoint) -> tuple:
         """Return all that the kernels need to score the rows."""
-        return *self.model(site.parameters), site.damping, self.response.offsets
+        return *self.model(point.parameters), point.damping, self.response.offsets
 
     def _new_buffers(self, order: Any = None) -> tuple[np.ndarray, list[tuple]]:
         """Return room for one wave's sums, and each chunk's view of it as coef and intercept."""
@@ -206,37 +206,36 @@ class Shard:
         damping: float = 0,
         centre: np.ndarray | None = None,
         likely: np.ndarray | None = None,
-    ) -> tuple[float, float, np.ndarray]:
+    ) -> tuple[Any, float, np.ndarray]:
         """Return the weighted sums of the loss, of the curvature and of the gradient.
 
         Given a float32 `centre` near the dense rows, the products are in float32.
-        `likely` receives the table of each row's likely classes.
+        `likely` receives the table of each row's likely classes. Labels have a loss each.
         """
         response, (sums, outputs) = self.response, self._buffers
         rows = self.matrix.view, response.loss, response.targets, response.weights
         model = *self._model_about(parameters, centre), damping, response.offsets
-        task = partial(
-            kernels.fused_loss, *rows, model, row_curvature, centre=centre, likely=likely
-        )
+        options: Any = {"centre": centre, "likely": likely, "class_weights": response.class_weights}
+        task = partial(kernels.fused_loss, *rows, model, row_curvature, **options)
         results, (gradient,) = self._sum_chunks(task, outputs, sums)
         losses, curvatures = zip(*results, strict=True)
         return sum(losses), sum(curvatures), _uncentred(gradient, centre)
 
-    def row_curvature(self, site: Site) -> np.ndarray:
+    def row_curvature(self, point: HessianPoint) -> np.ndarray:
         """Return each row's weighted curvature, by another pass unless it is at hand."""
-        if (by_row := site.by_row) is None:
+        if (by_row := point.by_row) is None:
             self.fused_loss(
-                site.parameters, by_row := np.empty(self.costs.n_rows, "f"), site.damping
+                point.parameters, by_row := np.empty(self.costs.n_rows, "f"), point.damping
             )
         return by_row
 
     def hessian_product(
-        self, site: Site, direction: np.ndarray, clipped: bool
+        self, point: HessianPoint, direction: np.ndarray, clipped: bool
     ) -> tuple[np.ndarray, float]:
         """See `Curvature.product`."""
         rows = self.matrix.view, self.response.loss, self.response.weights
         sums, outputs = self._buffers
-        models = self.scoring_at(site), self.model(direction)
+        models = self.scoring_at(point), self.model(direction)
         task = partial(kernels.hessian_product, *rows, *models, clipped)
         results, (product,) = self._sum_chunks(task, outputs, sums)
         return product, sum(results)
@@ -251,31 +250,24 @@ class Shard:
         chunks = split(self.costs.n_rows, self.costs.pruned_product(), PRUNED_TASKS)
         return self._sum_chunks(task, outputs, sums, chunks=chunks)[1][0]
 
-    def _moments_by(self, kernel: Callable) -> tuple[np.ndarray, ...]:
+    def _moments_kernel(self, model: tuple, centre: np.ndarray) -> Callable:
+        own = self.response
+        task = partial(
+            kernels.column_moments, self.matrix.view, own.loss, own.weights, model, centre
+        )
+        return partial(task, bits=own.targets, class_weights=own.class_weights)
+
+    def column_moments(self, point: HessianPoint, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
         (sums, outputs), (squares, more) = self._buffers, self._new_buffers()
         views = [a + b for a, b in zip(outputs, more, strict=True)]
+        kernel = self._moments_kernel(self.scoring_at(point), centre)
         _, (first, second) = self._sum_chunks(kernel, views, sums, squares)
         return first[-1], first[:-1], second[:-1]
 
-    def column_moments(self, site: Site, centre: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return the sums of h, h x and h x², where h is each output's weighted curvature."""
-        if self.response.loss == LABELS:
-            return self._moments_by(self._label_kernel(self.model(site.parameters), centre, True))
-        rows = self.matrix.view, self.response.loss, self.response.weights
-        return self._moments_by(
-            partial(kernels.column_moments, *rows, self.scoring_at(site), centre)
-        )
-
-    def _label_kernel(self, *arguments: Any) -> Callable:
-        own = self.response
-        rows = self.matrix.view, own.targets, own.weights, own.class_weights
-        return partial(kernels.label_sums, *rows, *arguments)
-
-    def label_sums(
-        self, parameters: np.ndarray, centre: np.ndarray | None, of_curvatures: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each label's loss, and the gradient or the sum of h [x, 1]. See `fused_loss`."""
-        kernel = self._label_kernel(self._model_about(parameters, centre), centre, of_curvatures)
+    def float32_moments(self, parameters: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """Return the sum of h [x, 1] alone, in float32 about a centre as `fused_loss` may be."""
+        kernel = self._moments_kernel(self._model_about(parameters, centre), centre)
         sums, outputs = self._buffers
-        losses, (gradient,) = self._sum_chunks(kernel, [(*each, None) for each in outputs], sums)
-        return np.sum(losses, axis=0), _uncentred(gradient, centre)
+        _, (first,) = self._sum_chunks(kernel, [(*each, None) for each in outputs], sums)
+        return _uncentred(first, centre)

@@ -20,7 +20,7 @@ from .gram_basis import GramBasis, gram_basis
 from .pruned import pruning_pass
 from .response import Response, Weighing
 from .sampling import thin
-from .shard import Moments, Shard, Site
+from .shard import HessianPoint, Moments, Shard
 
 Newton: TypeAlias = kernels.SingleFit
 
@@ -125,16 +125,16 @@ class Sharded(RowSource):
     def _derive(self, function: Callable, *arguments: Any) -> Self:
         """Return the source whose shards are function(shard, *arguments)."""
 
-    def _room_for_rows(self) -> np.ndarray | None:
+    def _new_row_curvature(self) -> np.ndarray | None:
         return None
 
     def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
-        site = Site(parameters, by_row := self._room_for_rows())
+        point = HessianPoint(parameters, by_row := self._new_row_curvature())
         loss, total, gradient = self.reduce(Shard.fused_loss, parameters, by_row)
-        return loss, gradient, ShardCurvature(self.reduce, site, total)
+        return loss, gradient, ShardCurvature(self.reduce, point, total)
 
     def moments(self, parameters: np.ndarray, centre: np.ndarray | None) -> Moments:
-        return ShardCurvature(self.reduce, Site(parameters), np.nan).moments(centre)
+        return ShardCurvature(self.reduce, HessianPoint(parameters), np.nan).moments(centre)
 
     @cached_property
     def _centres(self) -> np.ndarray:
@@ -201,7 +201,7 @@ class InMemory(Sharded):
     def _derive(self, function: Callable, *arguments: Any) -> Self:
         return InMemory(function(self.shard, *arguments))  # type: ignore[return-value]
 
-    def _room_for_rows(self) -> np.ndarray:
+    def _new_row_curvature(self) -> np.ndarray:
         return np.empty(self.costs.n_rows, np.float32)
 
     def with_rows(self, workers: Workers, **fields: Any) -> Self:
@@ -252,7 +252,7 @@ class Pruning(InMemory):
     in_float32 = False
 
     def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
-        site = Site(parameters, by_row := self._room_for_rows())
+        point = HessianPoint(parameters, by_row := self._new_row_curvature())
         arguments = parameters, by_row, self.dense_centre, self.in_float32
         loss, total, gradient, pruned = pruning_pass(self.shard, *arguments)
-        return loss, gradient, ShardCurvature(self.reduce, site, total, pruned)
+        return loss, gradient, ShardCurvature(self.reduce, point, total, pruned)

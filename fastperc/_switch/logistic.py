@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn import __version__, get_config
 from sklearn.model_selection import check_cv
 
-from .._fit.folds import mean_model
+from .._fit.folds import Validation, mean_model
 from .._fit.labels import pose
 from .._fit.legacy import to_legacy
 from .._fit.problem import LogisticProblem, Model, Settings
@@ -69,11 +69,11 @@ class _Problem:
         if self.parameters["class_weight"] is not None:
             by_class = call.class_weights(balances_weights=True)[call.labels]
             self.weights = by_class if call.weights is None else by_class * call.weights
-        source, outline = read(X, PerRow(call.labels, self.weights), self.parameters.get("n_jobs"))
+        source, info = read(X, PerRow(call.labels, self.weights), self.parameters.get("n_jobs"))
         if not source.weighing.totals.all():
             raise Declined("a class has no weight, so there is no optimum")
         one_vs_rest = is_liblinear or self.parameters.get("multi_class") == "ovr"
-        self.whole = pose(source, outline._replace(dtype=np.dtype(dtype)), None, one_vs_rest)
+        self.whole = pose(source, info._replace(dtype=np.dtype(dtype)), None, one_vs_rest)
 
     def settings(self, C: float, l1_ratio: float) -> Settings:
         tol, max_iter = min(float(self.parameters["tol"]), TOL), self.parameters["max_iter"]
@@ -91,7 +91,7 @@ class _Problem:
         except SeparatedError:
             raise Declined(SEPARATED) from None
         _require_optima(solutions)
-        n_iter, dtype = [each.n_iter for each in solutions], self.whole.outline.dtype
+        n_iter, dtype = [each.n_iter for each in solutions], self.whole.info.dtype
         if model.coef.dtype != dtype:  # we would have kept float64, so bound what rounding loses
             rounded = Model(model.coef.astype(dtype), model.intercept.astype(dtype))
             model, solutions = self.whole.solve(settings, rounded, is_final=True)
@@ -200,13 +200,11 @@ def _splits(call: Call, scoring: str, weights: np.ndarray | None) -> list[tuple]
     return splits
 
 
-def _best_places(scores: np.ndarray, is_shared: bool, prefers_first_ratio: bool) -> np.ndarray:
-    """Return each fold's choice of L1 share and of C, with ties broken as scikit-learn does."""
-    votes = np.broadcast_to(scores.sum(axis=0), scores.shape) if is_shared else scores
-    if prefers_first_ratio:
-        return np.array(np.divmod(votes.reshape(len(votes), -1).argmax(axis=1), votes.shape[2]))
-    flat = votes.swapaxes(1, 2).reshape(len(votes), -1).argmax(axis=1)
-    return np.array(np.divmod(flat, votes.shape[1]))[::-1]
+def _best_places(found: Validation, is_shared: bool, prefers_first_ratio: bool) -> np.ndarray:
+    """Return `Validation.best_places`, with ties broken as scikit-learn does."""
+    if not prefers_first_ratio:
+        return found.best_places(is_shared)
+    return found._replace(scores=found.scores.swapaxes(1, 2)).best_places(is_shared)[:, [0, 2, 1]]
 
 
 def _folds_stay_here(parameters: dict[str, Any]) -> bool:
@@ -238,11 +236,9 @@ def fit_logistic_cv(call: Call, toy: dict[str, Any]) -> dict[str, Any]:
     if np.isnan(found.scores).any():
         raise Declined("a fold cannot be scored")
 
-    best_ratios, best_Cs = _best_places(found.scores, parameters["refit"], is_older)
-    places = zip(range(len(splits)), best_ratios, best_Cs, strict=True)
+    places = _best_places(found, parameters["refit"], is_older)
     start = mean_model([found.model_at(*place) for place in places], found.learnt)
-    if parameters["refit"]:
-        best_ratios, best_Cs = best_ratios[:1], best_Cs[:1]
+    _, best_ratios, best_Cs = places[:1].T if parameters["refit"] else places.T
     C, alpha, l1_ratio = Cs[best_Cs].mean(), alphas[best_Cs].mean(), l1_ratios[best_ratios].mean()
     C, alpha = (C, 1 / C) if _grid_name(parameters) == "Cs" else (1 / alpha, alpha)
     settings, is_final = problem.settings(C, float(l1_ratio)), not parameters["refit"]

@@ -31,19 +31,19 @@ def solve_centred_diagonal(
     cdef double* coupling = writable_doubles(result, n_outputs)
     # LANES features fill whole vectors, whatever the number of outputs.
     cdef Scratch scratch = new_scratch(2 * period)
-    cdef double* slopes = scratch.data
-    cdef double* sums = slopes + period
+    cdef double* repeated = scratch.data
+    cdef double* sums = repeated + period
     cdef vec centre, value
     cdef int count
     with nogil:
         for j in range(period):
-            slopes[j], sums[j] = per_output[j % n_outputs], 0
+            repeated[j], sums[j] = per_output[j % n_outputs], 0
         while first < end:
             for j from 0 <= j < min(period, end - first) by LANES:
                 count = lanes_for(end - first - j)
                 centre = load_first(mean + first + j, count)
                 value = load_first(inverse + first + j, count) * (
-                    load_first(g + first + j, count) - centre * load(slopes + j)
+                    load_first(g + first + j, count) - centre * load(repeated + j)
                 )
                 store_first(step + first + j, value, count)
                 add_to(sums + j, centre * value)
@@ -51,40 +51,6 @@ def solve_centred_diagonal(
         for j in range(period):
             coupling[j % n_outputs] += sums[j]
     return result
-
-
-def centre_gradient(cnp.ndarray gradient not None, cnp.ndarray centre not None, Py_ssize_t size):
-    """The gradient for columns less `centre`: its first `size` entries, one row per output."""
-    cdef Py_ssize_t n_features = cnp.PyArray_SIZE(centre), j, k
-    cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(gradient) // (n_features + 1)
-    require(n_features <= size <= n_features + 1)
-    cdef const double* g = doubles(gradient, 0)
-    cdef const double* middle = doubles(centre, 0)
-    centred = np.empty((n_outputs, size))
-    cdef double* out = writable_doubles(centred, 0)
-    cdef double residual
-    for k in range(n_outputs):
-        residual = g[n_features * n_outputs + k]
-        out[k * size + size - 1] = residual
-        for j in range(n_features):
-            out[k * size + j] = g[j * n_outputs + k] - middle[j] * residual
-    return centred
-
-
-def uncentre_step(cnp.ndarray centred not None, cnp.ndarray centre not None):
-    """The transpose of `centre_gradient`."""
-    cdef Py_ssize_t n_features = cnp.PyArray_SIZE(centre), j, k
-    require(centred.ndim == 2 and n_features <= centred.shape[1] <= n_features + 1)
-    cdef Py_ssize_t n_outputs = centred.shape[0], size = centred.shape[1]
-    cdef const double* x = doubles(centred, 0)
-    cdef const double* middle = doubles(centre, 0)
-    step = np.zeros((n_features + 1, n_outputs))
-    cdef double* out = writable_doubles(step, 0)
-    for k in range(n_outputs):
-        for j in range(size):
-            out[j * n_outputs + k] = x[k * size + j]
-        out[n_features * n_outputs + k] -= dot(middle, x + k * size, n_features)
-    return step
 
 
 def project_rows(
@@ -109,8 +75,9 @@ def project_rows(
     with nogil:
         for j in range(start, stop):
             row, has_held = values + j * n_outputs, False
-            for k in range(n_outputs if held != NULL else 0):
-                has_held |= held[j * n_outputs + k]
+            if held != NULL:
+                for k in range(n_outputs):
+                    has_held |= held[j * n_outputs + k]
             if has_held:
                 for k in range(n_outputs):
                     if held[j * n_outputs + k]:

@@ -12,14 +12,12 @@ cdef Py_ssize_t pair_columns(
     return count + 1
 
 
-def multinomial_hessian(
-    cnp.ndarray grams not None, cnp.ndarray places not None, double ridge, double coupling
-):
+def multinomial_hessian(cnp.ndarray grams not None, cnp.ndarray places not None):
     """Return the upper triangle of the Hessian in some of the parameters.
 
     `grams` has one matrix for each pair a < b, weighted by p[a] p[b]; the loss's Hessian is the
     sum of each along e[a] - e[b]. places[a, j] counts the chosen parameters in order, and is -1
-    for the others. Each coefficient gains `ridge`, and each two of one column lose `coupling`.
+    for the others.
     """
     require(places.ndim == 2 and places.shape[1] > 0)
     cdef Py_ssize_t n_classes = places.shape[0], width = places.shape[1], order = 0, a, b, j, size
@@ -37,19 +35,16 @@ def multinomial_hessian(
         for b in range(a + 1, n_classes):
             size = pair_columns(place + a * width, place + b * width, width - 1, columns)
             require(gram + size * padded(size) <= end)
-            _add_block(H, place + a * width, place + a * width, columns, size, gram, 1, 0)
-            _add_block(H, place + b * width, place + b * width, columns, size, gram, 1, 0)
-            _add_block(H, place + a * width, place + b * width, columns, size, gram, -1, coupling)
+            _add_block(H, place + a * width, place + a * width, columns, size, gram, 1)
+            _add_block(H, place + b * width, place + b * width, columns, size, gram, 1)
+            _add_block(H, place + a * width, place + b * width, columns, size, gram, -1)
             gram += size * padded(size)
-        for j in range(a * width, (a + 1) * width - 1):
-            if place[j] >= 0:
-                H.data[place[j] * (H.stride + 1)] += ridge - coupling
     return hessian[:, :order]
 
 
 cdef void _add_block(
     Table H, const int64_t* first, const int64_t* second, const int32_t* columns, Py_ssize_t size,
-    const double* gram, double sign, double coupling,
+    const double* gram, double sign,
 ) noexcept nogil:
     cdef Py_ssize_t stride = padded(size), i, j
     cdef double* line
@@ -60,5 +55,3 @@ cdef void _add_block(
         for j in range(i if first == second else 0, size):
             if second[columns[j]] >= 0:
                 line[second[columns[j]]] += sign * gram[min(i, j) * stride + max(i, j)]
-        if i < size - 1 and second[columns[i]] >= 0:
-            line[second[columns[i]]] -= coupling

@@ -67,10 +67,11 @@ def bordered_sums(
             for a in range(X.n_codes):
                 table[code[a] * stride + last] += curvature
                 table[code[a] * stride + last + 1] += slope
-                for b in range(a if n_kept else 0):
-                    low, high = min(code[a], code[b]), max(code[a], code[b])
-                    if low < n_kept:
-                        table[high * stride + low] += curvature
+                if n_kept:
+                    for b in range(a):
+                        low, high = min(code[a], code[b]), max(code[a], code[b])
+                        if low < n_kept:
+                            table[high * stride + low] += curvature
         for j in range(count):
             table[j * stride + last] = table[j * stride + j]
             table[j * stride + last + 1] = gradient.data[j]

@@ -209,8 +209,9 @@ def ascend_duals(
                 gap = _ascend(row, weight, table + i, model, 1, shrinkage, offset, intercept_gain,
                               &move, coming, NULL)
             else:
-                for k in range(n_outputs if factors != NULL else 0):
-                    by_label[k] = weight * factors[2 * k + (bits[i] >> k & 1)]
+                if factors != NULL:
+                    for k in range(n_outputs):
+                        by_label[k] = weight * factors[2 * k + (bits[i] >> k & 1)]
                 gap = _ascend(row, weight, table + i * width, model, n_outputs, shrinkage, 0,
                               intercept_gain, scratch.data, coming,
                               <double*>NULL if factors == NULL else <double*>by_label)

@@ -31,22 +31,6 @@ cdef void _map(Function function, const item* z, item* out, Py_ssize_t count) no
                     lanes_for(count - j))
 
 
-def map_elements(
-    Function function, cnp.ndarray z not None, cnp.ndarray out not None, Py_ssize_t start,
-    Py_ssize_t stop,
-):
-    """Apply an elementwise function to a range of a flat array."""
-    require(0 <= start <= stop)
-    cdef int dtype = cnp.NPY_FLOAT32 if cnp.PyArray_TYPE(z) == cnp.NPY_FLOAT32 else cnp.NPY_FLOAT64
-    cdef void* source = elements(z, dtype, stop, False)
-    cdef void* results = elements(out, dtype, stop, True)
-    with nogil:
-        if dtype == cnp.NPY_FLOAT32:
-            _map(function, <float*>source + start, <float*>results + start, stop - start)
-        else:
-            _map(function, <double*>source + start, <double*>results + start, stop - start)
-
-
 cpdef enum:
     LONG_LINE = 64  # from this length on, vectors run along a line instead of across lines
 
@@ -111,6 +95,9 @@ cdef bint _map_lines(
 ) noexcept nogil:
     cdef Py_ssize_t width = 1 if function == LOGSUMEXP_OF else length, i
     cdef bint finite = True
+    if function < LOGSUMEXP_OF:
+        _map(function, z, out, n_lines * length)
+        return True
     if length < LONG_LINE:
         return _map_short_lines(function, z, out, n_lines, length)
     for i in range(n_lines):

@@ -58,11 +58,12 @@ cdef void _pack_by_columns(
                     out[k * stride + slot] += <factor>picked.scales[k]
     for j in range(part.n_features):
         slot = _slot_of(picked, column_of_number(X, j))
-        for k in range(picked.count if slot >= 0 else 0):
-            prefetch(x + picked.rows[k], 2 * part.stride * sizeof(item))
-            out[k * stride + slot] = <factor>(
-                picked.scales[k] * (x[picked.rows[k]] - picked.centre[slot])
-            )
+        if slot >= 0:
+            for k in range(picked.count):
+                prefetch(x + picked.rows[k], 2 * part.stride * sizeof(item))
+                out[k * stride + slot] = <factor>(
+                    picked.scales[k] * (x[picked.rows[k]] - picked.centre[slot])
+                )
         x += part.stride
 
 

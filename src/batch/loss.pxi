@@ -4,16 +4,17 @@
 def fused_loss(
     Matrix X not None, Loss kind, cnp.ndarray targets not None, cnp.ndarray weights, tuple at,
     cnp.ndarray row_curvature, tuple out, Py_ssize_t start, Py_ssize_t stop,
-    cnp.ndarray centre=None, cnp.ndarray likely=None,
+    cnp.ndarray centre=None, cnp.ndarray likely=None, cnp.ndarray class_weights=None,
 ):
     """Return the weighted sums of the loss and of the curvature over a range of rows.
 
     The gradient overwrites `out`. Each row's curvature goes to `row_curvature`, unless it is None.
     Given a `centre`, the dense part is taken less it, and its products are in float32.
-    `likely` receives the table that `pruned_sums` reads.
+    `likely` receives the table that `pruned_sums` reads. Under LABELS, which take `class_weights`,
+    the loss has one sum for each, and the curvature is not summed.
     """
     cdef Model model = view_model(at, &X.rows, False), gradient = view_model(out, &X.rows, True)
-    require(kind != LABELS and (model.n_outputs == 1 or kind == CROSS_ENTROPY))
+    require(model.n_outputs == 1 or kind == CROSS_ENTROPY or kind == LABELS)
     require(gradient.n_outputs == model.n_outputs)
     cdef void* y = elements(targets, target_type(kind), stop, False)
     cdef const double* s = doubles(weights, stop)
@@ -32,11 +33,19 @@ def fused_loss(
     cdef RowTerms terms
     cdef Py_ssize_t i, row
     cdef int count, lane
+    cdef Labels given = view_labels(kind, model.n_outputs, targets, class_weights, stop)
+    cdef LossSum[MOST_LABELS] losses
+    for i in range(given.count):
+        losses[i] = no_loss()
     with nogil:
         clear_model(&gradient, &X.rows)
         round_model(&X.rows, &model, block)
         while blocks.advance():
             compute_scores(&X.rows, &model, block, FETCH_HALF)
+            if kind == LABELS:
+                label_terms(block, given, losses)
+                accumulate(&X.rows, block, &gradient)
+                continue
             block_loss, block_curvature = no_loss(), splat(0)
             for i from 0 <= i < block.count by LANES:
                 row, count = block.start + i, lanes_for(block.count - i)
@@ -67,4 +76,6 @@ def fused_loss(
             curvature += total(block_curvature)
             accumulate(&X.rows, block, &gradient)
         merge_parts(&gradient, &X.rows)
+    if kind == LABELS:
+        return np.array([total_loss(losses[i]) for i in range(given.count)]), curvature
     return loss, curvature

@@ -19,31 +19,47 @@ cdef void _to_curvatures(Loss kind, const Block* block, Py_ssize_t n_outputs) no
 def column_moments(
     Matrix X not None, Loss kind, cnp.ndarray weights, tuple at, cnp.ndarray centre not None,
     tuple first, tuple second, Py_ssize_t start, Py_ssize_t stop,
+    cnp.ndarray bits=None, cnp.ndarray class_weights=None,
 ):
-    """Per output, sum h [x, 1] and h x^2 over a range of rows, where h is the weighted curvature."""
+    """Per output, sum h [x, 1] and h x^2 over a range of rows, where h is the weighted curvature.
+
+    With no `second`, the first is summed in float32, about a float32 centre as in `fused_loss`.
+    Only LABELS take the last two arguments.
+    """
     cdef const Rows* rows = &X.rows
-    cdef Model model = view_model(at, rows, False)
-    cdef Model sums = view_model(first, rows, True), squares = view_model(second, rows, True)
+    cdef bint has_squares = second is not None
+    cdef Model model = view_model(at, rows, False), sums = view_model(first, rows, True)
+    cdef Model squares = view_model(second, rows, True) if has_squares else sums
     cdef Py_ssize_t n_outputs = model.n_outputs
     require(sums.n_outputs == squares.n_outputs == n_outputs)
-    cdef const double* s = doubles(weights, stop)
-    cdef Blocks blocks = new_blocks(X, n_outputs, start, stop)
-    cdef const double* middle = blocks.per_number(doubles(centre, rows.n_features))
+    cdef Blocks blocks = new_blocks(X, n_outputs, start, stop, None if has_squares else centre)
     cdef Block* block = &blocks.block
     cdef Scratch buffer = new_scratch(max(<Py_ssize_t>TILE_SIZE, 8 * whole_vectors(blocks.size)))
-    block.weights = s
+    cdef const double* middle = NULL
+    cdef Labels given = view_labels(kind, n_outputs, bits, class_weights, stop)
+    block.weights = doubles(weights, stop)
     blocks.attach(&model)
     blocks.attach(&sums, True)
-    blocks.attach(&squares, True)
+    if has_squares:
+        middle = blocks.per_number(doubles(centre, rows.n_features))
+        blocks.attach(&squares, True)
     with nogil:
         clear_model(&sums, rows)
         clear_model(&squares, rows)
+        round_model(rows, &model, block)
         while blocks.advance():
             compute_scores(rows, &model, block, FETCH_HALF)
-            _to_curvatures(kind, block, n_outputs)
-            accumulate_moments(rows, block, middle, &sums, &squares, buffer.data)
+            if kind == LABELS:
+                label_terms(block, given, NULL)
+            else:
+                _to_curvatures(kind, block, n_outputs)
+            if has_squares:
+                accumulate_moments(rows, block, middle, &sums, &squares, buffer.data)
+            else:
+                accumulate(rows, block, &sums)
         merge_parts(&sums, rows)
-        merge_parts(&squares, rows)
+        if has_squares:
+            merge_parts(&squares, rows)
 
 
 def row_leverage(

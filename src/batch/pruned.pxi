@@ -122,15 +122,18 @@ def pruned_sums(
             later = i + 1
             while later < stop - 1 and not table[later * width + 1].bits:
                 later += 1
-            coming = fetch_rough_row(rows, later, 2 * count)
-            read_rough_row(rows, i, middle, x, buffer.data)
-            for j in range(length if square else 0):
-                x[j] *= x[j]
-            for entry in range(count if is_product else 0):
-                k = _class_of(line[entry])
-                fetch_lines(&coming, coming.pace)
-                moves[entry] = _single_dot(x, coef + k * stride, length) + direction.intercept[k]
-                mean += line[entry].mass * moves[entry]
+            coming = fetch_float32_row(rows, later, 2 * count)
+            read_float32_row(rows, i, middle, x, buffer.data)
+            if square:
+                for j in range(length):
+                    x[j] *= x[j]
+            if is_product:
+                for entry in range(count):
+                    k = _class_of(line[entry])
+                    fetch_lines(&coming, coming.pace)
+                    moves[entry] = (_single_dot(x, coef + k * stride, length)
+                                    + direction.intercept[k])
+                    mean += line[entry].mass * moves[entry]
             for entry in range(count):
                 k, change = _class_of(line[entry]), line[entry].mass
                 change *= moves[entry] - mean / mass if is_product else 1 - change / mass

@@ -6,7 +6,7 @@
 cpdef enum Loss:
     CROSS_ENTROPY  # of int32 class indices, with one output for two classes
     BINOMIAL  # the same, of float64 shares of successes
-    LABELS  # the same for each output, whose label is one bit of an int32; see `label_sums`
+    LABELS  # the same for each output, whose label is one bit of an int32; see `label_terms`
     SQUARED_ERROR  # of float64 targets
 
 
@@ -35,7 +35,7 @@ cdef inline RowTerms row_terms(Loss loss, vec scores, vec targets) noexcept nogi
 
 
 cdef inline DualTerms dual_terms(Loss loss, vec scores, vec moves, vec lowest) noexcept nogil:
-    """A `lowest` of -1 keeps the dual point feasible. Minus infinity gives the Hessian's product."""
+    """A `lowest` of -1 keeps the dual point feasible. Minus infinity gives Hessian products."""
     if is_cross_entropy(loss):
         return binary_conjugate(scores, moves, lowest)
     return squared_conjugate(moves)
@@ -61,7 +61,7 @@ def loss_terms(
 ):
     """Return the weighted loss of one output at scores + length * moves, in a range of rows.
 
-    Write each row's own residual and curvature, if asked, but zeros if they add up to under `floor`.
+    Write each row's own residual and curvature, if asked, but zeros if their sum is under `floor`.
     """
     require(0 <= start and (residuals is None) == (curvatures is None))
     cdef const double* z = doubles(scores, stop)

@@ -15,7 +15,7 @@ cpdef enum:
     SPARSE_AHEAD = 2048  # bytes by which a sparse X is fetched early
     COEF_AHEAD = 16  # ... and entries by which its coefficients are
     CACHED_COEF = 65536  # so many stay in L2 while the rows stream past
-    ROUGH_ROWS = 64  # enough to pay for widening the float32 sums; more would crowd L2
+    SINGLE_ROWS = 64  # enough to pay for widening the float32 sums; more would crowd L2
 
 
 # How much of the next block a product asks for. Memory must not idle during either product.
@@ -25,7 +25,7 @@ cdef enum Fetching:
     FETCH_ALL
 
 
-cdef struct Rough:
+cdef struct Single:
     const float* centre  # the rows are taken less this
     float* coef
     float* residuals
@@ -40,7 +40,7 @@ cdef struct Block:
     const double* weights  # of all the rows, or NULL; sparse rows with none are skipped
     Rows dense  # its rows of X's dense part, if there is one: in place, or in `panel`
     float* panel  # room for them in float32, or NULL if they are read in place
-    Rough* rough  # NULL unless the products are in float32
+    Single* single  # NULL unless the products are in float32
 
 
 cdef inline bint _has_many_columns(const Rows* X) noexcept nogil:
@@ -73,8 +73,8 @@ cdef void _fill_panel(const Rows* X, Block* block) noexcept nogil:
     cdef Rows source = block.dense
     cdef bint along = X.layout == ROW_MAJOR
     cdef Py_ssize_t length = X.n_features if along else block.count, line, j
-    cdef const float* centre = block.rough.centre if block.rough else NULL
-    cdef float[2 * ROUGH_ROWS] repeated
+    cdef const float* centre = block.single.centre if block.single else NULL
+    cdef float[2 * SINGLE_ROWS] repeated
     # An odd number of cache lines per line spreads them over the cache's sets.
     cdef Py_ssize_t stride = padded(length) | PADDING
     cdef float* out = block.panel
@@ -87,8 +87,9 @@ cdef void _fill_panel(const Rows* X, Block* block) noexcept nogil:
         if centre == NULL:
             convert_line(&source, line * X.stride, length, 1, NULL, out)
         else:
-            for j in range(0 if along else length):
-                repeated[j] = centre[line]
+            if not along:
+                for j in range(length):
+                    repeated[j] = centre[line]
             convert_line(&source, line * X.stride, length, 1, centre if along else repeated, out)
         out += stride
 
@@ -114,7 +115,7 @@ cdef class Blocks:
 
     cdef const Rows* X
     cdef Block block
-    cdef Rough rough
+    cdef Single single
     cdef Py_ssize_t size
     cdef Py_ssize_t stop
     cdef Scratch scratch
@@ -146,9 +147,11 @@ cdef item* _gather(Blocks owner, const item* values, Py_ssize_t step, Py_ssize_t
     cdef item* out = <item*>copy.data
     owner.copies += (copy,)
     clear(copy.data, count * padded(width))
-    for j in range(width if values != NULL else 0):
-        for k in range(count if columns[j] >= 0 else 0):
-            out[k * padded(width) + j] = values[columns[j] * step + k]
+    if values != NULL:
+        for j in range(width):
+            if columns[j] >= 0:
+                for k in range(count):
+                    out[k * padded(width) + j] = values[columns[j] * step + k]
     return out
 
 
@@ -163,30 +166,30 @@ cdef Blocks new_blocks(
     cdef Py_ssize_t size = block_rows(X, n_outputs), n_features = dense.n_features
     cdef bint along = dense.layout == ROW_MAJOR
     if centre is not None:
-        size = ROUGH_ROWS if along else 2 * ROUGH_ROWS
+        size = SINGLE_ROWS if along else 2 * SINGLE_ROWS
     blocks.X, blocks.size, blocks.stop = &X.rows, min(size, stop - start), stop
     # An odd number of cache lines per output spreads the outputs over the cache's sets.
-    cdef Py_ssize_t stride = (blocks.size + 7) // 8 * 8 | 8, n_panel = 0, n_rough = 0
+    cdef Py_ssize_t stride = (blocks.size + 7) // 8 * 8 | 8, n_panel = 0, n_single = 0
     if centre is not None or is_narrow(dense):
         n_panel = (blocks.size * (padded(n_features) | PADDING) if along
                    else n_features * (padded(blocks.size) | PADDING))
     if centre is not None:
-        n_rough = n_outputs * ((padded(n_features) | PADDING) + (padded(size) | PADDING))
+        n_single = n_outputs * ((padded(n_features) | PADDING) + (padded(size) | PADDING))
     cdef Py_ssize_t n_doubles = n_outputs * stride + padded(n_outputs)
-    blocks.scratch, blocks.copies = new_scratch(n_doubles + (n_panel + n_rough) // 2), ()
+    blocks.scratch, blocks.copies = new_scratch(n_doubles + (n_panel + n_single) // 2), ()
     cdef double* data = blocks.scratch.data
     cdef float* panel = <float*>(data + n_doubles)
     blocks.block = Block(start, 0, Table(data, stride), data + n_outputs * stride, NULL, X.rows,
                          NULL, NULL)
     if n_panel:
         blocks.block.panel = panel
-    if n_rough:
-        blocks.block.rough = &blocks.rough
-    blocks.rough.centre = <float*>elements(centre, cnp.NPY_FLOAT32, X.rows.n_features, False)
-    if n_rough and X.rows.numbers != NULL:
-        blocks.rough.centre = _gather(blocks, blocks.rough.centre, 1, 1)
-    blocks.rough.coef = panel + n_panel
-    blocks.rough.residuals = blocks.rough.coef + (
-        n_outputs * (padded(n_features) | PADDING) if n_rough else 0
+    if n_single:
+        blocks.block.single = &blocks.single
+    blocks.single.centre = <float*>elements(centre, cnp.NPY_FLOAT32, X.rows.n_features, False)
+    if n_single and X.rows.numbers != NULL:
+        blocks.single.centre = _gather(blocks, blocks.single.centre, 1, 1)
+    blocks.single.coef = panel + n_panel
+    blocks.single.residuals = blocks.single.coef + (
+        n_outputs * (padded(n_features) | PADDING) if n_single else 0
     )
     return blocks

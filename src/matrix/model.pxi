@@ -63,8 +63,11 @@ cdef void clear_model(const Model* model, const Rows* X) noexcept nogil:
 cdef void merge_parts(const Model* sums, const Rows* X) noexcept nogil:
     """Add the sums of a table's dense part to its `coef`."""
     cdef Py_ssize_t j, k
-    for j in range(X.numbers.n_features if X.numbers != NULL else 0):
-        for k in range(sums.n_outputs if X.number_columns[j] >= 0 else 0):
-            sums.coef.data[X.number_columns[j] * sums.coef.stride + k] += (
-                sums.dense.data[k * sums.dense.stride + j]
-            )
+    if X.numbers == NULL:
+        return
+    for j in range(X.numbers.n_features):
+        if X.number_columns[j] >= 0:
+            for k in range(sums.n_outputs):
+                sums.coef.data[X.number_columns[j] * sums.coef.stride + k] += (
+                    sums.dense.data[k * sums.dense.stride + j]
+                )

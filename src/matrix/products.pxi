@@ -27,15 +27,15 @@ cdef inline void row_dots(
 
 cdef inline void round_model(const Rows* X, const Model* model, const Block* block) noexcept nogil:
     """Prepare for scores in float32, if the block takes them so."""
-    if block.rough != NULL:
-        round_coef(model.dense, model.n_outputs, dense_part(X).n_features, block.rough.coef)
+    if block.single != NULL:
+        round_coef(model.dense, model.n_outputs, dense_part(X).n_features, block.single.coef)
 
 
 cdef inline void _add_dense_part(
     const Rows* X, const Model* model, const Block* block, Fetching fetch
 ) noexcept nogil:
-    if block.rough != NULL:
-        add_rough_scores(X, block, model.n_outputs)
+    if block.single != NULL:
+        add_single_scores(X, block, model.n_outputs)
     elif block.dense.storage == FLOAT32:
         add_dense_scores(<float*>block.dense.values, block, model.dense, model.n_outputs, fetch)
     else:
@@ -80,8 +80,8 @@ cdef void accumulate(const Rows* X, const Block* block, const Model* sums) noexc
         sparse_product(X, sums, block, SUMS)
     if dense_part(X) == NULL:
         return
-    if block.rough != NULL:
-        add_rough_sums(block, sums.dense, sums.n_outputs)
+    if block.single != NULL:
+        add_single_sums(block, sums.dense, sums.n_outputs)
     elif block.dense.storage == FLOAT32:
         add_dense_sums(<float*>block.dense.values, block, sums.dense, sums.n_outputs, FETCH_ALL)
     else:

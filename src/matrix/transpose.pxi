@@ -25,14 +25,14 @@ cdef struct Copy:
     int32_t* row_numbers
 
 
-cdef inline double* take(double** room, Py_ssize_t count) noexcept nogil:
-    room[0] += count
-    return room[0] - count
+cdef inline double* take(double** workspace, Py_ssize_t count) noexcept nogil:
+    workspace[0] += count
+    return workspace[0] - count
 
 
-cdef inline Row take_line(double** room, Py_ssize_t count) noexcept nogil:
+cdef inline Row take_line(double** workspace, Py_ssize_t count) noexcept nogil:
     """An empty sparse line, with room for so many entries."""
-    cdef double* values = take(room, (3 * count + 1) // 2)
+    cdef double* values = take(workspace, (3 * count + 1) // 2)
     return Row(values, <int32_t*>(values + count), 0)
 
 
@@ -76,9 +76,10 @@ cdef void _order_lines(
             counts[row.columns[j]] += 1
     for j in range(given.n_features, X.width):
         counts[j] = X.n_rows
-    for j in range(0 if given.numbers == NULL else given.numbers.n_features):
-        if given.number_columns[j] >= 0:
-            counts[given.number_columns[j]] = X.n_rows
+    if given.numbers != NULL:
+        for j in range(given.numbers.n_features):
+            if given.number_columns[j] >= 0:
+                counts[given.number_columns[j]] = X.n_rows
     for j in range(X.width):
         if counts[j] <= longest:
             X.n_sparse, X.n_entries = X.n_sparse + 1, X.n_entries + counts[j]
@@ -94,11 +95,11 @@ cdef void _order_lines(
 
 
 cdef double _fill_sparse(
-    const Rows* given, Copy* X, const int32_t* places, double* room, double* buffer
+    const Rows* given, Copy* X, const int32_t* places, double* workspace, double* buffer
 ) noexcept nogil:
-    """Put the rows in `room`, and the sizes in place. Return NaN if they are not finite."""
+    """Put the rows in `workspace`, and the sizes in place. Return NaN if they are not finite."""
     cdef Py_ssize_t i, entry, j
-    cdef Row row, own = Row(room, <int32_t*>(room + X.n_entries), 0)
+    cdef Row row, own = Row(workspace, <int32_t*>(workspace + X.n_entries), 0)
     clear(X.sizes, X.n_sparse)
     for i in range(X.n_rows):
         row = read_sparse_part(given, X.row_numbers[i], buffer)
@@ -111,15 +112,15 @@ cdef double _fill_sparse(
             else:
                 (<double*>X.columns[j].values)[i] += row.values[entry]
         X.rows[i] = own
-    return 0 * largest_of(room, X.n_entries)
+    return 0 * largest_of(workspace, X.n_entries)
 
 
-cdef void _spread_rows(Copy* X, double* room) noexcept nogil:
+cdef void _spread_rows(Copy* X, double* workspace) noexcept nogil:
     cdef Py_ssize_t i, entry
     cdef Row* line
     cdef Row row
     for i in range(X.n_sparse):
-        X.columns[i] = take_line(&room, X.columns[i].count)
+        X.columns[i] = take_line(&workspace, X.columns[i].count)
     for i in range(X.n_rows):
         row = X.rows[i]
         for entry in range(row.count):
@@ -145,9 +146,10 @@ cdef void _fill_dense(
     cdef Py_ssize_t first, i, j
     cdef double* out
     for first from 0 <= first < (X.n_rows if is_by_rows else 1) by TURNED_ROWS:
-        for i in range(TURNED_ROWS if is_by_rows else 0):  # the last is repeated into the padding
-            rows[i] = read_row(part, X.row_numbers[min(first + i, X.n_rows - 1)],
-                               buffer + i * row_buffer_size(part)).values
+        if is_by_rows:
+            for i in range(TURNED_ROWS):  # the last is repeated into the padding
+                rows[i] = read_row(part, X.row_numbers[min(first + i, X.n_rows - 1)],
+                                   buffer + i * row_buffer_size(part)).values
         for j in range(part.n_features):
             if column_of_number(given, j) < 0:
                 continue
@@ -199,11 +201,11 @@ cdef class Transpose:
         """Take those with weight, of some rows or of the first. Columns past X's will be ones."""
         cdef Copy* X = &self.X
         cdef Py_ssize_t line = sizeof(Row) // 8, n_heads = line * count * is_sparse(given), i, row
-        cdef double* room = self.heads.reserve((3 + line) * width + count + n_heads)
+        cdef double* workspace = self.heads.reserve((3 + line) * width + count + n_heads)
         self.n_given, X.n_rows, X.n_sparse, X.n_entries = given.n_rows, 0, 0, 0
-        X.width, X.centre, X.sizes = width, take(&room, width), take(&room, width)
-        X.columns, X.rows = <Row*>take(&room, line * width), <Row*>take(&room, n_heads)
-        X.column_numbers, X.row_numbers = <int32_t*>take(&room, width), <int32_t*>room
+        X.width, X.centre, X.sizes = width, take(&workspace, width), take(&workspace, width)
+        X.columns, X.rows = <Row*>take(&workspace, line * width), <Row*>take(&workspace, n_heads)
+        X.column_numbers, X.row_numbers = <int32_t*>take(&workspace, width), <int32_t*>workspace
         for i in range(count):
             row = i if rows == NULL else rows[i]
             X.row_numbers[X.n_rows] = row
@@ -222,24 +224,25 @@ cdef class Transpose:
         if is_sparse(given):
             _order_lines(given, X, counts, X.row_numbers + X.n_rows, buffer)
         X.stride, X.has_columns = padded(X.n_rows) | 8, X.n_sparse == 0
-        cdef double* room = self.entries.reserve(
+        cdef double* workspace = self.entries.reserve(
             (X.width - X.n_sparse) * X.stride + 3 * X.n_entries // 2 + 1
         )
         for j in range(X.n_sparse, X.width):  # these lie first, so that they are aligned
-            X.columns[j] = Row(take(&room, X.stride), NULL, X.n_rows)
+            X.columns[j] = Row(take(&workspace, X.stride), NULL, X.n_rows)
         for j in range(X.width):  # each count gives way to its column's place
             if j < X.n_sparse:
                 X.columns[j] = Row(NULL, X.column_numbers, counts[X.column_numbers[j]])
             counts[X.column_numbers[j]] = j
         if is_sparse(given):
-            clear(self.entries.data, room - self.entries.data)
-            poison = _fill_sparse(given, X, counts, room, buffer)
+            clear(self.entries.data, workspace - self.entries.data)
+            poison = _fill_sparse(given, X, counts, workspace, buffer)
         if dense_part(given) != NULL:
             _fill_dense(given, X, counts, buffer)
         clear(X.centre, X.n_sparse)
         for j in range(X.n_sparse, X.width):
-            for i in range(X.n_rows if j >= given.n_features else 0):
-                (<double*>X.columns[j].values)[i] = 1
+            if j >= given.n_features:
+                for i in range(X.n_rows):
+                    (<double*>X.columns[j].values)[i] = 1
             finish_column(X, j, is_centred and j < X.width - 1)
         X.sizes[0] += poison
         return 0
@@ -264,10 +267,11 @@ def transpose(Matrix matrix not None, cnp.ndarray weights, bint is_centred):
     require(copy.X.n_rows > 0)
     with nogil:
         copy.fill(given, is_centred)
-        for i in range(given.n_rows if s != NULL else 0):
-            if not s[i]:
-                row = read_row(given, i, copy.columns.data)
-                copy.X.sizes[0] += 0 * largest_of(row.values, row.count)
+        if s != NULL:
+            for i in range(given.n_rows):
+                if not s[i]:
+                    row = read_row(given, i, copy.columns.data)
+                    copy.X.sizes[0] += 0 * largest_of(row.values, row.count)
     return copy
 
 

@@ -7,13 +7,13 @@ cpdef enum:
     SOFTENED_RANGE = 1000  # times the ridge; see `CentredDiagonal`
     MOMENTS_PRICE = 30  # products times moves, after which the preconditioner is built again
 
-cdef double LOOSEST_GRADIENTS = 0.3  # the share of its gain that a solve may seem to leave
+cdef double LOOSEST_CG = 0.3  # the share of its gain that a solve may seem to leave
 
 
-cdef struct Gradients:
+cdef struct CG:
     Curved* curved
     # Per output and column.
-    double* slopes  # of the model's quadratic, at its end
+    double* gradient  # of the model's quadratic, at its end
     double* sides  # the sign that each L1 term is taken to have
     double* inverses  # of the diagonal; zero for one that is held
     double* residual
@@ -26,11 +26,11 @@ cdef struct Gradients:
     double* mean
 
 
-cdef inline Py_ssize_t gradients_room(const Fit* fit) noexcept nogil:
+cdef inline Py_ssize_t cg_workspace(const Fit* fit) noexcept nogil:
     return 7 * padded(fit.n_outputs * fit.width) + 4 * fit.width
 
 
-cdef void _take_face(Gradients* work) noexcept nogil:
+cdef void _take_face(CG* work) noexcept nogil:
     """Choose the free coefficients, and set the preconditioner and the residual."""
     cdef const Curved* curved = work.curved
     cdef const Fit* fit = curved.fit
@@ -44,7 +44,7 @@ cdef void _take_face(Gradients* work) noexcept nogil:
         ridges = minimum(diagonal / ridges, splat(SOFTENED_RANGE))
         store(work.inverses + e, root(root(ridges)) / diagonal)
     for e in range(model.size):
-        work.residual[e] = -work.slopes[e]
+        work.residual[e] = -work.gradient[e]
     for j in range(fit.width):
         work.shifts[j] = 1 / <double>fit.n_outputs
     for k in range(fit.n_outputs):
@@ -53,11 +53,12 @@ cdef void _take_face(Gradients* work) noexcept nogil:
             x = model.end[e]
             work.sides[e] = copysign(1, x if x else work.residual[e])
             work.residual[e] -= work.sides[e] * fit.limits[j].lasso
-            if not (state_of(x, fit.limits[j]) or kkt_violation(x, work.slopes[e], fit.limits[j]) > 0):
+            if not (state_of(x, fit.limits[j])
+                    or kkt_violation(x, work.gradient[e], fit.limits[j]) > 0):
                 work.inverses[e] = work.shifts[j] = 0
 
 
-cdef void _add_mean(const Gradients* work, double* table, double* extra) noexcept nogil:
+cdef void _add_mean(const CG* work, double* table, double* extra) noexcept nogil:
     """Replace each free column's mean over the outputs by `extra`, and leave that mean there."""
     cdef const Fit* fit = work.curved.fit
     cdef Py_ssize_t k, j
@@ -73,7 +74,7 @@ cdef void _add_mean(const Gradients* work, double* table, double* extra) noexcep
         extra[j] = work.mean[j] * work.slacks[j]
 
 
-cdef double _precondition(Gradients* work) noexcept nogil:
+cdef double _precondition(CG* work) noexcept nogil:
     """Set `solved`, and return it times the residual."""
     cdef const Fit* fit = work.curved.fit
     cdef Py_ssize_t width = fit.width, last = width - 1, k, j
@@ -99,7 +100,7 @@ cdef double _precondition(Gradients* work) noexcept nogil:
     return dot(work.solved, work.residual, fit.model.size)
 
 
-cdef double _left_over(const Gradients* work) noexcept nogil:
+cdef double _left_over(const CG* work) noexcept nogil:
     """Twice the most that the free coefficients could still gain, were the ridge all they had."""
     cdef const Fit* fit = work.curved.fit
     cdef Py_ssize_t k, j, e
@@ -115,7 +116,7 @@ cdef double _left_over(const Gradients* work) noexcept nogil:
 
 
 cdef Py_ssize_t _solve_face(
-    Gradients* work, Py_ssize_t most, double goal, double allowed, double* gained
+    CG* work, Py_ssize_t most, double goal, double allowed, double* gained
 ) except -1 nogil:
     """Set the fit's `step`, add to twice the gain, and return the number of products.
 
@@ -143,7 +144,7 @@ cdef Py_ssize_t _solve_face(
                 break
         elif min(gain, 3 * left) <= goal * value:
             break
-        elif min(gain, left) <= gained[0] * min(LOOSEST_GRADIENTS, sqrt(sqrt(share)) / 2):
+        elif min(gain, left) <= gained[0] * min(LOOSEST_CG, sqrt(sqrt(share)) / 2):
             break
         length, overlap = overlap, _precondition(work)
         for e in range(size):
@@ -151,7 +152,7 @@ cdef Py_ssize_t _solve_face(
     return n_products
 
 
-cdef bint _clip(Gradients* work, double length) noexcept nogil:
+cdef bint _clip(CG* work, double length) noexcept nogil:
     """Put a point along the step in `solved`, within the limits. Say whether any had a say.
 
     One that passes zero is drawn back as far as its L1 term could draw it against the ridge.
@@ -171,10 +172,10 @@ cdef bint _clip(Gradients* work, double length) noexcept nogil:
     return is_clipped
 
 
-cdef double _move_to_clipped(Gradients* work) except? -1 nogil:
+cdef double _move_to_clipped(CG* work) except? -1 nogil:
     """Return how far the model would fall there, and if it would, make that its end."""
     cdef Lasso* model = &work.curved.fit.model
-    cdef Lasso ahead = Lasso(model.size, work.slopes, model.end, model.limits, NULL, 0)
+    cdef Lasso ahead = Lasso(model.size, work.gradient, model.end, model.limits, NULL, 0)
     cdef Py_ssize_t e
     for e in range(model.size):
         work.direction[e] = work.solved[e] - model.end[e]
@@ -183,12 +184,12 @@ cdef double _move_to_clipped(Gradients* work) except? -1 nogil:
     fall -= dot(work.direction, work.product, model.size) / 2
     if fall > 0:
         memcpy(model.end, work.solved, model.size * sizeof(double))
-        add_scaled(work.slopes, 1, work.product, model.size)
+        add_scaled(work.gradient, 1, work.product, model.size)
     return fall
 
 
-cdef Py_ssize_t step_by_gradients(
-    Curved* curved, double* room, Py_ssize_t most, double goal, double allowed
+cdef Py_ssize_t step_by_cg(
+    Curved* curved, double* workspace, Py_ssize_t most, double goal, double allowed
 ) except -1 nogil:
     """Set the model's end, and return the number of products.
 
@@ -198,15 +199,15 @@ cdef Py_ssize_t step_by_gradients(
     cdef Fit* fit = curved.fit
     cdef Py_ssize_t size = fit.model.size, each = padded(size), n_products = 0, j, _face
     cdef double gained = 0, before, length, fall
-    cdef Gradients work
-    work.curved, work.slopes, work.sides = curved, take(&room, each), take(&room, each)
-    work.inverses, work.residual = take(&room, each), take(&room, each)
-    work.solved, work.direction = take(&room, each), take(&room, each)
-    work.product, work.shifts = take(&room, each), take(&room, fit.width)
-    work.slacks, work.mean = take(&room, fit.width), room
+    cdef CG work
+    work.curved, work.gradient, work.sides = curved, take(&workspace, each), take(&workspace, each)
+    work.inverses, work.residual = take(&workspace, each), take(&workspace, each)
+    work.solved, work.direction = take(&workspace, each), take(&workspace, each)
+    work.product, work.shifts = take(&workspace, each), take(&workspace, fit.width)
+    work.slacks, work.mean = take(&workspace, fit.width), workspace
     for j in range(fit.width):
         work.slacks[j] = 1 / fit.ridges[j] if j < fit.width - 1 else 0
-    memcpy(work.slopes, fit.model.gradient, size * sizeof(double))
+    memcpy(work.gradient, fit.model.gradient, size * sizeof(double))
     take_curved_rows(curved, not curved.age * curved.n_products < MOMENTS_PRICE)
     for _face in range(MOST_FACES):
         _take_face(&work)

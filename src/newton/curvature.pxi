@@ -92,8 +92,9 @@ cdef void keep_rows(Fit* fit, double neglect, double price) noexcept nogil:
         fit.kept[count] = i
         count += each[i] >= least
     fit.n_kept = count if 0 < count < (1 - price) * n_rows else n_rows
-    for i in range(n_rows if fit.n_kept == n_rows else 0):
-        fit.kept[i] = i
+    if fit.n_kept == n_rows:
+        for i in range(n_rows):
+            fit.kept[i] = i
 
 
 cdef inline void pick_rows(

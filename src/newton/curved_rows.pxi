@@ -1,6 +1,6 @@
 # The Hessian of the rows that have curvature to speak of, with their dense columns in float32.
 #
-# It only aims the steps. Values, slopes and the proof use all the rows, in float64.
+# It only chooses directions. Values, gradients and the proof use all the rows, in float64.
 
 cpdef enum:
     CURVED_ROWS = 384  # the most in a block, which L2 keeps between its two products
@@ -35,7 +35,7 @@ cdef inline Py_ssize_t _table_size(const Fit* fit) noexcept nogil:
     return (3 * fit.n_outputs + SQUARED_COLUMNS) * CURVED_STRIDE // 2
 
 
-cdef inline Py_ssize_t curved_room(const Fit* fit) noexcept nogil:
+cdef inline Py_ssize_t curved_workspace(const Fit* fit) noexcept nogil:
     cdef Py_ssize_t n_lines = fit.width - fit.X.n_sparse + 2 * (fit.n_outputs + 1)
     return (fit.n_tasks * (_blocks_per_task(fit) * n_lines * CURVED_STRIDE // 2 + _table_size(fit))
             + padded(3 * fit.n_outputs * fit.width))
@@ -46,15 +46,15 @@ cdef inline double copying_price(const Fit* fit) noexcept nogil:
     return 0.8 * fit.n_rows * (fit.width - fit.X.n_sparse) / product_cost(fit)
 
 
-cdef void lay_out_curved(Curved* curved, Fit* fit, double* room) noexcept nogil:
+cdef void lay_out_curved(Curved* curved, Fit* fit, double* workspace) noexcept nogil:
     cdef Py_ssize_t size = fit.n_outputs * fit.width
     curved.fit, curved.has_all, curved.n_blocks = fit, False, _blocks_per_task(fit)
     cdef Py_ssize_t line = fit.n_tasks * curved.n_blocks * CURVED_STRIDE
-    curved.blocks = <float*>take(&room, (fit.width - fit.X.n_sparse) * line // 2)
-    curved.curvatures = take(&room, (fit.n_outputs + 1) * line)
-    curved.tables = take(&room, fit.n_tasks * _table_size(fit))
-    curved.means, curved.scatters = take(&room, size), take(&room, size)
-    curved.rounded, curved.n_products, curved.age = <float*>room, 1, INFINITY
+    curved.blocks = <float*>take(&workspace, (fit.width - fit.X.n_sparse) * line // 2)
+    curved.curvatures = take(&workspace, (fit.n_outputs + 1) * line)
+    curved.tables = take(&workspace, fit.n_tasks * _table_size(fit))
+    curved.means, curved.scatters = take(&workspace, size), take(&workspace, size)
+    curved.rounded, curved.n_products, curved.age = <float*>workspace, 1, INFINITY
 
 
 cdef struct CurvedBlock:
@@ -88,7 +88,7 @@ cdef bint _find_block(
     block.scores = curved.tables + task * _table_size(fit)
     block.rounded = <float*>(block.scores + fit.n_outputs * CURVED_STRIDE)
     block.coming = Fetch(<char*>(block.values + n_dense * CURVED_STRIDE), NULL, 0)
-    if not is_last:  # as in `add_rough_scores`
+    if not is_last:  # as in `add_single_scores`
         block.coming.pace = min(<Py_ssize_t>CACHE_LINE, 1 + 12 * LANES * LANES // fit.n_outputs)
     return True
 
@@ -108,10 +108,11 @@ cdef void _add_curved(const Fit* fit, CurvedBlock* block, double* sums) noexcept
     cdef Py_ssize_t k, i
     add_single_dots(block.values, block.lines, block.rounded, CURVED_STRIDE, fit.n_outputs,
                     Table(sums + fit.X.n_sparse, fit.width), block.coming)
-    for k in range(fit.n_outputs if fit.X.n_sparse else 0):
-        for i in range(block.count):
-            add_column(sums + k * fit.width, block.scores[k * CURVED_STRIDE + i],
-                       fit.X.rows[block.rows[i]])
+    if fit.X.n_sparse:
+        for k in range(fit.n_outputs):
+            for i in range(block.count):
+                add_column(sums + k * fit.width, block.scores[k * CURVED_STRIDE + i],
+                           fit.X.rows[block.rows[i]])
 
 
 cdef void _own_curvatures(const Fit* fit, CurvedBlock* block) noexcept nogil:
@@ -133,8 +134,9 @@ cdef void _copy_and_sum(void* work, Py_ssize_t task) noexcept nogil:
     cdef Py_ssize_t number = 0, j
     cdef CurvedBlock block
     while _find_block(curved, task, number, &block):
-        for j in range(0 if curved.has_all else block.lines.count):
-            _pick(block.values + j * CURVED_STRIDE, dense[j].values, &block)
+        if not curved.has_all:
+            for j in range(block.lines.count):
+                _pick(block.values + j * CURVED_STRIDE, dense[j].values, &block)
         for j in range(fit.n_outputs):
             _pick(block.curvatures + j * CURVED_STRIDE, fit.curvatures + j * fit.stride, &block)
         _pick(block.curvatures + fit.n_outputs * CURVED_STRIDE, fit.coupling, &block)
@@ -165,13 +167,14 @@ cdef void _sum_squares(void* work, Py_ssize_t task) noexcept nogil:
                     squares[j * CURVED_STRIDE + i] = values[i] * values[i]
             add_single_dots(squares, tile, block.rounded, CURVED_STRIDE, fit.n_outputs,
                             Table(sums + fit.X.n_sparse + first, fit.width), block.coming)
-        for k in range(fit.n_outputs if fit.X.n_sparse else 0):
-            for i in range(block.count):
-                row = fit.X.rows[block.rows[i]]
-                for j in range(row.count):
-                    sums[k * fit.width + row.columns[j]] += (
-                        block.scores[k * CURVED_STRIDE + i] * row.values[j] * row.values[j]
-                    )
+        if fit.X.n_sparse:
+            for k in range(fit.n_outputs):
+                for i in range(block.count):
+                    row = fit.X.rows[block.rows[i]]
+                    for j in range(row.count):
+                        sums[k * fit.width + row.columns[j]] += (
+                            block.scores[k * CURVED_STRIDE + i] * row.values[j] * row.values[j]
+                        )
         number += 1
 
 
@@ -212,10 +215,11 @@ cdef void _multiply(void* work, Py_ssize_t task) noexcept nogil:
     while _find_block(curved, task, number, &block):
         for k in range(fit.n_outputs):
             clear(block.scores + k * CURVED_STRIDE, block.lines.length)
-            for i in range(block.count if fit.X.n_sparse else 0):
-                block.scores[k * CURVED_STRIDE + i] = column_dot(
-                    fit.X.rows[block.rows[i]], curved.direction + k * fit.width
-                )
+            if fit.X.n_sparse:
+                for i in range(block.count):
+                    block.scores[k * CURVED_STRIDE + i] = column_dot(
+                        fit.X.rows[block.rows[i]], curved.direction + k * fit.width
+                    )
         block.coming = add_single_combinations(
             block.values, block.lines, curved.rounded, Strides(block.lines.count, 1),
             fit.n_outputs, Table(block.scores, CURVED_STRIDE), block.coming,

@@ -5,15 +5,15 @@
 # classes shift as one. Last comes the lowest point in the plane of this move and the one before.
 
 cpdef enum:
-    MOST_RESTLESS = 40  # entries that are solved together. On texts, 20 to 80 were as quick
-    RESTLESS_FROM = 3  # sweeps; until then all are moving
+    MOST_CHANGED = 40  # entries that are solved together. On texts, 20 to 80 were as quick
+    TOGETHER_FROM = 3  # sweeps; until then all are moving
 
 cdef double LOOSEST_SOLVE = 0.05  # the share of its gain that the last sweep may add
 
 
 cdef struct Descent:
     # Per entry.
-    double** bent  # its column's values times their rows' curvatures
+    double** weighted  # its column's values times their rows' curvatures
     double* diagonal
     double* latest  # the sweep's move
     double* earlier  # the move before
@@ -24,10 +24,10 @@ cdef struct Descent:
     double* earlier_means
     double* means  # coupling * c @ moves
     double* probe  # zeros, for one entry's moves and then its means
-    double* room
+    double* workspace
     # Of the sweep.
     double gain
-    double violation  # the largest slope that it removed, as a share of the L1 term's
+    double violation  # the largest subgradient that it removed, as a share of the L1 term's
 
 
 cdef struct Shift:
@@ -50,19 +50,19 @@ cdef Py_ssize_t _count_values(const Fit* fit) noexcept nogil:
     return count
 
 
-cdef inline Py_ssize_t descent_room(const Fit* fit) noexcept nogil:
+cdef inline Py_ssize_t descent_workspace(const Fit* fit) noexcept nogil:
     cdef Py_ssize_t n_values = _count_values(fit), size = fit.model.size
-    cdef Py_ssize_t room = (4 * fit.n_outputs + 7) * fit.stride + 3 * fit.width + 7 * size
-    room += 3 * min(n_values, fit.X.n_entries + (fit.width - fit.X.n_sparse) * fit.n_rows) // 2
-    room += n_values + sizeof(Shift) // sizeof(double) * fit.width if fit.n_outputs > 1 else 0
-    return room + MOST_RESTLESS * (MOST_RESTLESS + 7) + lasso_room(MOST_RESTLESS)
+    cdef Py_ssize_t workspace = (4 * fit.n_outputs + 7) * fit.stride + 3 * fit.width + 7 * size
+    workspace += 3 * min(n_values, fit.X.n_entries + (fit.width - fit.X.n_sparse) * fit.n_rows) // 2
+    workspace += n_values + sizeof(Shift) // sizeof(double) * fit.width if fit.n_outputs > 1 else 0
+    return workspace + MOST_CHANGED * (MOST_CHANGED + 7) + lasso_workspace(MOST_CHANGED)
 
 
 cdef inline double sweep_cost(const Fit* fit) noexcept nogil:
     return 2 * fit.n_outputs * fit.n_rows + 30 * fit.model.size + 2 * _count_values(fit)
 
 
-cdef Fit _on_kept_rows(const Fit* fit, double** room) noexcept nogil:
+cdef Fit _on_kept_rows(const Fit* fit, double** workspace) noexcept nogil:
     """Return the fit with a copy of what the model needs of those rows.
 
     One output's rows are scaled to a curvature of one, so that a sweep reads half as much.
@@ -71,22 +71,22 @@ cdef Fit _on_kept_rows(const Fit* fit, double** room) noexcept nogil:
     cdef Py_ssize_t count = fit.n_kept, k, i, e, j
     cdef Row column, line
     part.n_rows = whole_vectors(count)
-    part.curvatures = take(room, fit.n_outputs * fit.stride)
-    part.coupling = take(room, fit.stride)
+    part.curvatures = take(workspace, fit.n_outputs * fit.stride)
+    part.coupling = take(workspace, fit.stride)
     for k in range(fit.n_outputs):
         pick_rows(part.curvatures + k * fit.stride, fit.curvatures + k * fit.stride, fit.kept,
                   count, part.n_rows)
     pick_rows(part.coupling, fit.coupling, fit.kept, count, part.n_rows)
-    cdef double* scales = take(room, fit.stride)
+    cdef double* scales = take(workspace, fit.stride)
     cdef double* values
     for i in range(count):
         scales[i] = 1
         if fit.n_outputs == 1:
             scales[i], part.curvatures[i] = sqrt(part.curvatures[i]), 1
-    cdef int32_t* places = <int32_t*>memset(take(room, fit.stride), -1, 4 * fit.stride)
+    cdef int32_t* places = <int32_t*>memset(take(workspace, fit.stride), -1, 4 * fit.stride)
     for i in range(count):
         places[fit.kept[i]] = i
-    part.X.columns = <Row*>take(room, 3 * fit.width)
+    part.X.columns = <Row*>take(workspace, 3 * fit.width)
     for e in range(fit.model.size):
         part.X.columns[fit.entries[e].column].values = NULL
     for e in range(fit.model.size):
@@ -95,13 +95,13 @@ cdef Fit _on_kept_rows(const Fit* fit, double** room) noexcept nogil:
         if part.X.columns[j].values != NULL:
             continue
         if column.columns == NULL:
-            values = take(room, part.n_rows)
+            values = take(workspace, part.n_rows)
             line = Row(values, NULL, count)
             pick_rows(values, column.values, fit.kept, count, part.n_rows)
             for i in range(count):
                 values[i] *= scales[i]
         else:
-            line = take_line(room, column.count)
+            line = take_line(workspace, column.count)
             values = <double*>line.values
             for i in range(column.count):
                 k = (<int32_t*>line.columns)[line.count] = places[column.columns[i]]
@@ -111,57 +111,61 @@ cdef Fit _on_kept_rows(const Fit* fit, double** room) noexcept nogil:
     return part
 
 
-cdef double _bend_column(const Fit* fit, Place entry, double** room) noexcept nogil:
+cdef double _weigh_column(const Fit* fit, Place entry, double** workspace) noexcept nogil:
     """Take room for its values times their curvatures. Return its own curvature."""
     cdef Row column = fit.X.columns[entry.column]
     cdef const double* c = fit.curvatures + entry.output * fit.stride
     cdef Py_ssize_t count = fit.n_rows if column.columns == NULL else column.count, place, i
-    cdef double* bent = take(room, count)
+    cdef double* weighted = take(workspace, count)
     cdef double result = 0
     for place in range(count):
         i = place if column.columns == NULL else column.columns[place]
-        bent[place] = c[i] * column.values[place]
-        result += max(0, 1 - c[i] * fit.coupling[i]) * bent[place] * column.values[place]
+        weighted[place] = c[i] * column.values[place]
+        result += max(0, 1 - c[i] * fit.coupling[i]) * weighted[place] * column.values[place]
     return result
 
 
-cdef Descent _new_descent(Fit* fit, double* room) noexcept nogil:
+cdef Descent _new_descent(Fit* fit, double* workspace) noexcept nogil:
     cdef Py_ssize_t size = fit.model.size, table = fit.n_outputs * fit.stride, e
     cdef Descent descent
     cdef Row column
     cdef double own
-    clear(room, 3 * table + 4 * fit.stride + 2 * size)
-    descent.latest_moves, descent.earlier_moves = take(&room, table), take(&room, table)
-    descent.latest_means, descent.earlier_means = take(&room, fit.stride), take(&room, fit.stride)
-    descent.means, descent.probe = take(&room, fit.stride), take(&room, table + fit.stride)
-    descent.latest, descent.earlier = take(&room, size), take(&room, size)
-    descent.diagonal, descent.bent = take(&room, size), <double**>take(&room, size)
+    clear(workspace, 3 * table + 4 * fit.stride + 2 * size)
+    descent.latest_moves, descent.earlier_moves = take(&workspace, table), take(&workspace, table)
+    descent.latest_means = take(&workspace, fit.stride)
+    descent.earlier_means = take(&workspace, fit.stride)
+    descent.means = take(&workspace, fit.stride)
+    descent.probe = take(&workspace, table + fit.stride)
+    descent.latest, descent.earlier = take(&workspace, size), take(&workspace, size)
+    descent.diagonal, descent.weighted = take(&workspace, size), <double**>take(&workspace, size)
     for e in range(size):
         if fit.n_outputs > 1:
-            descent.bent[e] = room
-            own = _bend_column(fit, fit.entries[e], &room)
+            descent.weighted[e] = workspace
+            own = _weigh_column(fit, fit.entries[e], &workspace)
         else:
             column = fit.X.columns[fit.entries[e].column]
-            descent.bent[e] = <double*>column.values
+            descent.weighted[e] = <double*>column.values
             own = dot(column.values, column.values, column.count)
         descent.diagonal[e] = model_curvature(fit, e, own)
-    descent.room = room
+    descent.workspace = workspace
     clear(fit.moves, table)
     return descent
 
 
-cdef inline double _bend_of(
+cdef inline double _product_of(
     const Fit* fit, const Descent* descent, Py_ssize_t e, const double* moves, const double* means
 ) noexcept nogil:
-    """What some moves of the rows add to an entry's slope."""
-    cdef Row bent = fit.X.columns[fit.entries[e].column]
-    bent.values = descent.bent[e]
-    cdef double slope = column_dot(bent, moves + fit.entries[e].output * fit.stride)
-    return slope - column_dot(bent, means) if fit.n_outputs > 1 else slope
+    """What some moves of the rows add to an entry's gradient."""
+    cdef Row weighted = fit.X.columns[fit.entries[e].column]
+    weighted.values = descent.weighted[e]
+    cdef double slope = column_dot(weighted, moves + fit.entries[e].output * fit.stride)
+    return slope - column_dot(weighted, means) if fit.n_outputs > 1 else slope
 
 
-cdef inline double _slope_of(const Fit* fit, const Descent* descent, Py_ssize_t e) noexcept nogil:
-    return (_bend_of(fit, descent, e, fit.moves, descent.means) + fit.model.gradient[e]
+cdef inline double _gradient_of(
+    const Fit* fit, const Descent* descent, Py_ssize_t e
+) noexcept nogil:
+    return (_product_of(fit, descent, e, fit.moves, descent.means) + fit.model.gradient[e]
             + fit.extras[e] * (fit.model.end[e] - fit.model.start[e]))
 
 
@@ -171,9 +175,10 @@ cdef inline void _move_rows(
     cdef Row column = fit.X.columns[fit.entries[e].column]
     cdef Py_ssize_t place, i
     add_column(moves + fit.entries[e].output * fit.stride, move, column)
-    for place in range(column.count if move and fit.n_outputs > 1 else 0):
-        i = place if column.columns == NULL else column.columns[place]
-        means[i] += move * descent.bent[e][place] * fit.coupling[i]
+    if move and fit.n_outputs > 1:
+        for place in range(column.count):
+            i = place if column.columns == NULL else column.columns[place]
+            means[i] += move * descent.weighted[e][place] * fit.coupling[i]
 
 
 cdef inline void _move_to(Fit* fit, Descent* descent, Py_ssize_t e, double end) noexcept nogil:
@@ -188,7 +193,7 @@ cdef void _sweep(Fit* fit, Descent* descent) noexcept nogil:
     descent.gain, descent.violation = 0, 1e-300
     for e in range(fit.model.size - 1, -1, -1):
         curvature, lasso = descent.diagonal[e], fit.model.limits[e].lasso
-        end = coordinate_minimum(fit.model.end[e], _slope_of(fit, descent, e), curvature,
+        end = coordinate_minimum(fit.model.end[e], _gradient_of(fit, descent, e), curvature,
                                  fit.model.limits[e])
         move = end - fit.model.end[e]
         _move_to(fit, descent, e, end)
@@ -197,42 +202,42 @@ cdef void _sweep(Fit* fit, Descent* descent) noexcept nogil:
             descent.violation = curvature * fabs(move) / lasso
 
 
-cdef Py_ssize_t _find_restless(
+cdef Py_ssize_t _find_most_changed(
     const Fit* fit, const Descent* descent, double cost, Py_ssize_t* found
 ) noexcept nogil:
     """List the entries that the last round moved most, unless their Hessian would cost a sweep."""
-    cdef pair[double, Py_ssize_t]* ranks = <pair[double, Py_ssize_t]*>descent.room
+    cdef pair[double, Py_ssize_t]* ranks = <pair[double, Py_ssize_t]*>descent.workspace
     cdef Py_ssize_t count = 0, e, n_found = 0
-    cdef double longest = cost / <double>(MOST_RESTLESS * MOST_RESTLESS)
+    cdef double longest = cost / <double>(MOST_CHANGED * MOST_CHANGED)
     for e in range(fit.model.size):
         ranks[count].first = -descent.earlier[e] * descent.earlier[e] * descent.diagonal[e]
         ranks[count].second = e
         count += ranks[count].first < 0
-    if count > MOST_RESTLESS:
-        nth_element(ranks, ranks + <Py_ssize_t>MOST_RESTLESS, ranks + count)
-    for e in range(min(count, <Py_ssize_t>MOST_RESTLESS)):
+    if count > MOST_CHANGED:
+        nth_element(ranks, ranks + <Py_ssize_t>MOST_CHANGED, ranks + count)
+    for e in range(min(count, <Py_ssize_t>MOST_CHANGED)):
         found[n_found] = ranks[e].second
         n_found += fit.X.columns[fit.entries[ranks[e].second].column].count <= longest
     sort(found, found + n_found)  # which library sorts must not matter
     return n_found
 
 
-cdef int _solve_restless(Fit* fit, Descent* descent, double cost) except -1 nogil:
-    cdef Py_ssize_t[MOST_RESTLESS] found
-    cdef Py_ssize_t count = _find_restless(fit, descent, cost, found), a, b
-    cdef double* room = descent.room
+cdef int _solve_most_changed(Fit* fit, Descent* descent, double cost) except -1 nogil:
+    cdef Py_ssize_t[MOST_CHANGED] found
+    cdef Py_ssize_t count = _find_most_changed(fit, descent, cost, found), a, b
+    cdef double* workspace = descent.workspace
     cdef double* means = descent.probe + fit.n_outputs * fit.stride
-    cdef double* hessian = take(&room, count * count)
-    cdef Limits* limits = <Limits*>(room + 3 * count)
-    cdef Lasso few = Lasso(count, room, room + count, limits, room + 2 * count, 0)
-    cdef Face face = new_face(count, room + 6 * count)
+    cdef double* hessian = take(&workspace, count * count)
+    cdef Limits* limits = <Limits*>(workspace + 3 * count)
+    cdef Lasso few = Lasso(count, workspace, workspace + count, limits, workspace + 2 * count, 0)
+    cdef Face face = new_face(count, workspace + 6 * count)
     for a in range(count):
         few.start[a], few.limits[a] = fit.model.end[found[a]], fit.model.limits[found[a]]
-        few.gradient[a] = _slope_of(fit, descent, found[a])
+        few.gradient[a] = _gradient_of(fit, descent, found[a])
         hessian[a * (count + 1)] = descent.diagonal[found[a]]
         _move_rows(fit, descent, found[a], 1, descent.probe, means)
         for b in range(a):
-            hessian[a * count + b] = _bend_of(fit, descent, found[b], descent.probe, means)
+            hessian[a * count + b] = _product_of(fit, descent, found[b], descent.probe, means)
             hessian[b * count + a] = hessian[a * count + b]
         _move_rows(fit, descent, found[a], -1, descent.probe, means)  # to exactly zero
     solve_lasso(&few, hessian, &face, 1e-2)
@@ -263,7 +268,8 @@ cdef Plane _measure_rows(const Fit* fit, const Descent* descent) noexcept nogil:
     cdef vec c, a, b, moves
     cdef Py_ssize_t k, i, at
     plane.a = plane.b = plane.aa = plane.ab = plane.bb = splat(0)
-    clear(descent.latest_means, 2 * fit.stride if fit.n_outputs > 1 else 0)
+    if fit.n_outputs > 1:
+        clear(descent.latest_means, 2 * fit.stride)
     for k in range(fit.n_outputs):
         for i from 0 <= i < fit.n_rows by LANES:
             at = k * fit.stride + i
@@ -274,10 +280,11 @@ cdef Plane _measure_rows(const Fit* fit, const Descent* descent) noexcept nogil:
             if fit.n_outputs > 1:
                 add_to(descent.latest_means + i, c * a * load(fit.coupling + i))
                 add_to(descent.earlier_means + i, c * b * load(fit.coupling + i))
-    for i from 0 <= i < (fit.n_rows if fit.n_outputs > 1 else 0) by LANES:
-        c = splat(-1) / maximum(load(fit.coupling + i), splat(1e-300))
-        _add_terms(&plane, c * load(descent.means + i), c, load(descent.latest_means + i),
-                   load(descent.earlier_means + i))
+    if fit.n_outputs > 1:
+        for i from 0 <= i < fit.n_rows by LANES:
+            c = splat(-1) / maximum(load(fit.coupling + i), splat(1e-300))
+            _add_terms(&plane, c * load(descent.means + i), c, load(descent.latest_means + i),
+                       load(descent.earlier_means + i))
     return plane
 
 
@@ -314,7 +321,7 @@ cdef double _search_plane(Fit* fit, Descent* descent) noexcept nogil:
         along = across = decrement = 0
     for e in range(model.size):
         earlier[e] = along * latest[e] + across * earlier[e]
-    length = lowest_along(model, earlier, decrement, descent.room) if decrement else 0
+    length = lowest_along(model, earlier, decrement, descent.workspace) if decrement else 0
     along, across = length * along, length * across
     for e in range(model.size):
         earlier[e], latest[e] = latest[e] + length * earlier[e], 0
@@ -345,7 +352,7 @@ cdef void _shift_classes(Fit* fit, Descent* descent) noexcept nogil:
     That changes no probability. A weak penalty is then all that pulls, and sweeps would crawl.
     """
     cdef Lasso* model = &fit.model
-    cdef Shift* shifts = <Shift*>descent.room
+    cdef Shift* shifts = <Shift*>descent.workspace
     cdef Shift* shift
     cdef Py_ssize_t e, j
     cdef double x
@@ -367,22 +374,22 @@ cdef void _shift_classes(Fit* fit, Descent* descent) noexcept nogil:
 
 
 cdef Py_ssize_t step_by_descent(
-    Fit* whole, double* room, Py_ssize_t most_sweeps, double most_for_proof, double goal,
+    Fit* whole, double* workspace, Py_ssize_t most_sweeps, double most_for_proof, double goal,
     double allowed,
 ) except -1 nogil:
     """Set the model's end, and return the number of sweeps.
 
     It is found loosely far from the optimum, and near it as closely as the proof needs.
     """
-    cdef Fit fit = _on_kept_rows(whole, &room)
-    cdef Descent descent = _new_descent(&fit, room)
+    cdef Fit fit = _on_kept_rows(whole, &workspace)
+    cdef Descent descent = _new_descent(&fit, workspace)
     cdef double value = fit.loss + fit.penalty, gained = 0, gain, cost = sweep_cost(&fit)
     cdef Py_ssize_t n_sweeps = 0
     while n_sweeps < most_sweeps:
         n_sweeps += 1
         _sweep(&fit, &descent)
-        if n_sweeps >= RESTLESS_FROM:
-            _solve_restless(&fit, &descent, cost)
+        if n_sweeps >= TOGETHER_FROM:
+            _solve_most_changed(&fit, &descent, cost)
         if fit.n_outputs > 1:
             _shift_classes(&fit, &descent)
         gain = descent.gain + _search_plane(&fit, &descent)

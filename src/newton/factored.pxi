@@ -3,12 +3,13 @@
 cpdef enum:
     HESSIAN_ROWS = 256  # at a time: one sweep of `add_dots`
     HESSIAN_LINES = 8  # at a time, so that little of the lower triangle is summed
-    LARGEST_HESSIAN = 3000  # entries; its room is then 200 MB
+    LARGEST_HESSIAN = 3000  # entries; its workspace is then 200 MB
 
 
-cdef inline Py_ssize_t hessian_room(Py_ssize_t size) noexcept nogil:
-    """The Hessian, the loss's own diagonal, and then the panels or the lasso's room."""
-    return padded(size * (size + 1)) + max(lasso_room(size), (2 * size + 1) * (HESSIAN_ROWS + 8))
+cdef inline Py_ssize_t hessian_workspace(Py_ssize_t size) noexcept nogil:
+    """The Hessian, the loss's own diagonal, and then the panels or the lasso's workspace."""
+    return padded(size * (size + 1)) + max(lasso_workspace(size),
+                                           (2 * size + 1) * (HESSIAN_ROWS + 8))
 
 
 cdef inline double hessian_cost(const Fit* fit, double size) noexcept nogil:
@@ -32,11 +33,11 @@ cdef void _copy_rows_of(Row column, Py_ssize_t first, Py_ssize_t count, double* 
 
 
 cdef void _add_rows(
-    const Fit* fit, Py_ssize_t first, Py_ssize_t count, double* hessian, double* room
+    const Fit* fit, Py_ssize_t first, Py_ssize_t count, double* hessian, double* workspace
 ) noexcept nogil:
     """Add some rows to the upper triangle."""
     cdef Py_ssize_t size = fit.model.size, stride = HESSIAN_ROWS + 8, start = 0, stop, e, i
-    cdef double* scaled = room + stride
+    cdef double* scaled = workspace + stride
     cdef Table plain = Table(scaled + size * stride, stride)
     cdef const double* left
     cdef const double* right
@@ -58,10 +59,10 @@ cdef void _add_rows(
                 right = fit.curvatures + fit.entries[e].output * fit.stride + first
                 diagonal = right == left and not fit.lacks_diagonal
                 for i in range(count):
-                    room[i] = left[i] * (diagonal - right[i] * fit.coupling[first + i])
+                    workspace[i] = left[i] * (diagonal - right[i] * fit.coupling[first + i])
             for i from 0 <= i < count by LANES:
                 store(scaled + e * stride + i,
-                      load(room + i) * load(plain.data + e * plain.stride + i))
+                      load(workspace + i) * load(plain.data + e * plain.stride + i))
         for end from size >= end > start by HESSIAN_LINES:
             e = max(end - HESSIAN_LINES, start)
             add_dots(scaled + e * stride, Lines(end - e, count, stride, 0, False),
@@ -98,7 +99,7 @@ cdef int take_hessian(Fit* fit, double* hessian, Face* face) except -1 nogil:
 
 
 cdef double* solve_on_face(const Face* face, Py_ssize_t size, const double* vector) noexcept nogil:
-    """Return the inverse times the face's part of a vector, in the face's room."""
+    """Return the inverse times the face's part of a vector, in the face's workspace."""
     cdef double* solved = face.factor + size * size
     cdef Py_ssize_t a
     for a in range(face.size):

@@ -18,7 +18,7 @@ cdef void export_hessian(
 
 
 cdef int sum_scatter(Fit* fit, double* scatter) except -1 nogil:
-    """Do as `sum_hessian`, with each row's gradient times its transpose. The curvatures are lost."""
+    """Do as `sum_hessian`, with each row's gradient times its transpose. Curvatures are lost."""
     cdef Py_ssize_t i
     memcpy(fit.curvatures, fit.residuals, fit.n_outputs * fit.stride * sizeof(double))
     for i in range(fit.n_rows):

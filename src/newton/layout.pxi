@@ -21,21 +21,22 @@ cdef int lay_out_fit(Fit* fit, Scratch memory, bint is_shared) except -1 nogil:
     fit.n_tasks, fit.has_all = 1, False
     while is_shared and fit.n_tasks < MOST_SHARES and is_worth_sharing(fit, 2 * fit.n_tasks):
         fit.n_tasks *= 2
-    cdef double* room = memory.reserve(by_row + 4 * width + (10 + fit.n_tasks) * size)
+    cdef double* workspace = memory.reserve(by_row + 4 * width + (10 + fit.n_tasks) * size)
     for line from 0 <= line < by_row by stride:  # the padding
-        clear(room + line + fit.X.n_rows, stride - fit.X.n_rows)
-    fit.targets, fit.weights = take(&room, stride), take(&room, stride)
-    fit.tangents = take(&room, stride)
-    fit.coupling, fit.kept = take(&room, stride), <int32_t*>take(&room, stride)
-    fit.offsets, fit.predicted = take(&room, stride), take(&room, count * stride)
-    fit.scores, fit.residuals = take(&room, count * stride), take(&room, count * stride)
-    fit.curvatures, fit.moves = take(&room, count * stride), take(&room, count * stride)
-    fit.ridges, fit.limits = take(&room, width), <Limits*>take(&room, 3 * width)
-    fit.coef, fit.gradient, fit.extras = take(&room, size), take(&room, size), take(&room, size)
-    fit.model.gradient, fit.model.start = take(&room, size), take(&room, size)
-    fit.model.end, fit.model.limits = take(&room, size), <Limits*>take(&room, 3 * size)
-    fit.step, fit.sums = take(&room, size), take(&room, (fit.n_tasks - 1) * size)
-    fit.entries = <Place*>room
+        clear(workspace + line + fit.X.n_rows, stride - fit.X.n_rows)
+    fit.targets, fit.weights = take(&workspace, stride), take(&workspace, stride)
+    fit.tangents = take(&workspace, stride)
+    fit.coupling, fit.kept = take(&workspace, stride), <int32_t*>take(&workspace, stride)
+    fit.offsets, fit.predicted = take(&workspace, stride), take(&workspace, count * stride)
+    fit.scores, fit.residuals = take(&workspace, count * stride), take(&workspace, count * stride)
+    fit.curvatures, fit.moves = take(&workspace, count * stride), take(&workspace, count * stride)
+    fit.ridges, fit.limits = take(&workspace, width), <Limits*>take(&workspace, 3 * width)
+    fit.coef, fit.gradient = take(&workspace, size), take(&workspace, size)
+    fit.extras = take(&workspace, size)
+    fit.model.gradient, fit.model.start = take(&workspace, size), take(&workspace, size)
+    fit.model.end, fit.model.limits = take(&workspace, size), <Limits*>take(&workspace, 3 * size)
+    fit.step, fit.sums = take(&workspace, size), take(&workspace, (fit.n_tasks - 1) * size)
+    fit.entries = <Place*>workspace
     clear(fit.coupling, stride)
     return 0
 

@@ -6,7 +6,7 @@ cpdef enum:
     FEWEST_SWEEPS = 10  # that a step is expected to take
     MOST_SWEEPS = 300
     MOST_RENT = 10 * MOST_SWEEPS  # in setbacks, if no Hessian fits. Weak L1 on levels took 700
-    STEP_PRODUCTS = 10  # a small step's slopes, moves and exponentials take about as long
+    STEP_PRODUCTS = 10  # a small step's gradient, moves and exponentials take about as long
     PROOF_PRODUCTS = 500  # about twice what the general solver takes to start and to prove
     SPARE_PRODUCTS = 30  # that the spare digits take
 
@@ -21,7 +21,7 @@ cdef double FIRST_RADIUS = 3  # see `choose_entries`; 2.5 to 4 were as quick on 
 cdef enum Method:
     BY_DESCENT
     BY_HESSIAN
-    BY_GRADIENTS
+    BY_CG
 
 
 cdef class Newton(Loop):
@@ -35,7 +35,7 @@ cdef class Newton(Loop):
     cdef PenaltyTable table
     cdef Penalty penalty
     cdef bint fit_intercept
-    cdef Scratch memory, room, balance
+    cdef Scratch memory, workspace, balance
     cdef Py_ssize_t n_sweeps, n_setbacks
     cdef double largest_move, radius, neglect
     cdef double trial_length, trial_loss, trial_penalty  # of the latest
@@ -45,7 +45,7 @@ cdef class Newton(Loop):
     cdef double price  # of the Hessian, in sweeps or products
     cdef double rent_paid  # the sweeps of the steps that were setbacks
     cdef double left_over  # the share of the value that the last iterative solve may leave
-    cdef Method method  # of the last step, whose work the room holds
+    cdef Method method  # of the last step, whose work the workspace holds
     cdef double drift  # of any score, since the curvatures were taken
     cdef double travel  # a bound on all that has been added to any score
 
@@ -59,7 +59,7 @@ cdef class Newton(Loop):
         self.team, self.goal, self.allowed = team, goal, allowed
         self.takes_last_step = True  # it costs little more than its proof did
         self.fit.n_outputs, self.fit.team = n_outputs, <void*>team
-        self.memory, self.room, self.balance = no_scratch(), no_scratch(), no_scratch()
+        self.memory, self.workspace, self.balance = no_scratch(), no_scratch(), no_scratch()
         return 0
 
     cdef int lay_out(self, double budget, double spare) except -1 nogil:
@@ -113,10 +113,10 @@ cdef class Newton(Loop):
             self.is_evaluated = True
         return 0
 
-    cdef double* room_for_hessian(self) except NULL nogil:
+    cdef double* reserve_hessian(self) except NULL nogil:
         self.X.fill_columns()
         self.fit.X = self.X.X
-        return self.room.reserve(hessian_room(self.fit.model.size))
+        return self.workspace.reserve(hessian_workspace(self.fit.model.size))
 
     cdef double _choose_method(self) noexcept nogil:
         """Rent sweeps until the Hessian would be cheaper. Return its price in them."""
@@ -124,8 +124,8 @@ cdef class Newton(Loop):
         cdef double price = hessian_price(fit, fit.n_outputs * fit.width, product_cost(fit))
         cdef double rent = max(self.n_sweeps, FEWEST_SWEEPS)
         cdef bint is_dear = price > rent and price * product_cost(fit) > SPARE_COST
-        self.method = BY_GRADIENTS if self.budget and is_dear else BY_HESSIAN
-        if fit.is_smooth or self.method == BY_GRADIENTS:
+        self.method = BY_CG if self.budget and is_dear else BY_HESSIAN
+        if fit.is_smooth or self.method == BY_CG:
             choose_all(fit)
         else:
             choose_entries(fit, self.radius)
@@ -145,20 +145,20 @@ cdef class Newton(Loop):
         cdef Py_ssize_t most = <Py_ssize_t>min(self.price + 1, MOST_SWEEPS)
         if self.method == BY_HESSIAN:
             fit.n_kept = fit.X.n_rows
-            return step_by_hessian(fit, self.room_for_hessian(), &self.face, is_fresh,
+            return step_by_hessian(fit, self.reserve_hessian(), &self.face, is_fresh,
                                    1e-2 if self.gap > 1e-4 else 1e-4)
         self.face.pivot = 0
         cdef double price = 0 if self.method == BY_DESCENT else copying_price(fit)
         keep_rows(fit, self.neglect / (1 if self.gap > 1e-3 else 10), price / (self.n_sweeps + 2))
         if self.method == BY_DESCENT:
-            self.room.reserve(descent_room(fit))
-            self.n_sweeps = step_by_descent(fit, self.room.data, most, self._sweeps_for_proof(),
-                                            self.goal, self.left_over)
+            self.workspace.reserve(descent_workspace(fit))
+            self.n_sweeps = step_by_descent(fit, self.workspace.data, most,
+                                            self._sweeps_for_proof(), self.goal, self.left_over)
             return 0
-        self.room.reserve(curved_room(fit) + gradients_room(fit))
-        if last != BY_GRADIENTS:
-            lay_out_curved(&self.curved, fit, self.room.data)
-        self.n_sweeps = step_by_gradients(&self.curved, self.room.data + curved_room(fit), most,
+        self.workspace.reserve(curved_workspace(fit) + cg_workspace(fit))
+        if last != BY_CG:
+            lay_out_curved(&self.curved, fit, self.workspace.data)
+        self.n_sweeps = step_by_cg(&self.curved, self.workspace.data + curved_workspace(fit), most,
                                           self.goal, self.left_over)
         self.budget -= self.n_sweeps * product_cost(fit) * fit.n_kept / fit.X.n_rows
         if not self.budget > 0:
@@ -246,7 +246,7 @@ cdef class Newton(Loop):
         cdef Fit* fit = &self.fit
         self.evaluate_iterate()
         if not self.face.pivot and is_unbounded(fit.limits[fit.width - 1]):
-            balance_intercepts(fit, self.balance.reserve(balance_room(fit)))
+            balance_intercepts(fit, self.balance.reserve(balance_workspace(fit)))
         if not largest_of(fit.moves, fit.n_outputs * fit.stride) <= SHORT_MOVE:
             return INFINITY
         self.is_evaluated = False

@@ -41,9 +41,10 @@ cdef void _sum_residuals(void* work, Py_ssize_t task) noexcept nogil:
         add_dots(fit.X.columns[j].values + rows.start, lines,
                  Table(fit.residuals + rows.start, fit.stride), fit.n_outputs,
                  Table(sums + j, fit.width))
-    for k in range(fit.n_outputs if first else 0):
-        for i in range(rows.start, min(rows.stop, fit.X.n_rows)):
-            add_column(sums + k * fit.width, fit.residuals[k * fit.stride + i], fit.X.rows[i])
+    if fit.X.n_sparse:
+        for k in range(fit.n_outputs):
+            for i in range(rows.start, min(rows.stop, fit.X.n_rows)):
+                add_column(sums + k * fit.width, fit.residuals[k * fit.stride + i], fit.X.rows[i])
 
 
 cdef int find_gradient(Fit* fit) except -1 nogil:
@@ -63,8 +64,9 @@ cdef void _score_step(void* work, Py_ssize_t task) noexcept nogil:
     cdef Lines lines = Lines(0, rows.stop - rows.start, fit.stride, 0, False)
     for k in range(fit.n_outputs):
         clear(fit.moves + k * fit.stride + rows.start, lines.length)
-        for i in range(rows.start, min(rows.stop, fit.X.n_rows) if first else 0):
-            fit.moves[k * fit.stride + i] = column_dot(fit.X.rows[i], fit.step + k * fit.width)
+        if fit.X.n_sparse:
+            for i in range(rows.start, min(rows.stop, fit.X.n_rows)):
+                fit.moves[k * fit.stride + i] = column_dot(fit.X.rows[i], fit.step + k * fit.width)
     for j from first <= j < fit.width by STREAMED_COLUMNS:
         lines.count = min(<Py_ssize_t>STREAMED_COLUMNS, fit.width - j)
         add_combinations(fit.X.columns[j].values + rows.start, lines, fit.step + j,

@@ -53,15 +53,15 @@ cdef double gap_without_step(const Fit* fit) noexcept nogil:
     return penalty_gap(&penalty, fit.coef, &dual, 1, NULL)
 
 
-cdef inline Py_ssize_t balance_room(const Fit* fit) noexcept nogil:
+cdef inline Py_ssize_t balance_workspace(const Fit* fit) noexcept nogil:
     return fit.n_outputs * (fit.stride + fit.n_outputs + 1)
 
 
-cdef void balance_intercepts(Fit* fit, double* room) noexcept nogil:
-    """Add Newton's step on them to the moves, since the proof needs their slopes to vanish."""
+cdef void balance_intercepts(Fit* fit, double* workspace) noexcept nogil:
+    """Add Newton's step on them to the moves, since the proof needs their gradient to vanish."""
     cdef Py_ssize_t count = fit.n_outputs, stride = fit.stride, k, i, e
-    cdef double* rows = take(&room, count * stride)
-    cdef double* step = take(&room, count)
+    cdef double* rows = take(&workspace, count * stride)
+    cdef double* step = take(&workspace, count)
     cdef Row ones = fit.X.columns[fit.width - 1]
     memcpy(rows, fit.residuals, count * stride * sizeof(double))
     multiply_moves(fit, rows)
@@ -69,16 +69,16 @@ cdef void balance_intercepts(Fit* fit, double* room) noexcept nogil:
         step[k] = -column_dot(ones, rows + k * stride)
         for i in range(fit.n_rows):
             rows[k * stride + i] = -fit.curvatures[k * stride + i] * fit.coupling[i]
-    clear(room, count * count)
+    clear(workspace, count * count)
     add_dots(fit.curvatures, Lines(count, fit.n_rows, stride, 0, False), Table(rows, stride), count,
-             Table(room, count))
+             Table(workspace, count))
     for k in range(count):  # a row of several sums to zero, which is free of cancellation
-        room[k * (count + 1)] = 0 if count > 1 else column_dot(ones, fit.curvatures)
+        workspace[k * (count + 1)] = 0 if count > 1 else column_dot(ones, fit.curvatures)
         for i in range(count):
-            room[k * (count + 1)] -= room[k * count + i] if i != k else 0
+            workspace[k * (count + 1)] -= workspace[k * count + i] if i != k else 0
     k = max(count - 1, 1)  # the last of several stays
-    factor_rows(Table(room, count), k, 0, k)
-    solve_one(Table(room, count), k, step)
+    factor_rows(Table(workspace, count), k, 0, k)
+    solve_one(Table(workspace, count), k, step)
     for e in range(fit.model.size):
         i = fit.entries[e].output
         if fit.entries[e].column == fit.width - 1 and i < k:
@@ -116,7 +116,7 @@ cdef double gap_after_moves(Fit* fit, double drift, const Face* face) except -1 
     if is_unbounded(fit.limits[last]):
         for k in range(fit.n_outputs):
             dual.imbalance += fabs(fit.gradient[k * fit.width + last])
-    # The largest value overstates a wild column's error, so it excuses only one that was solved for.
+    # The largest value overstates a wild column's error, so it excuses only those solved for.
     clear(errors, fit.width)
     if face.pivot:
         for a in range(face.size):

@@ -71,9 +71,9 @@ cdef class Series(Newton):
     cdef double* priors
 
     def __cinit__(
-        self, Py_ssize_t n_classes, Py_ssize_t n_features, bint has_shares, PenaltyTable penalty not None,
-        bint fit_intercept, cnp.ndarray class_weights, bint is_copy_shared, Py_ssize_t most_steps,
-        double goal, double allowed, double floor_share,
+        self, Py_ssize_t n_classes, Py_ssize_t n_features, bint has_shares,
+        PenaltyTable penalty not None, bint fit_intercept, cnp.ndarray class_weights,
+        bint is_copy_shared, Py_ssize_t most_steps, double goal, double allowed, double floor_share,
     ):
         require(n_classes >= 2 and 0 < n_features < INT32_MAX)
         require(not has_shares or (n_classes == 2 and class_weights is None))
@@ -86,10 +86,10 @@ cdef class Series(Newton):
         self.is_balanced = class_weights is not None and not class_weights.size
         self.factors = doubles(class_weights, 0 if self.is_balanced else n_classes)
         self.tables = new_scratch(2 * size + 2 * n_classes)
-        cdef double* room = self.tables.data
-        clear(room, size)
-        self.pooled, self.start = take(&room, size), take(&room, size)
-        self.totals, self.priors = take(&room, n_classes), room
+        cdef double* workspace = self.tables.data
+        clear(workspace, size)
+        self.pooled, self.start = take(&workspace, size), take(&workspace, size)
+        self.totals, self.priors = take(&workspace, n_classes), workspace
 
     def run(
         self, list tables not None, tuple groups, tuple per_row not None,
@@ -311,13 +311,13 @@ cdef class Series(Newton):
         if not (fit.is_smooth and self.method == BY_HESSIAN and self.drift <= STILL):
             take_curvatures(fit, False)
             choose_all(fit)
-            take_hessian(fit, self.room_for_hessian(), &self.face)
-            factor_face(&self.face, &fit.model, self.room.data)
-        export_hessian(fit, self.room.data, self.unit, out.hessians + at)
+            take_hessian(fit, self.reserve_hessian(), &self.face)
+            factor_face(&self.face, &fit.model, self.workspace.data)
+        export_hessian(fit, self.workspace.data, self.unit, out.hessians + at)
         export_lines(fit, fit.X.centre, 1, out.centres + number * fit.width)
         cdef const double* weights = self._sampling_weights(task)
         if weights != NULL:
             out.n_rows[number] = fewest_rows(fit, &self.face, weights)
-            sum_scatter(fit, self.room.data)
-            export_hessian(fit, self.room.data, self.unit * self.unit, out.scatters + at)
+            sum_scatter(fit, self.workspace.data)
+            export_hessian(fit, self.workspace.data, self.unit * self.unit, out.scatters + at)
         return 0

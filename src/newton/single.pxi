@@ -65,9 +65,9 @@ cdef class SingleFit(Newton):
         require(fit.is_smooth and self.proposal.may_end)
         if self.method != BY_HESSIAN:
             self.method = BY_HESSIAN
-            sum_hessian(fit, self.room_for_hessian())
+            sum_hessian(fit, self.reserve_hessian())
         matrix = np.empty((fit.model.size, fit.model.size))
-        export_hessian(fit, self.room.data, 1, writable_doubles(matrix, 0))
+        export_hessian(fit, self.workspace.data, 1, writable_doubles(matrix, 0))
         return matrix, self._by_column(fit.X.centre, 1)[:-1, 0]
 
     def moments(self):
@@ -75,9 +75,9 @@ cdef class SingleFit(Newton):
         cdef Fit* fit = &self.fit
         cdef Py_ssize_t count = fit.n_outputs
         require(self.proposal.may_end)
-        if self.method != BY_GRADIENTS:
-            self.method = BY_GRADIENTS
-            lay_out_curved(&self.curved, fit, self.room.reserve(curved_room(fit)))
+        if self.method != BY_CG:
+            self.method = BY_CG
+            lay_out_curved(&self.curved, fit, self.workspace.reserve(curved_workspace(fit)))
             keep_rows(fit, 0, 0)
         if self.curved.age > SHORT_MOVE:
             take_curved_rows(&self.curved, True)

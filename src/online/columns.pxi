@@ -45,11 +45,12 @@ cdef inline Table row_statistics(const Learner* learner, Row row, Table scratch)
 
 cdef inline void keep_statistics(const Learner* learner, Row row, Table copies) noexcept nogil:
     cdef Py_ssize_t entry, name
-    for entry in range(row.count if row.columns != NULL else 0):
-        for name in range(<int>N_STATISTICS):
-            learner.statistics.data[row.columns[entry] * <Py_ssize_t>N_STATISTICS + name] = (
-                copies.data[name * copies.stride + entry]
-            )
+    if row.columns != NULL:
+        for entry in range(row.count):
+            for name in range(<int>N_STATISTICS):
+                learner.statistics.data[row.columns[entry] * <Py_ssize_t>N_STATISTICS + name] = (
+                    copies.data[name * copies.stride + entry]
+                )
 
 
 cdef struct Columns:  # a vector of them

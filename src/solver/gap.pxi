@@ -88,7 +88,8 @@ cdef double duality_gap(
     cdef double share = _feasible_share(penalty, coef, dual.gradient), by_convexity, by_norm
     if share < 1:
         # The divergence is convex, and that of no residuals is the loss. Its root is also a norm.
-        by_convexity = share * dual.divergence + (1 - share) * (value - penalty_value(penalty, coef))
+        by_convexity = (share * dual.divergence
+                        + (1 - share) * (value - penalty_value(penalty, coef)))
         by_norm = sqrt(dual.divergence) + (1 - share) * sqrt(dual.divergence_of_zero)
         gap = min(gap, min(by_convexity, by_norm * by_norm)
                   + penalty_gap(penalty, coef, dual, share, NULL))

@@ -36,13 +36,13 @@ cdef struct Face:
     double pivot  # the smallest
 
 
-cdef inline Py_ssize_t lasso_room(Py_ssize_t size) noexcept nogil:
+cdef inline Py_ssize_t lasso_workspace(Py_ssize_t size) noexcept nogil:
     return size * (2 * size + FORESEEN + 12)
 
 
-cdef inline Face new_face(Py_ssize_t size, double* room) noexcept nogil:
-    """It owns the room, of `lasso_room`."""
-    return Face(0, <int64_t*>room, room + size, 1)
+cdef inline Face new_face(Py_ssize_t size, double* workspace) noexcept nogil:
+    """It owns the workspace, of `lasso_workspace`."""
+    return Face(0, <int64_t*>workspace, workspace + size, 1)
 
 
 cdef int factor_face(Face* face, Lasso* lasso, const double* hessian) except -1 nogil:
@@ -64,7 +64,7 @@ cdef int factor_face(Face* face, Lasso* lasso, const double* hessian) except -1 
 
 
 cdef int _descend(
-    Lasso* lasso, const Face* face, const double* slopes, double* end, double* room
+    Lasso* lasso, const Face* face, const double* gradient, double* end, double* workspace
 ) except -1 nogil:
     """Head for the face's minimum, pinning each coordinate that reaches an end of it.
 
@@ -72,7 +72,7 @@ cdef int _descend(
     """
     cdef Py_ssize_t size = face.size, n_foreseen = 0, count, pinned, slot, a
     cdef Table U = Table(face.factor, size)
-    cdef double* x = room
+    cdef double* x = workspace
     cdef double* target = x + size
     cdef double* lengths = target + size
     cdef Limits* ends = <Limits*>(lengths + size)
@@ -84,7 +84,7 @@ cdef int _descend(
     for a in range(size):
         x[a] = end[face.places[a]]
         ends[a] = face_of(x[a], lasso.limits[face.places[a]])
-        target[a] = -(slopes[face.places[a]] + ends[a].lasso)
+        target[a] = -(gradient[face.places[a]] + ends[a].lasso)
     solve_one(U, size, target)
     add_scaled(target, 1, x, size)
     for count in range(size):
@@ -124,18 +124,18 @@ cdef int _descend(
 
 
 cdef double _fall(
-    const Lasso* lasso, const double* hessian, const double* end, double* slopes
+    const Lasso* lasso, const double* hessian, const double* end, double* gradient
 ) noexcept nogil:
     """Return how far the value falls, and find the quadratic's gradient there."""
     cdef Py_ssize_t size = lasso.size, j
     cdef double fall = linear_fall(lasso, end)
-    clear(slopes, size)
+    clear(gradient, size)
     for j in range(size):
         if end[j] != lasso.start[j]:
-            add_scaled(slopes, end[j] - lasso.start[j], hessian + j * size, size)
+            add_scaled(gradient, end[j] - lasso.start[j], hessian + j * size, size)
     for j in range(size):
-        fall -= slopes[j] * (end[j] - lasso.start[j]) / 2
-        slopes[j] += lasso.gradient[j]
+        fall -= gradient[j] * (end[j] - lasso.start[j]) / 2
+        gradient[j] += lasso.gradient[j]
     return fall
 
 
@@ -145,18 +145,19 @@ cdef int solve_lasso(
     """Set `end`. Stop when a round adds less than the share `enough` to the fall."""
     cdef Py_ssize_t size = lasso.size, j, n_rounds, _sweep
     cdef double* end = <double*>memcpy(lasso.end, lasso.start, size * sizeof(double))
-    cdef double* slopes = face.factor + size * size
-    cdef double* settled = slopes + size
-    cdef double* settled_slopes = settled + size
-    cdef double fallen = _fall(lasso, hessian, end, slopes), earlier, new
+    cdef double* gradient = face.factor + size * size
+    cdef double* settled = gradient + size
+    cdef double* settled_gradient = settled + size
+    cdef double fallen = _fall(lasso, hessian, end, gradient), earlier, new
     cdef bint is_same
     cdef int state
     for n_rounds in range(LASSO_ROUNDS):
         for _sweep in range(LASSO_SWEEPS):
             for j in range(size):
-                new = coordinate_minimum(end[j], slopes[j], hessian[j * size + j], lasso.limits[j])
+                new = coordinate_minimum(end[j], gradient[j], hessian[j * size + j],
+                                         lasso.limits[j])
                 if new != end[j]:
-                    add_scaled(slopes, new - end[j], hessian + j * size, size)
+                    add_scaled(gradient, new - end[j], hessian + j * size, size)
                     end[j] = new
         is_same = n_rounds > 0
         for j in range(size):
@@ -166,29 +167,30 @@ cdef int solve_lasso(
             is_same = state * state_of(settled[j], lasso.limits[j]) > 0 or end[j] == settled[j]
         if is_same:  # that face's minimum is the lowest
             break
-        earlier, fallen = fallen, _fall(lasso, hessian, end, slopes)
+        earlier, fallen = fallen, _fall(lasso, hessian, end, gradient)
         factor_face(face, lasso, hessian)
         memcpy(settled, end, size * sizeof(double))
-        _descend(lasso, face, slopes, settled, settled_slopes + size)
-        new = _fall(lasso, hessian, settled, settled_slopes)
+        _descend(lasso, face, gradient, settled, settled_gradient + size)
+        new = _fall(lasso, hessian, settled, settled_gradient)
         if new >= fallen:  # rounding can spoil a descent
             fallen = new
             memcpy(end, settled, size * sizeof(double))
-            memcpy(slopes, settled_slopes, size * sizeof(double))
+            memcpy(gradient, settled_gradient, size * sizeof(double))
         if not fallen - earlier > enough * fallen:
             break
     return 0
 
 
 cdef double lowest_along(
-    Lasso* lasso, const double* step, double decrement, double* room
+    Lasso* lasso, const double* step, double decrement, double* workspace
 ) noexcept nogil:
     """Move `end` to the lowest point on Newton's step for its face, and return the length.
 
-    The room has two places for each coordinate.
+    The workspace has two places for each coordinate.
     """
     cdef double* x = lasso.end
-    cdef pair[double, double]* kinks = <pair[double, double]*>room  # where, and the slope's jump
+    # Where each kink is, and the slope's jump there.
+    cdef pair[double, double]* kinks = <pair[double, double]*>workspace
     cdef double length = 1, lowest = 1, end
     cdef Py_ssize_t n_kinks = 0, j
     for j in range(lasso.size):
@@ -211,30 +213,30 @@ cdef double lowest_along(
     return length
 
 
-cdef Lasso _view_lasso(cnp.ndarray limits, cnp.ndarray end) except *:
-    require(limits is not None and end is not None)
-    cdef Py_ssize_t size = cnp.PyArray_SIZE(end)
-    return Lasso(size, NULL, NULL, <Limits*>doubles(limits, 3 * size), writable_doubles(end, 0), 0)
-
-
 def lasso_minimum(
     cnp.ndarray hessian not None, cnp.ndarray gradient not None, cnp.ndarray start not None,
-    cnp.ndarray limits, double enough,
+    cnp.ndarray limits not None, double enough,
 ):
     """Return the end that `solve_lasso` finds. `limits` has a row per coordinate."""
     end = np.empty(start.size)
-    cdef Lasso lasso = _view_lasso(limits, end)
-    cdef const double* H = doubles(hessian, lasso.size * lasso.size)
-    cdef Scratch room = new_scratch(lasso_room(lasso.size))
-    cdef Face face = new_face(lasso.size, room.data)
-    lasso.gradient, lasso.start = <double*>doubles(gradient, lasso.size), <double*>doubles(start, 0)
+    cdef Py_ssize_t size = start.size
+    cdef Lasso lasso = Lasso(size, <double*>doubles(gradient, size), <double*>doubles(start, 0),
+                             <Limits*>doubles(limits, 3 * size), writable_doubles(end, 0), 0)
+    cdef const double* H = doubles(hessian, size * size)
+    cdef Scratch workspace = new_scratch(lasso_workspace(size))
+    cdef Face face = new_face(size, workspace.data)
     with nogil:
         solve_lasso(&lasso, H, &face, enough)
     return end
 
 
-def follow_line(cnp.ndarray end, cnp.ndarray step not None, cnp.ndarray limits, double decrement):
+def follow_line(
+    cnp.ndarray end not None, cnp.ndarray step not None, cnp.ndarray limits not None,
+    double decrement,
+):
     """Run `lowest_along`."""
-    cdef Lasso lasso = _view_lasso(limits, end)
-    cdef Scratch room = new_scratch(2 * lasso.size)
-    lowest_along(&lasso, doubles(step, lasso.size), decrement, room.data)
+    cdef Py_ssize_t size = end.size
+    cdef Lasso lasso = Lasso(size, NULL, NULL, <Limits*>doubles(limits, 3 * size),
+                             writable_doubles(end, 0), 0)
+    cdef Scratch workspace = new_scratch(2 * size)
+    lowest_along(&lasso, doubles(step, size), decrement, workspace.data)

@@ -23,7 +23,7 @@ cdef class MethodLoop(Loop):
         return self.estimate(size, decrement)
 
     def reconsider(self, method, double floor):
-        """Seek a last proof under another floor, and say whether the fit has converged after all."""
+        """Seek a last proof under another floor, and say whether the fit has then converged."""
         self.method, self.floor = method, floor
         try:
             self._take_note()

@@ -17,7 +17,7 @@ cdef double _face_upper(double x, double _, Limits limits) noexcept nogil:
 
 @cython.final
 cdef class PenaltyTable:
-    """`ridges`, and `limits` with the rows (lasso, lower, upper), have one per column or one in all.
+    """`ridges`, and `limits` with the rows (lasso, lower, upper), are per column or one in all.
 
     Coefficients and gradients are C-ordered, of shape (n_columns, n_outputs).
     """

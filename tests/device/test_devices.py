@@ -106,9 +106,9 @@ def test_every_sum_is_that_of_the_kernels(device, n_classes, damping):
                 *curvature.moments(sampling.centre),
             )
             yield from (*curvature.product(direction), *point.curvature.product(direction, True))
-            yield np.triu(curvature.class_blocks(sampling, 2.0))
+            yield np.triu(curvature.class_blocks(sampling))
             yield np.triu(curvature.covariance(sampling))
-            yield curvature.hessian(sampling, chosen, 2.0, 0.5)
+            yield curvature.hessian(sampling, chosen)
 
     for found, expected in zip(sums(device.put(X + 5)), sums(X + 5), strict=True):
         assert_allclose(found, expected, rtol=1e-6, atol=1e-5)  # the kernels' weights are float32
@@ -119,7 +119,7 @@ def test_sampled_blocks_are_near_the_whole(device):
     X[:, 3] *= np.arange(20_000) % 500 == 0
     objective = make_objective(device.put(X), y)
     curvature = objective.evaluate(np.eye(5, 3)).curvature
-    sampled, whole = (curvature.class_blocks(objective.sampling(n), 0) for n in (2000, 20_000))
+    sampled, whole = (curvature.class_blocks(objective.sampling(n)) for n in (2000, 20_000))
     sizes = np.sqrt(whole.diagonal(0, 1, 2))
     assert 1e-4 < abs((sampled - whole) / sizes[:, None] / sizes[:, :, None]).max() < 0.15
 
@@ -332,7 +332,7 @@ def test_no_cumulative_sum_of_floats(monkeypatch):
     X, y = make_classes(20_000, 3)
     curvature = make_objective(strict(monkeypatch).put(X), y).source.evaluate(np.ones((4, 1)))[2]
     sampled, whole = (
-        curvature.class_blocks(Sampling(np.zeros(3), 0, share, False), 0) for share in (0.2, 1)
+        curvature.class_blocks(Sampling(np.zeros(3), 0, share, False)) for share in (0.2, 1)
     )
     assert_allclose(sampled, whole, atol=0.05 * whole.max())
     assert {arguments[0].dtype for arguments in sums} == {xp.int64}

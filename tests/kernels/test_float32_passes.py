@@ -15,7 +15,7 @@ def check(X, held, n_classes):
     y, weights = np.arange(len(X)) % n_classes, rng.uniform(0.5, 1, len(X))
     objective = make_objective(held, y, weights, l2=0.0)
     parameters = rng.uniform(-1, 1, (X.shape[1] + 1, n_classes)) / np.sqrt(X.shape[1])
-    point = objective.pruning(is_rough=True).evaluate(parameters)
+    point = objective.pruning(in_float32=True).evaluate(parameters)
     model = parameters[:-1].T, parameters[-1]
     loss, slopes, residuals = reference.loss_and_gradient(X, y, *model, weights)
     assert_close(point.value, loss, 1e-6)
@@ -37,8 +37,8 @@ def test_an_offset_costs_no_digits(kernels):
     parameters = np.random.default_rng(1).normal(size=(41, 5)) / 6
     value = reference.loss_and_gradient(X, y, parameters[:-1].T, parameters[-1])[0]
     parameters[-1] -= 1e6 * parameters[:-1].sum(axis=0)
-    rough = make_objective(X + 1e6, y, l2=0.0).pruning(is_rough=True)
-    assert rough.evaluate(parameters).value == pytest.approx(value, rel=1e-6)
+    single = make_objective(X + 1e6, y, l2=0.0).pruning(in_float32=True)
+    assert single.evaluate(parameters).value == pytest.approx(value, rel=1e-6)
 
 
 @pytest.mark.parametrize("layout", ["C", "F"])
@@ -64,7 +64,7 @@ def test_with_few_classes_none_is_pruned(kernels, layout, n_features):
 def test_with_many_classes_the_sample_is_near_the_hessian_and_symmetric(kernels):
     X, y = reference.make_classes(20_000, 4, 100)
     parameters, first, second = np.random.default_rng(1).normal(size=(3, 5, 100))
-    curvature = make_objective(X, y).pruning(is_rough=False).evaluate(parameters).curvature
+    curvature = make_objective(X, y).pruning(in_float32=False).evaluate(parameters).curvature
     bent = curvature.pruned.product(first)
     exact = reference.hessian_product(
         X, (parameters[:-1].T, parameters[-1]), (first[:-1].T, first[-1])

@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.special import expit, log_expit, log_softmax, softmax
 
 from fastperc._data.conversion import as_matrix
+from fastperc._solvers.penalty import Penalty
 from fastperc._sums.response import CROSS_ENTROPY
 
 CLOSE = {"rtol": 1e-11, "atol": 1e-11}
@@ -231,10 +232,12 @@ def test_sampled_rows_and_their_grams(kernels, store, case, single, share):
     matrix, X = case.held_by(store)
     rows = np.flatnonzero(np.append(1, case.rng.random(len(X) - 1) < share))
     assert_array_equal(kernels.dense_rows(matrix, rows), X[rows])
-    factors = np.empty((2 * len(case.coef), len(rows)))
-    kernels.sampled_softmax(matrix, rows, None, (case.coef, case.intercept), factors, 0, len(rows))
     p = softmax(X[rows] @ case.coef.T + case.intercept, axis=1).T
-    assert_allclose(factors, np.vstack([p, 1 - p]), **CLOSE)
+    factors = np.ascontiguousarray(np.vstack([p, 1 - p]))
+    if len(case.coef) > 1:
+        model, out = (case.coef, case.intercept), np.empty_like(factors)
+        kernels.sampled_softmax(matrix, rows, None, model, out, 0, len(rows))
+        assert_allclose(out, factors, **CLOSE)
 
     centre, weights = case.rng.random(X.shape[1]), case.rng.random(len(rows))
     pairs = np.array([[0, 0], [0, len(factors) - 1]])
@@ -330,7 +333,8 @@ def test_multinomial_hessian(kernels, size):
     expected += 0.7 * np.kron(np.eye(4) - 1 / 4, np.diag([1, 1, 1, 0][:size]))
     places = np.full((4, 4), -1)
     places[:3, :size] = np.arange(3 * size).reshape(3, size)
-    got = kernels.multinomial_hessian(grams, places, 0.7, 0.7 / 4)
+    got = kernels.multinomial_hessian(grams, places)
+    Penalty(0.7).add_to_hessian(got, places >= 0, sums_to_zero=True)
     assert_allclose(np.triu(got), np.triu(expected[:-size, :-size]), **CLOSE)
 
 
@@ -383,12 +387,6 @@ def test_centring(kernels, n_features, n_outputs, seed):
     want = ((gradient - means * gradient[-1]) * inverses)[:-1]
     assert_allclose(out[:-1], want, **CLOSE)
     assert_allclose(sums, (means[:-1] * want).sum(axis=0), **CLOSE)
-
-    centre, change = rng.normal(size=n_features), np.eye(n_features + 1)
-    change[:-1, -1] = -centre
-    centred = kernels.centre_gradient(gradient, centre, n_features + 1)
-    assert_allclose(centred.T, change @ gradient, **CLOSE)
-    assert_allclose(kernels.uncentre_step(centred, centre), change.T @ centred.T, **CLOSE)
 
 
 @given(n_features=feature_counts, n_outputs=output_counts, seed=seeds)

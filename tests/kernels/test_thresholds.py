@@ -100,9 +100,10 @@ def check_passes(kernels, n_rows, n_features, n_outputs, layout, dtype):
     assert_close(leverage, 1 + centred @ precision, 1e-6)
 
     for rows in np.arange(n_rows), np.arange(0, n_rows, 19):  # by blocks, and one by one
-        out = np.empty((2 * n_outputs, len(rows)))
-        kernels.sampled_softmax(view, rows, None, model, out, 0, len(rows))
-        assert_close(out[:n_outputs], softmax(scores[rows], axis=1).T)
+        if n_outputs > 1:
+            out = np.empty((2 * n_outputs, len(rows)))
+            kernels.sampled_softmax(view, rows, None, model, out, 0, len(rows))
+            assert_close(out[:n_outputs], softmax(scores[rows], axis=1).T)
     assert_array_equal(matrix.dense_rows(rows), X[rows])
     if matrix.has_scattered_rows:
         kernels.take_rows(view, np.arange(n_rows), out := np.empty(X.shape, dtype), *span)
@@ -192,7 +193,9 @@ def test_functions(kernels, dtype):
     tolerance, function = 10 * np.finfo(dtype).eps, kernels.Function
     for length in sizes(kernels, 5000):
         exact, z = stored(9, length, "C", dtype)
-        kernels.map_elements(function.SOFTPLUS_OF, z, out := np.empty_like(z), 0, z.size)
+        kernels.map_lines(
+            function.SOFTPLUS_OF, z.reshape(-1, 1), out := np.empty_like(z), 0, z.size
+        )
         assert_close(out, np.logaddexp(0, exact), tolerance)
         assert kernels.map_lines(function.SOFTMAX_OF, z, out, 0, 9)
         assert_close(out, softmax(exact, axis=1), tolerance)

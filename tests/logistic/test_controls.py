@@ -248,7 +248,7 @@ def choices(capsys, X, y, offset=None, **options):
 
 
 @pytest.mark.parametrize(
-    ("data", "road"),
+    ("data", "method"),
     [
         (lambda: make_classes(150_000, 30), "since the data is tall"),
         (lambda: make_classes(12_000, 200, 8), "float32"),
@@ -257,10 +257,10 @@ def choices(capsys, X, y, offset=None, **options):
         (lambda: documents(9000, 12_000, length=60), "dual ascent"),
     ],
 )
-def test_an_idle_option_keeps_the_fast_road(capsys, data, road):
+def test_an_idle_option_keeps_the_fast_method(capsys, data, method):
     X, y = data()
     plain, is_first = choices(capsys, X, y, C=10), np.arange(X.shape[1]) == 0
-    assert any(road in line for line in plain)
+    assert any(method in line for line in plain)
     bounds = np.where(is_first, -1e3, -np.inf), np.inf
     for options in {"bounds": bounds}, {"penalty_factor": 1.0 + is_first}, {"l1_ratio": 1e-7}:
         assert choices(capsys, X, y, C=10, **options) == plain

@@ -64,7 +64,7 @@ def test_labels_in_step_reach_their_optima(in_step, count, dtype):
 
 
 def test_a_finished_label_drops_out(in_step, monkeypatch):
-    passes = count_calls(monkeypatch, Shard, "label_sums")
+    passes = count_calls(monkeypatch, Shard, "fused_loss")
     LogisticRegression().fit(X, Y)
     assert min(shard.costs.n_outputs for shard, *_ in passes) < 4
 

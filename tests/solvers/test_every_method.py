@@ -129,7 +129,7 @@ def compiled(budget):
 
 
 GENERAL = [*compiled(np.nan), *constants(USUAL_PASSES=INF)]
-ROUGH = [*GENERAL, (costs, "CHEAPEST_ROUGH_PASS", 0), *constants(FEWEST_CLASSES=3)]
+FLOAT32 = [*GENERAL, (costs, "CHEAPEST_FLOAT32_PASS", 0), *constants(FEWEST_CLASSES=3)]
 L1, FREE = {"l1_ratio": 1, "C": 0.1}, {"C": INF}
 METHODS = {
     "compiled Newton": Method("compiled Newton, since", {"memory"}, compiled(0)),
@@ -156,14 +156,14 @@ METHODS = {
         "one row in", set(), GENERAL + constants(THIN_FROM=0, THINNING=(2, 2), THIN_ROWS=(1, 1)),
         n_rows=1500,
     ),
-    "float32": Method("float32", {"dense", "memory or device"}, ROUGH, (3,)),
+    "float32": Method("float32", {"dense", "memory or device"}, FLOAT32, (3,)),
     "discriminant": Method(
         "discriminant", {"dense", "memory or device"},
-        ROUGH + constants(DISCRIMINANT_SAVING=INF), (3,),
+        FLOAT32 + constants(DISCRIMINANT_SAVING=INF), (3,),
     ),
     "pruned Newton": Method(
         "likely classes", {"dense", "memory"},
-        ROUGH + constants(PRUNED_SAVING=0, DEAREST_PRUNED_BUILD=INF), (3,),
+        FLOAT32 + constants(PRUNED_SAVING=0, DEAREST_PRUNED_BUILD=INF), (3,),
     ),
     "Gram matrix": Method("span", {"memory"}, in_span(), n_rows=30),
     "diagonal": Method("centred diagonal", set(), preconditioner(choice.DIAGONAL)),

@@ -48,7 +48,7 @@ def test_columns_that_the_product_loses_are_not_left_out(factors, unit, max_iter
     assert factors
 
 
-def test_factors_bounds_and_levels_take_the_same_road(factors):
+def test_factors_bounds_and_levels_take_the_same_method(factors):
     X, y = make_classes(60, 1500)
     frame = pd.DataFrame(X).add_prefix("x").assign(site=np.array(list("abc"))[np.arange(60) % 3])
     options = {"penalty_factor": {"x0": 0, "x1": 9, "site": 0.5}, "bounds": {"x2": (0.01, 1)}}

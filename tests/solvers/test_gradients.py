@@ -50,7 +50,7 @@ def test_they_prove_the_optimum_alone(kernels, shape, density, layout, fit_inter
 @pytest.mark.parametrize("n_classes", [2, 5])
 @pytest.mark.parametrize("l1_ratio", [0, 1e-4])
 @pytest.mark.parametrize("limits", [(-np.inf, np.inf), (0, np.inf), (-0.05, 0.1)])
-def test_limits_take_the_same_road(monkeypatch, capsys, kernels, n_classes, l1_ratio, limits):
+def test_limits_take_the_same_method(monkeypatch, capsys, kernels, n_classes, l1_ratio, limits):
     X, y = make_classes(500, 150, n_classes)
     passes = count_calls(monkeypatch, Shard, "fused_loss")
     model = LogisticRegression(l1_ratio=l1_ratio, bounds=limits, tol=1e-6, verbose=2).fit(X, y)
@@ -70,7 +70,7 @@ def test_a_wild_row_is_heeded_though_it_has_next_to_no_curvature(size):
 
 def test_the_general_solver_goes_on_once_the_budget_is_spent(monkeypatch, capsys):
     X, y = make_classes(500, 150, 5)
-    monkeypatch.setattr(plan, "_gradients_budget", lambda _: 1e5)
+    monkeypatch.setattr(plan, "_cg_budget", lambda _: 1e5)
     model = LogisticRegression(tol=1e-6, verbose=2).fit(X, y)
     printed = capsys.readouterr().out
     assert printed.index("conjugate gradients") < printed.index("method: L-BFGS")

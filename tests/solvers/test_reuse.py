@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from reference import make_classes, newton, objective
 
 from fastperc import LogisticRegression, logistic_path
-from fastperc._solvers.objective import Objective, Trail
+from fastperc._solvers.objective import Objective, WarmState
 from fastperc._solvers.penalty import Penalty
-from fastperc._solvers.preconditioners.factored import Hessians
+from fastperc._solvers.preconditioners.factored import Factored, Hessians
 from fastperc._sums.curvature import ShardCurvature
 from fastperc._sums.shard import Shard
 
@@ -19,18 +19,20 @@ from fastperc._sums.shard import Shard
 def test_hessians_move_to_another_ridge(n_classes, coupled, fit_intercept):
     X, y = make_classes(n_classes=n_classes)
     old, new = (make_objective(X, y, l2=ridge, fit_intercept=fit_intercept) for ridge in (7.0, 0.5))
-    before, after = (
-        Hessians.at(each.first_point(None), coupled, 200, False) for each in (old, new)
-    )
-    moved = before.copied_for(new).matrices
-    assert_allclose(np.triu(moved), np.triu(after.matrices), atol=1e-12)
+    kept, point = Hessians.at(old.first_point(None), coupled, 200, False), new.first_point(None)
+    fresh = Hessians.at(point, coupled, 200, False)
+    Factored(old, kept.copy())
+    found, expected = (Factored(new, each).solve(point.gradient) for each in (kept.copy(), fresh))
+    assert_allclose(found, expected, atol=1e-12)
+    if coupled or n_classes == 2:  # it is then Newton's step
+        assert_allclose(point.hessian_product()(found), point.gradient, atol=1e-4)
 
 
 def test_a_point_moves_to_another_penalty_with_no_pass(monkeypatch):
     old = make_objective(*make_classes(n_classes=3), l2=7.0, l1=2.0)
     parameters = np.random.default_rng(0).normal(size=(6, 3)) / 100
     new = Objective(
-        old.source, Penalty(0.5, 0.1), True, old.algebra, Trail(old.evaluate(parameters))
+        old.source, Penalty(0.5, 0.1), True, old.algebra, WarmState(old.evaluate(parameters))
     )
     new.chance_value, expected = np.inf, new.evaluate(parameters)
     passes = count_calls(monkeypatch, Shard, "fused_loss")

@@ -7,6 +7,7 @@ from internals import make_objective
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 
+from fastperc._solvers.penalty import Penalty
 from fastperc._sums import sampling
 from fastperc._sums.grams import CACHED_ENTRIES
 
@@ -18,7 +19,7 @@ def grams(X, parameters, budget):
     labels = np.arange(N_ROWS) % max(2, parameters.shape[1])
     objective = make_objective(X, labels, fit_intercept=False, n_jobs=2)
     return np.triu(
-        objective.evaluate(parameters).curvature.class_blocks(objective.sampling(budget), 0)
+        objective.evaluate(parameters).curvature.class_blocks(objective.sampling(budget))
     )
 
 
@@ -53,7 +54,7 @@ def test_all_forms_agree_with_numerical_derivatives_whatever_came_since(layout, 
     assert_allclose(product, expected, rtol=1e-6)
     assert squares == pytest.approx(np.vdot(direction, expected))
     sampling = objective.sampling(N_ROWS)._replace(centre=np.zeros(7))
-    upper = curvature.hessian(sampling, np.ones((n_outputs, 8), bool), 0)
+    upper = curvature.hessian(sampling, np.ones((n_outputs, 8), bool))
     hessian = upper + np.triu(upper, 1).T
     assert_allclose(hessian @ direction.T.ravel(), expected.T.ravel(), rtol=1e-5)
     totals, means, scatters = curvature.moments(None)
@@ -89,5 +90,6 @@ def test_the_damped_hessian_in_any_entries(kernels, monkeypatch, layout, n_class
     outputs, columns = chosen.nonzero()
     taken, mixed = design[:, columns], mixing[:, outputs][:, :, outputs]
     expected = np.einsum("ia,ib,iab->ab", taken, taken, mixed) + np.diag(0.5 * (columns < 40))
-    upper = curvature.hessian(objective.sampling(300)._replace(centre=centre), chosen, 0.5)
+    upper = curvature.hessian(objective.sampling(300)._replace(centre=centre), chosen)
+    Penalty(0.5).add_to_hessian(upper, chosen, sums_to_zero=False)
     assert_allclose(upper, np.triu(expected), atol=1e-6 if n_classes == 2 else 1e-11)

@@ -24,9 +24,9 @@ class Entries:
         self.sums_to_zero = len(self.chosen) > 1 and objective.penalty.is_smooth
         if len(self.chosen) > 1:
             self.chosen[-1, slice(None) if self.sums_to_zero else -1] = False
-            is_free = np.ravel(objective.penalty.is_free)
-            if is_free.any():  # like the intercept, such a column has one class too many
-                self.chosen[-1, :-1] &= ~(is_free & self.chosen[:, :-1].all(axis=0))
+            is_unpenalised = np.ravel(objective.penalty.is_unpenalised)
+            if is_unpenalised.any():  # like the intercept, such a column has one class too many
+                self.chosen[-1, :-1] &= ~(is_unpenalised & self.chosen[:, :-1].all(axis=0))
         self.rows = np.append(np.flatnonzero(self.chosen[:, :-1].any(axis=0)), -1)
         self.count, self._kept = int(np.count_nonzero(self.chosen)), self.chosen[:, self.rows]
         self._centre = objective.centre[self.rows[:-1]]
@@ -38,10 +38,10 @@ class Entries:
         return values[self._kept]
 
     def gather(self, gradient: np.ndarray) -> np.ndarray:
-        """Return the slopes."""
-        slopes = gradient[self.rows].T
-        slopes[:, :-1] -= slopes[:, -1:] * self._centre
-        return slopes[self._kept]
+        """Return their gradient."""
+        centred = gradient[self.rows].T
+        centred[:, :-1] -= centred[:, -1:] * self._centre
+        return centred[self._kept]
 
     def scatter(self, moves: np.ndarray) -> np.ndarray:
         """Return a step in all the parameters: the transpose of `gather`."""
@@ -74,10 +74,9 @@ class Block(Preconditioner):
     def __init__(
         self, objective: Objective, curvature: Curvature, entries: Entries, budget: int = 0
     ) -> None:
-        self.entries, ridge, costs = entries, objective.penalty.ridges, objective.costs
-        coupling = entries.sums_to_zero * ridge / costs.n_outputs
-        sampling = objective.sampling(budget or costs.n_rows)
-        hessian = curvature.hessian(sampling, entries.chosen, ridge, coupling)
+        self.entries, sampling = entries, objective.sampling(budget or objective.costs.n_rows)
+        hessian = curvature.hessian(sampling, entries.chosen)
+        objective.penalty.add_to_hessian(hessian, entries.chosen, entries.sums_to_zero)
         self.factor = Cholesky(objective.algebra, hessian[None])
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:

@@ -6,7 +6,6 @@ it would have saved have cost as much.
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from ..direction import Step
 from ..free_set import FreeSet
 from ..objective import Objective, Point
 from .base import Preconditioner, usual_rows
-from .block import Block, Entries, block_cost
 from .diagonal import CentredDiagonal
 from .factored import Factored, Hessians
 from .levels import HEAVY_COLUMNS, BlockAndDiagonal
@@ -41,7 +39,6 @@ DIAGONAL_WASTE = 0.3  # a diagonal is crude even when fresh, so it loses less by
 SINGLE_PIVOT, SINGULAR_PIVOT = 1e-5, 1e-13  # a smaller one may be rounding error, in each precision
 KEPT_BYTES = 2**26  # the most that a path keeps for its next fit
 FEWEST_SINGLE = 24  # columns; with fewer, a Gram matrix gains nothing from float32
-STEEP_COLUMNS = 16  # beside a diagonal, so many are factored: enough for a few raw amounts or times
 DEAREST_PRUNED_BUILD = 40  # passes
 UNALIKE = 0.3  # the typical log ratio of a class's variances to the pooled ones
 
@@ -71,22 +68,21 @@ class PreconditionerChoice:
         self.regret = math.inf  # passes that a fresh preconditioner might have saved
         self.decrease = 0.0  # in the objective, since the last build
         self.patience, self.last_decrease, self.is_best = 1.0, math.inf, False
-        self.steep: Block | None = None
         self.kept: Hessians | None = None  # the last ones, if another fit is to follow
         self.has_heir = False
 
     @classmethod
     def resumed(cls, objective: Objective, log: Callable[[str], Any]) -> "PreconditionerChoice":
         """Return the last fit's, if it kept its Hessians, and otherwise a new one."""
-        old = objective.trail and objective.trail.preconditioners
+        old = objective.warm_state and objective.warm_state.preconditioners
         if old and old.kept and old.costs == objective.costs and not old.is_best:
             old.spent = old.regret = 0.0  # only the drift carries over
             old.last_decrease = old.most_saved = math.inf
             old.current, old.log = None, log
             return old
         choice = cls(objective, log)
-        if objective.trail:
-            objective.trail.preconditioners, choice.has_heir = choice, True
+        if objective.warm_state:
+            objective.warm_state.preconditioners, choice.has_heir = choice, True
         return choice
 
     def _grow_budget(self, factor: float) -> None:
@@ -180,7 +176,7 @@ class PreconditionerChoice:
             if self.regret < math.inf and saving < self.price:
                 return False
         old = self.current and self.current.name
-        self.current = self.steep = None  # free their memory first
+        self.current = None  # free its memory first
         self.current = self._build(free.regularised(point), free.held)
         if self.current.name != old:
             self.log(f"preconditioner: {self.current.name}")
@@ -189,7 +185,7 @@ class PreconditionerChoice:
     def _build(self, point: Point, held: np.ndarray | None) -> Preconditioner:
         objective = point.objective
         if self.kept and not (self.spent or self.regret or self.is_best):
-            inherited = Factored(objective, self.kept.copied_for(objective), held)
+            inherited = Factored(objective, self.kept.copy(), held)
             if inherited.factors.smallest_pivot > (SINGLE_PIVOT if self.single else SINGULAR_PIVOT):
                 return inherited
         if self.regret < math.inf and DRIFT_WASTE * self._drift(point) < SLOWNESS_WASTE:
@@ -203,7 +199,7 @@ class PreconditionerChoice:
         while True:
             hessians = Hessians.at(point, self.level == FULL_HESSIAN, self.budget, self.single)
             is_kept = self.has_heir and hessians.matrices.nbytes <= KEPT_BYTES
-            self.kept = hessians.copied_for(objective) if is_kept else None
+            self.kept = hessians.copy() if is_kept else None
             preconditioner = Factored(objective, hessians, held)
             pivot = preconditioner.factors.smallest_pivot
             if self.single and not pivot > SINGLE_PIVOT:
@@ -217,17 +213,6 @@ class PreconditionerChoice:
                 return preconditioner
             del preconditioner, hessians
 
-    def with_steep(self, point: Point, held: np.ndarray | None) -> Callable:
-        """Return the solve for Newton's method, which below class blocks factors a few columns."""
-        objective, costs, slopes = point.objective, self.costs, abs(point.gradient[:-1])
-        if self.steep is None and self.level < CLASS_BLOCKS:
-            mask, is_free = np.zeros(slopes.shape, bool), True if held is None else ~held
-            mask[np.argsort((slopes * is_free).max(axis=1))[-STEEP_COLUMNS:]] = True
-            entries = Entries(objective, mask & is_free)
-            if block_cost(costs, entries, costs.n_rows) <= 20 * costs.product():
-                self.steep = Block(objective, point.curvature, entries)
-        return partial(_solve_both, self.current, self.steep)
-
     def renew_for_pruning(self, point: Point, held: np.ndarray | None) -> None:
         """Rebuild once the products since the last build have cost as much."""
         costs, old, spent = self.costs, self.current, self.regret * self.one_pass
@@ -235,7 +220,7 @@ class PreconditionerChoice:
         blocks_price = Factored.cost(costs, False, budget, True)
         if (has_blocks := isinstance(old, Factored)) and spent < blocks_price:
             return
-        moments = point.rough_moments()
+        moments = point.sampled_moments()
         if blocks_price <= DEAREST_PRUNED_BUILD * costs.one_pass:
             has_blocks = has_blocks or _are_unalike(point, moments)
         if old and not has_blocks and spent < 2 * SharedCovariance.cost(costs):
@@ -249,11 +234,6 @@ class PreconditionerChoice:
             self.current = SharedCovariance(point, moments)
         if type(self.current) is not old:
             self.log(f"preconditioner: {self.current.name}")
-
-
-def _solve_both(first: Preconditioner, second: Block | None, residual: np.ndarray) -> np.ndarray:
-    step = first.solve(residual)
-    return step if second is None else step + second.solve(residual)
 
 
 def _are_unalike(point: Point, moments: Moments) -> bool:

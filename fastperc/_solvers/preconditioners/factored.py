@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..._algebra.centring import solve_factored
 from ..._algebra.cholesky import Cholesky, cholesky_cost
 from ..._sums.costs import Costs
 from ..._sums.quadratics import moments_of
@@ -16,40 +15,27 @@ FACTOR_BYTES = 2**30  # the most that a preconditioner's matrices may take
 
 
 class Hessians(NamedTuple):
-    """Each output's own block or, if `coupled`, the multinomial Hessian against the last class."""
+    """The loss's: each output's own block, or else the multinomial one against the last class."""
 
     matrices: np.ndarray  # upper triangles
-    coupled: bool
-    ridge: Any  # one number, or one per column
+    chosen: np.ndarray  # a mask of each one's parameters, with a row per output that it covers
 
     @classmethod
     def at(cls, point: Point, coupled: bool, budget: int, single: bool) -> Self:
         """Estimate them from about `budget` rows per output."""
-        objective, (n_rows, n_outputs) = point.objective, point.parameters.shape
-        size, ridge = n_rows - (not objective.fit_intercept), objective.penalty.ridges
-        sampling = objective.sampling(budget, single)
-        if not coupled:
-            blocks = point.curvature.class_blocks(sampling, ridge)
-            if objective.memo and objective.memo.wants_diagonal:
-                point.noted(moments_of(blocks, sampling.centre, ridge))
-            return cls(blocks[:, :size, :size], coupled, ridge)
-        chosen = np.zeros((n_outputs, n_rows), bool)
-        chosen[:-1, :size] = True
-        # The ridge acts on the classes less their mean.
-        hessian = point.curvature.hessian(sampling, chosen, ridge, ridge / n_outputs)
-        return cls(hessian[None], coupled, ridge)
+        objective, chosen = point.objective, np.ones_like(point.parameters.T, bool)
+        chosen[:, -1], sampling = objective.fit_intercept, objective.sampling(budget, single)
+        if coupled:
+            chosen[-1] = False
+            return cls(point.curvature.hessian(sampling, chosen)[None], chosen)
+        blocks, size = point.curvature.class_blocks(sampling), chosen[0].sum()
+        if objective.hessian_cache and objective.hessian_cache.wants_diagonal:
+            point.noted(moments_of(blocks, sampling.centre))
+        return cls(blocks[:, :size, :size], chosen[:1])
 
-    def copied_for(self, objective: Objective) -> Self:
-        """Return a copy under the ridge of another objective on the same rows."""
-        n_outputs, ridge = objective.costs.n_outputs, objective.penalty.ridges
-        matrices, n_blocks = self.matrices.copy(), n_outputs - 1 if self.coupled else 1
-        blocks = matrices.reshape(
-            len(matrices), n_blocks, -1, n_blocks, len(matrices[0]) // n_blocks
-        )
-        pattern = np.triu(np.eye(n_blocks) - self.coupled / n_outputs)
-        columns = np.arange(objective.costs.n_features)
-        blocks[:, :, columns, :, columns] += np.reshape(ridge - self.ridge, (-1, 1, 1, 1)) * pattern
-        return self._replace(matrices=matrices, ridge=ridge)
+    def copy(self) -> Self:
+        """Return ones that a factor may overwrite."""
+        return self._replace(matrices=self.matrices.copy())
 
 
 def _decouple(matrix: np.ndarray, places: np.ndarray) -> None:
@@ -63,10 +49,11 @@ class Factored(Preconditioner):
     """The factors of `Hessians`, which they overwrite."""
 
     def __init__(self, objective: Objective, hessians: Hessians, held: Any = None) -> None:
-        if held is not None and not hessians.coupled:
+        self.centre, self.coupled = objective.centre, len(hessians.chosen) > 1
+        objective.penalty.add_to_hessian(*hessians, sums_to_zero=self.coupled)
+        if held is not None and not self.coupled:
             for matrix, mask in zip(hessians.matrices, held.T, strict=True):
                 _decouple(matrix, np.flatnonzero(mask))
-        self.centre, self.coupled = objective.centre, hessians.coupled
         self.size = objective.costs.n_features + objective.fit_intercept
         self.factors = Cholesky(objective.algebra, hessians.matrices)
         self.is_complete = len(hessians.matrices) == 1
@@ -85,4 +72,15 @@ class Factored(Preconditioner):
         return costs.grams(n_grams, budget, single) + n_factors * cholesky_cost(order)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        return solve_factored(self.factors, gradient, self.centre, self.size, self.coupled)
+        centred, step = gradient[: self.size].T.copy(), np.zeros_like(gradient)
+        centred[:, : len(self.centre)] -= np.outer(gradient[-1], self.centre)
+        if self.coupled:  # it knows only steps that sum to zero over the classes
+            centred -= centred.mean(axis=0)
+            self.factors.solve(centred[:-1])
+            centred[-1] = 0
+            centred -= centred.mean(axis=0)
+        else:
+            self.factors.solve(centred)
+        step[: self.size] = centred.T
+        step[-1] -= np.einsum("j,jk->k", self.centre, step[:-1])
+        return step

@@ -34,7 +34,7 @@ class SharedCovariance(Preconditioner):
         self.covariance[np.diag_indices(len(mean))] *= 1 + SINGLE_ERROR
         self.covariance -= np.outer(mean, mean)
         self.factors: dict[int, Cholesky] = {}
-        self.follow(moments or point.rough_moments())
+        self.follow(moments or point.sampled_moments())
 
     @staticmethod
     def cost(costs: Costs) -> float:
@@ -64,8 +64,11 @@ class SharedCovariance(Preconditioner):
         self.solve_cost = 0.3 * self.covariance.size * (len(self.blends) + len(totals))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        slopes, step = (gradient[:-1] - self.means * gradient[-1]).T, np.zeros(gradient.shape[::-1])
-        parts = [(factor, slopes[classes] * shares) for factor, classes, shares in self.blends]
+        centred, step = (
+            (gradient[:-1] - self.means * gradient[-1]).T,
+            np.zeros(gradient.shape[::-1]),
+        )
+        parts = [(factor, centred[classes] * shares) for factor, classes, shares in self.blends]
         for (_, classes, _), solved in zip(self.blends, solve_each(parts), strict=True):
             step[classes, :-1] += solved
         if self.objective.fit_intercept:

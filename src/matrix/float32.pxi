@@ -17,7 +17,7 @@ cdef void round_coef(
                   load_first(coef.data + k * coef.stride + j, lanes_for(n_features - j)))
 
 
-cdef void read_rough_row(
+cdef void read_float32_row(
     const Rows* X, Py_ssize_t i, const float* centre, float* out, double* buffer
 ) noexcept nogil:
     """out = a row less `centre`, with its zeros"""
@@ -33,7 +33,7 @@ cdef void read_rough_row(
             out[j] = <float>(row.values[j] - centre[j])
 
 
-cdef inline Fetch fetch_rough_row(const Rows* X, Py_ssize_t i, int n_parts) noexcept nogil:
+cdef inline Fetch fetch_float32_row(const Rows* X, Py_ssize_t i, int n_parts) noexcept nogil:
     """Return row i, to be fetched in so many parts."""
     X = dense_part(X)
     if X == NULL or X.layout != ROW_MAJOR:
@@ -43,38 +43,39 @@ cdef inline Fetch fetch_rough_row(const Rows* X, Py_ssize_t i, int n_parts) noex
     return Fetch(row, row + size, 1 + size // (CACHE_LINE * n_parts))
 
 
-cdef void add_rough_scores(const Rows* X, const Block* block, Py_ssize_t n_outputs) noexcept nogil:
+cdef void add_single_scores(const Rows* X, const Block* block, Py_ssize_t n_outputs) noexcept nogil:
     cdef Lines lines = dense_lines(block, FETCH_NONE)
     cdef Py_ssize_t stride = padded(X.n_features) | PADDING, row_bytes = X.stride * item_size(X)
-    cdef Rough* rough = block.rough
+    cdef Single* single = block.single
     cdef const char* values = <const char*>X.values
-    rough.coming = Fetch(values, NULL, 0)
+    single.coming = Fetch(values, NULL, 0)
     if X.layout == ROW_MAJOR:
         # Each step of either product makes about this many multiply-adds.
-        rough.coming.pace = min(
+        single.coming.pace = min(
             <Py_ssize_t>(2 * CACHE_LINE), 1 + item_size(X) * 6 * LANES * LANES // (2 * n_outputs)
         )
-        rough.coming.at = <const char*>(<size_t>values + (block.start + block.count) * row_bytes)
-        rough.coming = add_single_dots(block.panel, lines, rough.coef, stride, n_outputs,
-                                       block.scores, rough.coming)
+        single.coming.at = <const char*>(<size_t>values + (block.start + block.count) * row_bytes)
+        single.coming = add_single_dots(block.panel, lines, single.coef, stride, n_outputs,
+                                       block.scores, single.coming)
     else:
-        add_single_combinations(block.panel, lines, rough.coef, Strides(stride, 1), n_outputs,
-                                block.scores, rough.coming)
+        add_single_combinations(block.panel, lines, single.coef, Strides(stride, 1), n_outputs,
+                                block.scores, single.coming)
 
 
-cdef void add_rough_sums(const Block* block, Table sums, Py_ssize_t n_outputs) noexcept nogil:
+cdef void add_single_sums(const Block* block, Table sums, Py_ssize_t n_outputs) noexcept nogil:
     cdef Lines lines = dense_lines(block, FETCH_NONE)
     cdef Py_ssize_t stride = padded(block.count) | PADDING, k, i
-    cdef Rough* rough = block.rough
+    cdef Single* single = block.single
     cdef vec residuals
     for k in range(n_outputs):
         for i from 0 <= i < padded(block.count) by LANES:
             residuals = load_first(block.scores.data + k * block.scores.stride + i,
                                    lanes_for(block.count - i))
-            store(rough.residuals + k * stride + i,
+            store(single.residuals + k * stride + i,
                   where(magnitude(residuals) < splat(LEAST_RESIDUAL), splat(0), residuals))
     if block.dense.layout == ROW_MAJOR:
-        add_single_combinations(block.panel, lines, rough.residuals, Strides(stride, 1), n_outputs,
-                                sums, rough.coming)
+        add_single_combinations(block.panel, lines, single.residuals, Strides(stride, 1), n_outputs,
+                                sums, single.coming)
     else:
-        add_single_dots(block.panel, lines, rough.residuals, stride, n_outputs, sums, rough.coming)
+        add_single_dots(block.panel, lines, single.residuals, stride, n_outputs, sums,
+                        single.coming)
