@@ -49,7 +49,7 @@ class Weighing(NamedTuple):
     def merged(self, *others: "Weighing") -> Self:
         """Return that of these rows and of others together."""
         _, totals, largest, is_weighted, *sums = zip(self, *others, strict=True)
-        return type(self)(self.loss, sum(totals), max(largest), all(is_weighted), *map(sum, sums))
+        return type(self)(self.loss, np.sum(totals, axis=0), max(largest), all(is_weighted), *map(sum, sums))
 
 
 def loss_terms(loss: int, scores: np.ndarray, targets: np.ndarray, weights: Any = None) -> tuple:
