@@ -17,6 +17,10 @@ def _dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
+def _root_diagonal(left: np.ndarray, right: np.ndarray, extra: Any) -> np.ndarray:
+    return np.sqrt(abs(2 * np.einsum("ij,ij->i", left, right) + extra.power(2).sum(axis=1)))
+
+
 class Covariance(NamedTuple):
     """In `units`, so that no square overflows, it is L R' + R L' + E E'. Each has a row per term.
 
@@ -33,21 +37,12 @@ class Covariance(NamedTuple):
 
     def errors(self) -> np.ndarray:
         """Return the roots of its diagonal."""
-        variances = 2 * np.einsum("ij,ij->i", self.left, self.right) + self.extra.power(2).sum(
-            axis=1
-        )
-        return self.units * np.sqrt(abs(variances))
+        return self.units * _root_diagonal(self.left, self.right, self.extra)
 
     def of_terms(self, places: np.ndarray) -> "Covariance":
         """Return that of some terms, which may repeat."""
-        return self._replace(
-            left=self.left[places],
-            right=self.right[places],
-            extra=self.extra[places],
-            units=self.units[places],
-            unknown=self.unknown[places],
-            n_effective=self.n_effective[places],
-        )
+        *by_term, is_clustered = self
+        return self._make([each[places] for each in by_term] + [is_clustered])
 
     def estimable(self, places: np.ndarray) -> np.ndarray:
         """Return a basis of the combinations of some terms that the data determines, as rows."""
@@ -71,9 +66,8 @@ class Covariance(NamedTuple):
 
     def errors_of(self, combinations: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return each one's error and Student's degrees of freedom, or NaN if it is not valid."""
-        left, right, extra, counts = self._factors(combinations)
-        variances = 2 * np.einsum("ij,ij->i", left, right) + extra.power(2).sum(axis=1)
-        errors = np.where(np.isnan(counts), np.nan, np.sqrt(abs(variances)))
+        *factors, counts = self._factors(combinations)
+        errors = np.where(np.isnan(counts), np.nan, _root_diagonal(*factors))
         return errors, counts - 1 if self.is_clustered else np.full(len(counts), np.inf)
 
     def matrix_of(self, combinations: Any) -> tuple[np.ndarray, np.ndarray]:

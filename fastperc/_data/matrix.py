@@ -185,9 +185,11 @@ class SparseMatrix(Matrix):
         X = sparse.csr_array(self.view.arrays, shape=(self.n_rows, self.n_features))
         return X if rows is None else X[rows]
 
-    def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
-        X = self.array(rows)
+    def _viewing(self, X: Any) -> Self:
         return self.of(X.data, X.indices, X.indptr, *X.shape)
+
+    def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
+        return self._viewing(self.array(rows))
 
     def take_columns(self, columns: np.ndarray) -> Matrix:
         places = np.full(self.n_features, -1, np.int64)
@@ -199,24 +201,24 @@ class SparseMatrix(Matrix):
 
     def with_column(self, values: np.ndarray) -> Self:
         X = sparse.hstack([self.array(), sparse.csr_array(values[:, None])], "csr")
-        return self.of(X.data, X.indices, X.indptr, *X.shape)
+        return self._viewing(X)
 
     def replaced(self, columns: np.ndarray, values: np.ndarray) -> Self:
         order = np.arange(self.n_features)
         order[columns] = self.n_features + np.arange(len(columns))
         X = sparse.hstack([self.array(), sparse.csr_array(values)], "csr", float)[:, order]
-        return self.of(X.data, X.indices, X.indptr, *X.shape)
+        return self._viewing(X)
 
     def transposed_parts(self) -> list[tuple[Matrix, np.ndarray]]:
         X = self.array().T.tocsr()
-        return [(self.of(X.data, X.indices, X.indptr, *X.shape), np.arange(self.n_features))]
+        return [(self._viewing(X), np.arange(self.n_features))]
 
     def by_rows(self, workers: Workers) -> Self:
         if not kernels.has_duplicates(self.view):
             return self
         X = self.array().copy()
         X.sum_duplicates()
-        return self.of(X.data, X.indices, X.indptr, *X.shape)
+        return self._viewing(X)
 
     def few_columns(self) -> np.ndarray | None:
         is_few = 8 * self.n_entries <= self.n_features

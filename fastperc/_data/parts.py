@@ -98,6 +98,11 @@ class TableMatrix(Matrix):
         levels = SparseMatrix.of(ones, self.levels, self.offsets, *shape)
         return [(self.numbers.transposed_parts()[0][0], self.places), *levels.transposed_parts()]
 
+    def pooled(self, owners: np.ndarray) -> "TableMatrix":
+        """Give each level to the term that owns it."""
+        levels = owners.astype(np.int32)[self.levels]
+        return TableMatrix(self.numbers, self.places, levels, self.offsets, self.n_features)
+
     def level_totals(self, weights: np.ndarray | None) -> np.ndarray:
         """Return the weight of the rows that have each term as a level."""
         totals = np.zeros(self.n_features)

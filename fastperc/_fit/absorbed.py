@@ -11,11 +11,10 @@ from scipy import sparse
 from scipy.linalg import orth
 
 from .._algebra.covariance import UNTOUCHED
-from .design import CLEARLY_CURVED
+from .design import CLEARLY_CURVED, gram_directions
 from .level_rows import LevelRows
 
-SINGULAR = 1e-10  # of a unit diagonal. Rounding leaves 1e-13, and one row in a billion more
-ALIKE = 1e-6  # of a unit diagonal. Numbers that keep more leave room above SINGULAR for the levels
+ALIKE = 1e-6  # of a unit diagonal. Numbers that keep more leave the levels enough digits
 WILD = 1e3  # a mean curvature that only wild values reach, since the basis has about unit variance
 LONGEST_MOVE = 3  # as compiled Newton's first radius
 
@@ -51,12 +50,7 @@ class Absorbed(LevelRows):
         )
         lift = -inverses[:, None] * (columns := columns[:, kept])
         lift[kept, np.arange(len(kept))] = 1
-        roots = np.sqrt(diagonal[kept])
-        sizes, directions = np.linalg.eigh(columns.T @ lift / np.outer(roots, roots))
-        is_real = sizes > SINGULAR
-        # On the way back to the user's columns, a flat direction's rounding error could grow.
-        directions[(abs(directions) < SINGULAR) & ~is_real] = 0
-        directions /= roots[:, None]
+        directions, sizes, is_real = gram_directions(columns.T @ lift, diagonal[kept])
         core = directions[:, is_real] / sizes[is_real] @ directions[:, is_real].T
         return _System(
             lift, core, inverses, is_estimated & ~is_used, lift @ directions[:, ~is_real]

@@ -9,6 +9,7 @@ from .._runtime.parallel import serial_blas
 from .._solvers.method import Method, Observer, Proposal
 from .._solvers.minimise import Solution
 from .._solvers.objective import VALUE_NOISE, Objective
+from .._solvers.penalty import Penalty
 from .._solvers.separation import joint_separators
 from .._sums.source import InMemory
 from .absorbed import LONGEST_MOVE, Absorbed
@@ -33,7 +34,7 @@ class AbsorbedNewton(Method):
         # With the rows' weight as its floor, this goal is about SETTLED times the mean weight.
         super().__init__(SETTLED / 4 / len(scores), floor=rows.weights.sum(), takes_last_step=True)
         rows.hold(is_estimated)
-        self.rows, self.ridge = rows, ridge
+        self.rows, self.ridge, self.penalty = rows, ridge, Penalty(ridge)
         of_levels = np.resize(start, len(rows.units))[rows.levels]
         self.point = np.append(np.zeros(rows.n_numbers), of_levels)
         self.scores = scores + rows.scores(self.point)
@@ -97,7 +98,7 @@ class AbsorbedNewton(Method):
     def _value_at(self, length: float) -> float:
         point, self.trial_length = self.point + length * self.step, length
         loss = self.rows.loss(self.scores, self.moves, length, self.trial_terms)
-        self.trial_value = loss + self.ridge / 2 * (point @ point)
+        self.trial_value = loss + self.penalty.table.value(point[:, None])
         return self.trial_value
 
     def _take_trial(self, length: float) -> None:

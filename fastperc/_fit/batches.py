@@ -41,7 +41,7 @@ def _last_hessian(objective: Objective, parameters: np.ndarray) -> Diagonal | Fu
         upper = curvature.hessian(sampling, np.ones_like(parameters.T, bool))
         return Full.of(upper, sampling.centre, curvature.total)
     source = objective.source
-    centre = None if objective.costs.is_sparse else source.dense_centre
+    centre = source.moments_centre
     moments = (
         hessian_cache.last.moments(centre)
         if hessian_cache.last

@@ -16,7 +16,7 @@ from scipy.linalg import cho_solve, lapack, qr, solve_triangular
 from .._algebra.conjugate_gradients import conjugate_gradients
 from .._algebra.vectors import Algebra
 from .._data.matrix import Matrix
-from .._runtime.parallel import Workers, cut, serial_blas
+from .._runtime.parallel import Workers, pieces, serial_blas
 from .._sums.shard import Shard
 from .._sums.source import Sharded
 from .design import (
@@ -171,8 +171,8 @@ class Decorrelation(NamedTuple):
 
 def _blocks(matrix: Matrix, rows: np.ndarray) -> Iterator[Any]:
     n_entries = matrix.n_entries * len(rows) // matrix.n_rows
-    for start, stop in cut(len(rows), 1 + n_entries // BLOCK_ENTRIES):
-        yield matrix.array(rows[start:stop]).astype(float, copy=False)
+    for block in pieces(rows, 1 + n_entries // BLOCK_ENTRIES):
+        yield matrix.array(block).astype(float, copy=False)
 
 
 def _sample(shard: Shard, share: float) -> Any:
@@ -199,10 +199,9 @@ def _added_residuals(*parts: tuple | None) -> tuple | None:
 
 
 def _sum_over_shard(shard: Shard, function: Callable, merge: Callable) -> tuple | None:
-    total, rows = None, shard.response.weighted_rows()
-    if len(rows):
-        for block in _blocks(shard.matrix, rows):
-            total = merge(total, function(block))
+    total = None
+    for block in _blocks(shard.matrix, shard.response.weighted_rows()):
+        total = merge(total, function(block))
     return total
 
 

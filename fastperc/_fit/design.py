@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._runtime.parallel import cut
+from .._runtime.parallel import pieces
 from .._sums.shard import TYPICAL_ROWS, Shard
 from .._sums.source import Sharded, middle
 
@@ -19,6 +19,7 @@ EPSILON = float(np.finfo(float).eps)
 # A column that was computed from others may have gathered so many rounding errors, each of at least
 # this share of its spread.
 ROUNDINGS, LEAST_ROUNDING = 4, 1e-14
+SINGULAR = 1e-10  # of a Gram matrix's unit diagonal. Rounding leaves 1e-13, and a row in 1e9 more
 NOISE_GAIN = 15  # fitting a column of rounding errors all but never lowers the loss by more
 TOO_FAR = 1e-4  # a relative gap that no converged fit would leave
 
@@ -44,6 +45,20 @@ def rounding_errors(stored: np.ndarray, centred: np.ndarray, precision: float) -
 def noise_of(precision: float, n_columns: int) -> float:
     """Return the singular value, of so many unit columns, under which a direction is rounding."""
     return ROUNDINGS * max(precision, LEAST_ROUNDING) * n_columns**0.5
+
+
+def gram_directions(gram: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return directions, their sizes, and which are more than rounding error.
+
+    This is for levels too many for a `Design`, whose rows have only been summed. Their columns have
+    these sums of `squares`, and must have been decorrelated.
+    """
+    roots = np.sqrt(squares)
+    sizes, directions = np.linalg.eigh(gram / np.outer(roots, roots))
+    is_real = sizes > SINGULAR
+    # On the way back to the user's columns, a flat direction's rounding error could grow.
+    directions[(abs(directions) < SINGULAR) & ~is_real] = 0
+    return directions / roots[:, None], sizes, is_real
 
 
 def unmixed(basis: np.ndarray, largest: np.ndarray) -> np.ndarray:
@@ -113,17 +128,13 @@ class Design(NamedTuple):
     def blocks(self, shard: Shard) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield row numbers and their values."""
         weighted = shard.response.weighted_rows()
-        for start, stop in cut(
-            len(weighted), 1 + len(weighted) * len(self.scales) // BLOCK_ENTRIES
-        ):
-            if len(rows := weighted[start:stop]):
-                # In Fortran order, since NumPy is slow along short rows.
-                values = np.ones((len(rows), len(self.scales)), order="F")
-                values[:, int(self.fit_intercept) :] = shard.matrix.dense_rows(rows)[
-                    :, self.columns
-                ]
-                values[:, int(self.fit_intercept) :] -= self.centre
-                yield rows, np.divide(values, self.scales, out=values)
+        first = int(self.fit_intercept)
+        for rows in pieces(weighted, 1 + len(weighted) * len(self.scales) // BLOCK_ENTRIES):
+            # In Fortran order, since NumPy is slow along short rows.
+            values = np.ones((len(rows), len(self.scales)), order="F")
+            values[:, first:] = shard.matrix.dense_rows(rows)[:, self.columns]
+            values[:, first:] -= self.centre
+            yield rows, np.divide(values, self.scales, out=values)
 
     def levelled_blocks(self, shard: Shard) -> Iterator[np.ndarray]:
         """Yield rows cut down to one size, to which the rank is blind."""

@@ -57,7 +57,7 @@ class FirthSums(NamedTuple):
         own = shard.response
         for rows, block in self.design.blocks(shard):
             block = block @ self.basis
-            weights = np.full(len(rows), self.unit) * own.weights_of(rows)
+            weights = self.unit * own.each_weight(rows)
             scores = block @ position + (0 if own.offsets is None else own.offsets[rows])
             yield block, scores, own.targets[rows].astype(float), weights
 

@@ -56,7 +56,7 @@ class LevelRows:
             matrix = self.change.apply(matrix)
         assert isinstance(matrix, TableMatrix)
         self.response, self.is_used, self.shares = own, is_used, own.targets.astype(float)
-        self.weights = np.full(matrix.n_rows, unit) * own.weights_of(slice(None))
+        self.weights = unit * own.each_weight(slice(None))
         self.spans = [slice(1 + span.start, 1 + span.stop) for span in spans]
         self.is_reference = np.zeros_like(is_used)
         spans = sorted(spans, key=lambda span: span.stop - span.start)

@@ -12,7 +12,7 @@ from sklearn.utils import _safe_indexing  # public, in spite of its name
 
 from .._data.targets import read_indicator
 from .._estimator.predict import WINNER, apply_with_offsets
-from .._runtime.parallel import Workers
+from .._runtime.parallel import Workers, pieces
 from .._sums.response import BINOMIAL, Response, loss_terms
 from .._sums.shard import Shard
 from .._sums.source import Sharded
@@ -31,10 +31,10 @@ def _score_sums(shard: Shard, models: list[tuple], link: int) -> np.ndarray:
         matrix.n_entries * len(tested) // matrix.n_rows, len(tested) * len(models[0][1])
     )
     n_slabs = 1 + n_entries // max(SLAB_ENTRIES, matrix.n_entries // SLABS)
-    for rows in filter(len, np.array_split(tested, n_slabs)):
+    for rows in pieces(tested, n_slabs):
         slab, (places, labels, shares) = matrix.take_rows(rows, workers), response.outcomes(rows)
         offsets = None if response.offsets is None else response.offsets[rows]
-        weights = np.broadcast_to(shares * response.weights_of(rows[places]), len(places))
+        weights = shares * response.each_weight(rows[places])
         for index, (coef, intercept) in enumerate(models):
             out = apply_with_offsets(slab, coef, intercept, link, workers, offsets)
             scores = (

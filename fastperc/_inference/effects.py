@@ -14,7 +14,7 @@ from .._algebra.covariance import Covariance
 from .._data.matrix import Matrix
 from .._data.tables import Encoding, span_of
 from .._fit.design import BLOCK_ENTRIES
-from .._runtime.parallel import cut
+from .._runtime.parallel import pieces
 from .._sums.response import BINOMIAL, loss_terms, probabilities
 from .._sums.shard import Shard
 from .._sums.source import Sharded
@@ -55,11 +55,10 @@ def _blocks(shard: Shard, coef: np.ndarray, width: int) -> Iterator[tuple]:
     """Yield rows with their ones, their scores and their weights, for so many results a row."""
     own, weighted = shard.response, shard.response.weighted_rows()
     n_entries = len(weighted) * (width + shard.matrix.n_entries // shard.matrix.n_rows)
-    for span in cut(len(weighted), 1 + n_entries // BLOCK_ENTRIES):
-        if len(rows := weighted[slice(*span)]):
-            scores = (X := _with_ones(shard.matrix, rows)) @ coef.T
-            scores += 0 if own.offsets is None else own.offsets[rows, None]
-            yield X, scores, np.ones(len(rows)) * own.weights_of(rows)
+    for rows in pieces(weighted, 1 + n_entries // BLOCK_ENTRIES):
+        scores = (X := _with_ones(shard.matrix, rows)) @ coef.T
+        scores += 0 if own.offsets is None else own.offsets[rows, None]
+        yield X, scores, own.each_weight(rows)
 
 
 def _probabilities(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -117,14 +116,13 @@ def average_effects(
 
     for levels, reference, span, fill in switches:
         is_number[span], base = False, at(span, np.array([reference]), fill)
-        for part in cut(len(levels), 1 + len(levels) // min(most, 64)):
-            if len(terms := levels[slice(*part)]):
-                chances, gradients = at(span, terms, fill)
-                yield terms, chances - base[0], gradients - base[1]
+        for terms in pieces(levels, 1 + len(levels) // min(most, 64)):
+            chances, gradients = at(span, terms, fill)
+            yield terms, chances - base[0], gradients - base[1]
     if len(numbers := np.flatnonzero(is_number)):
         slopes, curvatures = (each / total for each in source.reduce(_slope_sums, coef))
-        for part in cut(len(numbers), 1 + len(numbers) // most):
-            own = coef[:, terms := numbers[slice(*part)]]
+        for terms in pieces(numbers, 1 + len(numbers) // most):
+            own = coef[:, terms]
             gradients = np.einsum(
                 "klmt,lj->jkmt", curvatures.reshape(n_shown, count, count, width), own
             )
@@ -138,8 +136,8 @@ def probability_intervals(
     """Return the lower and the upper ends by row and class, from each class's log-odds."""
     count, parts = len(coef), []
     width = count * (covariance.left.shape[1] + matrix.n_entries // matrix.n_rows)
-    for span in cut(matrix.n_rows, 1 + matrix.n_rows * width // BLOCK_ENTRIES):
-        X = _with_ones(matrix, rows := np.arange(*span))
+    for rows in pieces(np.arange(matrix.n_rows), 1 + matrix.n_rows * width // BLOCK_ENTRIES):
+        X = _with_ones(matrix, rows)
         scores, ends = np.insert(X @ coef.T + offsets[rows, None], 0, 0, axis=1), []
         for is_own in np.eye(count + 1, dtype=bool):
             rivals = np.where(is_own, -np.inf, scores)

@@ -27,7 +27,7 @@ class Observations(NamedTuple):
     @classmethod
     def of(cls, response: Response, rows: Any, unit: float, is_sampled: bool) -> Self:
         """Take some rows of a response, whose weights are in this unit."""
-        weights = np.full(len(response.targets[rows]), unit) * response.weights_of(rows)
+        weights = unit * response.each_weight(rows)
         trials = 1 if response.trials is None else response.trials[rows]
         copies = np.ones(len(weights)) if is_sampled else weights / trials
         return cls(

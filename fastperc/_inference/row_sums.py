@@ -23,7 +23,7 @@ def row_totals(shard: Shard, unit: float) -> np.ndarray:
     weights is not a whole number.
     """
     response, rows = shard.response, shard.response.weighted_rows()
-    weights, ways = np.ones(len(rows)) * response.weights_of(rows), 0
+    weights, ways = response.each_weight(rows), 0
     if response.trials is not None:
         trials, shares = response.trials[rows], response.targets[rows]
         weights /= trials

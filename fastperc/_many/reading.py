@@ -1,6 +1,6 @@
 """Check the arguments of many fits, and find which of them vary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ from .._data.targets import (
 from .._fit.reading import FitInfo
 from .._reading.features import encoding_of, feature_attributes
 from .._reading.rows import PerRow, number_groups, read_labels, read_offsets, success_shares
-from .._runtime.parallel import Workers, cut
+from .._runtime.parallel import Workers, pieces
 from .inputs import Groups, Inputs, PerFit
 from .no_columns import NoColumns, has_no_columns
 
@@ -243,8 +243,8 @@ def as_lines(values: Any, name: str, n_rows: int) -> Any:
     return lines
 
 
-def _slabs(lines: np.ndarray) -> Iterator[np.ndarray]:
-    return (lines[slice(*span)] for span in cut(len(lines), 1 + lines.size // SLAB_ENTRIES))
+def _slabs(lines: np.ndarray) -> list[np.ndarray]:
+    return pieces(lines, 1 + lines.size // SLAB_ENTRIES)
 
 
 def _labels(classes: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from .._fit.problem import sure_model
 from .._inference.errors import covariance_of
 from .._reading.rows import with_trials
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import LONGEST_TASK, SHORTEST_TASK, Flag, Workers, cut, serial_blas
+from .._runtime.parallel import LONGEST_TASK, SHORTEST_TASK, Flag, Workers, pieces, serial_blas
 from .alone import fit_alone, source_of
 from .information import CompiledInformation, Sums
 from .inputs import Inputs
@@ -37,7 +37,7 @@ def _runs(costs: np.ndarray) -> list[list[slice]]:
     n_parts = min(n_fits, n_runs * math.ceil(2 * ends[-1] / n_runs / LONGEST_TASK))
     marks = ends.searchsorted(np.arange(1, n_parts) * (ends[-1] / n_parts), "right")
     parts = [slice(*span) for span in pairwise(np.unique([0, *marks, n_fits]).tolist())]
-    return [parts[start:stop] for start, stop in cut(len(parts), n_runs)]
+    return pieces(parts, n_runs)
 
 
 @serial_blas

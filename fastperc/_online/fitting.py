@@ -50,8 +50,7 @@ def run_epochs(
             share = len(losses) / max_iter if training.active else 1
             stopped = monitor.step(share, f"epoch {len(losses)}, loss {losses[-1]:.6g}", fitted)
         if estimator.callback is not None:
-            snapshot = object.__new__(type(estimator))
-            vars(snapshot).update(estimator.get_params(deep=False), **fitted())
+            snapshot = estimator._holding(estimator.get_params(deep=False) | fitted())
             stopped |= bool(estimator.callback(snapshot))
     if (len(losses) == 1 or losses[-1] > min(losses)) and training.has_run_away():
         raise DivergedError

@@ -109,6 +109,11 @@ def cut(length: int, n_spans: int) -> list[Span]:
     return list(pairwise(length * i // n_spans for i in range(n_spans + 1)))
 
 
+def pieces(items: Any, count: int) -> list:
+    """Cut a sequence into at most so many even slices, of which none is empty."""
+    return [items[start:stop] for start, stop in cut(len(items), count) if stop]
+
+
 def split(length: int, cost: float, most: float = MOST_TASKS) -> list[Span]:
     """Cut range(length), which costs `cost` in all, into tasks worth a thread each."""
     if cost < 2 * SHORTEST_TASK:

@@ -1,4 +1,4 @@
-"""A start for many classes: the linear discriminant, at about the best temperature.
+"""A start for many classes: the linear discriminant.
 
 Newton's first step has the same coefficients. But its intercepts ignore that a class whose scores
 spread out gains probability on every row, so it overshoots on the small classes.
@@ -10,7 +10,7 @@ from .free_set import FreeSet
 from .objective import Point
 from .preconditioners.shared import SharedCovariance
 
-FIRST_LENGTH, MOST_TRIALS = 0.5, 5  # on embeddings and pixels, the best was from 0.25 to 0.75
+DISCRIMINANT_LENGTH = 0.5  # on embeddings and pixels, the best was from 0.25 to 0.75
 
 
 def intercept_shifts(step: np.ndarray, gradient: np.ndarray, per_weight: np.ndarray) -> np.ndarray:
@@ -26,15 +26,5 @@ def discriminant_start(origin: Point) -> Point:
     centred = gradient[:-1] - covariance.means * gradient[-1]
     shifts = intercept_shifts(step, centred, 1 / objective.source.weighing.totals)
     step[-1] -= shifts - shifts.mean()
-    at = free.path(step)[0]
-    best = objective.evaluate(at(FIRST_LENGTH))
-    length, factor = FIRST_LENGTH, 2 if objective.algebra.dot(best.gradient, step) < 0 else 0.5
-    for _ in range(MOST_TRIALS - 1):
-        length *= factor
-        trial = objective.evaluate(at(length))
-        if not trial.value < best.value:
-            break
-        best = trial
-        if (objective.algebra.dot(best.gradient, step) < 0) != (factor > 1):
-            break
+    best = objective.evaluate(free.path(step)[0](DISCRIMINANT_LENGTH))
     return best if best.value < origin.value else origin

@@ -15,7 +15,7 @@ from .._algebra.vectors import Algebra
 from .._sums.labels import SharedLabels
 from .._sums.quadratics import Diagonal
 from .._sums.shard import Moments
-from .discriminant import FIRST_LENGTH, intercept_shifts
+from .discriminant import DISCRIMINANT_LENGTH, intercept_shifts
 from .goals import Goals
 from .lbfgs import DEAR_RESCALING
 from .method import Method, Observer, Proposal
@@ -160,7 +160,7 @@ class _LabelSteps(Method):
         if self.has_covariance and objective.fit_intercept and not self.iterate[:-1].any():
             absent, present = objective.totals.T
             step[-1] -= intercept_shifts(step, self.gradient[:-1], 1 / present - 1 / absent)
-            step *= FIRST_LENGTH
+            step *= DISCRIMINANT_LENGTH
         for label in labels[self.gaps[labels] <= self.goals.gap]:
             self.is_moving[label] = self._bound(label) > EXPECTED * self.goals.bound
         if objective.penalty.is_bounded:

@@ -38,9 +38,7 @@ class Point(NamedTuple):
 
     def moments(self) -> Moments:
         """Return the loss's centred diagonal."""
-        source = self.objective.source
-        centre = None if source.costs.is_sparse else source.dense_centre
-        return self.noted(self.curvature.moments(centre))
+        return self.noted(self.curvature.moments(self.objective.source.moments_centre))
 
     def hessian_product(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that multiplies by the smooth terms' Hessian, made definite."""

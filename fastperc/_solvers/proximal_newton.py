@@ -94,14 +94,20 @@ class ProximalNewton:
         enough = 1e-2 if self.decrement > 1e-4 * point.value else 1e-4
         end = kernels.lasso_minimum(hessian, gradient, start, limits, enough)
 
+        table = kernels.PenaltyTable(np.zeros(len(end)), limits)
+
         def decrement_to(end: np.ndarray) -> float:
-            return -float(np.sum(gradient * (end - start) + penalties * (abs(end) - abs(start))))
+            rise = table.lasso_change(start[:, None], end[:, None])
+            return -objective.algebra.dot(gradient, end - start) - rise
 
         # If what was added for the Hessian's error holds the step back, exact products go on.
         if 10 * GRAM_ERROR * np.sum(upper.diagonal() * (end - start) ** 2) > decrement_to(end) > 0:
             product = partial(entries.apply, point._replace(curvature=curvature).hessian_product())
             at_end = gradient + product(end - start) + penalties * np.sign(end)
-            self._refine(hessian, product, at_end, end, limits)
+            if len(used := np.flatnonzero(~table.is_resting(end[:, None]))):
+                step = self._by_products(hessian, product, at_end, used)
+                if (decrement := -objective.algebra.dot(at_end, step)) > 0:
+                    kernels.follow_line(end, step, limits, decrement)
         last, self.decrement = self.decrement, decrement_to(end)
         is_exact = self.budget == self.n_rows and not self.damping.share
         if last / 8 < self.decrement < 1e-3 * point.value:  # slow, though near the end
@@ -113,27 +119,16 @@ class ProximalNewton:
 
         return Direction(point, at, self.decrement, is_exact, is_costly=True)
 
-    def _refine(
-        self,
-        hessian: np.ndarray,
-        product: Callable,
-        gradient: np.ndarray,
-        end: np.ndarray,
-        limits: np.ndarray,
-    ) -> None:
-        """Move `end` on among the entries in use, by products, which see far flatter directions."""
-        algebra, table = self.objective.algebra, kernels.PenaltyTable(np.zeros(len(end)), limits)
-        used = np.flatnonzero(~table.is_resting(end[:, None]))
-        if not len(used):
-            return
+    def _by_products(
+        self, hessian: np.ndarray, product: Callable, gradient: np.ndarray, used: np.ndarray
+    ) -> np.ndarray:
+        """Return Newton's step on the entries in use. Products see far flatter directions."""
+        algebra = self.objective.algebra
         factor = Cholesky(algebra, hessian[np.ix_(used, used)][None])
 
         def solve(residual: np.ndarray) -> np.ndarray:
-            solved = np.zeros(len(end))
+            solved = np.zeros_like(residual)
             solved[used] = factor.solve(residual[used])
             return solved
 
-        step, *_ = conjugate_gradients(algebra, product, solve, -gradient, 1e-6, MOST_PRODUCTS)
-        decrement = -algebra.dot(gradient, step)
-        if decrement > 0:
-            kernels.follow_line(end, step, limits, decrement)
+        return conjugate_gradients(algebra, product, solve, -gradient, 1e-6, MOST_PRODUCTS).solution

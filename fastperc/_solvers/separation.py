@@ -144,9 +144,7 @@ def joint_separators(objective: Objective, parameters: np.ndarray) -> np.ndarray
     point = even.evaluate(parameters)
     if len(columns := _follow_barrier(objective, point, mask, 1)) or not mask.any():
         return columns
-    totals, _, scatters = point.curvature.moments(
-        None if even.costs.is_sparse else even.source.dense_centre
-    )
+    totals, _, scatters = point.curvature.moments(even.source.moments_centre)
     shrinkage = np.max(abs(parameters[:-1]) * np.sqrt(scatters / totals)) / FARTHEST
     if not shrinkage > 1:
         return columns

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add
+from operator import add, call
 from typing import Any, Self
 from uuid import uuid4
 
@@ -17,7 +17,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from .._data.dask_blocks import cut_like, stack
-from .._runtime.parallel import Workers, cut
+from .._runtime.parallel import Workers, pieces
 from .costs import Costs
 from .response import PER_ROW, Weighing
 from .shard import Shard
@@ -54,10 +54,6 @@ class _Job:
             return self.function(shard, *_aligned(self.arguments))
 
 
-def _run(job: _Job, shard: Shard) -> Any:
-    return job(shard)
-
-
 def _run_all(merge: Callable, job: _Job, *shards: Shard) -> Any:
     return merge(*map(job, shards))
 
@@ -88,7 +84,7 @@ class Cluster(Sharded):
             raise ValueError("X mixes dense and sparse blocks. Convert them to one kind.")
         if all(isinstance(task, Shard) for task in self._graph.values()):
             keys, n_groups = list(self._graph), max(2, int(sum(one_pass) / LOCAL_TASK_COST))
-            self._groups = [keys[start:stop] for start, stop in cut(len(keys), n_groups)]
+            self._groups = pieces(keys, n_groups)
         shape = sum(n_rows), n_features[0], n_outputs[0], sum(n_entries)
         self.costs = Costs(*shape, is_sparse[0], sum(one_pass), TASK_COST * (4 + len(self._groups)))
         self.weighing = Weighing.merged(*weighings)
@@ -114,7 +110,7 @@ class Cluster(Sharded):
         return _aligned(Delayed(keys[0], graph, layer=name).compute(optimize_graph=False))
 
     def _derive(self, function: Callable, *arguments: Any) -> Self:
-        return self.of(partial(_run, _Job(function, arguments)), zip(self._shards))
+        return self.of(partial(call, _Job(function, arguments)), zip(self._shards))
 
     def with_rows(self, workers: Workers, **fields: Any) -> Self:
         names = [name for name in PER_ROW if name in fields]

@@ -45,9 +45,10 @@ class Costs(NamedTuple):
 
     def thinned(self, step: int) -> "Costs":
         """Return the shape of one row in `step`."""
-        n_rows, n_entries = self.n_rows // step, self.n_entries // step
-        one_pass = self.one_pass / step + 4 * self.n_features * self.n_outputs  # the sums are whole
-        return self._replace(n_rows=n_rows, n_entries=n_entries, one_pass=one_pass)
+        few = self.on_rows(self.n_rows // step)
+        return few._replace(
+            one_pass=few.one_pass + 4 * self.n_features * self.n_outputs
+        )  # its sums
 
     def on_rows(self, n_rows: int) -> "Costs":
         """Return the shape of so many average rows."""

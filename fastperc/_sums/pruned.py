@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._runtime.dispatch import kernels
 from .shard import Moments, Shard
 
 
@@ -33,13 +32,3 @@ class Pruned(NamedTuple):
         means = first[:-1] / totals
         scatters = np.maximum(second[:-1] - means * first[:-1], 0)
         return Moments(totals, means + self.centre[:, None], scatters)
-
-
-def pruning_pass(
-    shard: Shard, parameters: np.ndarray, by_row: np.ndarray, centre: np.ndarray, in_float32: bool
-) -> tuple[float, float, np.ndarray, Pruned]:
-    """Return `Shard.fused_loss`, perhaps in float32, and the Hessian that it samples on the way."""
-    shape = len(by_row), min(shard.costs.n_outputs, kernels.MOST_LIKELY)
-    pruned = Pruned(shard, np.empty(shape, np.uint32), centre.astype(np.float32))
-    float32_centre = pruned.centre if in_float32 else None
-    return *shard.fused_loss(parameters, by_row, 0, float32_centre, pruned.likely), pruned

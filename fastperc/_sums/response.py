@@ -49,7 +49,9 @@ class Weighing(NamedTuple):
     def merged(self, *others: "Weighing") -> Self:
         """Return that of these rows and of others together."""
         _, totals, largest, is_weighted, *sums = zip(self, *others, strict=True)
-        return type(self)(self.loss, np.sum(totals, axis=0), max(largest), all(is_weighted), *map(sum, sums))
+        return type(self)(
+            self.loss, np.sum(totals, axis=0), max(largest), all(is_weighted), *map(sum, sums)
+        )
 
 
 def loss_terms(loss: int, scores: np.ndarray, targets: np.ndarray, weights: Any = None) -> tuple:
@@ -118,6 +120,10 @@ class Response:
     def weights_of(self, rows: np.ndarray | slice) -> np.ndarray | float:
         """Return some rows' weights."""
         return 1.0 if self.weights is None else self.weights[rows]
+
+    def each_weight(self, rows: Any) -> np.ndarray:
+        """Return the same in a new array, even if they are all one."""
+        return np.full(len(self.targets[rows]), self.weights_of(rows))
 
     def row_weights(self) -> Any:
         """Return the weights apart from the trials."""

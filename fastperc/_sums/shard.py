@@ -14,7 +14,6 @@ import numpy as np
 from .._algebra.vectors import Algebra
 from .._data.conversion import as_matrix
 from .._data.matrix import Matrix
-from .._data.parts import TableMatrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import MOST_TASKS, Workers, split
 from .costs import Costs
@@ -89,18 +88,6 @@ class Shard:
     def with_matrix(self, change: Callable[[Matrix], Matrix]) -> Self:
         """Share the response, beside other columns."""
         return type(self)(change(self.matrix), self.response, self.workers)
-
-    def restricted(self, columns: np.ndarray) -> Self:
-        """Copy some columns."""
-        return type(self)(self.matrix.take_columns(columns), self.response, self.workers)
-
-    def pooled(self, owners: np.ndarray) -> Self:
-        """See `Source.pooled`."""
-        X = self.matrix
-        assert isinstance(X, TableMatrix)
-        levels = owners.astype(np.int32)[X.levels]
-        pooled = TableMatrix(X.numbers, X.places, levels, X.offsets, X.n_features)
-        return type(self)(pooled, self.response, self.workers)
 
     def transpose(self, is_centred: bool) -> kernels.Transpose:
         """Copy the rows that have weight, by columns, once for all the fits of a path."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from .curvature import Curvature, ShardCurvature
 from .duals import DUAL_BYTES, Duals
 from .extents import class_ranges, merge_ranges
 from .gram_basis import GramBasis, gram_basis
-from .pruned import pruning_pass
+from .pruned import Pruned
 from .response import Response, Weighing
 from .sampling import thin
 from .shard import HessianPoint, Moments, Shard
@@ -44,6 +44,11 @@ class Source(ABC):
     def dense_centre(self) -> np.ndarray:
         """The same, with zeros for a table's levels, which a pass reads as codes."""
         return self.typical_row
+
+    @property
+    def moments_centre(self) -> np.ndarray | None:
+        """The row about which to take moments. Sparse rows have none, and so stay sparse."""
+        return None if self.costs.is_sparse else self.dense_centre
 
     @cached_property
     @abstractmethod
@@ -167,10 +172,10 @@ class Sharded(RowSource):
         return self._derive(Shard.with_matrix, change)
 
     def restricted(self, columns: np.ndarray) -> Self:
-        return self._derive(Shard.restricted, columns)
+        return self.with_matrix(methodcaller("take_columns", columns))
 
     def pooled(self, owners: np.ndarray) -> Self:
-        return self._derive(Shard.pooled, owners)
+        return self.with_matrix(methodcaller("pooled", owners))
 
     def thinned(self, step: int, least_variance: float) -> Self:
         thinned = self._derive(thin, step, least_variance)
@@ -253,6 +258,10 @@ class Pruning(InMemory):
 
     def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
         point = HessianPoint(parameters, by_row := self._new_row_curvature())
-        arguments = parameters, by_row, self.dense_centre, self.in_float32
-        loss, total, gradient, pruned = pruning_pass(self.shard, *arguments)
+        shape = len(by_row), min(self.costs.n_outputs, kernels.MOST_LIKELY)
+        pruned = Pruned(
+            self.shard, np.empty(shape, np.uint32), self.dense_centre.astype(np.float32)
+        )
+        centre = pruned.centre if self.in_float32 else None
+        loss, total, gradient = self.shard.fused_loss(parameters, by_row, 0, centre, pruned.likely)
         return loss, gradient, ShardCurvature(self.reduce, point, total, pruned)

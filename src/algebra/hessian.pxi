@@ -21,7 +21,7 @@ def multinomial_hessian(cnp.ndarray grams not None, cnp.ndarray places not None)
     """
     require(places.ndim == 2 and places.shape[1] > 0)
     cdef Py_ssize_t n_classes = places.shape[0], width = places.shape[1], order = 0, a, b, j, size
-    cdef const int64_t* place = <int64_t*>elements(places, cnp.NPY_INT64, 0, False)
+    cdef const int64_t* place = int64s(places, 0)
     for j in range(n_classes * width):
         require(place[j] == -1 or place[j] == order)
         order += place[j] >= 0

@@ -14,7 +14,7 @@ cdef LevelRows _level_rows(
 ) except *:
     require(numbers.ndim == codes.ndim == 2 and 0 <= start <= stop <= len(codes) == len(numbers))
     cdef LevelRows X = LevelRows(
-        doubles(numbers, 0), <int32_t*>elements(codes, cnp.NPY_INT32, 0, False), len(codes),
+        doubles(numbers, 0), int32s(codes, 0), len(codes),
         numbers.shape[1], codes.shape[1],
     )
     cdef uint32_t highest = 0
@@ -96,7 +96,7 @@ def squared_moves(
     cdef const double* along = doubles(wide, 0)
     cdef const double* s = doubles(weights, n_rows)
     cdef const double* n_copies = doubles(copies, n_rows)
-    cdef const int64_t* group = <int64_t*>elements(groups, cnp.NPY_INT64, n_rows, False)
+    cdef const int64_t* group = int64s(groups, n_rows)
     cdef double* sums = writable_doubles(out, 0)
     cdef vec[PADDING] moves
     cdef vec square, value

@@ -173,11 +173,11 @@ def ascend_duals(
     cdef float* shares = <float*>elements(gaps, cnp.NPY_FLOAT32, last + 1, True)
     cdef Scratch scratch = new_scratch(padded(n_outputs) + row_buffer_size(rows))
     cdef Shrinkage even = Shrinkage(gain, NULL, NULL), shrinkage = even
-    shrinkage.slots = <int32_t*>elements(slots, cnp.NPY_INT32, rows.n_features, False)
+    shrinkage.slots = int32s(slots, rows.n_features)
     shrinkage.records = writable_doubles(records, 0)
     require(slots is None or (slots.max() + 1) * (4 + n_outputs) <= records.size)
     cdef const double* factors = doubles(class_weights, 2 * n_outputs)
-    cdef const int32_t* bits = <int32_t*>elements(targets, cnp.NPY_INT32, rows.n_rows, False)
+    cdef const int32_t* bits = int32s(targets, rows.n_rows)
     require(factors == NULL or (bits != NULL and 1 < n_outputs <= MOST_LABELS))
     cdef double[MOST_LABELS + DUAL_PADDING] by_label
     clear(by_label, MOST_LABELS + DUAL_PADDING)

@@ -11,7 +11,7 @@ def class_ranges(
     cdef Py_ssize_t n_rows = cnp.PyArray_SIZE(rows), width = X.rows.n_features, i, j, entry
     cdef Py_ssize_t n_classes = len(ranges)
     cdef const int64_t* numbers = row_numbers(X, rows)
-    cdef const int32_t* label = <int32_t*>elements(labels, cnp.NPY_INT32, n_rows, False)
+    cdef const int32_t* label = int32s(labels, n_rows)
     require(not n_rows or 0 <= labels.min() <= labels.max() < n_classes)
     cdef double* table = writable_doubles(ranges, 2 * n_classes * width)
     cdef double* count = writable_doubles(counts, n_classes * width)

@@ -190,14 +190,14 @@ def add_grams(
     cdef const double* base = doubles(weights, n_sampled)
     cdef const double* priority = doubles(priorities, n_sampled)
     cdef const double* table = doubles(factors, factors.shape[0] * n_sampled)
-    cdef const int64_t* pair = <const int64_t*>elements(pairs, cnp.NPY_INT64, 2 * n_grams, False)
+    cdef const int64_t* pair = int64s(pairs, 2 * n_grams)
     cdef const double* threshold = doubles(thresholds, n_grams)
     cdef Table gram = Table(writable_doubles(grams, 0), 0)
     cdef const double* end = gram.data + cnp.PyArray_SIZE(grams)
     cdef Py_ssize_t width = size, g, i, k, n_kept
     for i in range(2 * n_grams):
         require(0 <= pair[i] < factors.shape[0] and (places is None or pair[i] < len(places)))
-    cdef const int64_t* place = <int64_t*>elements(places, cnp.NPY_INT64, 0, False)
+    cdef const int64_t* place = int64s(places, 0)
     require(places is None or places.size == len(places) * width)
 
     cdef Py_ssize_t widest = min(width, <Py_ssize_t>sqrt(end - gram.data) + 1)

@@ -16,7 +16,7 @@ cdef Labels view_labels(
     if kind != LABELS:
         return Labels(0, NULL, NULL)
     require(count <= MOST_LABELS and bits is not None and class_weights is not None)
-    return Labels(count, <int32_t*>elements(bits, cnp.NPY_INT32, n_rows, False),
+    return Labels(count, int32s(bits, n_rows),
                   doubles(class_weights, 2 * count))
 
 

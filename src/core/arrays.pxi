@@ -20,6 +20,14 @@ cdef inline const double* doubles(cnp.ndarray array, Py_ssize_t size) except? NU
     return <const double*>elements(array, cnp.NPY_FLOAT64, size, False)
 
 
+cdef inline const int32_t* int32s(cnp.ndarray array, Py_ssize_t size) except? NULL:
+    return <const int32_t*>elements(array, cnp.NPY_INT32, size, False)
+
+
+cdef inline const int64_t* int64s(cnp.ndarray array, Py_ssize_t size) except? NULL:
+    return <const int64_t*>elements(array, cnp.NPY_INT64, size, False)
+
+
 cdef inline double* writable_doubles(cnp.ndarray array, Py_ssize_t size) except? NULL:
     return <double*>elements(array, cnp.NPY_FLOAT64, size, True)
 

@@ -63,7 +63,7 @@ def take_columns(Matrix X not None, cnp.ndarray places not None):
     """Return values, columns and offsets in which column j is places[j], or gone if that is -1."""
     require(X.rows.layout == CSR and X.rows.numbers == NULL)
     cdef const Rows* rows = &X.rows
-    cdef const int64_t* place = <int64_t*>elements(places, cnp.NPY_INT64, rows.n_features, False)
+    cdef const int64_t* place = int64s(places, rows.n_features)
     cdef Py_ssize_t entry, n_kept = 0
     with nogil:
         for entry in range(X.n_entries):

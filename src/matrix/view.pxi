@@ -147,12 +147,12 @@ def table_matrix(
     cdef Matrix matrix = Matrix.__new__(Matrix)
     cdef Rows* rows = &matrix.rows
     rows.layout, rows.storage, rows.n_rows, rows.n_features = CSR, FLOAT64, n_rows, n_features
-    rows.columns = elements(levels, cnp.NPY_INT32, 0, False)
-    rows.offsets = elements(offsets, cnp.NPY_INT32, 0, False)
+    rows.columns = int32s(levels, 0)
+    rows.offsets = int32s(offsets, 0)
     _check_structure(matrix, <int32_t*>rows.columns, <int32_t*>rows.offsets, levels.size)
     ones = np.ones(rows.longest_row)
     rows.values, rows.numbers = doubles(ones, 0), &numbers.rows
-    rows.number_columns = <int32_t*>elements(number_columns, cnp.NPY_INT32, count, False)
+    rows.number_columns = int32s(number_columns, count)
     rows.longest_row += count
     matrix.n_entries += n_rows * count
     matrix.arrays = numbers, number_columns, levels, offsets, ones
@@ -166,7 +166,7 @@ cdef int require_range(Matrix X, Py_ssize_t start, Py_ssize_t stop) except -1:
 cdef const int64_t* row_numbers(Matrix X, cnp.ndarray numbers) except? NULL:
     """Return the data of an array of row numbers, after checking that X has those rows."""
     cdef Py_ssize_t count = cnp.PyArray_SIZE(numbers), i
-    cdef const int64_t* data = <const int64_t*>elements(numbers, cnp.NPY_INT64, 0, False)
+    cdef const int64_t* data = int64s(numbers, 0)
     cdef bint outside = False
     for i in range(count):
         outside |= <uint64_t>data[i] >= <uint64_t>X.rows.n_rows

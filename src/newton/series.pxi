@@ -121,8 +121,8 @@ cdef class Series(Newton):
         cdef const int32_t* rows = NULL
         cdef const int32_t* starts = NULL
         if groups is not None:
-            starts = <int32_t*>elements(groups[1], cnp.NPY_INT32, n_fits + 1, False)
-            rows = <int32_t*>elements(groups[0], cnp.NPY_INT32, starts[n_fits], False)
+            starts = int32s(groups[1], n_fits + 1)
+            rows = int32s(groups[0], starts[n_fits])
         cdef const double* allowances = doubles(budgets, n_fits)
         self.is_abandoned = <atomic[int32_t]*>elements(is_abandoned, cnp.NPY_INT32, 1, 1)
         cdef int32_t* outcomes = <int32_t*>elements(out[0], cnp.NPY_INT32, n_fits, True)

@@ -16,7 +16,7 @@ cdef double JUMP = 2  # a squared scale that grows more than this at once was wr
 
 cdef inline double _gain(const Learner* learner) noexcept nogil:
     """Rates then fall like time ** -0.75, midway in the range where averaging is efficient."""
-    return GAIN * sqrt(learner.n_outputs / sqrt(learner.clock[<int>TOTAL_EVIDENCE] + 1))
+    return GAIN * sqrt(learner.n_outputs / sqrt(learner.clock.total_evidence + 1))
 
 
 cdef void _rescale(
@@ -39,7 +39,7 @@ cdef bint observe(
     const Learner* learner, Row row, Table statistics, double evidence, bint centred, double memory
 ) noexcept nogil:
     """Update the statistics of the row's features. Say whether that has changed a weight."""
-    cdef double n_centred = centred * learner.clock[<int>ROWS_SEEN]
+    cdef double n_centred = centred * learner.clock.rows_seen
     cdef double decay = 1 if memory == INFINITY else exp(-1 / memory)
     cdef vec zero = splat(0), inverse_gain = splat(1 / _gain(learner)), held = splat(INFINITY)
     cdef vec x, change, before, scale, jump, fewer, seen, stiffness
@@ -47,7 +47,7 @@ cdef bint observe(
     cdef Columns old, new
     cdef Py_ssize_t j, entry
     cdef unsigned jumps, any_jumps = 0
-    learner.clock[<int>TOTAL_EVIDENCE] = decay * learner.clock[<int>TOTAL_EVIDENCE] + evidence
+    learner.clock.total_evidence = decay * learner.clock.total_evidence + evidence
     for j from 0 <= j < row.count by LANES:
         x = change = load_first(row.values + j, lanes_for(row.count - j))
         if row.columns == NULL:
@@ -107,14 +107,14 @@ cdef Direction precondition(
     # Beside few features, the intercept's noise would bias them; beside many, it must keep up.
     cdef double share = (learner.n_features + 1.0) / (learner.n_features + 12.0)
     cdef double rate = intercept * share * _gain(learner) / sqrt(
-        learner.clock[<int>TOTAL_EVIDENCE] + PRIOR_EVIDENCE
+        learner.clock.total_evidence + PRIOR_EVIDENCE
     )
     return Direction(Row(out, row.columns, row.count), rate - total(shift), rate + total(leverage))
 
 
 cdef void catch_up(const Learner* learner, Row row, double alpha, double memory) noexcept nogil:
     """Apply the shrinks and the ageing that a sparse row's features have missed."""
-    cdef double now = learner.clock[<int>TIME], weight = learner.clock[<int>AVERAGE_WEIGHT]
+    cdef double now = learner.clock.time, weight = learner.clock.average_weight
     cdef double then, change, wait
     cdef double* statistics
     cdef double* coef
@@ -147,7 +147,7 @@ cdef void shrink_dense(
     """Shrink every feature for the time that has just elapsed."""
     cdef Table statistics = learner.statistics
     cdef Py_ssize_t n_features = learner.n_features, j, k
-    cdef double now = learner.clock[<int>TIME], weight = learner.clock[<int>AVERAGE_WEIGHT], shift
+    cdef double now = learner.clock.time, weight = learner.clock.average_weight, shift
     cdef double* coef
     cdef vec change, shifts, penalty = splat(alpha * max(elapsed, min(now, memory)))
     cdef int count

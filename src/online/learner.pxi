@@ -19,6 +19,11 @@ cpdef enum ClockField:
     N_CLOCK_FIELDS
 
 
+cdef struct Clock:  # the same array, by name
+    double steps, scale, scale_sum, average_weight, l1_owed, largest_target
+    double rows_seen, weight_seen, time, total_evidence
+
+
 cpdef enum UnitField:  # a table with one padded column per output
     INTERCEPT
     INTERCEPT_SUM
@@ -38,7 +43,7 @@ cdef struct Learner:
     Table l1_paid  # NULL data without an L1 penalty
     Table statistics  # NULL data without the automatic rate
     Table units
-    double* clock
+    Clock* clock
     Py_ssize_t n_outputs
     Py_ssize_t n_features
     bint sparse
@@ -88,23 +93,23 @@ cdef inline void move_along(
 ) noexcept nogil:
     """Add each step times [row, intercept_rate] to its output. This overwrites the steps."""
     cdef Py_ssize_t move, k
-    cdef double step, scale = learner.clock[<int>SCALE]
+    cdef double step, scale = learner.clock.scale
     for move in range(moves.count):
         k, step = moves.outputs[move], moves.steps[move] * intercept_rate
         field(learner, INTERCEPT)[k] += step
-        field(learner, INTERCEPT_SUM)[k] += step * learner.clock[<int>AVERAGE_WEIGHT]
+        field(learner, INTERCEPT_SUM)[k] += step * learner.clock.average_weight
         if scale != 1:
             moves.steps[move] /= scale
     _add_row(learner.coef, row, moves, learner.n_outputs)
     if learner.sums.data != NULL:
         for move in range(moves.count):
-            moves.steps[move] *= learner.clock[<int>SCALE_SUM]
+            moves.steps[move] *= learner.clock.scale_sum
         _add_row(learner.sums, row, moves, learner.n_outputs)
 
 
 cdef void _fold_scale(const Learner* learner) noexcept nogil:
     cdef Py_ssize_t n_lines = learner.n_outputs, length = learner.n_features, line, j
-    cdef double scale = learner.clock[<int>SCALE]
+    cdef double scale = learner.clock.scale
     cdef double* coef
     if learner.sparse:
         n_lines, length = length, n_lines
@@ -112,14 +117,14 @@ cdef void _fold_scale(const Learner* learner) noexcept nogil:
         coef = learner.coef.data + line * learner.coef.stride
         if learner.sums.data != NULL:
             add_scaled(learner.sums.data + line * learner.sums.stride,
-                       -learner.clock[<int>SCALE_SUM], coef, length)
+                       -learner.clock.scale_sum, coef, length)
         for j in range(length):
             coef[j] *= scale
     for j in range(learner.n_outputs):
         field(learner, SIZE_BOUND)[j] *= fabs(scale)
         field(learner, ABSOLUTE_NORM)[j] *= fabs(scale)
         field(learner, SQUARED_NORM)[j] *= scale * scale
-    learner.clock[<int>SCALE], learner.clock[<int>SCALE_SUM] = 1, 0
+    learner.clock.scale, learner.clock.scale_sum = 1, 0
 
 
 cdef void scale_average(const Learner* learner, double factor) noexcept nogil:
@@ -129,8 +134,8 @@ cdef void scale_average(const Learner* learner, double factor) noexcept nogil:
         field(learner, INTERCEPT_SUM)[k] *= factor
         for j in range(learner.n_features):
             entry_of(learner, learner.sums, k, j)[0] *= factor
-    learner.clock[<int>SCALE_SUM] *= factor
-    learner.clock[<int>AVERAGE_WEIGHT] *= factor
+    learner.clock.scale_sum *= factor
+    learner.clock.average_weight *= factor
 
 
 cpdef inline double smallest_scale(bint averaging) noexcept nogil:
@@ -139,8 +144,8 @@ cpdef inline double smallest_scale(bint averaging) noexcept nogil:
 
 
 cdef inline void shrink(const Learner* learner, double factor) noexcept nogil:
-    learner.clock[<int>SCALE] *= factor
-    if fabs(learner.clock[<int>SCALE]) < smallest_scale(learner.sums.data != NULL):
+    learner.clock.scale *= factor
+    if fabs(learner.clock.scale) < smallest_scale(learner.sums.data != NULL):
         _fold_scale(learner)
 
 
@@ -149,7 +154,7 @@ cdef inline void _truncate_lanes(
 ) noexcept nogil:
     cdef double* coef = learner.coef.data + line * learner.coef.stride + j
     cdef double* paid = learner.l1_paid.data + line * learner.l1_paid.stride + j
-    cdef vec owed = splat(learner.clock[<int>L1_OWED]), scale = splat(learner.clock[<int>SCALE])
+    cdef vec owed = splat(learner.clock.l1_owed), scale = splat(learner.clock.scale)
     cdef vec old = load_first(coef, count), credit = load_first(paid, count), zero = splat(0)
     cdef vec due = where(zero < old, owed + credit, credit - owed) / scale
     cdef vec new = where(zero < old, maximum(zero, old - due),
@@ -158,13 +163,13 @@ cdef inline void _truncate_lanes(
     store_first(paid, credit + scale * (new - old), count)
     if learner.sums.data != NULL:
         add_first(learner.sums.data + line * learner.sums.stride + j,
-                  splat(learner.clock[<int>SCALE_SUM]) * (new - old), count)
+                  splat(learner.clock.scale_sum) * (new - old), count)
 
 
 cdef void truncate(const Learner* learner, Row row, double owed) noexcept nogil:
     """The cumulative L1 penalty of Tsuruoka et al. (2009), on the row's stored features."""
     cdef Py_ssize_t line, j
-    learner.clock[<int>L1_OWED] += owed
+    learner.clock.l1_owed += owed
     if row.columns == NULL:
         for line in range(learner.n_outputs):
             for j from 0 <= j < row.count by LANES:

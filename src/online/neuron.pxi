@@ -30,7 +30,7 @@ cdef inline bint _textbook_batch(
 ) noexcept nogil:
     """One step along the batch's summed gradient, over `divisor`. Each row brings its penalty."""
     cdef Py_ssize_t width = learner.units.stride, i
-    cdef double rate = _rate_at(rule, learner.clock[<int>STEPS] + 1) / divisor, weight = 0
+    cdef double rate = _rate_at(rule, learner.clock.steps + 1) / divisor, weight = 0
     cdef Fetch fetch
     for i in range(count):
         fetch = look_ahead(walk, learner, first + i)
@@ -59,11 +59,11 @@ cdef bint _automatic_batch(
 ) noexcept nogil:
     """One step at the automatic rates, damped so that it cannot overshoot its own rows."""
     cdef Sample* sample = &space.sample
-    cdef double* clock = learner.clock
+    cdef Clock* clock = learner.clock
     cdef bint intercept = rule.intercept_rate != 0, centred = intercept and not learner.sparse
     cdef Py_ssize_t width = learner.units.stride, i
     cdef double response = 0, elapsed = 0, unit, factor, loss, evidence
-    cdef double penalty = rule.l2 * min(clock[<int>TIME], rule.memory)
+    cdef double penalty = rule.l2 * min(clock.time, rule.memory)
     cdef Table statistics
     cdef Direction direction
     cdef Fetch fetch
@@ -78,9 +78,9 @@ cdef bint _automatic_batch(
         if not _consult(rule, learner, sample, &space.moves):
             return False
         # Weights count relative to their mean so far, so their own scale does not matter.
-        clock[<int>ROWS_SEEN] += 1
-        clock[<int>WEIGHT_SEEN] += sample.weight
-        unit = clock[<int>ROWS_SEEN] / clock[<int>WEIGHT_SEEN]
+        clock.rows_seen += 1
+        clock.weight_seen += sample.weight
+        unit = clock.rows_seen / clock.weight_seen
         statistics = row_statistics(learner, sample.row, space.statistics)
         evidence = unit * sample.weight / learner.n_outputs * (
             sample.curvature + SURPRISE_SHARE * (sample.surprise - sample.curvature)
@@ -110,7 +110,7 @@ cdef bint _automatic_batch(
         scale_moves(space.moves, factor)
         move_along(learner, direction.row, space.moves, direction.intercept_rate)
     elapsed /= 1 + response
-    clock[<int>TIME] += elapsed
+    clock.time += elapsed
     if rule.l2 and not learner.sparse:
         shrink_dense(learner, rule.l2, rule.memory, elapsed, centred, space.direction)
     return True

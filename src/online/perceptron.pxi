@@ -107,6 +107,6 @@ cdef bint train_sketched_perceptron(
         end_step(rule, &learner)
         for move in range(moves.count):
             code_coef(&learner, codes, moves.outputs[move])
-        if rule.l2 and learner.clock[<int>SCALE] == 1:  # it has been folded into coef
+        if rule.l2 and learner.clock.scale == 1:  # it has been folded into coef
             code_every_coef(&learner, codes)
     return True

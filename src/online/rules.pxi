@@ -20,13 +20,13 @@ cdef struct Sample:
 
 
 cdef inline double score_of(const Learner* learner, Py_ssize_t k, double product) noexcept nogil:
-    return product * learner.clock[<int>SCALE] + field(learner, INTERCEPT)[k]
+    return product * learner.clock.scale + field(learner, INTERCEPT)[k]
 
 
 cdef inline void score_sample(const Learner* learner, Sample* sample, Fetch fetch) noexcept nogil:
     """Fill in the sample's scores, while fetching a later row."""
     cdef const double* intercept = field(learner, INTERCEPT)
-    cdef double scale = learner.clock[<int>SCALE]
+    cdef double scale = learner.clock.scale
     cdef Py_ssize_t k
     row_dots(sample.row, learner.coef, learner.n_outputs, sample.scores, fetch)
     if learner.n_outputs == 1:
@@ -56,7 +56,7 @@ cdef inline double _doubt(const Learner* learner, const Sample* sample) noexcept
     """Times an output's size bound, the most that the order of a sum can change its score."""
     if sample.row.columns != NULL:
         return 0
-    return 4.5e-16 * sample.row.count * sample.largest * fabs(learner.clock[<int>SCALE])
+    return 4.5e-16 * sample.row.count * sample.largest * fabs(learner.clock.scale)
 
 
 cdef inline void _rescore_in_order(

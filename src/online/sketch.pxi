@@ -117,5 +117,5 @@ cdef inline bint prove_right(
     score[0] = score_of(
         learner, k, row.middle * coef.total + row.unit * (coef.norm / QUANTA_IN_NORM) * quanta
     )
-    cdef double bound = learner.clock[<int>SCALE] * row.slack * coef.norm
+    cdef double bound = learner.clock.scale * row.slack * coef.norm
     return side_of(learner, k, target) * score[0] > bound

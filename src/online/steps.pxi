@@ -61,21 +61,21 @@ cdef inline double _average_weight_at(Rule rule, double step) noexcept nogil:
 
 
 cdef inline void end_step(Rule rule, const Learner* learner) noexcept nogil:
-    learner.clock[<int>STEPS] += 1
-    cdef double weight = _average_weight_at(rule, learner.clock[<int>STEPS])
-    learner.clock[<int>AVERAGE_WEIGHT] += weight
-    learner.clock[<int>SCALE_SUM] += weight * learner.clock[<int>SCALE]
+    learner.clock.steps += 1
+    cdef double weight = _average_weight_at(rule, learner.clock.steps)
+    learner.clock.average_weight += weight
+    learner.clock.scale_sum += weight * learner.clock.scale
 
 
 cdef void forget_steps(Rule rule, const Learner* learner, Py_ssize_t n_rows) noexcept nogil:
     """After `end_step`, give that step at least the share of the average that its rows should."""
-    cdef double own = _average_weight_at(rule, learner.clock[<int>STEPS])
+    cdef double own = _average_weight_at(rule, learner.clock.steps)
     cdef double growth = min(expm1(n_rows / rule.memory), 1 / sqrt(AVERAGE_SCALING))
-    cdef double more = max(0.0, growth * (learner.clock[<int>AVERAGE_WEIGHT] - own) - own)
+    cdef double more = max(0.0, growth * (learner.clock.average_weight - own) - own)
     cdef Py_ssize_t width = learner.statistics.stride, j
-    learner.clock[<int>AVERAGE_WEIGHT] += more
-    learner.clock[<int>SCALE_SUM] += more * learner.clock[<int>SCALE]
-    if learner.clock[<int>AVERAGE_WEIGHT] > HEAVIEST_AVERAGE:
+    learner.clock.average_weight += more
+    learner.clock.scale_sum += more * learner.clock.scale
+    if learner.clock.average_weight > HEAVIEST_AVERAGE:
         scale_average(learner, AVERAGE_SCALING)
         if learner.statistics.data != NULL:
             for j in range(learner.n_features):
@@ -89,12 +89,12 @@ cdef inline void end_unpenalised_steps(
     Rule rule, const Learner* learner, Py_ssize_t n_steps
 ) noexcept nogil:
     """`end_step`, several times over, for a perceptron whose scale stays as it is."""
-    learner.clock[<int>STEPS] += n_steps
-    cdef double weight = learner.clock[<int>STEPS] + 1 - rule.average_from
+    learner.clock.steps += n_steps
+    cdef double weight = learner.clock.steps + 1 - rule.average_from
     if weight > 0:
         weight = min(weight, <double>n_steps)
-        learner.clock[<int>AVERAGE_WEIGHT] += weight
-        learner.clock[<int>SCALE_SUM] += weight * learner.clock[<int>SCALE]
+        learner.clock.average_weight += weight
+        learner.clock.scale_sum += weight * learner.clock.scale
 
 
 cdef inline void scale_moves(Moves moves, double factor) noexcept nogil:
@@ -116,15 +116,15 @@ cdef inline bint is_safe(
 ) noexcept nogil:
     cdef double step = largest_step(moves), target
     if rule.kind == LINEAR and rule.rate:
-        target = max(learner.clock[<int>LARGEST_TARGET], fabs(sample.target))
+        target = max(learner.clock.largest_target, fabs(sample.target))
         if step > RUNAWAY_ERROR * sample.weight * max(target, 1.0):
             return False
-        learner.clock[<int>LARGEST_TARGET] = target
+        learner.clock.largest_target = target
     return step * (rule.rate or 1) * (1 + sample.largest) < LARGEST_MOVE
 
 
 cdef inline void _tally_penalty(Rule rule, const Learner* learner) noexcept nogil:
-    cdef double scale = learner.clock[<int>SCALE]
+    cdef double scale = learner.clock.scale
     cdef Py_ssize_t k
     for k from 0 <= k < learner.n_outputs by LANES:
         add_to(field(learner, LOSS) + k,
@@ -139,7 +139,7 @@ cdef inline void perceptron_move(
     scale_moves(moves, rule.rate)
     for move in range(moves.count):
         field(learner, SIZE_BOUND)[moves.outputs[move]] += (
-            fabs(moves.steps[move]) * sample.largest * sample.row.count / learner.clock[<int>SCALE]
+            fabs(moves.steps[move]) * sample.largest * sample.row.count / learner.clock.scale
         )
     move_along(learner, sample.row, moves, rule.intercept_rate)
 

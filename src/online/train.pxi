@@ -13,7 +13,7 @@ cdef Learner _view_learner(object state, const Rows* X) except *:
         Table(writable_doubles(statistics, <int>N_STATISTICS * padded(X.n_features)),
               padded(X.n_features)),
         Table(writable_doubles(<cnp.ndarray?>state.units, <int>N_UNIT_FIELDS * width), width),
-        writable_doubles(<cnp.ndarray?>state.clock, N_CLOCK_FIELDS),
+        <Clock*>writable_doubles(<cnp.ndarray?>state.clock, N_CLOCK_FIELDS),
         n_outputs,
         X.n_features,
         is_sparse(X),
@@ -35,8 +35,8 @@ def dense_model(state):
     cdef cnp.ndarray offsets = cnp.PyArray_EMPTY(1, coef.shape, cnp.NPY_FLOAT64, False)
     cdef double* intercept = writable_doubles(offsets, 0)
     cdef double* line = writable_doubles(out, 0)
-    cdef double weight = 0 if learner.sums.data == NULL else learner.clock[<int>AVERAGE_WEIGHT]
-    cdef double scale = learner.clock[<int>(SCALE_SUM if weight else SCALE)]
+    cdef double weight = 0 if learner.sums.data == NULL else learner.clock.average_weight
+    cdef double scale = learner.clock.scale_sum if weight else learner.clock.scale
     cdef Py_ssize_t k, j
     for k in range(learner.n_outputs):
         intercept[k] = field(&learner, INTERCEPT)[k]
