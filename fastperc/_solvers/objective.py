@@ -40,13 +40,19 @@ class Point(NamedTuple):
         """Return the loss's centred diagonal."""
         return self.noted(self.curvature.moments(self.objective.source.moments_centre))
 
+    def diagonal(self, moments: Moments) -> np.ndarray:
+        """Return each coefficient's curvature from the loss, were any intercept to follow it."""
+        totals, means, scatters = moments
+        return scatters if self.objective.fit_intercept else scatters + totals * means**2
+
     def hessian_product(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that multiplies by the smooth terms' Hessian, made definite."""
         penalty, product = self.objective.penalty, self.objective.hessian_product(self.curvature)
         if not np.any(is_loose := penalty.ridges + penalty.lassos <= NO_PENALTY):
             return product
         # A column that is a sum of others differs from it by rounding, which must not be fitted.
-        floor = np.vstack([COLLINEAR * is_loose * self.moments().scatters, 0 * self.parameters[-1]])
+        floor = COLLINEAR * is_loose * self.diagonal(self.moments())
+        floor = np.vstack([floor, 0 * self.parameters[-1]])
         return lambda direction: product(direction) + floor * direction
 
     def noted(self, moments: Moments) -> Moments:

@@ -119,15 +119,14 @@ def is_beyond_proof(point: Point, enough: float) -> bool:
 
 def easy_gains(point: Point, enough: float) -> np.ndarray:
     """Return a mask of the parameters that alone would gain over `enough`, by their curvature."""
-    penalty, (totals, means, scatters) = point.objective.penalty, (moments := point.moments())
+    penalty, moments = point.objective.penalty, point.moments()
     coef, subgradient, residuals = point.parameters[:-1], point.gradient[:-1], point.gradient[-1]
-    if not point.objective.fit_intercept:
-        scatters = scatters + totals * means**2
-    subgradient = abs(penalty.table.least_subgradient(coef, subgradient - means * residuals))
-    is_steep = subgradient - gradient_noise(moments) > np.sqrt(
-        2 * enough * (scatters + penalty.ridges)
+    curvatures = point.diagonal(moments) + penalty.ridges
+    subgradient = abs(
+        penalty.table.least_subgradient(coef, subgradient - moments.means * residuals)
     )
-    return np.vstack([is_steep, residuals**2 > 2 * enough * totals])
+    is_steep = subgradient - gradient_noise(moments) > np.sqrt(2 * enough * curvatures)
+    return np.vstack([is_steep, residuals**2 > 2 * enough * moments.totals])
 
 
 class Prover:

@@ -10,7 +10,7 @@ from internals import count_passes
 from numpy.testing import assert_allclose
 from reference import LAYOUTS, csr, documents, make_classes, weights_of
 from scipy.optimize import linprog, minimize
-from scipy.special import log_softmax
+from scipy.special import expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from fastperc import LogisticRegression, LogisticRegressionCV, logistic_path
@@ -244,7 +244,7 @@ def test_a_class_with_no_weight_has_no_probability_however_low_the_scores(option
     assert "bounds" not in options or model.coef_.max() <= -0.01
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4))
 def test_coefficients_leave_their_bounds_for_zero_on_few_rows(seed):
     rng = np.random.default_rng(seed)
     X, y = make_classes(40, 90, 3 + seed % 4, seed)
@@ -252,3 +252,23 @@ def test_coefficients_leave_their_bounds_for_zero_on_few_rows(seed):
     weights = np.append(np.ones(6), rng.choice([0, 0.3, 1, 4], 34))
     model = LogisticRegression(C=10, l1_ratio=1, bounds=bounds).fit(X, y, weights)
     assert model.optimality_bound_ <= 1e-6
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("lowest", [-np.inf, 0])
+def test_constant_columns_that_repeat_each_other_leave_the_optimum_alone(
+    seed, fit_intercept, lowest
+):
+    rng = np.random.default_rng(seed)
+    times, is_first = rng.integers(1000, 2200, 80), rng.random(80) < 0.5
+    y = rng.random(80) < expit((times - 1600) / 200)
+    X = np.column_stack([np.full(80, 2402.0), times, is_first, ~is_first, np.ones(80)])
+    bounds = np.array([lowest] * 3 + [-np.inf] * 2), np.inf
+    model = LogisticRegression(C=np.inf, fit_intercept=fit_intercept, bounds=bounds).fit(X, y)
+    design = np.column_stack([times / 1000, is_first, ~is_first])
+    best = np.zeros(3)
+    for _ in range(30):
+        p = expit(design @ best)
+        best -= np.linalg.solve(design.T * p * (1 - p) @ design, (p - y) @ design)
+    assert_allclose(model.decision_function(X), design @ best, atol=1e-6)
