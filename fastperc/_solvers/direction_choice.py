@@ -174,10 +174,11 @@ class DirectionChoice:
 
     def escalate(self, is_smooth: bool) -> bool:
         """Turn to something surer, and say whether there is anything."""
+        is_damped = isinstance(self.method, NewtonCG) and self.damping.share
         if isinstance(self.method, LBFGS):
             self.method = self._newton("L-BFGS cannot finish")
-        elif isinstance(self.method, NewtonCG) and self.damping.share:
-            self.damping.share = 0
+        elif self.n_failures < MOST_FAILURES and is_damped:
+            self.damping.share, self.n_failures = 0, self.n_failures + 1
         elif is_smooth:
             return self.preconditioners.improve()
         elif self.n_failures == MOST_FAILURES:

@@ -15,7 +15,7 @@ from .._sums.quadratics import Diagonal, Full
 from .._sums.response import Response
 from .._sums.sampling import Sampling
 from .._sums.shard import Moments
-from .._sums.source import Newton, Source
+from .._sums.source import Newton, RowSource, Source
 from .penalty import Penalty
 
 # Smaller relative changes in the value are better judged by gradients: in float64, and in float32.
@@ -45,6 +45,15 @@ class Point(NamedTuple):
         totals, means, scatters = moments
         return scatters if self.objective.fit_intercept else scatters + totals * means**2
 
+    @property
+    def stand_in_curvature(self) -> np.ndarray:
+        """For a column that repeats the intercept, its uncentred curvature; and else zero.
+
+        Once centred it has none, so a step would follow the rounding error of its gradient.
+        """
+        objective = self.objective
+        return self.curvature.total * objective.repeats_intercept * objective.centre[:, None] ** 2
+
     def hessian_product(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that multiplies by the smooth terms' Hessian, made definite."""
         penalty, product = self.objective.penalty, self.objective.hessian_product(self.curvature)
@@ -52,7 +61,7 @@ class Point(NamedTuple):
             return product
         # A column that is a sum of others differs from it by rounding, which must not be fitted.
         floor = COLLINEAR * is_loose * self.diagonal(self.moments())
-        floor = np.vstack([floor, 0 * self.parameters[-1]])
+        floor = np.vstack([floor + self.stand_in_curvature, 0 * self.parameters[-1]])
         return lambda direction: product(direction) + floor * direction
 
     def noted(self, moments: Moments) -> Moments:
@@ -226,6 +235,15 @@ class Objective:
     def centre(self) -> np.ndarray:
         """The row about which Hessians are taken. Only an intercept can absorb a shift."""
         return self.source.typical_row * self.fit_intercept
+
+    @cached_property
+    def repeats_intercept(self) -> Any:
+        """A mask of the unpenalised columns that are constant beside one."""
+        has_ranges = isinstance(self.source, RowSource) and self.source.weighing.has_classes
+        if not (has_ranges and self.fit_intercept and self.penalty.has_unpenalised):
+            return np.False_
+        lowest, highest = self.source.class_ranges
+        return self.penalty.is_unpenalised & (lowest.min(axis=0) == highest.max(axis=0))[:, None]
 
     @cached_property
     def non_smooth(self) -> tuple[Penalty | None, Any]:

@@ -88,9 +88,7 @@ class ProximalNewton:
             raise OutOfRangeError
         # No coefficient of the optimum is beyond value / l1, so no step need be.
         least = (abs(gradient) + penalties) / (abs(start) + point.value / penalties)
-        # A constant column is zero once centred, but its gradient has the error of its full size.
-        sizes = curvature.total * entries.coefficients(objective.centre[:, None]) ** 2
-        least = np.where(upper.diagonal() + least, least, sizes)
+        least += entries.coefficients(point.stand_in_curvature)
         hessian = np.add(upper, upper.T, order="C")
         np.fill_diagonal(hessian, np.maximum((1 + GRAM_ERROR) * upper.diagonal(), least) + 1e-300)
         # Far from the optimum, the model is too rough to be worth solving well.

@@ -135,10 +135,8 @@ def _complete_separators(objective: Objective, parameters: np.ndarray) -> np.nda
 
 def joint_separators(objective: Objective, parameters: np.ndarray) -> np.ndarray:
     """Return the columns of a direction that moves only the rows whose loss has vanished."""
-    mask, even = objective.penalty.may_grow(parameters[:-1]), objective
-    if objective.fit_intercept:  # which does all that a constant column can
-        lowest, highest = objective.source.class_ranges
-        mask = mask & (lowest.min(axis=0) < highest.max(axis=0))[:, None]
+    mask = objective.penalty.may_grow(parameters[:-1]) & ~objective.repeats_intercept
+    even = objective
     if objective.source.weighing.is_weighted:  # weights have no say in whether an optimum exists
         even = objective.over(objective.source.with_response(Response.unweighted))
     point = even.evaluate(parameters)

@@ -272,3 +272,16 @@ def test_constant_columns_that_repeat_each_other_leave_the_optimum_alone(
         p = expit(design @ best)
         best -= np.linalg.solve(design.T * p * (1 - p) @ design, (p - y) @ design)
     assert_allclose(model.decision_function(X), design @ best, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_sparse_column_of_ones_beside_the_intercept_gets_no_huge_coefficient(seed, general):
+    rng = np.random.default_rng(seed)
+    numbers, levels = rng.normal(size=(4000, 3)), np.eye(150)[np.arange(4000) % 150]
+    y = (numbers + 2 * rng.gumbel(size=(4000, 3))).argmax(axis=1)
+    X = np.column_stack([np.ones(4000), numbers, levels[:, 1:]])
+    with_ones, without = (
+        LogisticRegression(C=np.inf, tol=0).fit(csr(rows), y) for rows in (X, X[:, 1:])
+    )
+    assert abs(with_ones.coef_).max() < 100
+    assert_allclose(with_ones.predict_proba(X), without.predict_proba(X[:, 1:]), atol=1e-7)
