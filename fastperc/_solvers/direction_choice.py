@@ -28,6 +28,9 @@ TREND = 3  # steps whose gains are compared with those of as many before
 PRUNED_SAVING = 6  # products per pass. L-BFGS takes four times the passes, and no products
 PRUNED_PRODUCTS, PRUNED_STEPS = 50, 40  # in a solve, and in all; by then the sample has misled
 PRODUCTS = 10, 500  # in one solve; by the second, the point is worth moving
+# Passes that a step of over twice its length counts as wasted: enough to renew at once any level
+# that a fit may open on, and a dear one only after several such steps.
+COLLAPSE_WASTE = 20
 MOST_FAILURES = 3  # fresh starts in a row that gain nothing
 
 
@@ -156,7 +159,7 @@ class DirectionChoice:
             if self.n_short:
                 self.damping = Damping(1, step.decrease / step.length)
         elif step.length > 2:  # the curvature along it has collapsed, and would be overstated
-            self.preconditioners.regret = math.inf
+            self.preconditioners.regret += COLLAPSE_WASTE
 
     def _steps_to_go(self, step: Step) -> float:
         """Extrapolate the recent gains to the goal. Steps past it count too: more may follow."""
