@@ -18,7 +18,6 @@ from core.fetch cimport *
 from core.lines cimport *
 from core.simd cimport *
 from loss.cross_entropy cimport *
-from loss.poisson cimport *
 from loss.squared_error cimport *
 from loss.terms cimport *
 from matrix.rows cimport *

@@ -8,7 +8,6 @@ cpdef enum Loss:
     BINOMIAL  # the same, of float64 shares of successes
     LABELS  # the same for each output, whose label is one bit of an int32; see `label_terms`
     SQUARED_ERROR  # of float64 targets
-    POISSON  # of whole counts, as float64
 
 
 cdef inline bint is_cross_entropy(Loss loss) noexcept nogil:
@@ -32,8 +31,6 @@ cdef inline RowTerms row_terms(Loss loss, vec scores, vec targets) noexcept nogi
         return binary_terms(scores, targets)
     if loss == BINOMIAL:
         return binomial_terms(scores, targets)
-    if loss == POISSON:
-        return poisson_terms(scores, targets)
     return squared_terms(scores, targets)
 
 
@@ -41,8 +38,6 @@ cdef inline DualTerms dual_terms(Loss loss, vec scores, vec moves, vec lowest) n
     """A `lowest` of -1 keeps the dual point feasible. Minus infinity gives Hessian products."""
     if is_cross_entropy(loss):
         return binary_conjugate(scores, moves, lowest)
-    if loss == POISSON:
-        return poisson_conjugate(scores, moves, lowest)
     return squared_conjugate(moves)
 
 
@@ -50,8 +45,6 @@ cdef void to_null_scores(Loss loss, double* totals, Py_ssize_t count) noexcept n
     """Apply the link to each class's total weight, or else to the mean of the targets."""
     if is_cross_entropy(loss):
         to_log_odds(totals, count)
-    elif loss == POISSON:
-        totals[0] = log(totals[0])
 
 
 def null_scores(Loss loss, totals):
