@@ -41,8 +41,8 @@ class Covariance(NamedTuple):
 
     def of_terms(self, places: np.ndarray) -> "Covariance":
         """Return that of some terms, which may repeat."""
-        *by_term, is_clustered = self
-        return self._make([each[places] for each in by_term] + [is_clustered])
+        by_term: dict[str, Any] = dict(zip(self._fields, self[:-1], strict=False))
+        return self._replace(**{name: each[places] for name, each in by_term.items()})
 
     def estimable(self, places: np.ndarray) -> np.ndarray:
         """Return a basis of the combinations of some terms that the data determines, as rows."""

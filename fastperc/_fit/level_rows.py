@@ -132,9 +132,9 @@ class LevelRows:
     ) -> float:
         """Return it along a line. `out` receives the residuals and the variances."""
         rows: Any = BINOMIAL, scores, self.shares, self.weights, *out
-        task = partial(kernels.loss_terms, *rows, moves=moves, length=length, floor=NO_CURVATURE)
         spans = split(len(scores), ROW_COST * len(scores), 2)
-        return sum(self.workers.map(task, spans))
+        tasks = [(*rows, *span, moves, length, NO_CURVATURE) for span in spans]
+        return sum(self.workers.map(kernels.loss_terms, tasks))
 
     def _table(self, n_kept: int, residuals: np.ndarray, variances: np.ndarray) -> np.ndarray:
         cost = self.X.n_entries**2 / self.X.n_rows / 4

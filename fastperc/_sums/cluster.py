@@ -110,7 +110,7 @@ class Cluster(Sharded):
         return _aligned(Delayed(keys[0], graph, layer=name).compute(optimize_graph=False))
 
     def _derive(self, function: Callable, *arguments: Any) -> Self:
-        return self.of(partial(call, _Job(function, arguments)), zip(self._shards))
+        return self.of(partial(call, _Job(function, arguments)), zip(self._shards))  # type: ignore[call-arg]
 
     def with_rows(self, workers: Workers, **fields: Any) -> Self:
         names = [name for name in PER_ROW if name in fields]

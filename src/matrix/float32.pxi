@@ -56,7 +56,7 @@ cdef void add_single_scores(const Rows* X, const Block* block, Py_ssize_t n_outp
         )
         single.coming.at = <const char*>(<size_t>values + (block.start + block.count) * row_bytes)
         single.coming = add_single_dots(block.panel, lines, single.coef, stride, n_outputs,
-                                       block.scores, single.coming)
+                                        block.scores, single.coming)
     else:
         add_single_combinations(block.panel, lines, single.coef, Strides(stride, 1), n_outputs,
                                 block.scores, single.coming)

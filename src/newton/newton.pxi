@@ -159,7 +159,7 @@ cdef class Newton(Loop):
         if last != BY_CG:
             lay_out_curved(&self.curved, fit, self.workspace.data)
         self.n_sweeps = step_by_cg(&self.curved, self.workspace.data + curved_workspace(fit), most,
-                                          self.goal, self.left_over)
+                                   self.goal, self.left_over)
         self.budget -= self.n_sweeps * product_cost(fit) * fit.n_kept / fit.X.n_rows
         if not self.budget > 0:
             self.proposal.longest = 0
