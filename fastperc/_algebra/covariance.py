@@ -41,8 +41,14 @@ class Covariance(NamedTuple):
 
     def of_terms(self, places: np.ndarray) -> "Covariance":
         """Return that of some terms, which may repeat."""
-        by_term: dict[str, Any] = dict(zip(self._fields, self[:-1], strict=False))
-        return self._replace(**{name: each[places] for name, each in by_term.items()})
+        return self._replace(
+            left=self.left[places],
+            right=self.right[places],
+            extra=self.extra[places],
+            units=self.units[places],
+            unknown=self.unknown[places],
+            n_effective=self.n_effective[places],
+        )
 
     def estimable(self, places: np.ndarray) -> np.ndarray:
         """Return a basis of the combinations of some terms that the data determines, as rows."""

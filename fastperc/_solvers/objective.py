@@ -238,7 +238,7 @@ class Objective:
 
     @cached_property
     def repeats_intercept(self) -> Any:
-        """A mask of the unpenalised columns that are constant beside one."""
+        """A mask of the unpenalised columns that are constant, if there is an intercept."""
         has_ranges = isinstance(self.source, RowSource) and self.source.weighing.has_classes
         if not (has_ranges and self.fit_intercept and self.penalty.has_unpenalised):
             return np.False_

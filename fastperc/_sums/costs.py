@@ -46,9 +46,8 @@ class Costs(NamedTuple):
     def thinned(self, step: int) -> "Costs":
         """Return the shape of one row in `step`."""
         few = self.on_rows(self.n_rows // step)
-        return few._replace(
-            one_pass=few.one_pass + 4 * self.n_features * self.n_outputs
-        )  # its sums
+        sums = 4 * self.n_features * self.n_outputs  # which are as large however few the rows
+        return few._replace(one_pass=few.one_pass + sums)
 
     def on_rows(self, n_rows: int) -> "Costs":
         """Return the shape of so many average rows."""

@@ -21,11 +21,9 @@ class BlockAndDiagonal(Preconditioner):
     name = "a block of the heaviest columns, and the diagonal"
 
     def __init__(self, point: Point, held: Any = None) -> None:
-        objective, (totals, means, scatters) = point.objective, point.moments()
-        self.algebra, self.means = objective.algebra, means * objective.fit_intercept
-        diagonal = (
-            scatters + totals * (means - self.means) ** 2 + (objective.penalty.ridges + 1e-300)
-        )
+        objective, moments = point.objective, point.moments()
+        self.algebra, self.means = objective.algebra, moments.means * objective.fit_intercept
+        diagonal = point.diagonal(moments) + (objective.penalty.ridges + 1e-300)
         is_heavy, merits = np.zeros(diagonal.shape, bool), diagonal
         if held is not None:
             merits = diagonal * ~held
