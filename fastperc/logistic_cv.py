@@ -316,17 +316,11 @@ class LogisticRegressionCV(
         found = Validation.blank(whole, (len(splits), len(l1_ratios), len(Cs)))
         response, template, n_done = whole.given.response(), self._template(whole.info), count(1)
 
-        def follow(number: int, fold: Fold, watcher: Watcher | None) -> Iterator[str]:
+        def follow(number: int, fold: Fold, watcher: Watcher | None) -> Iterator[list[str]]:
             for ratio, l1_ratio in enumerate(l1_ratios):
                 settings = self._settings(1, l1_ratio)
-                for index, model, solutions in follow_path(fold.problem, settings, Cs, watcher):
-                    kept = found.model_at(number, ratio, index)
-                    kept.coef[...], kept.intercept[...] = model
-                    found.n_iter[number, ratio, index] = max(each.n_iter for each in solutions)
-                    found.values[number, ratio, index] = sum(each.value for each in solutions)
-                    found.solutions.extend(solutions)
-                    gap = max(each.gap for each in solutions)
-                    yield f"fold {number + 1}, C={Cs[index]:.3g}, gap {gap:.1e}"
+                for run in follow_path(fold.problem, settings, Cs, watcher):
+                    yield found.keep(number, ratio, run, Cs)
 
         def report(text: str) -> None:
             if monitor:

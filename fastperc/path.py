@@ -1,6 +1,7 @@
 """Logistic regression at many strengths of its penalty."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,12 +104,15 @@ def logistic_path(
     Cs = expand_grid(Cs)
     options = TableOptions(categorical_features, missing)
     source, info = read(X, PerRow(y, sample_weight, offset, trials), n_jobs, options)
-    info = info.controlled(penalty_factor, bounds, monotonic_cst)
+    info = info.controlled(penalty_factor, bounds, monotonic_cst)._replace(dtype=np.dtype(float))
     problem = LogisticProblem(*weigh(source, info.classes, class_weight, info.has_trials), info)
     settings = Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter)
-    _, models, solutions = zip(*sorted(follow_path(problem, settings, Cs)), strict=True)
-    warn_if_separated((each for (each,) in solutions), info, stacklevel=2)
-    warn_unless_converged((each for (each,) in solutions), max_iter, stacklevel=2)
+    coefs = np.empty((len(Cs), problem.n_outputs, problem.n_features))
+    intercepts, solutions = np.empty(coefs.shape[:2]), []
+    for run in follow_path(problem, settings, Cs):
+        coefs[run.indices], intercepts[run.indices] = run.models
+        solutions += chain.from_iterable(run.solutions)
+    warn_if_separated(solutions, info, stacklevel=2)
+    warn_unless_converged(solutions, max_iter, stacklevel=2)
     names = term_names(terms_of(info.attributes))
-    coefs, intercepts = map(np.stack, zip(*models, strict=True))
     return RegularisationPath(Cs, coefs, intercepts, info.classes, names)

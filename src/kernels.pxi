@@ -4,12 +4,12 @@ cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_EPSILON, DBL_MAX
-from libc.math cimport INFINITY, NAN, copysign, exp, expm1, fabs, isnan, log, pow, sqrt
+from libc.math cimport INFINITY, NAN, copysign, exp, expm1, fabs, fabsf, isnan, log, pow, sqrt
 from libc.stdint cimport (
     INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
 from libc.string cimport memcpy, memmove, memset
-from libcpp.algorithm cimport lower_bound, min_element, nth_element, sort
+from libcpp.algorithm cimport lower_bound, min_element, nth_element, sort, unique
 from libcpp.atomic cimport atomic
 from libcpp.utility cimport pair
 
@@ -43,6 +43,7 @@ include "matrix/products.pxi"
 include "algebra/vectors.pxi"
 include "algebra/centring.pxi"
 include "algebra/cholesky.pxi"
+include "algebra/updates.pxi"
 include "algebra/hessian.pxi"
 include "solver/penalty.pxi"
 include "solver/gap.pxi"
@@ -50,6 +51,11 @@ include "solver/penalty_table.pxi"
 include "solver/lasso.pxi"
 include "solver/loop.pxi"
 include "solver/method_loop.pxi"
+include "dual/state.pxi"
+include "dual/steps.pxi"
+include "dual/slices.pxi"
+include "dual/dense.pxi"
+include "dual/proof.pxi"
 include "batch/functions.pxi"
 include "batch/predict.pxi"
 include "batch/sampling.pxi"
@@ -57,7 +63,6 @@ include "batch/pruned.pxi"
 include "batch/labels.pxi"
 include "batch/loss.pxi"
 include "batch/hessian_product.pxi"
-include "batch/dual.pxi"
 include "batch/moments.pxi"
 include "batch/extents.pxi"
 include "batch/gram.pxi"
@@ -70,11 +75,14 @@ include "newton/factored.pxi"
 include "newton/descent.pxi"
 include "newton/curved_rows.pxi"
 include "newton/cg.pxi"
+include "newton/screening.pxi"
 include "newton/proof.pxi"
+include "newton/corrector.pxi"
 include "newton/information.pxi"
 include "newton/layout.pxi"
 include "newton/newton.pxi"
 include "newton/single.pxi"
+include "newton/path.pxi"
 include "newton/series.pxi"
 include "online/shuffle.pxi"
 include "online/learner.pxi"

@@ -25,7 +25,7 @@ LAYERS = [
     {"_runtime"},
     {"_kernels", "_version"},
 ]
-SOURCE_LAYERS = ["core", "loss", "matrix", "algebra", "solver", "batch", "newton", "online"]
+SOURCE_LAYERS = ["core", "loss", "matrix", "algebra", "solver", "dual", "batch", "newton", "online"]
 
 
 def imports(path):

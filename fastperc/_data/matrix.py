@@ -192,7 +192,7 @@ class SparseMatrix(Matrix):
         return self._viewing(self.array(rows))
 
     def take_columns(self, columns: np.ndarray) -> Matrix:
-        places = np.full(self.n_features, -1, np.int64)
+        places = np.full(self.n_features, -1, np.int32)
         places[columns] = np.arange(len(columns))
         values, *indices = kernels.take_columns(self.view, places)
         index_type = np.int32 if len(values) < 2**31 else np.int64
@@ -225,10 +225,7 @@ class SparseMatrix(Matrix):
         return self.view.arrays[1][: self.n_entries] if is_few else None
 
     def used_columns(self) -> np.ndarray:
-        is_used = np.zeros(self.n_features, bool)
-        for span in cut(self.n_entries, 1 + self.n_entries // COMPACT_FROM):
-            is_used[self.view.arrays[1][slice(*span)]] = True  # NumPy widens the indices
-        return is_used
+        return kernels.used_columns(self.view)
 
     def by_entries(self) -> Self:
         """View the same values with a column for each, to go with `few_columns`."""

@@ -24,7 +24,7 @@ class Unnamed(Mapping):
         return self.count
 
     def __iter__(self) -> Iterator[str]:
-        return map("x{}".format, range(self.count))
+        return (f"x{place}" for place in range(self.count))
 
     def __getitem__(self, name: str) -> list[str]:
         if not (re.fullmatch("x(0|[1-9][0-9]*)", name) and int(name[1:]) < self.count):
@@ -34,6 +34,8 @@ class Unnamed(Mapping):
 
 def term_names(terms: Terms) -> list[str]:
     """List every column's terms, in the order of the coefficients."""
+    if isinstance(terms, Unnamed):
+        return list(terms)
     return [name for each in terms.values() for name in each]
 
 

@@ -12,6 +12,7 @@ from .._runtime.memory import require_memory
 from .._runtime.parallel import Flag, Workers
 from .._solvers.minimise import Solution
 from .._sums.response import Response
+from .path import Run
 from .problem import LogisticProblem, Model, Watcher
 
 FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row, and its warm state
@@ -59,6 +60,18 @@ class Validation(NamedTuple):
         """View one of the models."""
         return Model(self.paths[place][:, :-1], self.paths[place][:, -1])
 
+    def keep(self, fold: int, ratio: int, run: Run, Cs: np.ndarray) -> list[str]:
+        """Store some fits, and return a report of each."""
+        paths, reports = self.paths[fold, ratio], []
+        paths[run.indices, :, :-1], paths[run.indices, :, -1] = run.models
+        for index, solutions in zip(run.indices.tolist(), run.solutions, strict=True):
+            self.n_iter[fold, ratio, index] = max(each.n_iter for each in solutions)
+            self.values[fold, ratio, index] = sum(each.value for each in solutions)
+            self.solutions.extend(solutions)
+            gap = max(each.gap for each in solutions)
+            reports.append(f"fold {fold + 1}, C={Cs[index]:.3g}, gap {gap:.1e}")
+        return reports
+
     def _votes(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores with NaN as the worst, and a mask of the folds that have a vote."""
         # A fold that cannot be scored, such as an AUC on one class, has none.
@@ -85,14 +98,14 @@ def run_folds(
     whole: LogisticProblem,
     response: Response,
     splits: list[tuple],
-    follow: Callable[[int, Fold, Watcher | None], Iterator[str]],
+    follow: Callable[[int, Fold, Watcher | None], Iterator[list[str]]],
     report: Callable[[str], Any],
 ) -> Iterator[tuple[int, Fold]]:
     """Run each fold's generator of fits to its end, then yield the fold and its number."""
     n_parallel = min(whole.info.workers.n_threads, len(splits)) if whole.runs_in_parallel else 1
     workers = whole.info.workers.share(n_parallel)
     n_in_hand = FOLDS_PER_THREAD * n_parallel if n_parallel > 1 else 1
-    waiting: deque[Iterator[str]] = deque()
+    waiting: deque[Iterator[list[str]]] = deque()
     abandoned, reporting = Flag(), Lock()
     watcher = abandoned.is_raised if n_parallel > 1 else None
 
@@ -103,9 +116,10 @@ def run_folds(
                     if not waiting:
                         return
                     fits = waiting.popleft()
-                text = next(fits)
+                texts = next(fits)
                 with reporting:
-                    report(text)
+                    for text in texts:
+                        report(text)
                 waiting.append(fits)
 
     for first in range(0, len(splits), n_in_hand):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,20 +20,38 @@ def expand_grid(Cs: Any) -> np.ndarray:
     return np.logspace(-4, 4, int(Cs)) if isinstance(Cs, Integral) else np.array(Cs, float)
 
 
+class Run(NamedTuple):
+    """Some fits in a row."""
+
+    indices: np.ndarray  # of their Cs
+    models: Model  # stacked
+    solutions: list[list[Solution]]  # for each fit, one per objective
+
+
 def follow_path(
     problem: LogisticProblem, settings: Settings, Cs: np.ndarray, watcher: Watcher | None = None
-) -> Iterator[tuple[int, Model, list[Solution]]]:
-    """Fit each C, from the strongest penalty up, and yield its index and its results."""
+) -> Iterator[Run]:
+    """Fit each C, from the strongest penalty up. The kernel takes as many at a time as it can."""
+    left = np.argsort(Cs, kind="stable")
     models: list[Model] = []
-    warm_state, n_iter = WarmState(), 0
-    for index in np.argsort(Cs, kind="stable"):
-        start = models[-1] if models else None
+    warm_state, n_iter, last_C = WarmState(), 0, 0.0
+    while len(left):
+        last = (models[-1], last_C) if models else None
+        for stack, each in problem.solve_path(settings, Cs[left], last, watcher):
+            indices, left = left[: len(each)], left[len(each) :]
+            models, last_C = [Model(stack.coef[-1], stack.intercept[-1])], Cs[indices[-1]]
+            yield Run(indices, stack, [[solution] for solution in each])
+        if not len(left):
+            return
+        start, last_C = models[-1] if models else None, float(Cs[left[0]])
         if len(models) == 3 and not settings.l1_ratio and n_iter > FEW_ITERATIONS:
             start = _extrapolate(*models)
-        at_C = settings._replace(C=float(Cs[index]))
-        model, solutions = problem.solve(at_C, start, watcher, warm_state=warm_state)
+        model, solutions = problem.solve(
+            settings._replace(C=last_C), start, watcher, warm_state=warm_state
+        )
         models, n_iter = [*models[-2:], model], max(each.n_iter for each in solutions)
-        yield index, model, solutions
+        yield Run(left[:1], Model(model.coef[None], model.intercept[None]), [solutions])
+        left = left[1:]
 
 
 def _extrapolate(first: Model, second: Model, third: Model) -> Model:

@@ -17,6 +17,7 @@ from .._solvers.method import Observer
 from .._solvers.minimise import Solution, minimise
 from .._solvers.objective import HessianCache, Objective, WarmState
 from .._solvers.ordered import minimise_in_order
+from .._solvers.path import compiled_path
 from .._solvers.penalty import Penalty
 from .._solvers.plan import suits_absorbing
 from .._solvers.separation import minimise_or_regularise
@@ -230,6 +231,29 @@ class LogisticProblem:
             dtype = np.dtype(np.float64)
         return self._model(parameters, dtype), solutions
 
+    def solve_path(
+        self, settings: Settings, Cs: np.ndarray, last: tuple[Model, float] | None, watcher: Any
+    ) -> Iterator[tuple[Model, list[Solution]]]:
+        """Yield stacks of models at the first of some rising Cs, for as long as a kernel can.
+
+        `last` is the model at a lower C, and that C. A watcher is told nothing, but may stop them.
+        """
+        settings = settings._replace(C=float(Cs[0]))
+        is_in_range = 1e-100 < settings.C * self.weight_unit < 1e100
+        if len(self.present) == 1 or self.info.orders or not is_in_range:
+            return
+        penalty, algebra = self.penalty(settings), Algebra(self.info.workers)
+        objective = Objective(self.source, penalty, settings.fit_intercept, algebra)
+        objective.log, start = self.log, None
+        strengths = settings.C / Cs
+        if last:
+            start = self._parameters(last[0], settings), settings.C / last[1]
+        limits = settings.target_gap, settings.max_iter, watcher
+        for stack, solutions in compiled_path(objective, strengths, start, *limits):
+            for each in stack if self.levels.spans else ():
+                each[:] = self.levels.settled(each, penalty, settings.fit_intercept)
+            yield self._model(stack, np.dtype(float)), solutions
+
     def _solve_each(
         self, call: Call, initial: np.ndarray | None, warm_state: WarmState | None
     ) -> tuple[np.ndarray, list[Solution]]:
@@ -371,18 +395,21 @@ class LogisticProblem:
         return parameters
 
     def _model(self, parameters: np.ndarray, dtype: np.dtype) -> Model:
+        """Return one, or a stack of them from a stack of parameters."""
+        controls, parameters = self.info.controls, parameters.swapaxes(-1, -2)
         if len(self.present) < self.n_classes:
-            if parameters.shape[1] == 1:
-                parameters = parameters * [-0.5, 0.5]
-            fitted, parameters = parameters, np.zeros((len(parameters), self.n_classes))
-            parameters[-1] = ABSENT_INTERCEPT
-            if self.info.controls.is_bounded:
-                parameters[:-1] = parameters[:-1].clip(*self.info.controls[1:])
-            parameters[:, self.present] = fitted
+            if parameters.shape[-2] == 1:
+                parameters = parameters * [[-0.5], [0.5]]
+            fitted, (*stack, _, width) = parameters, parameters.shape
+            parameters = np.zeros((*stack, self.n_classes, width))
+            parameters[..., -1] = ABSENT_INTERCEPT
+            if controls.is_bounded:
+                parameters[..., :-1] = np.clip(0, *controls[1:]).T
+            parameters[..., self.present, :] = fitted
         # The order that suits this X most likely suits the X to predict for.
-        shape = parameters.shape[1], self.n_features
-        coef = np.zeros(shape, dtype, order="F" if self.source.costs.is_sparse else "C")
-        if self.columns is not None and self.info.controls.is_bounded:
-            coef.T[:] = np.clip(0, *self.info.controls[1:])
-        coef[:, slice(None) if self.columns is None else self.columns] = parameters[:-1].T
-        return Model(coef, parameters[-1].astype(dtype))
+        order: Any = "F" if self.source.costs.is_sparse and parameters.ndim == 2 else "C"
+        coef = np.zeros((*parameters.shape[:-1], self.n_features), dtype, order)
+        if self.columns is not None and controls.is_bounded:
+            coef[:] = np.clip(0, *controls[1:]).T
+        coef[..., slice(None) if self.columns is None else self.columns] = parameters[..., :-1]
+        return Model(coef, parameters[..., -1].astype(dtype))

@@ -20,6 +20,7 @@ from joblib import cpu_count
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
+from .dispatch import kernels
 from .pool import Pool
 
 Result = TypeVar("Result")
@@ -136,6 +137,10 @@ class Workers:
     def start(self, function: Callable[[], Any]) -> None:
         """Have a thread of the pool call it, if one can start. Nothing waits for it."""
         _pool().submit(function)
+
+    def team(self) -> kernels.Team:
+        """Return these threads, for a kernel whose tasks are too short for `map`."""
+        return kernels.Team(self.start, lambda: self.n_threads - 1)
 
     def map(self, function: Callable[..., Result], tasks: Sequence[tuple]) -> list[Result]:
         """Return [function(*task) for task in tasks]. No task outlives the call."""

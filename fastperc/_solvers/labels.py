@@ -216,7 +216,8 @@ def minimise_labels(
     """Return each label's `result`, in `dtype`'s digits. One that is open must go on alone."""
     goals, source = Goals.of(objective, target_gap), objective.source
     objective.log(f"method: {len(objective.totals)} labels in step, to share each pass")
-    start, n_iter, is_stopped = after_dual_ascent(objective, start, goals.gap, max_iter, observer)
+    limits = goals.gap, max_iter, observer
+    start, n_iter, is_stopped, *_ = after_dual_ascent(objective, start, *limits, can_prove=False)
     steps = _LabelSteps(objective, goals, n_iter)
     suits_float32 = steps.has_covariance and goals.gap >= SINGLE_GAP and not source.costs.is_sparse
     for number, most in enumerate([*ROUNDS, 0]):

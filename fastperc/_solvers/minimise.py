@@ -11,6 +11,7 @@ from .._sums.quadratics import Diagonal, Full
 from .._sums.shard import Moments
 from .._sums.source import Newton
 from . import starts
+from .dual_ascent import Proof
 from .general import GeneralSolver
 from .goals import Goals, allowed_bound
 from .method import Observer, report_step
@@ -112,7 +113,11 @@ def _minimise_stage(
     observer: Observer | None,
 ) -> Solution:
     """Unless `max_iter` `is_final`, another stage will go on from there."""
-    if newton := compiled_newton(objective, start, goals):
+    limits = goals.gap, max_iter, observer
+    start, n_iter, is_stopped, proof = starts.after_dual_ascent(objective, start, *limits)
+    if proof:
+        return _proven_solution(proof, n_iter, goals)
+    if not n_iter and (newton := compiled_newton(objective, start, goals)):
         report = observer and partial(
             report_step, observer, newton, newton.parameters, lambda: newton.value
         )
@@ -121,9 +126,6 @@ def _minimise_stage(
             return _compiled_solution(newton, objective)
         n_iter, is_stopped = newton.n_steps, status == "stopped"
         start = newton.parameters() if n_iter else start
-    else:
-        limits = goals.gap, max_iter, observer
-        start, n_iter, is_stopped = starts.after_dual_ascent(objective, start, *limits)
     if start is None and max_iter > 1:
         start = _sample_optimum(objective, max_iter)
     solver = GeneralSolver(objective, starts.first_point(objective, start), goals)
@@ -139,6 +141,16 @@ def _minimise_stage(
     return Solution(
         solver.parameters(), loop.n_steps, *distances, status, solver.value(), loop.floor
     )
+
+
+def _proven_solution(proof: Proof, n_iter: int, goals: Goals) -> Solution:
+    point, bound = proof
+    if hessian_cache := point.objective.hessian_cache:
+        hessian_cache.last = point.curvature
+        if hessian_cache.wants_diagonal:
+            point.rough_moments()  # which the cache notes
+    point.objective.leave_at(None)
+    return Solution(point.parameters, n_iter, bound, bound, "converged", point.value, goals.floor)
 
 
 def _sample_optimum(objective: Objective, max_iter: int) -> np.ndarray | None:

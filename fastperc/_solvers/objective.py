@@ -70,11 +70,9 @@ class Point(NamedTuple):
             self.objective.hessian_cache.diagonal = Diagonal.of(moments, self.curvature.total)
         return moments
 
-    def sampled_moments(self) -> Moments:
-        """Return about the same, from the likely classes if the pass kept them."""
-        moments = self.curvature.pruned and self.curvature.pruned.moments()
-        is_usable = moments and np.isfinite(moments.scatters).all()
-        return self.noted(moments) if moments and is_usable else self.moments()
+    def rough_moments(self) -> Moments:
+        """Return about the same as `moments`, sooner."""
+        return self.noted(self.curvature.rough_moments(self.objective.source.moments_centre))
 
 
 def spread_out(columns: np.ndarray, n_features: int, parameters: np.ndarray) -> np.ndarray:
@@ -139,7 +137,12 @@ class Objective:
 
     def evaluate(self, parameters: np.ndarray) -> Point:
         """Make one pass over the data. The caller must not change `parameters` afterwards."""
-        loss, gradient, curvature = self.source.evaluate(parameters)
+        return self.point_of(parameters, *self.source.evaluate(parameters))
+
+    def point_of(
+        self, parameters: np.ndarray, loss: float, gradient: np.ndarray, curvature: Curvature
+    ) -> Point:
+        """Add the penalty to what a pass found."""
         coef = parameters[:-1]
         self.penalty.add_ridge(self.algebra, gradient[:-1], coef)
         if not self.fit_intercept:
@@ -180,9 +183,7 @@ class Objective:
             # A start that is worse than guessing lies where the curvature has all but vanished.
             if point.value <= self.chance_value and math.isfinite(point.gradient.sum()):
                 return point
-        origin = np.zeros((self.costs.n_features + 1, self.costs.n_outputs))
-        origin = self.penalty.projected(origin)
-        origin[-1] = self.prior_intercept()
+        origin = self.penalty.projected(self.null_parameters())
         if self.penalty.is_bounded:
             origin[-1] -= np.einsum("j,jk->k", self.centre, origin[:-1])
         point = self.evaluate(origin)
@@ -200,9 +201,7 @@ class Objective:
             if start is not None:
                 newton.begin(start, is_centred=False)
             if start is None or not newton.value <= self.chance_value:
-                origin = np.zeros((self.costs.n_features + 1, self.costs.n_outputs))
-                origin[-1] = self.prior_intercept()
-                newton.begin(origin, is_centred=True)
+                newton.begin(self.null_parameters(), is_centred=True)
         return newton
 
     def leave_at(self, point: Point | None) -> None:
@@ -230,6 +229,12 @@ class Objective:
     def prior_intercept(self) -> np.ndarray | float:
         """Return the best intercepts for coefficients of zero."""
         return self.source.weighing.null_intercepts() if self.fit_intercept else 0.0
+
+    def null_parameters(self) -> np.ndarray:
+        """Return those, under coefficients of zero."""
+        parameters = np.zeros((self.costs.n_features + 1, self.costs.n_outputs))
+        parameters[-1] = self.prior_intercept()
+        return parameters
 
     @cached_property
     def centre(self) -> np.ndarray:

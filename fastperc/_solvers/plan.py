@@ -6,14 +6,17 @@ Costs come from shapes, never from a clock, so a fit is repeatable. docs/solver.
 import math
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._runtime.dispatch import kernels
 from .._sums.costs import ITERATION_COST, Costs
 from .._sums.labels import MOST_LABELS
 from .goals import UNPROVEN_GAP, Goals
 from .objective import Objective
 from .preconditioners.base import usual_rows
+from .preconditioners.choice import HEAVY_BLOCK, PreconditionerChoice
 from .preconditioners.factored import Factored
 
 # Compiled Newton. Past these limits, the general solver's sampled Hessians outweigh its Python.
@@ -25,6 +28,14 @@ SPARSE_CG = 2**20  # entries, from which conjugate gradients lost on texts and l
 # one output and with more; and on sparse rows, where a dual sweep costs so many of their products.
 CG_PRICES, SWEEP_PRICE = (45, 25), 5
 USUAL_BUILDS, USUAL_STEPS, USUAL_PRODUCTS = 4, 30, 250
+
+# Dual ascent, as measured against the other methods on texts, levels, embeddings and pixels.
+FEWEST_DUAL_PRODUCTS = 2.5e6, 30e3  # dense and sparse; with fewer, its Python outweighs them
+FEWEST_CLASSES = 5  # with fewer, memory is the limit of a dense pass
+STIFFEST = 1e3  # a step then moves a hundredth of the way
+TALL_STIFFNESS = 30  # on more sparse rows than columns, if conjugate gradients suit them
+DENSE_STIFFNESS = 1.5  # for each class, if there is a row for each parameter
+STEP_COLUMNS = 150  # whose products take as long as the rest of a dense step
 
 # Labels that share their passes.
 SPARSE_LABELS = 16  # in a group: two cache lines of coefficients for each entry
@@ -50,7 +61,7 @@ def _cg_budget(costs: Costs) -> float:
     """Return twice the usual cost of a fit, if compiled conjugate gradients should try first."""
     if costs.is_sparse:
         product = costs.sparse_product()
-        is_quick = costs.dual_sweep() + ITERATION_COST >= SWEEP_PRICE * product
+        is_quick = costs.one_pass + 100 * costs.n_rows + ITERATION_COST >= SWEEP_PRICE * product
         is_suited = costs.n_outputs == 1 and costs.n_entries <= SPARSE_CG
         return (
             2 * USUAL_PRODUCTS * product + USUAL_STEPS * ITERATION_COST
@@ -85,6 +96,28 @@ def compiled_budget(objective: Objective, may_iterate: bool) -> float:
     return budget if budget or _suits_compiled(objective) else math.nan
 
 
+class PathPlan(NamedTuple):
+    """How compiled Newton follows a path."""
+
+    budget: float  # as `compiled_budget`
+    is_large: bool  # where its corrector fails, the general solver is the quicker
+
+
+def path_plan(objective: Objective, strengths: np.ndarray) -> PathPlan | None:
+    """Say how, unless each fit should be made alone. Many fits repay a larger copy of X."""
+    costs, penalty = objective.costs, objective.penalty
+    if not penalty.is_active:
+        return None
+    budget = compiled_budget(objective, may_iterate=True)
+    if penalty.l1 and not is_mostly_ridge(objective, objective.chance_value):
+        is_fine = len(strengths) > 1 and strengths[0] < kernels.COARSE_GRID * strengths[1]
+        if math.isnan(budget) and is_fine and costs.compiled_bytes() <= COMPILED_BYTES[1]:
+            return PathPlan(0, is_large=True)
+    elif costs.n_rows < costs.n_features and not _suits_compiled(objective):
+        return None  # the rows' span may be the quicker
+    return None if math.isnan(budget) else PathPlan(budget, is_large=False)
+
+
 def is_small_and_dense(objective: Objective) -> bool:
     """Say whether compiled Newton will take it, and any later method would be quick too."""
     return not (objective.costs.is_sparse or math.isnan(compiled_budget(objective, False)))
@@ -107,6 +140,26 @@ def compiled_goals(objective: Objective, goals: Goals) -> tuple[float, float, fl
     """Return compiled Newton's goal, its allowance and its floor."""
     goal = goals.gap if objective.penalty.is_active else min(goals.gap, UNPROVEN_GAP)
     return goal, goals.bound, goals.floor
+
+
+def most_stiffness(objective: Objective) -> float:
+    """Return the rows' mean of weight * |x|² / ridge up to which dual ascent is the quickest."""
+    costs = objective.costs
+    n_rows, n_features, n_outputs, n_entries, is_sparse, *_ = costs
+    if not objective.penalty.l2 or n_entries * n_outputs < FEWEST_DUAL_PRODUCTS[is_sparse]:
+        return 0
+    if _suits_compiled(objective):
+        return 0
+    if not is_sparse:
+        if n_outputs < FEWEST_CLASSES:
+            return 0
+        # Its sweeps grow with the stiffness, and the more so the more that the classes overlap.
+        per_class = DENSE_STIFFNESS * math.sqrt(n_features * n_outputs / n_rows)
+        return min(per_class * n_outputs * n_features / (n_features + STEP_COLUMNS), STIFFEST)
+    if _cg_budget(costs):
+        return STIFFEST if n_rows <= n_features else TALL_STIFFNESS
+    is_factorable = min(PreconditionerChoice(objective, str).prices[HEAVY_BLOCK:]) <= USUAL_PASSES
+    return 0 if is_factorable else STIFFEST
 
 
 def suits_absorbing(objective: Objective, n_levels: int, start: np.ndarray | None) -> bool:
@@ -170,7 +223,7 @@ def stages(objective: Objective) -> Iterator[tuple[Objective, float]]:
     yield objective, math.inf
 
 
-def is_mostly_ridge(objective: Objective, value: float) -> bool:
+def is_mostly_ridge(objective: Objective, value: Any) -> Any:
     """Say whether the L1 term is under a hundredth of the objective wherever the ridge allows."""
     penalty, size = objective.penalty, (objective.costs.n_features + 1) * objective.costs.n_outputs
-    return bool(penalty.l2) and 2 * size * (100 * penalty.l1) ** 2 <= penalty.l2 * value
+    return (penalty.l2 > 0) & (2 * size * (100 * penalty.l1) ** 2 <= penalty.l2 * value)

@@ -1,53 +1,54 @@
 """Where the general solver begins: after dual ascent, at a sample's optimum, or in float32."""
 
-from collections.abc import Iterator
+import math
 from contextlib import suppress
-from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from .._sums.costs import ITERATION_COST
 from .._sums.curvature import OutOfRangeError
 from .discriminant import discriminant_start
-from .dual_ascent import dual_ascent, dual_ridges
+from .dual_ascent import DualAscent, Proof, dual_ridges
 from .method import Observer
 from .objective import Objective, Point
-from .plan import THIN_ROWS, THINNING, USUAL_PASSES, is_mostly_ridge
-from .preconditioners.choice import HEAVY_BLOCK, PreconditionerChoice
+from .plan import FEWEST_CLASSES, THIN_ROWS, THINNING, compiled_budget, is_mostly_ridge, most_stiffness
 from .preconditioners.shared import SharedCovariance
 from .proof import duality_gap
 
-# Iterations of L-BFGS per dual sweep, on texts and crosses: 2 at a stiffness of 1, and then 3 to 8.
-MILD_SAVING, MOST_SAVING = 2, 4
-STIFFEST = 1e3  # weight * |x|² / ridge. A dual step then moves a hundredth of the way
 NEAR_START = 1e-4  # L-BFGS soon finishes from a start whose gap is proven to be this small
 THIN_BYTES = 2**26  # the most that a sample may take
 THIN_FROM = 2.7  # iterations' overheads; a cheaper pass cannot repay those of a second fit
 DISCRIMINANT_SAVING = 6  # passes, on embeddings and pixels
-FEWEST_CLASSES, FEWEST_FEATURES = 5, 24  # with fewer, memory or the softmax is a pass's limit
+FEWEST_FEATURES = 24  # with fewer, the softmax is the limit of a pass
 
 
-def _dual_rounds(
-    objective: Objective, start: np.ndarray | None, goal: float
-) -> Iterator[tuple[np.ndarray, float]]:
-    costs = objective.costs
-    saving = costs.dual_sweep() / costs.lbfgs_iteration()  # that it must make
-    if not (costs.is_sparse and objective.penalty.l2 and saving <= MOST_SAVING):
-        return
-    is_factorable = min(PreconditionerChoice(objective, str).prices[HEAVY_BLOCK:]) <= USUAL_PASSES
-    if is_factorable or not (duals := objective.source.duals()):
-        return
-    stiffness, value = duals.mean_square(1 / dual_ridges(objective)), objective.chance_value
-    if not (saving / MILD_SAVING) ** 2 <= stiffness <= STIFFEST:
-        return
+class Start(NamedTuple):
+    """Where the loop begins."""
+
+    parameters: np.ndarray | None
+    n_iter: int = 0
+    is_stopped: bool = False  # by the observer
+    proof: Proof | None = None  # that it is already the end
+
+
+def _dual_ascent(objective: Objective, start: np.ndarray | None) -> DualAscent | None:
+    """It makes no use of a start. So it yields to one that is near, or that the kernel can take."""
+    if not (most := most_stiffness(objective)):
+        return None
+    if start is not None and not math.isnan(compiled_budget(objective, may_iterate=True)):
+        return None
+    if not (duals := objective.source.duals(objective.fit_intercept)):
+        return None
+    if not (stiffness := duals.stiffness(dual_ridges(objective))) <= most:
+        return None
     if start is not None:
         point = objective.first_point(start)
-        value = point.value
-        if duality_gap(point, point.gradient, 0, is_balanced=True) <= NEAR_START * value:
-            return
-    objective.log("start: dual ascent, since the rows are wide and sparse")
-    yield from dual_ascent(objective, duals, stiffness, value, goal)
+        if duality_gap(point, point.gradient, 0, is_balanced=True) <= NEAR_START * point.value:
+            return None
+    objective.log("start: dual ascent, since the ridge is strong beside each row")
+    return DualAscent(objective, duals, stiffness)
 
 
 def after_dual_ascent(
@@ -56,17 +57,19 @@ def after_dual_ascent(
     goal: float,
     max_iter: int,
     observer: Observer | None,
-) -> tuple[np.ndarray | None, int, bool]:
-    """Ascend the dual first, on sparse rows that only a diagonal could precondition.
-
-    Return the start, the number of rounds, and whether the observer stopped them.
-    """
-    n_iter = 0
-    for start, gap in islice(_dual_rounds(objective, start, goal), max_iter):  # noqa: B020
-        n_iter += 1
-        if observer and observer(n_iter, gap, start.view, partial(objective.value, start)):
-            return start, n_iter, True
-    return start, n_iter, False
+    can_prove: bool = True,
+) -> Start:
+    """Ascend the dual first, if that should be the quickest way."""
+    if not max_iter or not (ascent := _dual_ascent(objective, start)):
+        return Start(start)
+    n_iter, is_stopped = 0, False
+    for n_iter, gap in enumerate(islice(ascent.rounds(goal, can_prove), max_iter), 1):
+        if is_stopped := bool(observer) and observer(
+            n_iter, gap, ascent.parameters, lambda: objective.value(ascent.parameters())
+        ):
+            break
+    parameters = ascent.proof.point.parameters if ascent.proof else ascent.parameters()
+    return Start(parameters, n_iter, is_stopped, ascent.proof)
 
 
 def thinned(objective: Objective) -> Objective | None:

@@ -113,16 +113,10 @@ class Costs(NamedTuple):
 
     def compiled_bytes(self) -> int:
         """Return the room that it takes, with no Hessian."""
-        per_output = 8 * self.n_entries + 72 * self.n_rows + 24 * self.n_features
-        return 36 * self.n_entries + per_output * self.n_outputs
-
-    def dual_sweep(self) -> float:
-        """Estimate the time of a step of dual ascent on every row, which one thread must take."""
-        return self.one_pass + 100 * self.n_rows
-
-    def lbfgs_iteration(self) -> float:
-        """Estimate the time of a pass and its vector work, were there two threads."""
-        return self.one_pass / 2 + 4 * self.one_round + 20 * self.n_features * self.n_outputs
+        per_output = 72 * self.n_rows + 24 * self.n_features
+        if not self.is_sparse:
+            return 8 * self.n_entries + 2 * per_output * self.n_outputs
+        return 36 * self.n_entries + (8 * self.n_entries + per_output) * self.n_outputs
 
     def gram_span(self) -> float:
         """Estimate the cost of `Source.row_span`, and of a fit's way back."""

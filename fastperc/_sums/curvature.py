@@ -68,6 +68,15 @@ class Curvature(ABC):
         sizes, totals = self._magnitude_sums()
         return (sizes / np.maximum(totals, 1e-300))[:, None]
 
+    def rough_moments(self, centre: np.ndarray | None) -> Moments:
+        """Return about the same as `moments`, from what the pass kept of each row in float32."""
+        moments = self.pruned and self.pruned.moments()
+        if moments and np.isfinite(moments.scatters).all():
+            return moments
+        rough = copy(self)
+        rough.point = self.point._replace(is_rough=True)
+        return rough.moments(centre)
+
     def moments(self, centre: np.ndarray | None) -> Moments:
         """Return the diagonal, centred. Dense rows need a rough `centre` to keep their digits."""
         shift = np.zeros(len(self.point.parameters) - 1) if centre is None else centre

@@ -1,84 +1,199 @@
-"""A probability for each sparse row and class, and the parameters that they imply."""
+"""A probability for each row and class, and the parameters that they imply."""
 
+from abc import ABC, abstractmethod
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .._algebra.cholesky import Cholesky
+from .._algebra.vectors import Algebra
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import LONGEST_TASK, cut
+from .._runtime.parallel import LONGEST_TASK, pieces, split
 from .response import LABELS
-from .shard import HessianPoint, Shard
+from .shard import DualPoint, Shard
 
-DUAL_BYTES = 2**27  # the most that they may take
 SAMPLED_ROWS = 256  # enough for a mean
-# The rows whose gaps are so many times the mean are visited again, until they hold this share of
-# the others' gap. On texts and hashed crosses, half or twice either number did about as well.
-OUTSTANDING, SETTLED = 4, 0.25
+LARGEST_ERROR = 0.999  # of a row's duals, in an estimate of its loss
+
+# Sparse rows. On texts and hashed crosses, half or twice any of these did about as well.
+RUN = 16  # neighbours, which are quick to read together
+# The rows whose gaps are so many times the mean are visited again, if they hold so many times the
+# others' gap, and until they hold this share of it.
+OUTSTANDING, CONCENTRATED, SETTLED = 4, 1.5, 0.25
+
+# Dense rows. The same holds on embeddings and pixels.
+LIKELY = 0.3  # the least dual times its row's stiffness that is visited again
+MOST_REVISITS, REVISITED_SHARE = 10, 0.15  # they end once their gap has fallen to this share
+CLASSES_PER_TASK = 12  # with fewer, handing over a batch's products takes as long as they do
 
 
-class Duals:
-    """They start at the labels, where the coefficients are zero."""
+class Duals(ABC):
+    """They start at the labels. Their float32 copy of X is made by `begin`."""
 
-    def __init__(self, shard: Shard) -> None:
-        self.shard, self.rows, self.n_shuffles = shard, shard.response.weighted_rows(), 0
+    centre: np.ndarray | None = None  # the row that is taken from the copy
+    intercept_share: float  # of a row's stiffness, which its constant column may add
+    lag: float  # the share of a round's fall in the gap that comes after its estimate
+
+    def __init__(self, shard: Shard, fit_intercept: bool) -> None:
+        self.shard, self.fit_intercept = shard, fit_intercept
+        self.rows, self.n_shuffles = shard.response.weighted_rows(), 0
+        self.sample = self.rows[:: 1 + len(self.rows) // SAMPLED_ROWS].copy()
         self.n_sweeps = 0.0  # the work so far
-        labels, n_outputs = shard.response.targets, shard.costs.n_outputs
-        self.parameters = np.zeros((shard.costs.n_features + 1, n_outputs))
-        if n_outputs == 1:
-            self.table = labels.astype(np.float32)
-        else:
-            width = n_outputs + -n_outputs % kernels.DUAL_PADDING
-            self.table = np.zeros((len(labels), width), np.float32)
-            if shard.response.loss == LABELS:
-                self.table[:] = labels[:, None] >> np.arange(width, dtype=np.int32) & 1
-            else:
-                self.table[np.arange(len(labels)), labels] = 1
 
-    def set_penalty(self, gain: float, columns: np.ndarray, terms: np.ndarray) -> None:
-        """Give the inverse ridge of most columns. For each of the others, give a row of four.
+    def stiffness(self, ridges: np.ndarray) -> float:
+        """Estimate the mean of weight * x² @ (1 / ridges), over the rows as they will be copied."""
+        lengths = kernels.squared_lengths(self.shard.matrix.view, self.sample, self.centre, ridges)
+        return float(np.mean(lengths * self.shard.response.weights_of(self.sample)))
 
-        They are its inverse ridge, its L1 strength and its two bounds.
-        """
-        self.gain, self.slots, n_outputs = gain, None, self.parameters.shape[1]
-        self.records = np.hstack([terms, np.zeros((len(columns), n_outputs))])
-        self.sums = self.records[:, terms.shape[1] :]  # of weight * (label - dual) * x
-        if len(columns):
-            self.slots = np.full(len(self.parameters) - 1, -1, np.int32)
-            self.slots[columns] = np.arange(len(columns))
+    def begin(self, scales: np.ndarray, limits: np.ndarray | None) -> None:
+        """Take the arguments of a `DualState`."""
+        own, self.scales = self.shard.response, scales[:, None]
+        response = own.loss, own.targets, own.weights, own.offsets, own.class_weights
+        state = kernels.DualState(self.shard.matrix.view, response, own.n_outputs, scales, limits)
+        # These are linear in the duals and the anchors. So are their copies from a round before.
+        self.tables = [state.residuals, state.coefficients, *[state.sums] * (limits is not None)]
+        self.state = state
+        self.earlier: list[np.ndarray] = []
+        self._copy_rows()
 
-    def mean_square(self, scales: Any) -> float:
-        """Estimate the mean of weight * x² @ scales over the rows that have weight."""
-        rows = self.rows[:: 1 + len(self.rows) // SAMPLED_ROWS]
-        X = self.shard.matrix.array(rows).astype(float)
-        squares = X.power(2) @ np.broadcast_to(scales, X.shape[1])
-        return float(np.mean(squares * self.shard.response.weights_of(rows)))
+    @abstractmethod
+    def _copy_rows(self) -> None: ...
 
-    def ascend(self, intercept_gain: float) -> float:
-        """Step on every row, and more on the worst. Return an estimate of the gap before."""
-        gaps = self._sweep(self.rows, intercept_gain)
-        gap, most_sweeps = float(gaps.sum(dtype=float)), self.n_sweeps + 1
-        places = np.flatnonzero(gaps > OUTSTANDING * gap / len(gaps))
-        worst, theirs = self.rows[places], gaps[places].sum(dtype=float)
-        enough = SETTLED * (gap - theirs)
-        while theirs > enough and self.n_sweeps < most_sweeps:
-            theirs = self._sweep(worst, intercept_gain).sum(dtype=float)
+    @abstractmethod
+    def ascend(self) -> float:
+        """Step on every row, and more on the slowest. Return an estimate of the gap on the way."""
+
+    def _shuffled(self, order: np.ndarray) -> np.ndarray:
+        self.n_shuffles += 1
+        kernels.shuffle(order, 0, self.n_shuffles)
+        return order
+
+    def _in_parts(self, count: int, cost: float) -> list[np.ndarray]:
+        """Return a new order of so many, in parts that let Ctrl-C through."""
+        return pieces(self._shuffled(np.arange(count)), 1 + int(cost / LONGEST_TASK))
+
+    def move_anchors(self, columns: np.ndarray, moves: Any) -> None:
+        """Add to the points toward which the ridge pulls some scaled columns' coefficients."""
+        for table in self.tables[1:] + self.earlier[1:]:
+            table[columns] += moves
+        self.state.shrink()
+
+    def extrapolate(self, share: float) -> None:
+        """Go on by a share of the way that the duals have come since the last call."""
+        self.earlier = self.earlier or [table.copy() for table in self.tables]
+        for table, earlier in zip(self.tables, self.earlier, strict=True):
+            change = share * (table - earlier)
+            earlier[...] = table
+            table += change
+        self.state.shrink()
+
+    def parameters(self) -> np.ndarray:
+        """Return those of X's own columns."""
+        parameters = np.multiply(self.state.coefficients, self.scales, order="C")
+        if self.centre is not None:
+            parameters[-1] -= np.einsum("j,jk->k", self.centre, parameters[:-1])
+        return parameters
+
+    def value(self) -> float:
+        """Estimate the objective, by taking the duals for the model's probabilities."""
+        response, errors = self.shard.response, self.state.residuals
+        if response.n_outputs > 1 and response.loss != LABELS:
+            errors = np.take_along_axis(errors, response.targets[:, None], axis=1)
+        losses = -np.log1p(-np.minimum(abs(errors), LARGEST_ERROR))
+        coef, weights = self.state.coefficients[:-1], np.reshape(response.weights_of(np.s_[:]), (-1, 1))
+        return float(np.sum(losses * weights) + np.einsum("jk,jk->", coef, coef) / 2)
+
+    def dual_point(self) -> DualPoint:
+        """Return the duals, with the shifts that balance any intercepts."""
+        costs, workers = self.shard.costs, self.shard.workers
+        shifts = np.zeros(costs.n_outputs)
+        spans = split(costs.n_rows, costs.n_rows * (4 + 2 * costs.n_outputs), 8)
+        if self.fit_intercept:
+            sums = workers.map(partial(kernels.dual_flows, self.state), spans)
+            imbalance, flows = (np.sum(each, axis=0) for each in zip(*sums, strict=True))
+            if costs.n_outputs > 1:  # the Laplacian of the flows, with the last class held
+                flows = -(flows + flows.T)
+                flows[np.diag_indices_from(flows)] = -flows.sum(axis=0)
+                flows, imbalance = flows[:-1, :-1].copy(), imbalance[:-1]
+            shifts[: len(flows)] = Cholesky(Algebra(workers), flows[None]).solve(-imbalance)
+        shifts = np.nan_to_num(shifts).clip(-0.5, 0.5)
+        conjugates = workers.map(partial(kernels.dual_conjugate, self.state, shifts), spans)
+        return DualPoint(self.state, shifts, sum(conjugates))
+
+
+class SparseDuals(Duals):
+    """One thread steps on slices of the rows."""
+
+    intercept_share, lag = 1 / 48, 1.0  # a slice counts its constant eight times
+
+    def _copy_rows(self) -> None:
+        """Shuffle runs of the rows, and deal each run out to many slices."""
+        n_blocks, n_runs = -(-len(self.rows) // kernels.SORTED_ROWS), kernels.SORTED_ROWS // RUN
+        runs = self._shuffled(np.arange(n_blocks * n_runs)).reshape(n_blocks, 1, n_runs)
+        places = np.ravel(RUN * runs + np.arange(RUN)[:, None])
+        self.slices = self._sliced(self.rows[places[places < len(self.rows)]])
+
+    def _sliced(self, rows: np.ndarray) -> kernels.Slices:
+        slices = kernels.Slices(self.state, rows)
+        cost = 2 * self.shard.pass_cost(1) * len(rows) / len(self.rows)
+        self.shard.workers.map(slices.fill, split(len(slices), cost))
+        return slices
+
+    def _sweep(self, slices: kernels.Slices) -> np.ndarray:
+        """Step on them in a new order, and return their rows' gaps."""
+        costs, gaps = self.shard.costs, np.empty(len(slices.rows), np.float32)
+        share = len(gaps) / len(self.slices.rows)
+        self.n_sweeps += share + costs.one_round / costs.one_pass
+        for order in self._in_parts(len(slices), share * costs.one_pass):
+            slices.sweep(order, gaps)
+        return gaps
+
+    def ascend(self) -> float:
+        gaps = self._sweep(self.slices)
+        gap, most_sweeps = float(gaps.sum()), self.n_sweeps + 1
+        is_outstanding = gaps > OUTSTANDING * gap / len(gaps)
+        theirs = np.einsum("i,i->", gaps, is_outstanding)
+        if theirs > CONCENTRATED * (others := gap - theirs):
+            worst = self._sliced(self._shuffled(self.slices.rows[is_outstanding]))
+            while theirs > SETTLED * others and self.n_sweeps < most_sweeps:
+                theirs = self._sweep(worst).sum()
         return gap
 
-    def _sweep(self, rows: np.ndarray, intercept_gain: float) -> np.ndarray:
-        """Shuffle the rows, step on each, and return their gaps."""
-        shard, costs, share = self.shard, self.shard.costs, len(rows) / len(self.rows)
-        self.n_shuffles += 1
-        self.n_sweeps += share + costs.one_round / costs.dual_sweep()
-        kernels.shuffle(rows, 0, self.n_shuffles)
-        model, gaps = (
-            shard.scoring_at(HessianPoint(self.parameters)),
-            np.empty(len(rows), np.float32),
-        )
-        step = partial(kernels.ascend_duals, shard.matrix.view, shard.response.weights)
-        penalty = self.gain, self.slots, self.records, intercept_gain
-        if (own := shard.response).loss == LABELS:
-            step = partial(step, targets=own.targets, class_weights=own.class_weights)
-        for start, stop in cut(len(rows), 1 + int(share * costs.dual_sweep() / LONGEST_TASK)):
-            step(rows[start:stop], self.table, model, *penalty, gaps[start:stop])
-        return gaps
+
+class DenseDuals(Duals):
+    """Threads share out the classes of a whole sweep, and one revisits each row's likely ones."""
+
+    intercept_share, lag = 1 / 10, 0.2
+
+    def __init__(self, shard: Shard, fit_intercept: bool) -> None:
+        super().__init__(shard, fit_intercept)
+        mean = shard.matrix.dense_rows(self.sample).mean(axis=0)
+        self.centre = np.float32(fit_intercept) * mean.astype(np.float32)
+
+    def _copy_rows(self) -> None:
+        self.copy = kernels.DenseRows(self.state, self._shuffled(self.rows), self.centre)
+        cost = self.shard.pass_cost(kernels.BATCH_ROWS) / 2
+        self.shard.workers.map(self.copy.fill, split(len(self.copy), cost))
+
+    def ascend(self) -> float:
+        costs, workers = self.shard.costs, self.shard.workers
+        if self.n_sweeps:
+            self._revisit()
+        self.n_sweeps += 1
+        n_tasks = max(1, min(workers.n_threads, costs.n_outputs // CLASSES_PER_TASK))
+        team, parts = workers.team(), self._in_parts(len(self.copy), costs.one_pass / 2)
+        return sum(self.copy.sweep(order, team, n_tasks) for order in parts)
+
+    def _revisit(self) -> None:
+        """Visit every row that has two likely classes, and then those that had them last time."""
+        places, enough = np.arange(len(self.rows)), 0.0
+        for number in range(MOST_REVISITS):
+            cost = self.shard.costs.pruned_product() * len(places) / len(self.rows)
+            parts = pieces(self._shuffled(places), 1 + int(cost / LONGEST_TASK))
+            least = LIKELY if number else LIKELY / 2
+            found = [self.copy.revisit(part, least) for part in parts]
+            gap = sum(gap for gap, _ in found)
+            if gap <= (enough := enough or REVISITED_SHARE * gap):
+                return
+            places = np.concatenate([visited for _, visited in found])

@@ -126,5 +126,5 @@ class SharedLabels(Source):
         curvature.float32_centre = self._centre
         return float(losses.sum()), gradient, curvature
 
-    def duals(self) -> Duals | None:
-        return self._all.duals()
+    def duals(self, fit_intercept: bool) -> Duals | None:
+        return self._all.duals(fit_intercept)

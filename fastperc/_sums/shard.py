@@ -44,6 +44,15 @@ class HessianPoint(NamedTuple):
     parameters: np.ndarray
     by_row: np.ndarray | None = None  # each row's weighted curvature, if it is at hand
     damping: float = 0.0  # see `Curvature.damped`
+    is_rough: bool = False  # see `Curvature.rough_moments`
+
+
+class DualPoint(NamedTuple):
+    """Probabilities for each row, whose residuals are balanced once they are shifted."""
+
+    state: kernels.DualState
+    shifts: np.ndarray
+    conjugate: float  # the loss's, at them
 
 
 def _rebuild(X: Any, values: list, workers: Workers) -> "Shard":
@@ -193,16 +202,20 @@ class Shard:
         damping: float = 0,
         centre: np.ndarray | None = None,
         likely: np.ndarray | None = None,
+        dual_point: DualPoint | None = None,
     ) -> tuple[Any, float, np.ndarray]:
         """Return the weighted sums of the loss, of the curvature and of the gradient.
 
         Given a float32 `centre` near the dense rows, the products are in float32.
         `likely` receives the table of each row's likely classes. Labels have a loss each.
+        Given a `dual_point`, the gradient is that of its residuals.
         """
         response, (sums, outputs) = self.response, self._buffers
         rows = self.matrix.view, response.loss, response.targets, response.weights
         model = *self._model_about(parameters, centre), damping, response.offsets
         options: Any = {"centre": centre, "likely": likely, "class_weights": response.class_weights}
+        if dual_point:
+            options |= {"duals": dual_point.state, "shifts": dual_point.shifts}
         task = partial(kernels.fused_loss, *rows, model, row_curvature, **options)
         results, (gradient,) = self._sum_chunks(task, outputs, sums)
         losses, curvatures = zip(*results, strict=True)
@@ -249,6 +262,8 @@ class Shard:
         (sums, outputs), (squares, more) = self._buffers, self._new_buffers()
         views = [a + b for a, b in zip(outputs, more, strict=True)]
         kernel = self._moments_kernel(self.scoring_at(point), centre)
+        if point.is_rough and self.costs.n_outputs == 1:
+            kernel = partial(kernel, row_curvature=point.by_row)
         _, (first, second) = self._sum_chunks(kernel, views, sums, squares)
         return first[-1], first[:-1], second[:-1]
 

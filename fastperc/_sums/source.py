@@ -14,15 +14,16 @@ from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
 from .costs import Costs
 from .curvature import Curvature, ShardCurvature
-from .duals import DUAL_BYTES, Duals
+from .duals import DenseDuals, Duals, SparseDuals
 from .extents import class_ranges, merge_ranges
 from .gram_basis import GramBasis, gram_basis
 from .pruned import Pruned
-from .response import Response, Weighing
+from .response import CROSS_ENTROPY, Response, Weighing
 from .sampling import thin
-from .shard import HessianPoint, Moments, Shard
+from .shard import DualPoint, HessianPoint, Moments, Shard
 
 Newton: TypeAlias = kernels.SingleFit
+DUAL_BYTES = 2**27  # that duals may take, or else twice what X does
 
 
 class Source(ABC):
@@ -94,9 +95,21 @@ class Source(ABC):
         """Return a whole fit by compiled Newton steps, if the rows are in one place."""
         return None
 
-    def duals(self) -> Duals | None:
-        """Return the state of dual ascent, if the rows are sparse and can be walked in turn."""
+    def path(
+        self, penalty: kernels.PenaltyTable, fit_intercept: bool, *goals: float
+    ) -> kernels.Path | None:
+        """Return the same, for many strengths of the penalty."""
         return None
+
+    def duals(self, fit_intercept: bool) -> Duals | None:
+        """Return the state of dual ascent, if the rows are in one place and it would fit."""
+        return None
+
+    def evaluate_beside(
+        self, parameters: np.ndarray, dual_point: DualPoint | None
+    ) -> tuple[float, np.ndarray, Curvature]:
+        """As `evaluate`, but the gradient is that of a point which its `duals` gave."""
+        raise NotImplementedError
 
 
 class RowSource(Source):
@@ -134,8 +147,14 @@ class Sharded(RowSource):
         return None
 
     def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
+        return self.evaluate_beside(parameters, None)
+
+    def evaluate_beside(
+        self, parameters: np.ndarray, dual_point: DualPoint | None
+    ) -> tuple[float, np.ndarray, Curvature]:
         point = HessianPoint(parameters, by_row := self._new_row_curvature())
-        loss, total, gradient = self.reduce(Shard.fused_loss, parameters, by_row)
+        options = 0, None, None, dual_point
+        loss, total, gradient = self.reduce(Shard.fused_loss, parameters, by_row, *options)
         return loss, gradient, ShardCurvature(self.reduce, point, total)
 
     def moments(self, parameters: np.ndarray, centre: np.ndarray | None) -> Moments:
@@ -234,21 +253,27 @@ class InMemory(Sharded):
     def newton(
         self, penalty: kernels.PenaltyTable, fit_intercept: bool, *goals: float
     ) -> Newton | None:
-        own = self.shard.response
-        rows = (
-            self.shard.transpose(fit_intercept),
-            (own.loss, own.targets, own.weights, own.offsets),
-        )
-        workers = self.shard.workers
-        team = kernels.Team(workers.start, lambda: workers.n_threads - 1)
-        return kernels.SingleFit(*rows, own.n_outputs, penalty, fit_intercept, team, *goals)
+        return kernels.SingleFit(*self._compiled_problem(penalty, fit_intercept), *goals)
 
-    def duals(self) -> Duals | None:
-        costs = self.costs
-        if not (costs.is_sparse and self.weighing.has_classes):
+    def path(
+        self, penalty: kernels.PenaltyTable, fit_intercept: bool, *goals: float
+    ) -> kernels.Path | None:
+        return kernels.Path(*self._compiled_problem(penalty, fit_intercept), *goals)
+
+    def _compiled_problem(self, penalty: kernels.PenaltyTable, fit_intercept: bool) -> tuple:
+        own, X = self.shard.response, self.shard.transpose(fit_intercept)
+        response = own.loss, own.targets, own.weights, own.offsets
+        return X, response, own.n_outputs, penalty, fit_intercept, self.shard.workers.team()
+
+    def duals(self, fit_intercept: bool) -> Duals | None:
+        costs, matrix = self.costs, self.shard.matrix
+        fits = 4 * costs.n_rows * costs.n_outputs <= max(DUAL_BYTES, 2 * matrix.n_bytes)
+        if matrix.is_mapped or not (fits and self.weighing.has_classes):
             return None
-        is_small = costs.n_outputs == 1 or 4 * costs.n_rows * costs.n_outputs <= DUAL_BYTES
-        return Duals(self.shard) if is_small else None
+        if costs.is_sparse:
+            return SparseDuals(self.shard, fit_intercept)
+        is_suited = costs.n_outputs > 1 and self.weighing.loss == CROSS_ENTROPY
+        return DenseDuals(self.shard, fit_intercept) if is_suited else None
 
 
 class Pruning(InMemory):
@@ -256,12 +281,15 @@ class Pruning(InMemory):
 
     in_float32 = False
 
-    def evaluate(self, parameters: np.ndarray) -> tuple[float, np.ndarray, Curvature]:
+    def evaluate_beside(
+        self, parameters: np.ndarray, dual_point: DualPoint | None
+    ) -> tuple[float, np.ndarray, Curvature]:
         point = HessianPoint(parameters, by_row := self._new_row_curvature())
         shape = len(by_row), min(self.costs.n_outputs, kernels.MOST_LIKELY)
         pruned = Pruned(
             self.shard, np.empty(shape, np.uint32), self.dense_centre.astype(np.float32)
         )
         centre = pruned.centre if self.in_float32 else None
-        loss, total, gradient = self.shard.fused_loss(parameters, by_row, 0, centre, pruned.likely)
+        options = 0, centre, pruned.likely, dual_point
+        loss, total, gradient = self.shard.fused_loss(parameters, by_row, *options)
         return loss, gradient, ShardCurvature(self.reduce, point, total, pruned)

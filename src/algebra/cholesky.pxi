@@ -72,8 +72,8 @@ cdef double factor_rows(Table U, Py_ssize_t size, Py_ssize_t start, Py_ssize_t s
     return smallest + poison
 
 
-cdef void solve_one(Table U, Py_ssize_t size, double* x) noexcept nogil:
-    """Overwrite x with the solution of U.T @ U @ solution = x."""
+cdef void solve_lower(Table U, Py_ssize_t size, double* x) noexcept nogil:
+    """Overwrite x with the solution of U.T @ solution = x."""
     cdef Py_ssize_t i
     cdef const double* row
     for i in range(size):
@@ -81,6 +81,13 @@ cdef void solve_one(Table U, Py_ssize_t size, double* x) noexcept nogil:
         x[i] *= row[0]
         if x[i]:  # a unit vector starts with zeros
             add_scaled(x + i + 1, -x[i], row + 1, size - i - 1)
+
+
+cdef void solve_one(Table U, Py_ssize_t size, double* x) noexcept nogil:
+    """Overwrite x with the solution of U.T @ U @ solution = x."""
+    cdef Py_ssize_t i
+    cdef const double* row
+    solve_lower(U, size, x)
     for i in range(size - 1, -1, -1):
         row = U.data + i * (U.stride + 1)
         x[i] = (x[i] - dot(row + 1, x + i + 1, size - i - 1)) * row[0]

@@ -1,9 +1,5 @@
 # Several two-class fits that share each read of X. Output k's label is bit k of a row's target.
 
-cpdef enum:
-    MOST_LABELS = 30  # whose bits fit in a target
-
-
 cdef struct Labels:
     Py_ssize_t count
     const int32_t* bits  # of each row

@@ -5,6 +5,7 @@ def fused_loss(
     Matrix X not None, Loss kind, cnp.ndarray targets not None, cnp.ndarray weights, tuple at,
     cnp.ndarray row_curvature, tuple out, Py_ssize_t start, Py_ssize_t stop,
     cnp.ndarray centre=None, cnp.ndarray likely=None, cnp.ndarray class_weights=None,
+    DualState duals=None, cnp.ndarray shifts=None,
 ):
     """Return the weighted sums of the loss and of the curvature over a range of rows.
 
@@ -12,6 +13,7 @@ def fused_loss(
     Given a `centre`, the dense part is taken less it, and its products are in float32.
     `likely` receives the table that `pruned_sums` reads. Under LABELS, which take `class_weights`,
     the loss has one sum for each, and the curvature is not summed.
+    Given `duals` and their `shifts`, the gradient is that of their residuals instead.
     """
     cdef Model model = view_model(at, &X.rows, False), gradient = view_model(out, &X.rows, True)
     require(model.n_outputs == 1 or kind == CROSS_ENTROPY or kind == LABELS)
@@ -34,6 +36,10 @@ def fused_loss(
     cdef Py_ssize_t i, row
     cdef int count, lane
     cdef Labels given = view_labels(kind, model.n_outputs, targets, class_weights, stop)
+    cdef const double* dual_shifts = NULL
+    if duals is not None:
+        require(duals.X is X and duals.n_outputs == model.n_outputs)
+        dual_shifts = view_shifts(duals, shifts)
     cdef LossSum[MOST_LABELS] losses
     for i in range(given.count):
         losses[i] = no_loss()
@@ -74,6 +80,8 @@ def fused_loss(
                         curvatures[row + lane] = weight[lane]
             loss += total_loss(block_loss)
             curvature += total(block_curvature)
+            if dual_shifts != NULL:
+                place_dual_residuals(duals, dual_shifts, block)
             accumulate(&X.rows, block, &gradient)
         merge_parts(&gradient, &X.rows)
     if kind == LABELS:

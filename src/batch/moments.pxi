@@ -19,12 +19,12 @@ cdef void _to_curvatures(Loss kind, const Block* block, Py_ssize_t n_outputs) no
 def column_moments(
     Matrix X not None, Loss kind, cnp.ndarray weights, tuple at, cnp.ndarray centre not None,
     tuple first, tuple second, Py_ssize_t start, Py_ssize_t stop,
-    cnp.ndarray bits=None, cnp.ndarray class_weights=None,
+    cnp.ndarray bits=None, cnp.ndarray class_weights=None, cnp.ndarray row_curvature=None,
 ):
     """Per output, sum h [x, 1] and h x^2 over a range of rows, where h is the weighted curvature.
 
     With no `second`, the first is summed in float32, about a float32 centre as in `fused_loss`.
-    Only LABELS take the last two arguments.
+    Only LABELS take `bits` and `class_weights`. One output's `row_curvature` spares its scores.
     """
     cdef const Rows* rows = &X.rows
     cdef bint has_squares = second is not None
@@ -37,6 +37,8 @@ def column_moments(
     cdef Scratch buffer = new_scratch(max(<Py_ssize_t>TILE_SIZE, 8 * whole_vectors(blocks.size)))
     cdef const double* middle = NULL
     cdef Labels given = view_labels(kind, n_outputs, bits, class_weights, stop)
+    cdef const float* known = <float*>elements(row_curvature, cnp.NPY_FLOAT32, stop, False)
+    require(known == NULL or n_outputs == 1)
     block.weights = doubles(weights, stop)
     blocks.attach(&model)
     blocks.attach(&sums, True)
@@ -48,10 +50,13 @@ def column_moments(
         clear_model(&squares, rows)
         round_model(rows, &model, block)
         while blocks.advance():
-            compute_scores(rows, &model, block, FETCH_HALF)
-            if kind == LABELS:
+            if known != NULL:
+                widen_line(known + block.start, block.count, 1, block.scores.data)
+            elif kind == LABELS:
+                compute_scores(rows, &model, block, FETCH_HALF)
                 label_terms(block, given, NULL)
             else:
+                compute_scores(rows, &model, block, FETCH_HALF)
                 _to_curvatures(kind, block, n_outputs)
             if has_squares:
                 accumulate_moments(rows, block, middle, &sums, &squares, buffer.data)

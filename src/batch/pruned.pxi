@@ -54,29 +54,6 @@ cdef inline void keep_likely(
                 lengths[lane] += 1
 
 
-cdef inline double _single_dot(const float* a, const float* b, Py_ssize_t count) noexcept nogil:
-    cdef fvec zero = single_zeros(), even = zero, odd = zero
-    cdef Py_ssize_t j = 0
-    while j + 4 * LANES <= count:
-        even = multiply_add(load_like(zero, a + j), load_like(zero, b + j), even)
-        j += 2 * LANES
-        odd = multiply_add(load_like(zero, a + j), load_like(zero, b + j), odd)
-        j += 2 * LANES
-    if j < count:
-        even = multiply_add(load_like(zero, a + j), load_like(zero, b + j), even)
-    even = even + odd
-    return total(wide_half(even, 0) + wide_half(even, 1))
-
-
-cdef inline void _add_single(
-    float* out, float scale, const float* x, Py_ssize_t count
-) noexcept nogil:
-    cdef fvec factor = splat_like(single_zeros(), scale)
-    cdef Py_ssize_t j
-    for j from 0 <= j < count by 2 * LANES:
-        store(out + j, multiply_add(factor, load_like(factor, x + j), load_like(factor, out + j)))
-
-
 def pruned_sums(
     Matrix X not None, cnp.ndarray likely not None, cnp.ndarray centre not None, tuple along,
     bint square, tuple out, Py_ssize_t start, Py_ssize_t stop,
@@ -131,7 +108,7 @@ def pruned_sums(
                 for entry in range(count):
                     k = _class_of(line[entry])
                     fetch_lines(&coming, coming.pace)
-                    moves[entry] = (_single_dot(x, coef + k * stride, length)
+                    moves[entry] = (single_dot(x, coef + k * stride, length)
                                     + direction.intercept[k])
                     mean += line[entry].mass * moves[entry]
             for entry in range(count):
@@ -139,7 +116,7 @@ def pruned_sums(
                 change *= moves[entry] - mean / mass if is_product else 1 - change / mass
                 sums.intercept[k] += change
                 fetch_lines(&coming, coming.pace)
-                _add_single(totals + k * stride, <float>change, x, length)
+                add_single(totals + k * stride, <float>change, x, length)
             finish_fetch(&coming)
         for k in range(n_classes):
             for j in range(rows.n_features):

@@ -2,7 +2,8 @@
 
 from libc.string cimport memset
 from core.simd cimport (
-    LANES, add_to, item, lanes_for, load, load_first, splat, store, store_first, vec,
+    LANES, add_to, fvec, item, lanes_for, load, load_first, load_like, multiply_add, single_zeros,
+    splat, splat_like, store, store_first, total, vec, wide_half,
 )
 
 
@@ -81,3 +82,28 @@ cdef inline void widen_line(
     else:
         for j in range(count):
             out[j] = values[j * step]
+
+
+cdef inline double single_dot(const float* a, const float* b, Py_ssize_t count) noexcept nogil:
+    """Of two padded lines."""
+    cdef fvec zero = single_zeros(), even = zero, odd = zero
+    cdef Py_ssize_t j = 0
+    while j + 4 * LANES <= count:
+        even = multiply_add(load_like(zero, a + j), load_like(zero, b + j), even)
+        j += 2 * LANES
+        odd = multiply_add(load_like(zero, a + j), load_like(zero, b + j), odd)
+        j += 2 * LANES
+    if j < count:
+        even = multiply_add(load_like(zero, a + j), load_like(zero, b + j), even)
+    even = even + odd
+    return total(wide_half(even, 0) + wide_half(even, 1))
+
+
+cdef inline void add_single(
+    float* out, float scale, const float* x, Py_ssize_t count
+) noexcept nogil:
+    """out += scale * x, in whole vectors"""
+    cdef fvec factor = splat_like(single_zeros(), scale)
+    cdef Py_ssize_t j
+    for j from 0 <= j < count by 2 * LANES:
+        store(out + j, multiply_add(factor, load_like(factor, x + j), load_like(factor, out + j)))

@@ -17,6 +17,16 @@ ctypedef fused factor:
     double
 
 
+cdef struct SingleTable:
+    float* data
+    Py_ssize_t stride
+
+
+ctypedef fused any_table:
+    Table
+    SingleTable
+
+
 cdef inline void _dot_tile(
     any_vec zero, const item* x, Lines lines, const factor* vectors, Py_ssize_t vector_stride,
     Table out, int n_vectors, bint fetch, Fetch* coming,
@@ -34,7 +44,7 @@ cdef inline void _dot_tile(
             sums[v][line] = zero
     while j + lanes <= lines.length:
         for v in range(n_vectors):
-            factors[v] = load_like(zero, vectors + v * vector_stride + j)
+            factors[v] = in_register(load_like(zero, vectors + v * vector_stride + j))
         if coming != NULL:
             fetch_evenly(coming)
         elif fetch:
@@ -120,14 +130,13 @@ cdef Fetch add_single_dots(
 
 cdef inline void _combination_tile(
     any_vec zero, const item* x, Lines lines, const factor* factors, Strides strides,
-    Table out, int n_outputs, int n_vectors, bint ragged, Fetch* coming,
+    any_table out, int n_outputs, int n_vectors, bint ragged, Fetch* coming,
 ) noexcept nogil:
     cdef any_vec[6][TILE_VECTORS] sums
     cdef any_vec[TILE_VECTORS] values
     cdef any_vec weight
     cdef int output, v, lanes = sizeof(any_vec) // sizeof(factor)
-    cdef Py_ssize_t _line, left
-    cdef double* at
+    cdef Py_ssize_t _line, left, at
     for output in range(n_outputs):
         for v in range(n_vectors):
             sums[output][v] = zero
@@ -150,18 +159,21 @@ cdef inline void _combination_tile(
         factors += strides.line
     for output in range(n_outputs):
         for v in range(n_vectors):
-            at = out.data + output * out.stride + v * lanes
+            at = output * out.stride + v * lanes
             left = lines.length - v * lanes if ragged else lanes
-            if any_vec is vec:
-                add_first(at, sums[output][v], lanes_for(left))
+            if any_table is SingleTable:
+                store(out.data + at, load_like(zero, out.data + at) + sums[output][v])
+            elif any_vec is vec:
+                add_first(out.data + at, sums[output][v], lanes_for(left))
             else:
-                add_first(at, wide_half(sums[output][v], 0), lanes_for(left))
-                add_first(at + LANES, wide_half(sums[output][v], 1), lanes_for(left - LANES))
+                add_first(out.data + at, wide_half(sums[output][v], 0), lanes_for(left))
+                add_first(out.data + at + LANES, wide_half(sums[output][v], 1),
+                          lanes_for(left - LANES))
 
 
 cdef inline void _combination_strip(
     any_vec zero, const item* x, Lines lines, const factor* factors, Strides strides,
-    Py_ssize_t n_outputs, Table out, int n_vectors, bint ragged, Fetch* coming,
+    Py_ssize_t n_outputs, any_table out, int n_vectors, bint ragged, Fetch* coming,
 ) noexcept nogil:
     cdef int done
     while n_outputs:
@@ -185,7 +197,7 @@ cdef inline void _combination_strip(
 
 cdef inline void _add_combinations(
     any_vec zero, const item* x, Lines lines, const factor* factors, Strides strides,
-    Py_ssize_t n_outputs, Table out, Fetch* coming,
+    Py_ssize_t n_outputs, any_table out, Fetch* coming,
 ) noexcept nogil:
     cdef int lanes = sizeof(any_vec) // sizeof(factor), done
     while lines.length > 0:
@@ -218,8 +230,8 @@ cdef void add_combinations(
 
 cdef Fetch add_single_combinations(
     const float* x, Lines lines, const float* factors, Strides strides,
-    Py_ssize_t n_outputs, Table out, Fetch coming,
+    Py_ssize_t n_outputs, any_table out, Fetch coming,
 ) noexcept nogil:
-    """The same in float32, as `add_single_dots`."""
+    """The same in float32, as `add_single_dots`. Sums in float32 must be whole padded lines."""
     _add_combinations(single_zeros(), x, lines, factors, strides, n_outputs, out, &coming)
     return coming

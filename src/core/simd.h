@@ -242,8 +242,14 @@ PRIMITIVE half_fvec half(fvec value, int which) {
 }
 PRIMITIVE vec wide_half(fvec value, int which) { return widen(half(value, which)); }
 PRIMITIVE vec totals(const fvec* vectors) {
+#if VECTOR_BYTES == 32  // a shuffle across the halves would keep its indices in a tile's registers
+    fvec sums = _mm256_hadd_ps(_mm256_hadd_ps(vectors[0], vectors[1]),
+                               _mm256_hadd_ps(vectors[2], vectors[3]));
+    return widen(half(sums, 0) + half(sums, 1));
+#else
     fvec pairs = nested_sums<LANES>(vectors);
     return wide_half(pair_sums(pairs, pairs), 0);
+#endif
 }
 // Left alone, GCC reads a value from memory again for each multiply-add that uses it.
 template <class V> PRIMITIVE V in_register(V value) {

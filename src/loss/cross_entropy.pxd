@@ -256,12 +256,17 @@ cdef inline vec multinomial_conjugate(
     return divergence
 
 
-cdef inline vec conjugate_curvature(vec p, vec q) noexcept nogil:
-    """Return the least that it curves in one class's probability, between two values of that."""
-    return splat(1) / maximum(maximum(p, q), splat(1e-30))
+cdef inline vec conjugate_flatness(vec p, vec q) noexcept nogil:
+    """Return one over the least that it curves in one class's probability, between two values."""
+    return maximum(maximum(p, q), splat(1e-30))
 
 
 cdef inline vec binary_conjugate_curvature(vec p, vec q) noexcept nogil:
-    """Return the same, of a class and its complement together, with one division."""
+    """Return that least curvature, of a class and its complement together."""
     cdef vec high = maximum(p, q), low = minimum(p, q), one = splat(1)
     return (one + high - low) / multiply_add(high, one - low, splat(1e-30))
+
+
+cdef inline vec entropy(vec q) noexcept nogil:
+    """Return one class's part of minus the conjugate."""
+    return q * log1p_nonnegative(maximum(splat(1) - q, splat(0)) / maximum(q, splat(1e-300)))

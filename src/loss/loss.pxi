@@ -10,6 +10,10 @@ cpdef enum Loss:
     SQUARED_ERROR  # of float64 targets
 
 
+cpdef enum:
+    MOST_LABELS = 30  # whose bits fit in a target
+
+
 cdef inline bint is_cross_entropy(Loss loss) noexcept nogil:
     return loss <= LABELS
 

@@ -44,40 +44,56 @@ def take_rows(
                 _copy_rows(source, <uint8_t*>source.values, numbers + i, count, <uint8_t*>to)
 
 
-cdef inline void _copy_columns(
-    const Rows* X, const item* values, const int64_t* places, Py_ssize_t n_kept, item* out,
-    int32_t* columns, int64_t* offsets,
+def used_columns(Matrix X not None):
+    """Return a mask of those that have stored entries."""
+    require(X.rows.layout == CSR and X.rows.numbers == NULL)
+    mask = np.zeros(X.rows.n_features, bool)
+    cdef uint8_t* is_used = <uint8_t*>elements(mask, cnp.NPY_BOOL, 0, True)
+    cdef Rows rows = X.rows
+    cdef Py_ssize_t count = X.n_entries, entry
+    with nogil:
+        for entry in range(count):
+            is_used[column_at(&rows, entry)] = True
+    return mask
+
+
+cdef inline void _keep_entries(
+    const Rows* X, const item* values, int32_t* columns, item* out, int64_t* offsets
 ) noexcept nogil:
-    cdef Py_ssize_t i, entry, place, count = 0
+    """Drop those whose new column is -1. `out` has room for one more than are kept."""
+    cdef Py_ssize_t i, entry, count = 0
     offsets[0] = 0
     for i in range(X.n_rows):
         for entry in range(row_offset(X, i), row_offset(X, i + 1)):
             # Always write, and advance only to keep: a branch here is unpredictable.
-            place = places[column_at(X, entry)]
-            out[count], columns[count] = values[entry], <int32_t>place
-            count += (place >= 0) & (count < n_kept)
+            out[count], columns[count] = values[entry], columns[entry]
+            count += columns[entry] >= 0
         offsets[i + 1] = count
 
 
 def take_columns(Matrix X not None, cnp.ndarray places not None):
-    """Return values, columns and offsets in which column j is places[j], or gone if that is -1."""
+    """Return values, columns and offsets in which column j is places[j], or gone if that is -1.
+
+    If no entry goes, the values and the offsets are X's own.
+    """
     require(X.rows.layout == CSR and X.rows.numbers == NULL)
     cdef const Rows* rows = &X.rows
-    cdef const int64_t* place = int64s(places, rows.n_features)
-    cdef Py_ssize_t entry, n_kept = 0
-    with nogil:
-        for entry in range(X.n_entries):
-            n_kept += place[column_at(rows, entry)] >= 0
-    cdef cnp.ndarray values = np.empty(n_kept + 1, X.arrays[0].dtype)
-    columns, offsets = np.empty(n_kept + 1, np.int32), np.empty(rows.n_rows + 1, np.int64)
-    cdef void* out = cnp.PyArray_DATA(values)
+    cdef const int32_t* place = int32s(places, rows.n_features)
+    cdef Py_ssize_t count = X.n_entries, n_kept = 0, entry
+    columns = np.empty(count, np.int32)
     cdef int32_t* new_columns = <int32_t*>elements(columns, cnp.NPY_INT32, 0, True)
+    with nogil:
+        for entry in range(count):
+            new_columns[entry] = place[column_at(rows, entry)]
+            n_kept += new_columns[entry] >= 0
+    if n_kept == count:
+        return X.arrays[0][:count], columns, X.arrays[2]
+    values, offsets = np.empty(n_kept + 1, X.arrays[0].dtype), np.empty(rows.n_rows + 1, np.int64)
+    cdef void* out = cnp.PyArray_DATA(values)
     cdef int64_t* new_offsets = <int64_t*>elements(offsets, cnp.NPY_INT64, 0, True)
     with nogil:
         if rows.storage == FLOAT32:
-            _copy_columns(rows, <float*>rows.values, place, n_kept, <float*>out, new_columns,
-                          new_offsets)
+            _keep_entries(rows, <float*>rows.values, new_columns, <float*>out, new_offsets)
         else:
-            _copy_columns(rows, <double*>rows.values, place, n_kept, <double*>out, new_columns,
-                          new_offsets)
-    return values[:n_kept], columns[:n_kept], offsets
+            _keep_entries(rows, <double*>rows.values, new_columns, <double*>out, new_offsets)
+    return values[:n_kept], columns[:n_kept].copy(), offsets

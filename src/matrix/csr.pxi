@@ -132,13 +132,18 @@ cdef inline void _sparse_product(
         _sparse_scores(values, columns, X[0], block[0], coef, 1, &value, part)
     elif product == SCORES:
         _sparse_scores(values, columns, X[0], block[0], coef, n_outputs, outputs, part)
-    elif n_outputs == 1 and product == SUMS:
+    elif n_outputs == 1:
         for i in range(block.count):
             if _is_skipped(block, i):
                 continue
             span, residual = _span(offsets, block.start + i, part), scores[i]
+            prefetch(values + span.values, SPARSE_AHEAD)
+            prefetch(columns + span.columns, SPARSE_AHEAD)
             for entry in range(span.count):
-                coef.data[columns[span.columns + entry]] += values[span.values + entry] * residual
+                value = values[span.values + entry]
+                if product == SUMS_OF_SQUARES:
+                    value *= value
+                coef.data[columns[span.columns + entry]] += value * residual
     else:
         for i in range(block.count):
             if _is_skipped(block, i):
@@ -152,11 +157,8 @@ cdef inline void _sparse_product(
                 value = values[span.values + entry]
                 if product == SUMS_OF_SQUARES:
                     value *= value
-                if n_outputs == 1:
-                    coef.data[columns[span.columns + entry]] += value * outputs[0]
-                else:
-                    add_scaled(coef.data + columns[span.columns + entry] * coef.stride, value,
-                               outputs, n_outputs)
+                add_scaled(coef.data + columns[span.columns + entry] * coef.stride, value, outputs,
+                           n_outputs)
 
 
 cdef void sparse_product(

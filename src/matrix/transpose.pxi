@@ -45,7 +45,7 @@ cdef inline Py_ssize_t _rank(Py_ssize_t length, Py_ssize_t longest) noexcept nog
     return LENGTH_RANKS - 1 if length > longest else min(length, <Py_ssize_t>LENGTH_RANKS - 2)
 
 
-cdef void _sort_by_length(
+cdef void sort_by_length(
     const int32_t* lengths, Range span, Py_ssize_t longest, int32_t* out
 ) noexcept nogil:
     """List a span's lines, by counting. Those over `longest` come last, in their order."""
@@ -85,10 +85,10 @@ cdef void _order_lines(
             X.n_sparse, X.n_entries = X.n_sparse + 1, X.n_entries + counts[j]
     if 8 * X.n_sparse < X.width:  # so few cost less among the dense ones
         X.n_sparse, X.n_entries, longest = 0, 0, -1
-    _sort_by_length(counts, Range(0, X.width), longest, X.column_numbers)
+    sort_by_length(counts, Range(0, X.width), longest, X.column_numbers)
     for first from 0 <= first < X.n_rows by SORTED_ROWS:
         last = min(first + SORTED_ROWS, X.n_rows)
-        _sort_by_length(lengths, Range(first, last), INT32_MAX, order)
+        sort_by_length(lengths, Range(first, last), INT32_MAX, order)
         for i in range(last - first):
             numbers[i] = X.row_numbers[order[i]]
         memcpy(X.row_numbers + first, numbers, (last - first) * sizeof(int32_t))
@@ -298,3 +298,29 @@ cdef inline void add_column(double* vector, double scale, Row column) noexcept n
         return
     for entry in range(column.count):
         vector[column.columns[entry]] += scale * column.values[entry]
+
+
+cdef inline Row part_of(Row column, Range rows) noexcept nogil:
+    """A sparse column's entries in a range of rows."""
+    cdef int32_t* first = <int32_t*>column.columns
+    cdef int32_t* last = first + column.count
+    if rows.start:
+        first = lower_bound(first, last, <int32_t>rows.start)
+    if first < last and last[-1] >= rows.stop:
+        last = lower_bound(first, last, <int32_t>rows.stop)
+    return Row(column.values + (first - column.columns), first, last - first)
+
+
+cdef inline double column_dot_rows(Row column, const double* vector, Range rows) noexcept nogil:
+    """`column_dot` in a range of whole vectors."""
+    if column.columns == NULL:
+        return dot(column.values + rows.start, vector + rows.start, rows.stop - rows.start)
+    return column_dot(part_of(column, rows), vector)
+
+
+cdef inline void add_column_rows(double* vector, double scale, Row column, Range rows) noexcept nogil:
+    """`add_column` likewise."""
+    if column.columns == NULL:
+        add_scaled(vector + rows.start, scale, column.values + rows.start, rows.stop - rows.start)
+    else:
+        add_column(vector, scale, part_of(column, rows))

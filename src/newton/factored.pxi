@@ -98,13 +98,13 @@ cdef int take_hessian(Fit* fit, double* hessian, Face* face) except -1 nogil:
     return 0
 
 
-cdef double* solve_on_face(const Face* face, Py_ssize_t size, const double* vector) noexcept nogil:
+cdef double* solve_on_face(const Face* face, const double* vector) noexcept nogil:
     """Return the inverse times the face's part of a vector, in the face's workspace."""
-    cdef double* solved = face.factor + size * size
+    cdef double* solved = face.workspace
     cdef Py_ssize_t a
     for a in range(face.size):
         solved[a] = vector[face.places[a]]
-    solve_one(Table(face.factor, face.size), face.size, solved)
+    solve_one(face.factor, face.size, solved)
     return solved
 
 
@@ -123,7 +123,7 @@ cdef int step_by_hessian(
         return solve_lasso(model, hessian, face, enough)
     if is_fresh:
         factor_face(face, model, hessian)
-    cdef const double* solved = solve_on_face(face, size, model.gradient)
+    cdef const double* solved = solve_on_face(face, model.gradient)
     for e in range(face.size):
         model.end[face.places[e]] -= solved[e]
     return 0

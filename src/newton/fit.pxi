@@ -61,6 +61,11 @@ cdef struct Fit:
     double* sums  # a table like `gradient` for each task but the first
 
 
+cdef inline Py_ssize_t index_of(const Fit* fit, Place entry) noexcept nogil:
+    """Its place in a table like the coefficients."""
+    return entry.output * fit.width + entry.column
+
+
 cdef inline vec load_early(const double* line) noexcept nogil:
     """Also ask for what follows, since the CPU cannot follow a line for each of many outputs."""
     prefetch_near(line, 2 * CACHE_LINE)

@@ -41,7 +41,7 @@ cdef double fewest_rows(Fit* fit, const Face* face, const double* weights) excep
     for a in range(face.size):
         clear(fit.step, size)
         fit.step[face.places[a]] = 1
-        solved = solve_on_face(face, size, fit.step)
+        solved = solve_on_face(face, fit.step)
         for b in range(face.size):
             fit.step[face.places[b]] = solved[b]
         score_step(fit)

@@ -5,21 +5,24 @@
 cdef double WIDEST_RANGE = 1e100  # of a column's size either way, so that no square is lost
 
 
-cdef bint is_in_range(const Copy* X) noexcept nogil:
+cdef bint is_in_range(const Fit* fit) noexcept nogil:
+    """A tiny column does no harm under a penalty that is far larger than its squares."""
     cdef Py_ssize_t j
-    for j in range(X.width - 1):
-        if X.sizes[j] and not 1 / WIDEST_RANGE < X.sizes[j] < WIDEST_RANGE:
+    cdef double size, penalty
+    for j in range(fit.width - 1):
+        size, penalty = fit.X.sizes[j], fit.ridges[j] + fit.limits[j].lasso
+        if not size < WIDEST_RANGE or (size and max(size, penalty * penalty) < 1 / WIDEST_RANGE):
             return False
     return True
 
 
-cdef int lay_out_fit(Fit* fit, Scratch memory, bint is_shared) except -1 nogil:
+cdef int lay_out_fit(Fit* fit, Scratch memory) except -1 nogil:
     """Give it room for its copy's shape, and perhaps cut its rows into tasks."""
     cdef Py_ssize_t count = fit.n_outputs, stride = fit.X.stride, width = fit.X.width
     cdef Py_ssize_t size = count * width, by_row = (6 + 5 * count) * stride, line
     fit.width, fit.stride, fit.n_rows = width, stride, whole_vectors(fit.X.n_rows)
     fit.n_tasks, fit.has_all = 1, False
-    while is_shared and fit.n_tasks < MOST_SHARES and is_worth_sharing(fit, 2 * fit.n_tasks):
+    while fit.n_tasks < MOST_SHARES and is_worth_sharing(fit, 2 * fit.n_tasks):
         fit.n_tasks *= 2
     cdef double* workspace = memory.reserve(by_row + 4 * width + (10 + fit.n_tasks) * size)
     for line from 0 <= line < by_row by stride:  # the padding

@@ -64,17 +64,27 @@ cdef class Newton(Loop):
 
     cdef int lay_out(self, double budget, double spare) except -1 nogil:
         """Prepare for a fit on the copy as it now is. The rows and the penalty are yet to set."""
-        cdef Fit* fit = &self.fit
+        self.fit.X = self.X.X
         if not budget:
-            self.X.fill_columns()
-        fit.X = self.X.X
-        lay_out_fit(fit, self.memory, budget != 0)
+            self.fill_columns()
+        lay_out_fit(&self.fit, self.memory)
+        self.reset(budget, spare)
+        return 0
+
+    cdef int fill_columns(self) except -1 nogil:
+        self.X.fill_columns()
+        self.fit.X = self.X.X
+        return 0
+
+    cdef void reset(self, double budget, double spare) noexcept nogil:
+        """Forget the steps so far."""
+        cdef const Fit* fit = &self.fit
         self.budget, self.spare, self.method, self.face.pivot = budget, spare, BY_DESCENT, 0
         self.neglect, self.left_over, self.rent_paid = FIRST_NEGLECT, 0.8 * self.allowed, 0
         if budget and SPARE_PRODUCTS * product_cost(fit) < spare:  # as a Hessian would solve
             self.neglect, self.left_over = 0, min(self.left_over, 1e-10 * SPARE_GAP)
         self.n_steps = self.n_sweeps = self.n_setbacks = 0
-        return 0
+        self.radius, self.largest_move, self.drift = FIRST_RADIUS, 0, INFINITY
 
     cdef int start_at(self, const double* parameters, bint is_centred) except -1 nogil:
         """Their intercepts may be those of the centred columns."""
@@ -91,21 +101,19 @@ cdef class Newton(Loop):
                 self.travel += fit.X.sizes[j] * fabs(coef[j])
         cdef Penalty penalty = penalty_on(fit, last)
         fit.penalty = penalty_value(&penalty, fit.coef)
-        memcpy(fit.step, fit.coef, count * fit.width * sizeof(double))
-        score_step(fit)
+        choose_all(fit)
+        clear(fit.model.start, fit.model.size)
+        find_moves(fit)
         memcpy(fit.scores, fit.moves, count * fit.stride * sizeof(double))
         add_scaled(fit.scores, 1, fit.offsets, fit.stride)
         fit.loss, self.is_evaluated = evaluate_rows(fit, 0), True
-        self.radius, self.largest_move, self.drift = FIRST_RADIUS, 0, INFINITY
         return 0
 
     cdef int solve(self, Py_ssize_t max_steps) except -1 nogil:
         """Run the loop from the start, and return its Status."""
-        if not is_in_range(&self.fit.X):
+        if not is_in_range(&self.fit):
             return STALLED
-        cdef int status = self.descend(min(max_steps, <Py_ssize_t>MOST_NEWTON_STEPS))
-        self.team.dismiss()
-        return status
+        return self.descend(min(max_steps, <Py_ssize_t>MOST_NEWTON_STEPS))
 
     cdef int evaluate_iterate(self) except -1 nogil:
         if not self.is_evaluated:
@@ -114,8 +122,7 @@ cdef class Newton(Loop):
         return 0
 
     cdef double* reserve_hessian(self) except NULL nogil:
-        self.X.fill_columns()
-        self.fit.X = self.X.X
+        self.fill_columns()
         return self.workspace.reserve(hessian_workspace(self.fit.model.size))
 
     cdef double _choose_method(self) noexcept nogil:
@@ -128,7 +135,7 @@ cdef class Newton(Loop):
         if fit.is_smooth or self.method == BY_CG:
             choose_all(fit)
         else:
-            choose_entries(fit, self.radius)
+            choose_entries(fit, self.radius, NEAR_KINK)
         if not self.budget:
             price = hessian_price(fit, fit.model.size, sweep_cost(fit))
             self.method = BY_DESCENT if price > rent else BY_HESSIAN
@@ -212,7 +219,7 @@ cdef class Newton(Loop):
         cdef double decrement = self.proposal.decrement, scale = self.proposal.size + self.floor
         if self.n_setbacks >= MOST_SETBACKS or not decrement + self.largest_move < INFINITY:
             return True
-        if self._rounding_error() > max(decrement, self.allowed * scale):
+        if self.rounding_error() > max(decrement, self.allowed * scale):
             return True
         cdef bint is_factored = self.fit.is_smooth and self.method == BY_HESSIAN
         return is_factored and not self.face.pivot > PIVOT_FLOOR
@@ -250,7 +257,7 @@ cdef class Newton(Loop):
         if not largest_of(fit.moves, fit.n_outputs * fit.stride) <= SHORT_MOVE:
             return INFINITY
         self.is_evaluated = False
-        return gap_after_moves(fit, self.drift, &self.face) + self._rounding_error()
+        return gap_after_moves(fit, self.drift, &self.face, 0, NULL) + self.rounding_error()
 
     cdef double certify(self, double enough, bint is_last) except? -1 nogil:
         if self.excess == INFINITY:
@@ -280,7 +287,7 @@ cdef class Newton(Loop):
         find_gradient(fit)
         return False
 
-    cdef double _rounding_error(self) noexcept nogil:
+    cdef double rounding_error(self) noexcept nogil:
         """Bound what the objective loses to rounding in the scores, and in its export."""
         cdef const Fit* fit = &self.fit
         cdef double shift = 0
@@ -315,9 +322,7 @@ cdef class Newton(Loop):
             x = fit.model.end[e] - fit.model.start[e]
             self.travel += length * fabs(x) * fit.X.sizes[fit.entries[e].column]
             x = fit.model.end[e] if length == 1 else fit.model.start[e] + length * x
-            fit.coef[fit.entries[e].output * fit.width + fit.entries[e].column] = bounded(
-                x, fit.model.limits[e]
-            )
+            fit.coef[index_of(fit, fit.entries[e])] = bounded(x, fit.model.limits[e])
         self.drift += length * self.largest_move
         self.curved.age += length * self.largest_move
         if length < 1:

@@ -2,6 +2,7 @@
 
 cpdef enum:
     STREAMED_COLUMNS = 24  # dense ones that are read at once; the CPU can follow about 32
+    CACHED_ROWS = 2048  # whose moves or residuals stay in L1 while dense columns stream past
 
 
 cdef inline double product_cost(const Fit* fit) noexcept nogil:
@@ -9,6 +10,19 @@ cdef inline double product_cost(const Fit* fit) noexcept nogil:
     cdef double count = fit.n_outputs, n_dense = fit.width - fit.X.n_sparse
     return (fit.n_rows * (n_dense * max(0.1, 0.04 * count) + count)
             + count * (1.5 * fit.X.n_entries + 2 * fit.width))
+
+
+cdef inline double entries_cost(
+    const Fit* fit, const Place* entries, Py_ssize_t count
+) noexcept nogil:
+    """The same in some coefficients alone, a column at a time."""
+    cdef double cost = 0
+    cdef Py_ssize_t e
+    cdef Row column
+    for e in range(count):
+        column = fit.X.columns[entries[e].column]
+        cost += 8 + column.count * (0.15 if column.columns == NULL else 1.5)
+    return cost
 
 
 cdef inline bint is_worth_sharing(const Fit* fit, Py_ssize_t n_tasks) noexcept nogil:
@@ -57,6 +71,51 @@ cdef int find_gradient(Fit* fit) except -1 nogil:
     return 0
 
 
+cdef inline bint next_rows(const Fit* fit, Range* rows, Py_ssize_t stop) noexcept nogil:
+    """Move to the next block, unless there is none. Sparse columns would need a search for each."""
+    rows[0] = Range(rows.stop, stop if fit.X.n_sparse else min(rows.stop + CACHED_ROWS, stop))
+    return rows.start < stop
+
+
+cdef struct Listed:
+    const Fit* fit
+    const Place* entries
+    Py_ssize_t count
+    double* out
+
+
+cdef void _sum_listed(void* work, Py_ssize_t task) noexcept nogil:
+    cdef Listed listed = (<Listed*>work)[0]
+    cdef const Fit* fit = listed.fit
+    cdef Range share = share_of(fit.n_rows, task, fit.n_tasks), rows = Range(0, share.start)
+    cdef double* out = fit.sums + (task - 1) * listed.count if task else listed.out
+    cdef Py_ssize_t e
+    clear(out, listed.count)
+    while next_rows(fit, &rows, share.stop):
+        for e in range(listed.count):
+            out[e] += column_dot_rows(fit.X.columns[listed.entries[e].column],
+                                      fit.residuals + listed.entries[e].output * fit.stride, rows)
+
+
+cdef int find_gradient_of(
+    Fit* fit, const Place* entries, Py_ssize_t count, double* out
+) except -1 nogil:
+    """List that of some coefficients. If they are many, it finds the whole."""
+    cdef Listed listed = Listed(fit, entries, count, out)
+    cdef Py_ssize_t task, e
+    if entries_cost(fit, entries, count) > product_cost(fit):
+        find_gradient(fit)
+        for e in range(count):
+            out[e] = fit.gradient[index_of(fit, entries[e])]
+        return 0
+    share_out(fit, _sum_listed, &listed)
+    for task in range(fit.n_tasks - 1):
+        add_scaled(out, 1, fit.sums + task * count, count)
+    for e in range(count):
+        out[e] += fit.ridges[entries[e].column] * fit.coef[index_of(fit, entries[e])]
+    return 0
+
+
 cdef void _score_step(void* work, Py_ssize_t task) noexcept nogil:
     cdef const Fit* fit = <Fit*>work
     cdef Range rows = share_of(fit.n_rows, task, fit.n_tasks)
@@ -74,30 +133,41 @@ cdef void _score_step(void* work, Py_ssize_t task) noexcept nogil:
                          Table(fit.moves + rows.start, fit.stride))
 
 
-cdef int score_step(Fit* fit) except -1 nogil:
-    """Set the moves of `step`. One that has few entries takes only their columns."""
-    cdef Py_ssize_t size = fit.n_outputs * fit.width, n_moved = 0, k, e
-    for k in range(fit.n_outputs):
-        for e in range(fit.width):
-            n_moved += fit.step[k * fit.width + e] != 0
-        if not fit.X.has_columns and largest_of(fit.step + k * fit.width, fit.X.n_sparse):
-            n_moved = size
-    if 8 * n_moved > size:
-        return share_out(fit, _score_step, fit)
-    clear(fit.moves, fit.n_outputs * fit.stride)
-    for k in range(fit.n_outputs):
-        for e in range(fit.width):
-            add_column(fit.moves + k * fit.stride, fit.step[k * fit.width + e], fit.X.columns[e])
-    return 0
+cdef void _score_entries(void* work, Py_ssize_t task) noexcept nogil:
+    cdef const Fit* fit = <Fit*>work
+    cdef Range share = share_of(fit.n_rows, task, fit.n_tasks), rows = Range(0, share.start)
+    cdef Py_ssize_t k, e
+    cdef Place entry
+    cdef double move
+    while next_rows(fit, &rows, share.stop):
+        for k in range(fit.n_outputs):
+            clear(fit.moves + k * fit.stride + rows.start, rows.stop - rows.start)
+        for e in range(fit.model.size):
+            entry, move = fit.entries[e], fit.model.end[e] - fit.model.start[e]
+            if move:
+                add_column_rows(fit.moves + entry.output * fit.stride, move,
+                                fit.X.columns[entry.column], rows)
+
+
+cdef inline int score_step(Fit* fit) except -1 nogil:
+    """Set the moves of `step`."""
+    return share_out(fit, _score_step, fit)
 
 
 cdef double find_moves(Fit* fit) except? -1 nogil:
-    """Set the moves of the model's step, and return the largest."""
+    """Set the moves of the model's step, and return the largest. It overwrites `step`."""
     cdef Py_ssize_t e
-    cdef Place entry
-    clear(fit.step, fit.n_outputs * fit.width)
+    cdef double cost = 0
+    cdef bint is_kept  # as a column
     for e in range(fit.model.size):
-        entry = fit.entries[e]
-        fit.step[entry.output * fit.width + entry.column] = fit.model.end[e] - fit.model.start[e]
-    score_step(fit)
+        if fit.model.end[e] != fit.model.start[e]:
+            is_kept = fit.X.has_columns or fit.entries[e].column >= fit.X.n_sparse
+            cost += entries_cost(fit, fit.entries + e, 1) if is_kept else INFINITY
+    if cost < product_cost(fit):
+        share_out(fit, _score_entries, fit)
+    else:
+        clear(fit.step, fit.n_outputs * fit.width)
+        for e in range(fit.model.size):
+            fit.step[index_of(fit, fit.entries[e])] = fit.model.end[e] - fit.model.start[e]
+        score_step(fit)
     return largest_of(fit.moves, fit.n_outputs * fit.stride)

@@ -17,11 +17,11 @@ cdef double _divergence_of_zero(const Fit* fit) noexcept nogil:
 
 cdef double _factored_root(const Face* face, Py_ssize_t a) noexcept nogil:
     """That of an entry on the factored Hessian's diagonal."""
-    cdef const double* column = face.factor + a
-    cdef double square = 1 / (column[a * face.size] * column[a * face.size])
-    cdef Py_ssize_t b
+    cdef const double* column = face.factor.data + a
+    cdef Py_ssize_t stride = face.factor.stride, b
+    cdef double square = 1 / (column[a * stride] * column[a * stride])
     for b in range(a):
-        square += column[b * face.size] * column[b * face.size]
+        square += column[b * stride] * column[b * stride]
     return sqrt(square)
 
 
@@ -31,7 +31,7 @@ cdef double _least_eigenvalue(const Face* face) noexcept nogil:
     The least pivot is above it, and may be a million times as large.
     """
     cdef Py_ssize_t size = face.size, a, _round
-    cdef double* roots = face.factor + size * size
+    cdef double* roots = face.workspace
     cdef double* x = roots + size
     cdef double length
     for a in range(size):
@@ -40,7 +40,7 @@ cdef double _least_eigenvalue(const Face* face) noexcept nogil:
         length = sqrt(dot(x, x, size))
         for a in range(size):
             x[a] *= roots[a] / length
-        solve_one(Table(face.factor, size), size, x)
+        solve_one(face.factor, size, x)
         for a in range(size):
             x[a] *= roots[a]
     return min(1 / sqrt(dot(x, x, size)), face.pivot)
@@ -49,7 +49,7 @@ cdef double _least_eigenvalue(const Face* face) noexcept nogil:
 cdef double gap_without_step(const Fit* fit) noexcept nogil:
     """That at a smooth fit's own residuals, were the intercepts balanced."""
     cdef Penalty penalty = penalty_on(fit, fit.width - 1)
-    cdef DualPoint dual = DualPoint(fit.gradient, 0, 0, INFINITY, NULL)
+    cdef DualPoint dual = DualPoint(fit.gradient, 0, 0, INFINITY, NULL, NULL, 0)
     return penalty_gap(&penalty, fit.coef, &dual, 1, NULL)
 
 
@@ -86,33 +86,40 @@ cdef void balance_intercepts(Fit* fit, double* workspace) noexcept nogil:
             add_column(fit.moves + i * stride, step[i], ones)
 
 
-cdef bint _has_optimum(const Fit* fit, const Face* face) noexcept nogil:
+cdef bint _has_optimum(const Fit* fit, const Face* face, double age) noexcept nogil:
     """Say whether the step's factor leaves no unpenalised direction that could separate rows."""
     cdef Py_ssize_t j
     cdef bint is_confined
     for j in range(fit.width - 1):
         is_confined = fit.limits[j].upper - fit.limits[j].lower < INFINITY
         if is_unpenalised(fit, j) and fit.X.sizes[j] and not is_confined:
-            return face.pivot != 0 and _least_eigenvalue(face) > LEAST_EIGENVALUE
+            return face.pivot != 0 and _least_eigenvalue(face) > LEAST_EIGENVALUE * exp(2 * age)
     return True
 
 
-cdef double gap_after_moves(Fit* fit, double drift, const Face* face) except -1 nogil:
+cdef double gap_after_moves(
+    Fit* fit, double drift, const Face* face, double age, Screen* screen
+) except -1 nogil:
     """Bound objective - optimum. It overwrites the residuals, the gradient and the step.
 
-    The scores have moved by at most `drift` since their curvatures were taken. `face` is that of
-    the step's factor, or else has a pivot of zero.
+    The scores have moved by at most `drift` since their curvatures were taken, and by `age` more
+    since those of the step's factor were. `face` is that factor's, or else has a pivot of zero.
+    `screen` may be NULL.
     """
     cdef Py_ssize_t last = fit.width - 1, k, a, j
     cdef double value = fit.loss + fit.penalty, growth = exp(2 * drift)
     cdef double* errors = fit.step
-    cdef DualPoint dual = DualPoint(fit.gradient, 0, 0, INFINITY, errors)
-    if not _has_optimum(fit, face):
+    cdef DualPoint dual = DualPoint(fit.gradient, 0, 0, INFINITY, errors, NULL, 0)
+    if not _has_optimum(fit, face, age):
         return INFINITY
     dual.divergence = growth * multiply_moves(fit, fit.residuals)
     if not fit.is_smooth:
         dual.divergence_of_zero = growth * _divergence_of_zero(fit)
-    find_gradient(fit)
+    if screen == NULL:
+        find_gradient(fit)
+    else:
+        find_screened_gradient(fit, screen)
+        dual.columns, dual.n_columns = screen.columns, screen.n_columns
     if is_unbounded(fit.limits[last]):
         for k in range(fit.n_outputs):
             dual.imbalance += fabs(fit.gradient[k * fit.width + last])

@@ -178,7 +178,7 @@ cdef class Series(Newton):
         if task.candidate != NULL:
             self._take_candidate(task.candidate)
         self.lay_out(task.budget, 0)
-        if not is_in_range(&fit.X):
+        if not largest_of(fit.X.sizes, fit.width) < INFINITY:
             return UNPROVEN
         set_rows(fit, task.targets, task.weights, task.offsets)
         self._weigh(task)

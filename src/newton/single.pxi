@@ -1,6 +1,5 @@
 # One fit, which Python may watch step by step.
 
-@cython.final
 cdef class SingleFit(Newton):
     """`response` is (kind of loss, targets, weights, offsets), on all the rows of X."""
 
@@ -44,6 +43,7 @@ cdef class SingleFit(Newton):
                 status = self.solve(max_steps)
         finally:
             self.observer = None
+            self.team.dismiss()
         return <Status>status
 
     cdef bint is_stopped(self) except -1 nogil:

@@ -19,7 +19,7 @@ cdef void choose_all(Fit* fit) noexcept nogil:
     memcpy(model.gradient, fit.gradient, size * sizeof(double))
 
 
-cdef void choose_entries(Fit* fit, double radius) noexcept nogil:
+cdef void choose_entries(Fit* fit, double radius, double near) noexcept nogil:
     """Set the working set, and all of the model but its Hessian.
 
     A confident row has no curvature to hold a step back, and one length cannot suit thousands of
@@ -28,8 +28,8 @@ cdef void choose_entries(Fit* fit, double radius) noexcept nogil:
     cdef Lasso* model = &fit.model
     cdef Penalty penalty = penalty_on(fit, fit.width)
     cdef double* priorities = fit.step
-    cdef double least = rank_for_working_set(&penalty, fit.coef, fit.gradient, NEAR_KINK,
-                                             fit.n_rows, priorities, model.end)
+    cdef double least = rank_for_working_set(&penalty, fit.coef, fit.gradient, near, fit.n_rows,
+                                             priorities, model.end)
     cdef Py_ssize_t k, j, at, e
     cdef double x, reach
     model.size, fit.has_all = 0, False

@@ -13,6 +13,13 @@ cdef struct DualPoint:
     double divergence  # the loss's gap
     double divergence_of_zero  # that of residuals of zero, by the same measure; or infinity
     const double* errors  # each unpenalised column's `gradient_error`; or NULL for none
+    const int32_t* columns  # all those that may add to the gap; or NULL
+    Py_ssize_t n_columns
+
+
+cdef inline bint is_held_at_zero(double x, double gradient, Limits limits) noexcept nogil:
+    """By its L1 term, so that it adds nothing to the gap."""
+    return (x == 0) & (fabs(gradient) < limits.lasso)
 
 
 cpdef double gradient_error(Py_ssize_t n_rows, double value) noexcept nogil:
@@ -32,10 +39,11 @@ cdef double penalty_gap(
     An unpenalised gradient must vanish. Within its rounding error it counts as zero, and what it
     could still tilt the objective is charged.
     """
-    cdef Py_ssize_t j, k, at
+    cdef Py_ssize_t place, j, k, at
     cdef double gap = 0, own, x, gradient, ridge, error
     cdef Limits limits
-    for j in range(penalty.n_columns):
+    for place in range(penalty.n_columns if dual.columns == NULL else dual.n_columns):
+        j = place if dual.columns == NULL else dual.columns[place]
         ridge, limits = penalty.ridges[j * penalty.step], penalty.limits[j * penalty.step]
         own, error = 0, 0 if ridge or limits.lasso or dual.errors == NULL else dual.errors[j]
         for k in range(penalty.n_outputs):
@@ -56,19 +64,20 @@ cdef double penalty_gap(
 
 
 cdef double _feasible_share(
-    const Penalty* penalty, const double* coef, const double* gradient
+    const Penalty* penalty, const double* coef, const DualPoint* dual
 ) noexcept nogil:
     """Return that of the residuals which leaves no L1 term outweighed toward an open side."""
-    cdef Py_ssize_t j, k, at
+    cdef Py_ssize_t place, j, k, at
     cdef double share = 1, of_loss
     cdef Limits limits
-    for j in range(penalty.n_columns):
+    for place in range(penalty.n_columns if dual.columns == NULL else dual.n_columns):
+        j = place if dual.columns == NULL else dual.columns[place]
         limits = penalty.limits[j * penalty.step]
         if not limits.lasso:
             continue
         for k in range(penalty.n_outputs):
             at = j * penalty.column_stride + k * penalty.output_stride
-            of_loss = gradient[at] - penalty.ridges[j * penalty.step] * coef[at]
+            of_loss = dual.gradient[at] - penalty.ridges[j * penalty.step] * coef[at]
             if share * fabs(of_loss) > limits.lasso:
                 if fabs(limits.lower if of_loss > 0 else limits.upper) == INFINITY:
                     share = (1 - 2 * DBL_EPSILON) * limits.lasso / fabs(of_loss)
@@ -85,7 +94,7 @@ cdef double duality_gap(
     if not dual.imbalance <= BALANCE * value:
         return INFINITY
     cdef double gap = dual.divergence + penalty_gap(penalty, coef, dual, 1, NULL)
-    cdef double share = _feasible_share(penalty, coef, dual.gradient), by_convexity, by_norm
+    cdef double share = _feasible_share(penalty, coef, dual), by_convexity, by_norm
     if share < 1:
         # The divergence is convex, and that of no residuals is the loss. Its root is also a norm.
         by_convexity = (share * dual.divergence

@@ -32,7 +32,8 @@ cdef struct Face:
     # The coordinates that are not resting, and the factor of their Hessian.
     Py_ssize_t size
     int64_t* places
-    double* factor
+    Table factor
+    double* workspace
     double pivot  # the smallest
 
 
@@ -42,7 +43,7 @@ cdef inline Py_ssize_t lasso_workspace(Py_ssize_t size) noexcept nogil:
 
 cdef inline Face new_face(Py_ssize_t size, double* workspace) noexcept nogil:
     """It owns the workspace, of `lasso_workspace`."""
-    return Face(0, <int64_t*>workspace, workspace + size, 1)
+    return Face(0, <int64_t*>workspace, Table(workspace + size, 0), workspace + size * (size + 1), 1)
 
 
 cdef int factor_face(Face* face, Lasso* lasso, const double* hessian) except -1 nogil:
@@ -51,14 +52,14 @@ cdef int factor_face(Face* face, Lasso* lasso, const double* hessian) except -1 
     for a in range(lasso.size):
         face.places[size] = a
         size += state_of(lasso.end[a], lasso.limits[a]) != 0
-    face.size, face.pivot = size, 1
+    face.size, face.factor.stride, face.pivot = size, size, 1
     for a in range(size):
-        clear(face.factor + a * size, a)
+        clear(face.factor.data + a * size, a)
         for b in range(a, size):
-            face.factor[a * size + b] = hessian[face.places[a] * lasso.size + face.places[b]]
+            face.factor.data[a * size + b] = hessian[face.places[a] * lasso.size + face.places[b]]
     for a from 0 <= a < size by CHOLESKY_DEPTH:
-        face.pivot = min(face.pivot, factor_rows(Table(face.factor, size), size, a,
-                                                 min(a + CHOLESKY_DEPTH, size)))
+        face.pivot = min(face.pivot,
+                         factor_rows(face.factor, size, a, min(a + CHOLESKY_DEPTH, size)))
         let_signals_through(&lasso.work, 0.1 * CHOLESKY_DEPTH * a * (size - a))
     return 0
 
@@ -71,7 +72,7 @@ cdef int _descend(
     A pin changes that minimum by a multiple of one solve, so one factorisation serves them all.
     """
     cdef Py_ssize_t size = face.size, n_foreseen = 0, count, pinned, slot, a
-    cdef Table U = Table(face.factor, size)
+    cdef Table U = face.factor
     cdef double* x = workspace
     cdef double* target = x + size
     cdef double* lengths = target + size
@@ -145,7 +146,7 @@ cdef int solve_lasso(
     """Set `end`. Stop when a round adds less than the share `enough` to the fall."""
     cdef Py_ssize_t size = lasso.size, j, n_rounds, _sweep
     cdef double* end = <double*>memcpy(lasso.end, lasso.start, size * sizeof(double))
-    cdef double* gradient = face.factor + size * size
+    cdef double* gradient = face.workspace
     cdef double* settled = gradient + size
     cdef double* settled_gradient = settled + size
     cdef double fallen = _fall(lasso, hessian, end, gradient), earlier, new

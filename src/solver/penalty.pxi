@@ -107,14 +107,15 @@ cdef double least_subgradient(double x, double gradient, Limits limits) noexcept
 
 cdef double penalty_value(const Penalty* penalty, const double* coef) noexcept nogil:
     cdef Py_ssize_t size = penalty.n_columns * penalty.n_outputs, j, k
-    cdef double value = 0
+    cdef double value = 0, x
     if not (penalty.step or penalty.limits[0].lasso):  # one long sum is several times quicker
         return penalty.ridges[0] / 2 * dot(coef, coef, size) if penalty.ridges[0] else 0
-    for j in range(penalty.n_columns):
-        for k in range(penalty.n_outputs):
-            value += penalty_of(coef[j * penalty.column_stride + k * penalty.output_stride],
-                                penalty.ridges[j * penalty.step],
-                                penalty.limits[j * penalty.step].lasso)
+    for k in range(penalty.n_outputs):
+        for j in range(penalty.n_columns):
+            x = coef[j * penalty.column_stride + k * penalty.output_stride]
+            if x:
+                value += penalty_of(x, penalty.ridges[j * penalty.step],
+                                    penalty.limits[j * penalty.step].lasso)
     return value
 
 

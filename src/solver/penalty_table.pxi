@@ -87,8 +87,8 @@ cdef class PenaltyTable:
     def column_gaps(self, cnp.ndarray coef, cnp.ndarray gradient not None, cnp.ndarray errors):
         """Return each column's part of the penalty's gap."""
         cdef Penalty penalty = self._like(coef)
-        cdef DualPoint dual
-        dual.gradient, dual.errors = doubles(gradient, coef.size), doubles(errors, len(coef))
+        cdef DualPoint dual = DualPoint(doubles(gradient, coef.size), 0, 0, INFINITY,
+                                        doubles(errors, len(coef)), NULL, 0)
         gaps = np.empty(len(coef))
         penalty_gap(&penalty, doubles(coef, 0), &dual, 1, writable_doubles(gaps, 0))
         return gaps
@@ -100,7 +100,7 @@ cdef class PenaltyTable:
         """Return `duality_gap`. The arguments between the first and the last are a `DualPoint`."""
         cdef Penalty penalty = self._like(coef)
         cdef DualPoint dual = DualPoint(doubles(gradient, coef.size), imbalance, divergence,
-                                        INFINITY, doubles(errors, len(coef)))
+                                        INFINITY, doubles(errors, len(coef)), NULL, 0)
         cdef const double* x = doubles(coef, 0)
         with nogil:
             value = duality_gap(&penalty, x, &dual, value)

@@ -220,7 +220,7 @@ class PreconditionerChoice:
         blocks_price = Factored.cost(costs, False, budget, True)
         if (has_blocks := isinstance(old, Factored)) and spent < blocks_price:
             return
-        moments = point.sampled_moments()
+        moments = point.rough_moments()
         if blocks_price <= DEAREST_PRUNED_BUILD * costs.one_pass:
             has_blocks = has_blocks or _are_unalike(point, moments)
         if old and not has_blocks and spent < 2 * SharedCovariance.cost(costs):

@@ -34,7 +34,7 @@ class SharedCovariance(Preconditioner):
         self.covariance[np.diag_indices(len(mean))] *= 1 + SINGLE_ERROR
         self.covariance -= np.outer(mean, mean)
         self.factors: dict[int, Cholesky] = {}
-        self.follow(moments or point.sampled_moments())
+        self.follow(moments or point.rough_moments())
 
     @staticmethod
     def cost(costs: Costs) -> float:

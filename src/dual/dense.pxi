@@ -1,0 +1,253 @@
+# Dense rows of many classes, copied less their centre.
+#
+# A whole sweep takes the rows in fixed batches, so that its work is two matrix products. The batch's
+# Gram matrix corrects each row's scores for the steps before it, so the steps are as if in turn.
+# Threads share out the classes, and their number changes no bit.
+
+cpdef enum:
+    BATCH_ROWS = 32
+    CLASS_GROUP = 24  # whole tiles of both products, whose coefficients stay in cache between them
+
+
+cdef struct Products:
+    SingleTable coef
+    Shrinkage shrinkage
+    Py_ssize_t n_classes
+    Py_ssize_t n_columns
+    Py_ssize_t n_tasks
+    const float* stepped  # the batch whose moves are yet to be added, or NULL
+    const float* coming  # the batch to be scored, or NULL
+    SingleTable moves  # a line for each row of a batch
+    Table scores
+
+
+cdef inline float* _sums_of(const Products* work, Py_ssize_t k) noexcept nogil:
+    cdef float* sums = work.coef.data if work.shrinkage.sums == NULL else work.shrinkage.sums
+    return sums + k * work.coef.stride
+
+
+cdef inline void _shrink(const Products* work, Py_ssize_t k) noexcept nogil:
+    """Bring a class's coefficients up to date with its sums."""
+    cdef Shrinkage shrinkage = work.shrinkage
+    cdef float* coef = work.coef.data + k * work.coef.stride
+    cdef const float* sums = _sums_of(work, k)
+    cdef Py_ssize_t j
+    if sums != coef:
+        for j in range(work.n_columns):
+            coef[j] = shrunk(shrinkage, j, sums[j])
+
+
+cdef void _multiply_batches(void* shared, Py_ssize_t task) noexcept nogil:
+    cdef const Products* work = <Products*>shared
+    cdef Py_ssize_t stride = work.coef.stride, length = padded(work.n_columns), first, count, k
+    cdef Py_ssize_t start = whole_vectors(work.n_classes * task // work.n_tasks)
+    cdef Py_ssize_t stop = min(whole_vectors(work.n_classes * (task + 1) // work.n_tasks),
+                               work.n_classes)
+    # The coming batch is fetched from memory during the first products.
+    cdef Fetch fetch = Fetch(<const char*>work.coming, NULL, 0 if work.coming == NULL else 16)
+    for first from start <= first < stop by CLASS_GROUP:
+        count = min(<Py_ssize_t>CLASS_GROUP, stop - first)
+        if work.stepped != NULL:
+            add_single_combinations(work.stepped, Lines(BATCH_ROWS, length, stride, 0, False),
+                                    work.moves.data + first, Strides(1, work.moves.stride), count,
+                                    SingleTable(_sums_of(work, first), stride), fetch)
+            for k in range(first, first + count):
+                _shrink(work, k)
+        fetch.pace = 0
+        if work.coming != NULL:
+            for k in range(BATCH_ROWS):
+                clear(work.scores.data + k * work.scores.stride + first, count)
+            add_single_dots(work.coef.data + first * stride, Lines(count, length, stride, 0, False),
+                            work.coming, stride, BATCH_ROWS,
+                            Table(work.scores.data + first, work.scores.stride), fetch)
+
+
+@cython.final
+cdef class DenseRows:
+    """Some rows, in a random order. Each batch must be filled before any is swept."""
+
+    cdef DualState state
+    cdef cnp.ndarray kept_rows, kept_centre
+    cdef Scratch memory
+    cdef const int64_t* rows
+    cdef const float* centre
+    cdef Py_ssize_t n_rows
+    cdef float* values  # in whole batches
+    cdef float* grams  # each row's products with the rows of its batch
+
+    def __cinit__(self, DualState state not None, cnp.ndarray rows not None, cnp.ndarray centre):
+        require(not is_sparse(&state.X.rows) and centre is not None)
+        self.state, self.kept_rows, self.kept_centre = state, rows.copy(), centre
+        self.rows, self.n_rows = row_numbers(state.X, self.kept_rows), rows.size
+        self.centre = <float*>elements(centre, cnp.NPY_FLOAT32, state.X.rows.n_features, False)
+        self.memory = new_scratch(len(self) * BATCH_ROWS * (state.stride + BATCH_ROWS) // 2)
+        self.values = <float*>self.memory.data
+        self.grams = self.values + len(self) * BATCH_ROWS * state.stride
+
+    def __len__(self):
+        return (self.n_rows + BATCH_ROWS - 1) // BATCH_ROWS
+
+    cdef void _fill_row(self, Py_ssize_t place) noexcept nogil:
+        cdef const Rows* X = &self.state.X.rows
+        cdef const double* scales = self.state.scales
+        cdef float* x = self.values + place * self.state.stride
+        cdef Py_ssize_t j
+        memset(x, 0, self.state.stride * sizeof(float))
+        if place < self.n_rows:
+            prefetch_row(X, self.rows[min(place + 2, self.n_rows - 1)])
+            read_float32_row(X, self.rows[place], self.centre, x, NULL)
+            x[X.n_features] = 1
+            for j in range(X.n_features + 1):
+                x[j] = <float>(x[j] * scales[j])
+
+    def fill(self, Py_ssize_t start, Py_ssize_t stop):
+        """Copy a range of the batches."""
+        require(0 <= start <= stop <= len(self))
+        cdef Py_ssize_t stride = self.state.stride, first, i
+        cdef Lines lines = Lines(BATCH_ROWS, self.state.X.rows.n_features + 1, stride, 0, False)
+        cdef double[BATCH_ROWS * BATCH_ROWS] gram
+        cdef const float* x
+        with nogil:
+            for first from start * BATCH_ROWS <= first < stop * BATCH_ROWS by BATCH_ROWS:
+                for i in range(first, first + BATCH_ROWS):
+                    self._fill_row(i)
+                clear(gram, BATCH_ROWS * BATCH_ROWS)
+                x = self.values + first * stride
+                add_single_dots(x, lines, x, stride, BATCH_ROWS, Table(&gram[0], BATCH_ROWS),
+                                Fetch(<const char*>x, NULL, 0))
+                for i in range(BATCH_ROWS * BATCH_ROWS):
+                    self.grams[first * BATCH_ROWS + i] = <float>gram[i]
+
+    cdef Products _products(self, double* workspace) noexcept nogil:
+        cdef Py_ssize_t stride = padded(self.state.n_outputs) | PADDING
+        cdef Products work
+        clear(workspace, self._workspace())
+        work.coef, work.shrinkage = SingleTable(self.state.coef, self.state.stride), self.state.shrinkage
+        work.n_classes, work.n_columns = self.state.n_outputs, self.state.X.rows.n_features + 1
+        work.moves = SingleTable(<float*>take(&workspace, BATCH_ROWS * stride // 2), stride)
+        work.scores = Table(workspace, stride)
+        work.stepped = NULL
+        return work
+
+    cdef inline Py_ssize_t _workspace(self) noexcept nogil:
+        """The moves, the scores, and then a step's own."""
+        cdef Py_ssize_t stride = padded(self.state.n_outputs) | PADDING
+        return 3 * BATCH_ROWS * stride // 2 + step_workspace(stride)
+
+    cdef double _step_batch(self, const Products* work, Py_ssize_t first) noexcept nogil:
+        cdef Py_ssize_t count = min(<Py_ssize_t>BATCH_ROWS, self.n_rows - first), i, row
+        cdef Py_ssize_t width = self.state.width
+        cdef Lines earlier = Lines(0, work.n_classes, work.moves.stride, 0, False)
+        cdef const float* gram
+        cdef double* scores
+        cdef double gap = 0
+        for i in range(count):
+            row, gram = self.rows[first + i], self.grams + (first + i) * BATCH_ROWS
+            prefetch_bytes(self.state.table + self.rows[first + min(i + 2, count - 1)] * width, 0,
+                           width * sizeof(float))
+            scores, earlier.count = work.scores.data + i * work.scores.stride, i
+            add_single_combinations(work.moves.data, earlier, gram, Strides(0, 1), 1,
+                                    Table(scores, 0), Fetch(<const char*>gram, NULL, 0))
+            gap += step_classes(scores, self.state.table + row * width, work.n_classes,
+                                self.state.label_of(row), self.state.weight_of(row), gram[i],
+                                work.moves.data + i * work.moves.stride,
+                                work.scores.data + BATCH_ROWS * work.scores.stride)
+        return gap
+
+    def sweep(self, cnp.ndarray order not None, Team team not None, Py_ssize_t n_tasks):
+        """Step on all the classes of some batches in turn, and return about their gap."""
+        cdef Py_ssize_t count = order.size, place
+        require(count > 0 and n_tasks > 0 and 0 <= order.min() <= order.max() < len(self))
+        cdef const int64_t* numbers = int64s(order, 0)
+        cdef Scratch workspace = new_scratch(self._workspace())
+        cdef Products work = self._products(workspace.data)
+        cdef double gap = 0
+        work.n_tasks = n_tasks
+        try:
+            with nogil:
+                for place in range(count):
+                    work.coming = self.values + numbers[place] * BATCH_ROWS * self.state.stride
+                    team.run(_multiply_batches, &work, n_tasks)
+                    gap += self._step_batch(&work, numbers[place] * BATCH_ROWS)
+                    work.stepped = work.coming
+                work.coming = NULL
+                team.run(_multiply_batches, &work, n_tasks)
+        finally:
+            team.dismiss()
+        return gap
+
+    cdef Py_ssize_t _list_likely(self, Py_ssize_t place, double stiffness, int32_t* out) noexcept nogil:
+        """List a row's label, and then its classes whose duals are at least so stiff."""
+        cdef Py_ssize_t row = self.rows[place], count = 1, k
+        cdef const float* residuals = self.state.table + row * self.state.width
+        cdef double length = self.grams[place * BATCH_ROWS + place % BATCH_ROWS]
+        cdef vec least = splat(stiffness / (self.state.weight_of(row) * length))
+        cdef unsigned lanes
+        out[0] = self.state.label_of(row)  # whose residual is negative
+        for k from 0 <= k < self.state.n_outputs by LANES:
+            lanes = lane_bits(least < load(residuals + k))
+            while lanes:
+                out[count] = k + lowest_bit(lanes)
+                count, lanes = count + (out[count] != out[0]), lanes & lanes - 1
+        return count
+
+    cdef double _step_likely(
+        self, const Products* work, Py_ssize_t place, const int32_t* classes, Py_ssize_t count,
+        Fetch* coming,
+    ) noexcept nogil:
+        cdef Py_ssize_t row = self.rows[place], length = padded(work.n_columns), a
+        cdef const float* x = self.values + place * work.coef.stride
+        cdef float* residuals = self.state.table + row * self.state.width
+        cdef float* moves = work.moves.data
+        cdef float* chosen = moves + work.moves.stride
+        store(chosen + (count - 1) // LANES * LANES, splat(0))
+        for a in range(count):
+            chosen[a] = residuals[classes[a]]
+            fetch_lines(coming, coming.pace)
+            work.scores.data[a] = single_dot(x, work.coef.data + classes[a] * work.coef.stride, length)
+        cdef double gap = step_classes(
+            work.scores.data, chosen, count, 0, self.state.weight_of(row),
+            self.grams[place * BATCH_ROWS + place % BATCH_ROWS], moves,
+            work.scores.data + work.scores.stride,
+        )
+        for a in range(count):
+            residuals[classes[a]] = chosen[a]
+            fetch_lines(coming, coming.pace)
+            add_single(_sums_of(work, classes[a]), moves[a], x, length)
+            _shrink(work, classes[a])
+        finish_fetch(coming)
+        return gap
+
+    def revisit(self, cnp.ndarray order not None, double stiffness):
+        """Step on the likely classes of the rows at some places.
+
+        A dual is slow to settle in proportion to itself times its row's stiffness. Those over
+        `stiffness` by that measure take part. Return about their gap, and the places that had any.
+        """
+        cdef Py_ssize_t last = order.size - 1, size = self.state.stride * sizeof(float), at, later
+        require(last < 0 or 0 <= order.min() <= order.max() < self.n_rows)
+        require(stiffness > 0)
+        cdef const int64_t* places = int64s(order, 0)
+        visited = np.empty(last + 1, np.int64)
+        cdef int64_t* out = <int64_t*>elements(visited, cnp.NPY_INT64, 0, True)
+        cdef Scratch workspace = new_scratch(self._workspace())
+        cdef Products work = self._products(workspace.data)
+        cdef int32_t* classes = <int32_t*>(work.scores.data + 4 * work.scores.stride)
+        cdef Py_ssize_t width = self.state.width, n_visited = 0, count
+        cdef const char* row
+        cdef Fetch coming
+        cdef double gap = 0
+        with nogil:
+            for at in range(last + 1):
+                later = places[min(at + 4, last)]
+                prefetch_near(self.rows + later, 0)
+                prefetch_near(self.grams, (later * BATCH_ROWS + later % BATCH_ROWS) * sizeof(float))
+                later = self.rows[places[min(at + 2, last)]]
+                prefetch_bytes(self.state.table + later * width, 0, width * sizeof(float))
+                count = self._list_likely(places[at], stiffness, classes)
+                if count > 1:
+                    row = <const char*>self.values + places[min(at + 1, last)] * size
+                    coming = Fetch(row, row + size, 1 + size // (2 * CACHE_LINE * count))
+                    gap += self._step_likely(&work, places[at], classes, count, &coming)
+                    out[n_visited], n_visited = places[at], n_visited + 1
+        return gap, visited[:n_visited]
