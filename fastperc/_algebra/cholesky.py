@@ -9,6 +9,14 @@ from .._runtime.dispatch import kernels
 from .._runtime.parallel import LONGEST_TASK, SHORTEST_TASK, Workers, cut, split
 from .vectors import Algebra
 
+SHARED_ROWS = 96  # of one large matrix, at a time
+SHARED_FROM = 8 * SHORTEST_TASK  # the cost from which some of those repay two tasks
+
+
+def _by_matrix(count: int, cost: float) -> list[tuple[int, int]]:
+    """Cut a stack of matrices, each of which costs so much, into tasks."""
+    return cut(count, count) if cost >= SHORTEST_TASK else split(count, count * cost)
+
 
 def cholesky_cost(order: int) -> float:
     """Estimate the cost of one factorisation."""
@@ -21,16 +29,31 @@ class Cholesky:
     def __init__(self, algebra: Algebra, matrices: np.ndarray) -> None:
         count, order, _ = matrices.shape
         self._workers, self._factors = algebra.workers, matrices
-        self._tasks, cost = split(count, 0.5 * count * order**2), cholesky_cost(order)
-        pivots = []
-        for rows in cut(order, 1 + int(2 * cost / LONGEST_TASK)):
-            for found in self._workers.map(partial(self._factor, rows), split(count, count * cost)):
-                pivots += found
+        self._tasks, cost = _by_matrix(count, 0.5 * order**2), cholesky_cost(order)
+        if count == 1 and cost > SHARED_FROM:
+            pivots = [self._factor_by_columns(start) for start in range(0, order, SHARED_ROWS)]
+        else:
+            n_panels, pivots = -(-order // kernels.CHOLESKY_PANEL), []
+            for panels in cut(n_panels, 1 + int(2 * cost / LONGEST_TASK)):
+                rows = [min(order, each * kernels.CHOLESKY_PANEL) for each in panels]
+                for found in self._workers.map(partial(self._factor, rows), _by_matrix(count, cost)):
+                    pivots += found
         # As a share of its diagonal entry; NaN if a matrix is not finite.
         self.smallest_pivot = math.nan if math.isnan(sum(pivots)) else min(pivots)
 
-    def _factor(self, rows: tuple[int, int], first: int, last: int) -> list[float]:
+    def _factor(self, rows: list[int], first: int, last: int) -> list[float]:
         return [kernels.cholesky(matrix, *rows) for matrix in self._factors[first:last]]
+
+    def _factor_by_columns(self, start: int) -> float:
+        """Factor some rows' square on the diagonal, and let threads share out the rest of them."""
+        (matrix,), scales = self._factors, np.empty(SHARED_ROWS)
+        stop = min(start + SHARED_ROWS, len(matrix))
+        pivot = kernels.cholesky(matrix[:stop, :stop], start, stop, scales)
+        width = len(matrix) - stop
+        spans = split(width, 0.06 * SHARED_ROWS * stop * width, width / SHARED_ROWS)
+        task = partial(kernels.extend_cholesky, matrix, start, stop, scales)
+        self._workers.map(task, [(stop + left, stop + right) for left, right in spans])
+        return pivot
 
     def lower(self) -> np.ndarray:
         """Return the first matrix's L, where it is L @ L.T."""

@@ -3,6 +3,7 @@
 NumPy's would go through BLAS, whose threads compete with ours and change the last bits.
 """
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +20,13 @@ class Algebra(NamedTuple):
     """Vector operations on some threads, which is all that a solver knows of those."""
 
     workers: Workers
+
+    def zeros(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Return a table of them."""
+        flat = np.empty(math.prod(shape))
+        spans = split(flat.size, ELEMENT_COST * flat.size)
+        self.workers.map(lambda start, stop: flat[start:stop].fill(0), spans)
+        return flat.reshape(shape)
 
     def dots(self, vectors: np.ndarray, other: np.ndarray) -> np.ndarray:
         """Return the dot product of each of `vectors` with `other`."""

@@ -11,11 +11,13 @@ import numpy as np
 from .._runtime.memory import require_memory
 from .._runtime.parallel import Flag, Workers
 from .._solvers.minimise import Solution
+from .._solvers.plan import COMPILED_BYTES
 from .._sums.response import Response
 from .path import Run
 from .problem import LogisticProblem, Model, Watcher
 
 FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row, and its warm state
+COPIES_BYTES = 2 * COMPILED_BYTES[1]  # that the folds in hand may take for their paths' copies of X
 
 
 class Fold:
@@ -100,11 +102,16 @@ def run_folds(
     splits: list[tuple],
     follow: Callable[[int, Fold, Watcher | None], Iterator[list[str]]],
     report: Callable[[str], Any],
+    has_l1: bool,
 ) -> Iterator[tuple[int, Fold]]:
     """Run each fold's generator of fits to its end, then yield the fold and its number."""
-    n_parallel = min(whole.info.workers.n_threads, len(splits)) if whole.runs_in_parallel else 1
+    copy_bytes = whole.source.costs.compiled_bytes()
+    may_copy = has_l1 and copy_bytes <= COMPILED_BYTES[1]
+    most = min(len(splits), COPIES_BYTES // copy_bytes) if may_copy else len(splits)
+    is_parallel = whole.runs_in_parallel or whole.has_compiled_paths
+    n_parallel = min(whole.info.workers.n_threads, most) if is_parallel else 1
     workers = whole.info.workers.share(n_parallel)
-    n_in_hand = FOLDS_PER_THREAD * n_parallel if n_parallel > 1 else 1
+    n_in_hand = min(FOLDS_PER_THREAD * n_parallel, most) if n_parallel > 1 else 1
     waiting: deque[Iterator[list[str]]] = deque()
     abandoned, reporting = Flag(), Lock()
     watcher = abandoned.is_raised if n_parallel > 1 else None

@@ -1,6 +1,6 @@
 """One two-class objective per label: for a multi-label y, and for one class against the rest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from operator import methodcaller
 from typing import Any
 
@@ -21,7 +21,7 @@ from .._sums.curvature import OutOfRangeError
 from .._sums.labels import Labels, SharedLabels
 from .._sums.shard import Shard
 from .._sums.source import RowSource, Sharded
-from .problem import ABSENT_INTERCEPT, MODEL_COPIES, SURE, Call, LogisticProblem, Model
+from .problem import ABSENT_INTERCEPT, MODEL_COPIES, SURE, Call, LogisticProblem
 from .reading import FitInfo
 
 
@@ -68,8 +68,9 @@ class LabelsProblem(LogisticProblem):
     def on(self, source: RowSource, info: FitInfo) -> LogisticProblem:
         return LabelsProblem(source, self.weight_unit, info, self.labels)
 
-    def solve_path(self, *_: Any) -> Iterator[tuple[Model, list[Solution]]]:
-        return iter(())  # the labels gain more by sharing their passes
+    @property
+    def has_compiled_paths(self) -> bool:
+        return False  # the labels gain more by sharing their passes
 
     def _solve_each(
         self, call: Call, initial: np.ndarray | None, warm_state: WarmState | None

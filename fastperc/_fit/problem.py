@@ -193,6 +193,11 @@ class LogisticProblem:
         """Whether fits on these rows should have a thread each, rather than share out passes."""
         return isinstance(self.given, InMemory) and self.given.costs.one_pass > SHORTEST_TASK / 2
 
+    @property
+    def has_compiled_paths(self) -> bool:
+        """Whether a kernel may take many fits at a time, without the GIL."""
+        return isinstance(self.given, InMemory) and not self.info.orders
+
     def on(self, source: RowSource, info: FitInfo) -> "LogisticProblem":
         """Return the problem on the same rows with other weights."""
         return LogisticProblem(source, self.weight_unit, info)
@@ -240,7 +245,7 @@ class LogisticProblem:
         """
         settings = settings._replace(C=float(Cs[0]))
         is_in_range = 1e-100 < settings.C * self.weight_unit < 1e100
-        if len(self.present) == 1 or self.info.orders or not is_in_range:
+        if len(self.present) == 1 or not (self.has_compiled_paths and is_in_range):
             return
         penalty, algebra = self.penalty(settings), Algebra(self.info.workers)
         objective = Objective(self.source, penalty, settings.fit_intercept, algebra)

@@ -23,8 +23,8 @@ RUN = 16  # neighbours, which are quick to read together
 OUTSTANDING, CONCENTRATED, SETTLED = 4, 1.5, 0.25
 
 # Dense rows. The same holds on embeddings and pixels.
-LIKELY = 0.3  # the least dual times its row's stiffness that is visited again
-MOST_REVISITS, REVISITED_SHARE = 10, 0.15  # they end once their gap has fallen to this share
+LIKELY = 0.15  # the least dual times its row's stiffness that is visited again
+MOST_REVISITS, REVISITED_SHARE = 10, 0.25  # they end once their gap has fallen to this share
 CLASSES_PER_TASK = 12  # with fewer, handing over a batch's products takes as long as they do
 
 
@@ -188,11 +188,10 @@ class DenseDuals(Duals):
     def _revisit(self) -> None:
         """Visit every row that has two likely classes, and then those that had them last time."""
         places, enough = np.arange(len(self.rows)), 0.0
-        for number in range(MOST_REVISITS):
+        for _ in range(MOST_REVISITS):
             cost = self.shard.costs.pruned_product() * len(places) / len(self.rows)
             parts = pieces(self._shuffled(places), 1 + int(cost / LONGEST_TASK))
-            least = LIKELY if number else LIKELY / 2
-            found = [self.copy.revisit(part, least) for part in parts]
+            found = [self.copy.revisit(part, LIKELY) for part in parts]
             gap = sum(gap for gap, _ in found)
             if gap <= (enough := enough or REVISITED_SHARE * gap):
                 return

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial, reduce
-from itertools import accumulate
+from itertools import accumulate, product
 from operator import iadd
 from typing import Any
 
@@ -20,6 +20,8 @@ CACHED_ENTRIES = 2**17  # so many stay in L2, where any order is quick to read
 NEIGHBOURS = 8  # rows of float64 to a cache line; a copy gains nothing on so close a sample
 SLABS = 24  # a copy of sampled rows holds at most one in so many of X's,
 WHOLE_BYTES = 2**25  # or all of a small X, if most of its rows are sampled
+MOST_COPIES = 4, 8  # of the sums, for dense rows and for sparse ones
+PART_COLUMNS = 96  # the fewest for each part, or reading the rows would rival its products
 
 
 def sum_grams(
@@ -78,6 +80,8 @@ def _sum_sample(
 ) -> np.ndarray:
     matrix, n_sampled, n_grams = shard.matrix, len(sample.rows), len(widths)
     costs = shard.costs.narrowed(sum(widths) / n_grams)
+    if costs.is_sparse:  # the chosen columns hold most of the entries
+        costs = costs._replace(n_entries=shard.costs.n_entries)
     costs = costs._replace(n_outputs=1) if sampling.is_pooled else costs
     cost = costs.kept_rows(n_grams, sampling.share * matrix.n_rows) * costs.gram_row(
         sampling.single
@@ -86,20 +90,24 @@ def _sum_sample(
         cost * min(1, n_sampled / min(1, sampling.share) / matrix.n_rows) + 2 * n_grams * n_sampled
     )
     ends = [0, *accumulate(math.prod(kernels.gram_shape(width)) for width in widths)]
-    # Threads share out the matrices, or, when there are few, the rows as well.
-    n_tasks = len(split(MOST_TASKS, cost, most=16))
+    # Threads share out the matrices; or, when there are few, the rows; and then the columns.
+    n_tasks, algebra = len(split(MOST_TASKS, cost)), Algebra(shard.workers)
     groups = [slice(*span) for span in cut(n_grams, n_tasks)]
-    n_copies = min(n_tasks // len(groups), max(2, n_sampled // (2 * max(widths) + 2))) or 1
+    n_copies = min(n_tasks // len(groups), max(2, n_sampled // (2 * max(widths) + 2)))
     # Each copy must be cleared and added up.
-    n_copies = 1 if len(groups) >= 4 else max(1, min(n_copies, 4, int(cost / 8 / ends[-1])))
-    grams = np.zeros((n_copies, ends[-1]))
+    n_copies = min(n_copies, MOST_COPIES[costs.is_sparse], int(cost / 8 / ends[-1]))
+    n_copies = max(1, n_copies) if len(groups) < MOST_COPIES[False] else 1
+    grams, n_whole = algebra.zeros((n_copies, ends[-1])), n_copies * len(groups)
+    # Each part reads all its rows again, so there are no more than will keep the threads busy.
+    n_parts = 1 if costs.is_sparse or n_tasks <= n_whole else min(n_tasks, shard.workers.n_threads)
+    n_parts = max(1, min(-(-n_parts // n_whole), max(widths) // PART_COLUMNS))
 
     def add(view: kernels.Matrix, sample: Sample, copy: int, group: slice, *span: int) -> None:
         own = *sample[:4], sample.pairs[group], sample.thresholds[group]
         out = grams[copy, ends[group.start] : ends[group.stop]]
-        kernels.add_grams(view, sampling.centre, own, places, sampling.single, out, *span)
+        kernels.add_grams(view, sampling.centre, own, places, sampling.single, out, *span, n_parts)
 
-    n_rounds = 1 + int(cost / (n_copies * len(groups) * LONGEST_TASK))
+    n_rounds = 1 + int(cost / (n_whole * LONGEST_TASK))
     # A scattered row takes a cache line per value, so a round's rows are copied first.
     by_slabs = matrix.has_scattered_rows and matrix.n_entries > CACHED_ENTRIES and n_sampled > 0
     is_thin = NEIGHBOURS * n_sampled < matrix.n_rows and not kernels.packs_by_columns(matrix.view)
@@ -113,10 +121,11 @@ def _sum_sample(
         rows = (
             _slab(shard, sample, batch[0][0], batch[-1][1]) if by_slabs else (matrix.view, sample)
         )
-        tasks = [(copy, group, *span) for copy, span in enumerate(batch) for group in groups]
+        choices = product(enumerate(batch), groups, range(n_parts))
+        tasks = [(copy, group, *span, part) for (copy, span), group, part in choices]
         shard.workers.map(partial(add, *rows), tasks)
         del rows  # before the next is made
-    return grams[0] if n_copies == 1 else grams.sum(axis=0)
+    return algebra.combine(grams[0], np.ones(n_copies - 1), grams[1:]) if n_copies > 1 else grams[0]
 
 
 def _slab(shard: Shard, sample: Sample, start: int, stop: int) -> tuple[kernels.Matrix, Sample]:

@@ -15,13 +15,15 @@ from .._algebra.vectors import Algebra
 from .._data.conversion import as_matrix
 from .._data.matrix import Matrix
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import MOST_TASKS, Workers, split
+from .._runtime.parallel import MOST_TASKS, SHORTEST_TASK, Workers, split
 from .costs import Costs
 from .response import Response
 
 TYPICAL_ROWS = 15  # a few outliers cannot move their medians
 VARIANCE_ROWS = 256  # enough to tell a column's units
 MOST_LEVERAGE = 1e3  # no row counts as more than this many ordinary ones
+# One thread adds up the chunks' sums. So past so many chunks, each must take this long for each sum.
+USUAL_TASKS, SUM_COST = 16, 60
 PRUNED_TASKS = 16  # each rounds and clears a whole model, and has little else to do
 
 
@@ -77,6 +79,8 @@ class Shard:
         # Each chunk clears and adds up its own gradient, which must stay small beside its rows.
         least_rows = 6 if matrix.is_sparse else 16 * n_outputs
         most = int(min(MOST_TASKS, max(2, matrix.n_entries / matrix.n_features / least_rows)))
+        shortest = SHORTEST_TASK + SUM_COST * matrix.n_features * n_outputs
+        most = min(most, max(USUAL_TASKS, int(self.costs.one_pass / shortest)))
         self._chunks = split(matrix.n_rows, self.costs.one_pass, most)
         # Long passes are cut finer than that for Ctrl-C's sake, and then run in waves.
         self._wave, self._leverage = min(len(self._chunks), most), (-1.0, np.empty(0, "f"))

@@ -22,28 +22,40 @@ cdef Table _square(cnp.ndarray matrix) except *:
 
 
 cdef inline void _eliminate(
-    Table U, Py_ssize_t size, Py_ssize_t source, Py_ssize_t n_sources, Py_ssize_t target,
+    Table U, Range columns, Py_ssize_t source, Py_ssize_t n_sources, Py_ssize_t target,
     Py_ssize_t n_targets, double* factors,
 ) noexcept nogil:
-    """Subtract finished rows' share from later rows."""
+    """Subtract finished rows' share from later rows, in some columns."""
     cdef double* corner = U.data + source * U.stride + target
     cdef Py_ssize_t k, i
     for k in range(n_sources):
         for i in range(n_targets):
             factors[k * n_targets + i] = -corner[k * U.stride + i]
-    add_combinations(corner, Lines(n_sources, size - target, U.stride, 0, False), factors,
+    add_combinations(U.data + source * U.stride + columns.start,
+                     Lines(n_sources, columns.stop - columns.start, U.stride, 0, False), factors,
                      Strides(1, n_targets), n_targets,
-                     Table(U.data + target * (U.stride + 1), U.stride))
+                     Table(U.data + target * U.stride + columns.start, U.stride))
 
 
-cdef double factor_rows(Table U, Py_ssize_t size, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+cdef void _eliminate_earlier(
+    Table U, Range columns, Py_ssize_t first, Py_ssize_t count, double* factors
+) noexcept nogil:
+    cdef Py_ssize_t source
+    for source from 0 <= source < first by CHOLESKY_DEPTH:
+        _eliminate(U, columns, source, min(<Py_ssize_t>CHOLESKY_DEPTH, first - source), first, count,
+                   factors)
+
+
+cdef double factor_rows(
+    Table U, Py_ssize_t size, Py_ssize_t start, Py_ssize_t stop, double* scales=NULL
+) noexcept nogil:
     """Turn rows start:stop of an upper triangle into those of U, where U.T @ U = matrix.
 
     The diagonal holds U's reciprocals. A column that depends on earlier ones is cut loose, and
     a zero column is left out of solves. Return the smallest pivot as a share of its diagonal
-    entry, or NaN if the matrix is not finite.
+    entry, or NaN if the matrix is not finite. `scales` receives what each row was multiplied by.
     """
-    cdef Py_ssize_t first, count, source, i, j
+    cdef Py_ssize_t first, count, i, j
     cdef double[CHOLESKY_PANEL * CHOLESKY_DEPTH] factors
     cdef double[CHOLESKY_PANEL] diagonal
     cdef double smallest = 1, poison = 0, share, scale
@@ -52,11 +64,9 @@ cdef double factor_rows(Table U, Py_ssize_t size, Py_ssize_t start, Py_ssize_t s
         count = min(<Py_ssize_t>CHOLESKY_PANEL, stop - first)
         for i in range(count):
             diagonal[i] = U.data[(first + i) * (U.stride + 1)]
-        for source from 0 <= source < first by CHOLESKY_DEPTH:
-            _eliminate(U, size, source, min(<Py_ssize_t>CHOLESKY_DEPTH, first - source),
-                       first, count, factors)
+        _eliminate_earlier(U, Range(first, size), first, count, factors)
         for i in range(count):
-            _eliminate(U, size, first, i, first + i, 1, factors)
+            _eliminate(U, Range(first + i, size), first, i, first + i, 1, factors)
             row = U.data + (first + i) * (U.stride + 1)
             poison += row[0] - row[0]
             share = row[0] / diagonal[i] if diagonal[i] > 0 else 0
@@ -69,7 +79,22 @@ cdef double factor_rows(Table U, Py_ssize_t size, Py_ssize_t start, Py_ssize_t s
                 scale = 0
             for j in range(1, size - first - i):
                 row[j] *= scale
+            if scales != NULL:
+                scales[first + i - start] = scale
     return smallest + poison
+
+
+cdef void _extend_rows(Table U, Range rows, Range columns, const double* scales) noexcept nogil:
+    """Carry `factor_rows` on into some later columns, bit for bit as it would have."""
+    cdef double[CHOLESKY_PANEL * CHOLESKY_DEPTH] factors
+    cdef Py_ssize_t first, count, i, j
+    for first from rows.start <= first < rows.stop by CHOLESKY_PANEL:
+        count = min(<Py_ssize_t>CHOLESKY_PANEL, rows.stop - first)
+        _eliminate_earlier(U, columns, first, count, factors)
+        for i in range(first, first + count):
+            _eliminate(U, columns, first, i - first, i, 1, factors)
+            for j in range(columns.start, columns.stop):
+                U.data[i * U.stride + j] *= scales[i - rows.start]
 
 
 cdef void solve_lower(Table U, Py_ssize_t size, double* x) noexcept nogil:
@@ -123,15 +148,28 @@ cdef void solve_many(Table U, Py_ssize_t size, double* table, Py_ssize_t n_vecto
                 x[0] = -(x[0] + dot(row + 1, x + 1, last - i - 1)) * row[0]
 
 
-def cholesky(cnp.ndarray matrix, Py_ssize_t start, Py_ssize_t stop):
+def cholesky(cnp.ndarray matrix, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray scales=None):
     """Run `factor_rows`."""
     cdef Table U = _square(matrix)
     cdef Py_ssize_t size = matrix.shape[0]
     require(0 <= start <= stop <= size)
+    cdef double* out = writable_doubles(scales, stop - start)
     cdef double pivot
     with nogil:
-        pivot = factor_rows(U, size, start, stop)
+        pivot = factor_rows(U, size, start, stop, out)
     return pivot
+
+
+def extend_cholesky(
+    cnp.ndarray matrix, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray scales not None,
+    Py_ssize_t left, Py_ssize_t right,
+):
+    """Finish rows start:stop in columns left:right, once their square on the diagonal is done."""
+    cdef Table U = _square(matrix)
+    require(0 <= start <= stop <= left <= right <= matrix.shape[0])
+    cdef const double* each = doubles(scales, stop - start)
+    with nogil:
+        _extend_rows(U, Range(start, stop), Range(left, right), each)
 
 
 def cholesky_solve(cnp.ndarray factor, cnp.ndarray vectors not None):

@@ -31,13 +31,15 @@ def multinomial_hessian(cnp.ndarray grams not None, cnp.ndarray places not None)
     cdef int32_t* columns = <int32_t*>scratch.data
     hessian = np.zeros((order, padded(order) + 8))
     cdef Table H = Table(writable_doubles(hessian, 0), padded(order) + 8)
+    has_places = (places >= 0).any(axis=1).tolist()
     for a in range(n_classes):
         for b in range(a + 1, n_classes):
             size = pair_columns(place + a * width, place + b * width, width - 1, columns)
             require(gram + size * padded(size) <= end)
             _add_block(H, place + a * width, place + a * width, columns, size, gram, 1)
             _add_block(H, place + b * width, place + b * width, columns, size, gram, 1)
-            _add_block(H, place + a * width, place + b * width, columns, size, gram, -1)
+            if has_places[b]:  # of two classes, the second has none
+                _add_block(H, place + a * width, place + b * width, columns, size, gram, -1)
             gram += size * padded(size)
     return hessian[:, :order]
 

@@ -76,13 +76,21 @@ cdef inline void _pack_panel(
         _pack_by_columns(out, stride, X, <double*>dense_part(X).values, picked, buffer)
 
 
-cdef void _add_panel(Panel panel, bint single, Py_ssize_t size, Table gram) noexcept nogil:
-    """The upper triangle of gram += panel.T @ panel, one strip of columns at a time."""
-    cdef Py_ssize_t width = TILE_VECTORS * LANES * (2 if single else 1), j = 0
+cdef void _add_panel(
+    Panel panel, bint single, Py_ssize_t size, Table gram, double part, double n_parts
+) noexcept nogil:
+    """The upper triangle of gram += panel.T @ panel, one strip of columns at a time.
+
+    It adds only to one of some parts, which are whole strips of about equal area.
+    """
+    cdef Py_ssize_t width = TILE_VECTORS * LANES * (2 if single else 1)
+    cdef Py_ssize_t n_strips = (size + width - 1) // width
+    cdef Py_ssize_t j = width * <Py_ssize_t>(n_strips * sqrt(part / n_parts) + 0.5)
+    cdef Py_ssize_t stop = width * <Py_ssize_t>(n_strips * sqrt((part + 1) / n_parts) + 0.5)
     cdef Lines strip = Lines(panel.count, 0, panel.stride, 0, False)
     cdef Strides columns = Strides(1, panel.stride)
     cdef Table out
-    while j < size:
+    while j < stop:
         strip.length = min(width, padded(size) - j)
         out = Table(gram.data + j, gram.stride)
         if single:
@@ -170,7 +178,8 @@ def gram_shape(n_features):
 
 def add_grams(
     Matrix X not None, cnp.ndarray centre not None, sample, cnp.ndarray places, bint single,
-    cnp.ndarray grams not None, Py_ssize_t start, Py_ssize_t stop,
+    cnp.ndarray grams not None, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t part=0,
+    Py_ssize_t n_parts=1,
 ):
     """Add rows[start:stop], as [x - centre, 1], to the upper triangle of each of `grams`.
 
@@ -178,8 +187,10 @@ def add_grams(
     factors[b, i]. If that weight times priorities[i] is under the matrix's threshold, the row
     is kept only by chance, and weighs more to make up. Given `places`, each matrix has only its
     `pair_columns`, and follows the last with no gap.
+    Dense rows may be added to one part of each matrix at a time, which changes no bit.
     """
-    require(not any([part is None for part in sample]))
+    require(not any([each is None for each in sample]))
+    require(0 <= part < n_parts and (n_parts == 1 or not is_sparse(&X.rows)))
     cdef cnp.ndarray rows, weights, priorities, factors, pairs, thresholds
     rows, weights, priorities, factors, pairs, thresholds = sample
     cdef const Rows* matrix = &X.rows
@@ -280,5 +291,5 @@ def add_grams(
                               n_features, weight)
                     panel.count += 1
                 if panel.count:
-                    _add_panel(panel, single, size, gram)
+                    _add_panel(panel, single, size, gram, part, n_parts)
             gram.data += size * gram.stride

@@ -29,6 +29,12 @@ cdef inline void fetch_lines(Fetch* fetch, Py_ssize_t count) noexcept nogil:
         count -= 1
 
 
+cdef inline void fetch_line(Fetch* fetch) noexcept nogil:
+    """Ask for the next one, or again for the last, with no branch."""
+    prefetch(fetch.at, 0)
+    fetch.at = min(fetch.at + CACHE_LINE, fetch.end)
+
+
 cdef inline void fetch_evenly(Fetch* fetch) noexcept nogil:
     """Ask for two lines, with no branch, and move on by `pace` bytes, which is at most as far."""
     prefetch(fetch.at, 0)

@@ -182,7 +182,7 @@ PRIMITIVE unsigned lanes_not_above(vec a, vec b) {
     return lane_bits(~(a > b));
 #endif
 }
-PRIMITIVE int lowest_bit(unsigned lanes) { return __builtin_ctz(lanes); }
+PRIMITIVE int lowest_bit(uint64_t lanes) { return __builtin_ctzll(lanes); }
 
 // Sums of neighbouring lanes: those of a, then those of b.
 template <class V, size_t... I> PRIMITIVE V pair_sums(V a, V b, std::index_sequence<I...>) {

@@ -1,6 +1,6 @@
 # Declarations of simd.h.
 
-from libc.stdint cimport int16_t, int32_t, int8_t, uint16_t
+from libc.stdint cimport int16_t, int32_t, int8_t, uint16_t, uint64_t
 
 
 ctypedef fused item:  # an element of X, or of a panel packed from it
@@ -59,7 +59,7 @@ cdef extern from "core/simd.h" namespace "simd" nogil:
     vec root(vec)
     unsigned lane_bits(mask)
     unsigned lanes_not_above(vec, vec)
-    int lowest_bit(unsigned)
+    int lowest_bit(uint64_t)
     vec totals(const vec*)
     double total(vec)
 

@@ -9,6 +9,15 @@ cpdef enum:
     CLASS_GROUP = 24  # whole tiles of both products, whose coefficients stay in cache between them
 
 
+cdef struct Head:
+    # What a step needs of a row, in half a cache line.
+    int32_t row
+    int32_t label
+    double weight
+    double length  # squared
+    uint64_t runs  # a bit for each run of classes that may hold a likely one
+
+
 cdef struct Products:
     SingleTable coef
     Shrinkage shrinkage
@@ -67,9 +76,10 @@ cdef class DenseRows:
     """Some rows, in a random order. Each batch must be filled before any is swept."""
 
     cdef DualState state
-    cdef cnp.ndarray kept_rows, kept_centre
+    cdef cnp.ndarray kept_centre
     cdef Scratch memory
-    cdef const int64_t* rows
+    cdef Head* heads
+    cdef Py_ssize_t run  # of classes, in whole cache lines
     cdef const float* centre
     cdef Py_ssize_t n_rows
     cdef float* values  # in whole batches
@@ -77,12 +87,19 @@ cdef class DenseRows:
 
     def __cinit__(self, DualState state not None, cnp.ndarray rows not None, cnp.ndarray centre):
         require(not is_sparse(&state.X.rows) and centre is not None)
-        self.state, self.kept_rows, self.kept_centre = state, rows.copy(), centre
-        self.rows, self.n_rows = row_numbers(state.X, self.kept_rows), rows.size
+        cdef const int64_t* numbers = row_numbers(state.X, rows)
+        cdef Py_ssize_t i
+        self.state, self.kept_centre, self.n_rows = state, centre, rows.size
         self.centre = <float*>elements(centre, cnp.NPY_FLOAT32, state.X.rows.n_features, False)
-        self.memory = new_scratch(len(self) * BATCH_ROWS * (state.stride + BATCH_ROWS) // 2)
+        self.run = padded((state.n_outputs + 63) // 64)
+        cdef Py_ssize_t count = len(self) * BATCH_ROWS
+        self.memory = new_scratch(count * (4 * (state.stride + BATCH_ROWS) + sizeof(Head)) // 8)
         self.values = <float*>self.memory.data
-        self.grams = self.values + len(self) * BATCH_ROWS * state.stride
+        self.grams = self.values + count * state.stride
+        self.heads = <Head*>(self.grams + count * BATCH_ROWS)
+        for i in range(self.n_rows):
+            self.heads[i] = Head(numbers[i], state.label_of(numbers[i]), state.weight_of(numbers[i]),
+                                 0, 0)
 
     def __len__(self):
         return (self.n_rows + BATCH_ROWS - 1) // BATCH_ROWS
@@ -94,8 +111,8 @@ cdef class DenseRows:
         cdef Py_ssize_t j
         memset(x, 0, self.state.stride * sizeof(float))
         if place < self.n_rows:
-            prefetch_row(X, self.rows[min(place + 2, self.n_rows - 1)])
-            read_float32_row(X, self.rows[place], self.centre, x, NULL)
+            prefetch_row(X, self.heads[min(place + 2, self.n_rows - 1)].row)
+            read_float32_row(X, self.heads[place].row, self.centre, x, NULL)
             x[X.n_features] = 1
             for j in range(X.n_features + 1):
                 x[j] = <float>(x[j] * scales[j])
@@ -117,6 +134,8 @@ cdef class DenseRows:
                                 Fetch(<const char*>x, NULL, 0))
                 for i in range(BATCH_ROWS * BATCH_ROWS):
                     self.grams[first * BATCH_ROWS + i] = <float>gram[i]
+                for i in range(BATCH_ROWS):
+                    self.heads[first + i].length = gram[i * (BATCH_ROWS + 1)]
 
     cdef Products _products(self, double* workspace) noexcept nogil:
         cdef Py_ssize_t stride = padded(self.state.n_outputs) | PADDING
@@ -135,21 +154,22 @@ cdef class DenseRows:
         return 3 * BATCH_ROWS * stride // 2 + step_workspace(stride)
 
     cdef double _step_batch(self, const Products* work, Py_ssize_t first) noexcept nogil:
-        cdef Py_ssize_t count = min(<Py_ssize_t>BATCH_ROWS, self.n_rows - first), i, row
+        cdef Py_ssize_t count = min(<Py_ssize_t>BATCH_ROWS, self.n_rows - first), i
         cdef Py_ssize_t width = self.state.width
         cdef Lines earlier = Lines(0, work.n_classes, work.moves.stride, 0, False)
+        cdef Head* heads = self.heads + first
         cdef const float* gram
         cdef double* scores
         cdef double gap = 0
         for i in range(count):
-            row, gram = self.rows[first + i], self.grams + (first + i) * BATCH_ROWS
-            prefetch_bytes(self.state.table + self.rows[first + min(i + 2, count - 1)] * width, 0,
+            prefetch_bytes(self.state.table + heads[min(i + 2, count - 1)].row * width, 0,
                            width * sizeof(float))
-            scores, earlier.count = work.scores.data + i * work.scores.stride, i
+            gram, earlier.count = self.grams + (first + i) * BATCH_ROWS, i
+            scores, heads[i].runs = work.scores.data + i * work.scores.stride, ~<uint64_t>0
             add_single_combinations(work.moves.data, earlier, gram, Strides(0, 1), 1,
                                     Table(scores, 0), Fetch(<const char*>gram, NULL, 0))
-            gap += step_classes(scores, self.state.table + row * width, work.n_classes,
-                                self.state.label_of(row), self.state.weight_of(row), gram[i],
+            gap += step_classes(scores, self.state.table + heads[i].row * width, work.n_classes,
+                                heads[i].label, heads[i].weight, heads[i].length,
                                 work.moves.data + i * work.moves.stride,
                                 work.scores.data + BATCH_ROWS * work.scores.stride)
         return gap
@@ -167,6 +187,10 @@ cdef class DenseRows:
             with nogil:
                 for place in range(count):
                     work.coming = self.values + numbers[place] * BATCH_ROWS * self.state.stride
+                    prefetch_bytes(self.heads + numbers[place] * BATCH_ROWS, 0,
+                                   BATCH_ROWS * sizeof(Head))
+                    prefetch_bytes(self.grams + numbers[place] * BATCH_ROWS * BATCH_ROWS, 0,
+                                   BATCH_ROWS * BATCH_ROWS * sizeof(float))
                     team.run(_multiply_batches, &work, n_tasks)
                     gap += self._step_batch(&work, numbers[place] * BATCH_ROWS)
                     work.stepped = work.coming
@@ -176,28 +200,45 @@ cdef class DenseRows:
             team.dismiss()
         return gap
 
-    cdef Py_ssize_t _list_likely(self, Py_ssize_t place, double stiffness, int32_t* out) noexcept nogil:
-        """List a row's label, and then its classes whose duals are at least so stiff."""
-        cdef Py_ssize_t row = self.rows[place], count = 1, k
-        cdef const float* residuals = self.state.table + row * self.state.width
-        cdef double length = self.grams[place * BATCH_ROWS + place % BATCH_ROWS]
-        cdef vec least = splat(stiffness / (self.state.weight_of(row) * length))
-        cdef unsigned lanes
-        out[0] = self.state.label_of(row)  # whose residual is negative
-        for k from 0 <= k < self.state.n_outputs by LANES:
-            lanes = lane_bits(least < load(residuals + k))
-            while lanes:
-                out[count] = k + lowest_bit(lanes)
-                count, lanes = count + (out[count] != out[0]), lanes & lanes - 1
+    cdef inline void _fetch_duals(self, const Head* head) noexcept nogil:
+        cdef const float* residuals = self.state.table + head.row * self.state.width
+        cdef Py_ssize_t k
+        prefetch_near(residuals + head.label, 0)
+        cdef uint64_t runs = head.runs
+        while runs and lowest_bit(runs) * self.run < self.state.n_outputs:
+            for k from 0 <= k < self.run by PADDING:
+                prefetch_near(residuals, (lowest_bit(runs) * self.run + k) * sizeof(float))
+            runs &= runs - 1
+
+    cdef Py_ssize_t _list_likely(self, Head* head, double stiffness, int32_t* out) noexcept nogil:
+        """List a row's label, and then its classes whose duals are at least so stiff.
+
+        The others stay as they are until the next sweep, so their runs need no further look.
+        """
+        cdef const float* residuals = self.state.table + head.row * self.state.width
+        cdef vec least = splat(stiffness / (head.weight * head.length))
+        cdef Py_ssize_t n_classes = self.state.n_outputs, count = 1, first, k
+        cdef uint64_t runs = head.runs, lanes
+        out[0], head.runs = head.label, 0
+        while runs and lowest_bit(runs) * self.run < n_classes:
+            first = lowest_bit(runs) * self.run
+            for k from first <= k < min(first + self.run, n_classes) by LANES:
+                lanes = lane_bits(least < load(residuals + k))
+                head.runs |= <uint64_t>(lanes != 0) << lowest_bit(runs)
+                while lanes:
+                    out[count] = k + lowest_bit(lanes)
+                    count, lanes = count + (out[count] != head.label), lanes & lanes - 1
+            runs &= runs - 1
         return count
 
     cdef double _step_likely(
         self, const Products* work, Py_ssize_t place, const int32_t* classes, Py_ssize_t count,
         Fetch* coming,
     ) noexcept nogil:
-        cdef Py_ssize_t row = self.rows[place], length = padded(work.n_columns), a
+        cdef Head head = self.heads[place]
+        cdef Py_ssize_t length = padded(work.n_columns), a
         cdef const float* x = self.values + place * work.coef.stride
-        cdef float* residuals = self.state.table + row * self.state.width
+        cdef float* residuals = self.state.table + head.row * self.state.width
         cdef float* moves = work.moves.data
         cdef float* chosen = moves + work.moves.stride
         store(chosen + (count - 1) // LANES * LANES, splat(0))
@@ -205,11 +246,8 @@ cdef class DenseRows:
             chosen[a] = residuals[classes[a]]
             fetch_lines(coming, coming.pace)
             work.scores.data[a] = single_dot(x, work.coef.data + classes[a] * work.coef.stride, length)
-        cdef double gap = step_classes(
-            work.scores.data, chosen, count, 0, self.state.weight_of(row),
-            self.grams[place * BATCH_ROWS + place % BATCH_ROWS], moves,
-            work.scores.data + work.scores.stride,
-        )
+        cdef double gap = step_classes(work.scores.data, chosen, count, 0, head.weight, head.length,
+                                       moves, work.scores.data + work.scores.stride)
         for a in range(count):
             residuals[classes[a]] = chosen[a]
             fetch_lines(coming, coming.pace)
@@ -224,7 +262,7 @@ cdef class DenseRows:
         A dual is slow to settle in proportion to itself times its row's stiffness. Those over
         `stiffness` by that measure take part. Return about their gap, and the places that had any.
         """
-        cdef Py_ssize_t last = order.size - 1, size = self.state.stride * sizeof(float), at, later
+        cdef Py_ssize_t last = order.size - 1, size = self.state.stride * sizeof(float), at
         require(last < 0 or 0 <= order.min() <= order.max() < self.n_rows)
         require(stiffness > 0)
         cdef const int64_t* places = int64s(order, 0)
@@ -233,18 +271,15 @@ cdef class DenseRows:
         cdef Scratch workspace = new_scratch(self._workspace())
         cdef Products work = self._products(workspace.data)
         cdef int32_t* classes = <int32_t*>(work.scores.data + 4 * work.scores.stride)
-        cdef Py_ssize_t width = self.state.width, n_visited = 0, count
+        cdef Py_ssize_t n_visited = 0, count
         cdef const char* row
         cdef Fetch coming
         cdef double gap = 0
         with nogil:
             for at in range(last + 1):
-                later = places[min(at + 4, last)]
-                prefetch_near(self.rows + later, 0)
-                prefetch_near(self.grams, (later * BATCH_ROWS + later % BATCH_ROWS) * sizeof(float))
-                later = self.rows[places[min(at + 2, last)]]
-                prefetch_bytes(self.state.table + later * width, 0, width * sizeof(float))
-                count = self._list_likely(places[at], stiffness, classes)
+                prefetch_near(self.heads + places[min(at + 4, last)], 0)
+                self._fetch_duals(self.heads + places[min(at + 2, last)])
+                count = self._list_likely(self.heads + places[at], stiffness, classes)
                 if count > 1:
                     row = <const char*>self.values + places[min(at + 1, last)] * size
                     coming = Fetch(row, row + size, 1 + size // (2 * CACHE_LINE * count))

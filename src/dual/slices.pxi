@@ -60,7 +60,7 @@ cdef inline void _add_to_column(
 
 
 cdef inline void _step_together(
-    DualState state, const Slice* own, const Slice* later, Shrinkage shrinkage, float* gaps
+    DualState state, const Slice* own, Fetch* later, Shrinkage shrinkage, float* gaps
 ) noexcept nogil:
     cdef const Entries* x = <Entries*>(own + 1)
     cdef float* coef = state.coef
@@ -69,7 +69,7 @@ cdef inline void _step_together(
     for lane in range(SLICE_ROWS):
         scores[lane], residuals[lane] = own.offsets[lane], state.table[own.rows[lane]]
     for j in range(count):
-        prefetch_near(later, sizeof(Slice) + j * sizeof(Entries))
+        fetch_line(later)
         for lane in range(SLICE_ROWS):
             scores[lane] += x[j].values[lane] * coef[x[j].columns[lane]]
     for lane from 0 <= lane < SLICE_ROWS by LANES:
@@ -79,6 +79,7 @@ cdef inline void _step_together(
     for lane in range(SLICE_ROWS):
         state.table[own.rows[lane]] = residuals[lane]
     for j in range(count):
+        fetch_line(later)
         for lane in range(SLICE_ROWS):
             changes[lane] = moves[lane] * x[j].values[lane]
         for lane in range(SLICE_ROWS):
@@ -244,7 +245,7 @@ cdef class Slices:
 
     def sweep(self, cnp.ndarray order not None, cnp.ndarray gaps not None):
         """Step on some slices in turn. `gaps`, which is like `rows`, receives their rows' shares."""
-        cdef Py_ssize_t last = order.size - 1, place, lane
+        cdef Py_ssize_t last = order.size - 1, place, number, lane
         require(last < 0 or 0 <= order.min() <= order.max() < len(self))
         cdef const int64_t* numbers = int64s(order, 0)
         cdef float* shares = <float*>elements(gaps, cnp.NPY_FLOAT32, self.rows.size, True)
@@ -253,25 +254,28 @@ cdef class Slices:
         cdef Scratch workspace = new_scratch(2 * state.width + step_workspace(state.width))
         cdef const Slice* own
         cdef const Slice* coming
-        cdef const Slice* later
+        cdef Fetch later
         cdef float* out
         with nogil:
             clear(workspace.data, workspace.size)
             for place in range(last + 1):
                 own, out = self._slice(numbers[place]), shares + numbers[place] * SLICE_ROWS
-                coming = self._slice(numbers[min(place + 1, last)])
-                later = self._slice(numbers[min(place + 2, last)])
-                prefetch_bytes(later, 0, sizeof(Slice))
+                coming, number = self._slice(numbers[min(place + 1, last)]), numbers[min(place + 2, last)]
+                later = Fetch(<char*>self._slice(number), <char*>self._slice(number + 1), 1)
+                prefetch_near(shares + number * SLICE_ROWS, 0)
                 if state.n_outputs > 1:
-                    prefetch_bytes(coming + 1, 0, coming.counts[SLICE_ROWS - 1] * sizeof(Entries))
                     for lane in range(SLICE_ROWS):
                         _fetch_lane(state, coming if lane == SLICE_ROWS - 1 else own,
                                     (lane + 1) % SLICE_ROWS)
                         out[lane] = own.weights[lane] and _step_alone(state, own, lane, workspace.data)
-                elif state.shrinkage.sums == NULL:  # a constant, so that the tests on it vanish
-                    _step_together(state, own, later, even, out)
                 else:
-                    _step_together(state, own, later, state.shrinkage, out)
+                    for lane in range(SLICE_ROWS):
+                        prefetch_near(state.table + coming.rows[lane], 0)
+                    if state.shrinkage.sums == NULL:  # a constant, so that the tests on it vanish
+                        _step_together(state, own, &later, even, out)
+                    else:
+                        _step_together(state, own, &later, state.shrinkage, out)
+                finish_fetch(&later)
 
 
 cdef inline int32_t _length_rank(Py_ssize_t length) noexcept nogil:

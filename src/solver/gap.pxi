@@ -42,6 +42,8 @@ cdef double penalty_gap(
     cdef Py_ssize_t place, j, k, at
     cdef double gap = 0, own, x, gradient, ridge, error
     cdef Limits limits
+    if is_even_ridge(penalty) and by_column == NULL:
+        return dot(dual.gradient, dual.gradient, size_of(penalty)) / (2 * penalty.ridges[0])
     for place in range(penalty.n_columns if dual.columns == NULL else dual.n_columns):
         j = place if dual.columns == NULL else dual.columns[place]
         ridge, limits = penalty.ridges[j * penalty.step], penalty.limits[j * penalty.step]
@@ -70,6 +72,8 @@ cdef double _feasible_share(
     cdef Py_ssize_t place, j, k, at
     cdef double share = 1, of_loss
     cdef Limits limits
+    if is_even_ridge(penalty):
+        return 1
     for place in range(penalty.n_columns if dual.columns == NULL else dual.n_columns):
         j = place if dual.columns == NULL else dual.columns[place]
         limits = penalty.limits[j * penalty.step]

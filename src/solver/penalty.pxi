@@ -23,6 +23,17 @@ cdef struct Penalty:
     Py_ssize_t output_stride
 
 
+cdef inline Py_ssize_t size_of(const Penalty* penalty) noexcept nogil:
+    return penalty.n_columns * penalty.n_outputs
+
+
+cdef inline bint is_even_ridge(const Penalty* penalty) noexcept nogil:
+    """Whether it is one ridge and no more, so that one long sum serves, which is far quicker."""
+    if penalty.step or not penalty.ridges[0]:
+        return False
+    return not penalty.limits[0].lasso and is_unbounded(penalty.limits[0])
+
+
 cdef inline double penalty_of(double x, double ridge, double lasso) noexcept nogil:
     return ridge / 2 * x * x + lasso * fabs(x)
 
@@ -106,10 +117,10 @@ cdef double least_subgradient(double x, double gradient, Limits limits) noexcept
 
 
 cdef double penalty_value(const Penalty* penalty, const double* coef) noexcept nogil:
-    cdef Py_ssize_t size = penalty.n_columns * penalty.n_outputs, j, k
+    cdef Py_ssize_t j, k
     cdef double value = 0, x
-    if not (penalty.step or penalty.limits[0].lasso):  # one long sum is several times quicker
-        return penalty.ridges[0] / 2 * dot(coef, coef, size) if penalty.ridges[0] else 0
+    if is_even_ridge(penalty):
+        return penalty.ridges[0] / 2 * dot(coef, coef, size_of(penalty))
     for k in range(penalty.n_outputs):
         for j in range(penalty.n_columns):
             x = coef[j * penalty.column_stride + k * penalty.output_stride]

@@ -13,6 +13,9 @@ from .block import Block, Entries
 
 HEAVY_COLUMNS = 512  # on the flights, half as many saved few passes, and twice as many no time
 ROWS_PER_COLUMN = 80  # of the block's sample, since most of a column is zeros
+# Its price over its arithmetic, since a new one also sets L-BFGS back. On the flights, two or three
+# took fewer steps than one.
+REBUILD_FACTOR = 3
 
 
 class BlockAndDiagonal(Preconditioner):
@@ -33,13 +36,14 @@ class BlockAndDiagonal(Preconditioner):
         self.inverses = np.where(is_heavy, 0, 1 / diagonal)
         entries, budget = Entries(objective, is_heavy), ROWS_PER_COLUMN * HEAVY_COLUMNS
         self.block = Block(objective, point.curvature, entries, budget)
+        self.solve_cost = 0.5 * entries.count**2
 
     @staticmethod
     def cost(costs: Costs) -> float:
         """Estimate the cost of building one, were most of the entries in the block."""
         heavy = costs._replace(n_features=HEAVY_COLUMNS)
         gram = heavy.grams(1, ROWS_PER_COLUMN * HEAVY_COLUMNS, single=False)
-        return costs.moments() + gram + cholesky_cost(HEAVY_COLUMNS)
+        return REBUILD_FACTOR * (costs.moments() + gram + cholesky_cost(HEAVY_COLUMNS))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         step = np.empty_like(gradient)
