@@ -36,7 +36,9 @@ class Cholesky:
             n_panels, pivots = -(-order // kernels.CHOLESKY_PANEL), []
             for panels in cut(n_panels, 1 + int(2 * cost / LONGEST_TASK)):
                 rows = [min(order, each * kernels.CHOLESKY_PANEL) for each in panels]
-                for found in self._workers.map(partial(self._factor, rows), _by_matrix(count, cost)):
+                for found in self._workers.map(
+                    partial(self._factor, rows), _by_matrix(count, cost)
+                ):
                     pivots += found
         # As a share of its diagonal entry; NaN if a matrix is not finite.
         self.smallest_pivot = math.nan if math.isnan(sum(pivots)) else min(pivots)

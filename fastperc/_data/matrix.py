@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .._runtime.dispatch import kernels
-from .._runtime.parallel import Workers, cut, split
+from .._runtime.parallel import Workers, split
 
 COMPACT_FROM = 2**16  # entries, whose handling outweighs the overhead of a few calls
 

@@ -90,6 +90,7 @@ def loss_terms(
     length: float = 0,
     floor: float = 0,
 ) -> float: ...
+
 class DualState:
     residuals: ndarray
     coefficients: ndarray

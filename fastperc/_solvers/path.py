@@ -40,11 +40,16 @@ def compiled_path(
     path.begin_path(parameters, start is None, strength, plan.is_large)
     status = "CONVERGED"
     while len(strengths) and status == "CONVERGED":
-        found, figures = np.empty((len(strengths), *parameters.shape)), np.empty((len(strengths), 4))
+        found, figures = (
+            np.empty((len(strengths), *parameters.shape)),
+            np.empty((len(strengths), 4)),
+        )
         count, ending = path.follow(strengths, found, figures, max_iter, is_abandoned)
         strengths, status = strengths[count:], ending.name
         solutions = [
-            Solution(NO_PARAMETERS, int(n_iter), min(gap, bound), bound, "converged", value, goals.floor)
+            Solution(
+                NO_PARAMETERS, int(n_iter), min(gap, bound), bound, "converged", value, goals.floor
+            )
             for n_iter, gap, bound, value in figures[:count].tolist()
         ]
         if count:

@@ -13,10 +13,18 @@ from .discriminant import discriminant_start
 from .dual_ascent import DualAscent, Proof, dual_ridges
 from .method import Observer
 from .objective import Objective, Point
-from .plan import FEWEST_CLASSES, THIN_ROWS, THINNING, compiled_budget, is_mostly_ridge, most_stiffness
+from .plan import (
+    FEWEST_CLASSES,
+    THIN_ROWS,
+    THINNING,
+    compiled_budget,
+    is_mostly_ridge,
+    most_stiffness,
+)
 from .preconditioners.shared import SharedCovariance
 from .proof import duality_gap
 
+LEAST_TOTAL_STIFFNESS = 10  # with less, the ridge all but rules the Hessian, and two steps suffice
 NEAR_START = 1e-4  # L-BFGS soon finishes from a start whose gap is proven to be this small
 THIN_BYTES = 2**26  # the most that a sample may take
 THIN_FROM = 2.7  # iterations' overheads; a cheaper pass cannot repay those of a second fit
@@ -41,7 +49,8 @@ def _dual_ascent(objective: Objective, start: np.ndarray | None) -> DualAscent |
         return None
     if not (duals := objective.source.duals(objective.fit_intercept)):
         return None
-    if not (stiffness := duals.stiffness(dual_ridges(objective))) <= most:
+    stiffness = duals.stiffness(dual_ridges(objective))
+    if not LEAST_TOTAL_STIFFNESS / len(duals.rows) <= stiffness <= most:
         return None
     if start is not None:
         point = objective.first_point(start)

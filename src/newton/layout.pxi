@@ -21,7 +21,7 @@ cdef int lay_out_fit(Fit* fit, Scratch memory) except -1 nogil:
     cdef Py_ssize_t count = fit.n_outputs, stride = fit.X.stride, width = fit.X.width
     cdef Py_ssize_t size = count * width, by_row = (6 + 5 * count) * stride, line
     fit.width, fit.stride, fit.n_rows = width, stride, whole_vectors(fit.X.n_rows)
-    fit.n_tasks, fit.has_all = 1, False
+    fit.n_tasks = 1
     while fit.n_tasks < MOST_SHARES and is_worth_sharing(fit, 2 * fit.n_tasks):
         fit.n_tasks *= 2
     cdef double* workspace = memory.reserve(by_row + 4 * width + (10 + fit.n_tasks) * size)
@@ -50,6 +50,7 @@ cdef void set_penalty(
     cdef Py_ssize_t last = fit.width - 1, j, own
     cdef double reach = INFINITY if fit_intercept else 0
     fit.is_smooth, fit.ridges[last], fit.limits[last] = True, 0, Limits(0, -reach, reach)
+    fit.has_all = False  # since the model's copy of the penalty is now old
     for j in range(last):
         own = fit.X.column_numbers[j] * given.step
         fit.ridges[j], fit.limits[j] = strength * given.ridges[own], given.limits[own]
