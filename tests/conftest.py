@@ -37,6 +37,7 @@ def kernels(request, monkeypatch):
 def general(monkeypatch):
     """Give even a small problem to the solver of large ones."""
     monkeypatch.setattr(minimise, "compiled_newton", lambda *_: None)
+    monkeypatch.setattr("fastperc._solvers.path.path_plan", lambda *_: None)
 
 
 @pytest.fixture(params=["planned", "general"])

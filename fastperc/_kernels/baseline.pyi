@@ -96,9 +96,9 @@ class DualState:
     coefficients: ndarray
     sums: ndarray
     def __init__(
-        self, X: Matrix, response: tuple, n_outputs: int, scales: ndarray, limits: ndarray | None
+        self, X: Matrix, response: tuple, n_outputs: int, scales: ndarray, limits: ndarray | None, is_dense: bool,
     ) -> None: ...
-    def shrink(self) -> None: ...
+    def apply_limits(self) -> None: ...
 
 SORTED_ROWS: int
 BATCH_ROWS: int

@@ -97,7 +97,7 @@ class DualAscent:
                 duals.extrapolate(momentum)
 
     def rounds(self, goal: float, can_prove: bool) -> Iterator[float]:
-        """Yield an estimate of the relative gap after each, until the goal is met or out of reach."""
+        """Yield the estimated relative gap after each, until the goal is met or out of reach."""
         can_prove &= goal >= SINGLE_GAP and not self.objective.penalty.has_unpenalised
         wanted, value, proven = (
             MARGIN * max(goal, SINGLE_GAP),

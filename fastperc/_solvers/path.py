@@ -9,6 +9,7 @@ from .minimise import Solution
 from .objective import Objective
 from .plan import compiled_goals, is_mostly_ridge, path_plan
 
+WEAKEST = 1e-100  # of the first strength. Less is as good as none, which needs more care
 NO_PARAMETERS = np.empty(0)
 
 
@@ -20,20 +21,21 @@ def compiled_path(
     max_iter: int,
     is_abandoned: Callable[[], bool] | None,
 ) -> Iterator[tuple[np.ndarray, list[Solution]]]:
-    """Yield the stacked parameters and the solutions of a few fits at a time, while they are proven.
+    """Yield the stacked parameters and the solutions of some fits at a time, until one fails.
 
     `strengths` multiply the objective's penalty, and fall from 1. Any `start` is an optimum, and
     its own strength.
     """
     if not (plan := path_plan(objective, strengths)):
         return
+    strengths = strengths[strengths > WEAKEST]
     # Another plan may suit an elastic net once its L1 term is slight.
     is_slight = np.ravel(is_mostly_ridge(objective, objective.chance_value / strengths))
-    strengths = strengths[(is_slight == is_slight[0]) & (strengths > 0)]
+    strengths = strengths[is_slight == is_slight[0]]
     goals = Goals.of(objective, target_gap)
     limits = *compiled_goals(objective, goals), plan.budget
-    path = objective.source.path(objective.penalty.table, objective.fit_intercept, *limits)
-    if path is None:
+    problem = objective.penalty.table, objective.fit_intercept
+    if (path := objective.source.path(plan.is_large, *problem, *limits)) is None:
         return
     objective.log("method: compiled Newton along the path, by prediction and correction")
     parameters, strength = start or (objective.null_parameters(), 1.0)

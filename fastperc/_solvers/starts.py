@@ -42,7 +42,7 @@ class Start(NamedTuple):
 
 
 def _dual_ascent(objective: Objective, start: np.ndarray | None) -> DualAscent | None:
-    """It makes no use of a start. So it yields to one that is near, or that the kernel can take."""
+    """Return one if it suits. It cannot use a start, so it yields to methods that gain by one."""
     if not (most := most_stiffness(objective)):
         return None
     if start is not None and not math.isnan(compiled_budget(objective, may_iterate=True)):

@@ -50,7 +50,8 @@ class Duals(ABC):
         """Take the arguments of a `DualState`."""
         own, self.scales = self.shard.response, scales[:, None]
         response = own.loss, own.targets, own.weights, own.offsets, own.class_weights
-        state = kernels.DualState(self.shard.matrix.view, response, own.n_outputs, scales, limits)
+        arguments = response, own.n_outputs, scales, limits, not self.shard.costs.is_sparse
+        state = kernels.DualState(self.shard.matrix.view, *arguments)
         # These are linear in the duals and the anchors. So are their copies from a round before.
         self.tables = [state.residuals, state.coefficients, *[state.sums] * (limits is not None)]
         self.state = state
@@ -77,7 +78,7 @@ class Duals(ABC):
         """Add to the points toward which the ridge pulls some scaled columns' coefficients."""
         for table in self.tables[1:] + self.earlier[1:]:
             table[columns] += moves
-        self.state.shrink()
+        self.state.apply_limits()
 
     def extrapolate(self, share: float) -> None:
         """Go on by a share of the way that the duals have come since the last call."""
@@ -86,7 +87,7 @@ class Duals(ABC):
             change = share * (table - earlier)
             earlier[...] = table
             table += change
-        self.state.shrink()
+        self.state.apply_limits()
 
     def parameters(self) -> np.ndarray:
         """Return those of X's own columns."""

@@ -99,7 +99,8 @@ def _sum_sample(
     n_copies = max(1, n_copies) if len(groups) < MOST_COPIES[False] else 1
     grams, n_whole = algebra.zeros((n_copies, ends[-1])), n_copies * len(groups)
     # Each part reads all its rows again, so there are no more than will keep the threads busy.
-    n_parts = 1 if costs.is_sparse or n_tasks <= n_whole else min(n_tasks, shard.workers.n_threads)
+    has_parts = n_tasks > n_whole and not matrix.view.is_sparse
+    n_parts = min(n_tasks, shard.workers.n_threads) if has_parts else 1
     n_parts = max(1, min(-(-n_parts // n_whole), max(widths) // PART_COLUMNS))
 
     def add(view: kernels.Matrix, sample: Sample, copy: int, group: slice, *span: int) -> None:

@@ -22,7 +22,7 @@ from .response import Response
 TYPICAL_ROWS = 15  # a few outliers cannot move their medians
 VARIANCE_ROWS = 256  # enough to tell a column's units
 MOST_LEVERAGE = 1e3  # no row counts as more than this many ordinary ones
-# One thread adds up the chunks' sums. So past so many chunks, each must take this long for each sum.
+# One thread adds up the chunks' sums. So past so many chunks, each must take this long per sum.
 USUAL_TASKS, SUM_COST = 16, 60
 PRUNED_TASKS = 16  # each rounds and clears a whole model, and has little else to do
 

@@ -23,7 +23,8 @@ from .sampling import thin
 from .shard import DualPoint, HessianPoint, Moments, Shard
 
 Newton: TypeAlias = kernels.SingleFit
-DUAL_BYTES = 2**27  # that duals may take, or else twice what X does
+# What duals may take, with any dense copy of X: so many times X's bytes, or else so many in all.
+DUAL_COPIES, DENSE_DUAL_BYTES, SPARSE_DUAL_BYTES = 3, 2**25, 2**27
 
 
 class Source(ABC):
@@ -96,7 +97,7 @@ class Source(ABC):
         return None
 
     def path(
-        self, penalty: kernels.PenaltyTable, fit_intercept: bool, *goals: float
+        self, is_large: bool, penalty: kernels.PenaltyTable, fit_intercept: bool, *goals: float
     ) -> kernels.Path | None:
         """Return the same, for many strengths of the penalty."""
         return None
@@ -256,8 +257,10 @@ class InMemory(Sharded):
         return kernels.SingleFit(*self._compiled_problem(penalty, fit_intercept), *goals)
 
     def path(
-        self, penalty: kernels.PenaltyTable, fit_intercept: bool, *goals: float
+        self, is_large: bool, penalty: kernels.PenaltyTable, fit_intercept: bool, *goals: float
     ) -> kernels.Path | None:
+        if is_large and self.shard.matrix.is_mapped:  # it would be copied into memory
+            return None
         return kernels.Path(*self._compiled_problem(penalty, fit_intercept), *goals)
 
     def _compiled_problem(self, penalty: kernels.PenaltyTable, fit_intercept: bool) -> tuple:
@@ -267,13 +270,15 @@ class InMemory(Sharded):
 
     def duals(self, fit_intercept: bool) -> Duals | None:
         costs, matrix = self.costs, self.shard.matrix
-        fits = 4 * costs.n_rows * costs.n_outputs <= max(DUAL_BYTES, 2 * matrix.n_bytes)
-        if matrix.is_mapped or not (fits and self.weighing.has_classes):
+        n_bytes, room = 4 * costs.n_rows * costs.n_outputs, DUAL_COPIES * matrix.n_bytes
+        if matrix.is_mapped or not self.weighing.has_classes:
             return None
         if costs.is_sparse:
-            return SparseDuals(self.shard, fit_intercept)
+            fits = n_bytes <= max(room, SPARSE_DUAL_BYTES)
+            return SparseDuals(self.shard, fit_intercept) if fits else None
+        fits = n_bytes + 4 * costs.n_rows * costs.n_features <= max(room, DENSE_DUAL_BYTES)
         is_suited = costs.n_outputs > 1 and self.weighing.loss == CROSS_ENTROPY
-        return DenseDuals(self.shard, fit_intercept) if is_suited else None
+        return DenseDuals(self.shard, fit_intercept) if fits and is_suited else None
 
 
 class Pruning(InMemory):

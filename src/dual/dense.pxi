@@ -86,7 +86,7 @@ cdef class DenseRows:
     cdef float* grams  # each row's products with the rows of its batch
 
     def __cinit__(self, DualState state not None, cnp.ndarray rows not None, cnp.ndarray centre):
-        require(not is_sparse(&state.X.rows) and centre is not None)
+        require(state.is_dense and centre is not None)
         cdef const int64_t* numbers = row_numbers(state.X, rows)
         cdef Py_ssize_t i
         self.state, self.kept_centre, self.n_rows = state, centre, rows.size
@@ -104,7 +104,7 @@ cdef class DenseRows:
     def __len__(self):
         return (self.n_rows + BATCH_ROWS - 1) // BATCH_ROWS
 
-    cdef void _fill_row(self, Py_ssize_t place) noexcept nogil:
+    cdef void _fill_row(self, Py_ssize_t place, double* buffer) noexcept nogil:
         cdef const Rows* X = &self.state.X.rows
         cdef const double* scales = self.state.scales
         cdef float* x = self.values + place * self.state.stride
@@ -112,7 +112,7 @@ cdef class DenseRows:
         memset(x, 0, self.state.stride * sizeof(float))
         if place < self.n_rows:
             prefetch_row(X, self.heads[min(place + 2, self.n_rows - 1)].row)
-            read_float32_row(X, self.heads[place].row, self.centre, x, NULL)
+            read_float32_row(X, self.heads[place].row, self.centre, x, buffer)
             x[X.n_features] = 1
             for j in range(X.n_features + 1):
                 x[j] = <float>(x[j] * scales[j])
@@ -123,11 +123,12 @@ cdef class DenseRows:
         cdef Py_ssize_t stride = self.state.stride, first, i
         cdef Lines lines = Lines(BATCH_ROWS, self.state.X.rows.n_features + 1, stride, 0, False)
         cdef double[BATCH_ROWS * BATCH_ROWS] gram
+        cdef Scratch buffer = new_scratch(row_buffer_size(&self.state.X.rows) + stride)
         cdef const float* x
         with nogil:
             for first from start * BATCH_ROWS <= first < stop * BATCH_ROWS by BATCH_ROWS:
                 for i in range(first, first + BATCH_ROWS):
-                    self._fill_row(i)
+                    self._fill_row(i, buffer.data)
                 clear(gram, BATCH_ROWS * BATCH_ROWS)
                 x = self.values + first * stride
                 add_single_dots(x, lines, x, stride, BATCH_ROWS, Table(&gram[0], BATCH_ROWS),

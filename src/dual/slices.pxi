@@ -159,7 +159,7 @@ cdef class Slices:
         cdef const Rows* X = &state.X.rows
         cdef const int64_t* given = row_numbers(state.X, rows)
         cdef Py_ssize_t count = rows.size, n_slices = (count + SLICE_ROWS - 1) // SLICE_ROWS
-        require(is_sparse(X))
+        require(not state.is_dense)
         self.state, self.starts = state, np.zeros(n_slices + 1, np.int64)
         self.rows = np.full(n_slices * SLICE_ROWS, X.n_rows, np.int64)
         cdef int64_t* numbers = <int64_t*>cnp.PyArray_DATA(self.rows)

@@ -26,6 +26,7 @@ cdef class DualState:
 
     cdef Matrix X
     cdef tuple kept  # the arrays that it points into
+    cdef bint is_dense  # the copy of X will be
     cdef Loss kind
     cdef const void* targets
     cdef const double* weights
@@ -35,7 +36,7 @@ cdef class DualState:
     cdef Py_ssize_t scale_step  # 0 if all X's columns have the first, which spares a gather
     cdef Py_ssize_t n_outputs
     cdef Py_ssize_t width  # of a line of several outputs, which is whole vectors
-    cdef Py_ssize_t stride  # of a line of coefficients: a sparse column's, or a class's on dense X
+    cdef Py_ssize_t stride  # of a line of coefficients: a sparse column's, or a dense class's
     cdef float* table
     cdef float* coef
     cdef Shrinkage shrinkage
@@ -44,13 +45,13 @@ cdef class DualState:
 
     def __cinit__(
         self, Matrix X not None, tuple response not None, Py_ssize_t n_outputs,
-        cnp.ndarray scales not None, cnp.ndarray limits,
+        cnp.ndarray scales not None, cnp.ndarray limits, bint is_dense,
     ):
         cdef Py_ssize_t n_rows = X.rows.n_rows, count = X.rows.n_features + 1
-        self.X, self.kind, self.n_outputs = X, response[0], n_outputs
+        self.X, self.kind, self.n_outputs, self.is_dense = X, response[0], n_outputs, is_dense
         require(is_cross_entropy(self.kind) and response[1] is not None and n_outputs > 0)
         require(n_outputs == 1 or self.kind != BINOMIAL)
-        require(is_sparse(&X.rows) or (n_outputs > 1 and self.kind == CROSS_ENTROPY))
+        require((n_outputs > 1 and self.kind == CROSS_ENTROPY) if is_dense else is_sparse(&X.rows))
         require(n_rows < INT32_MAX and count < INT32_MAX - SLICE_ROWS)
         self.targets = elements(response[1], target_type(self.kind), n_rows, False)
         self.weights, self.offsets = doubles(response[2], n_rows), doubles(response[3], n_rows)
@@ -60,7 +61,7 @@ cdef class DualState:
         elif n_outputs > 1:
             require(0 <= response[1].min() and response[1].max() < n_outputs)
         self.width = 1 if n_outputs == 1 else (n_outputs - 1 | 2 * LANES - 1) + 1
-        self.stride = self.width if is_sparse(&X.rows) else padded(count) | PADDING
+        self.stride = padded(count) | PADDING if is_dense else self.width
         self.residuals = aligned_zeros(n_rows + 1, self.width)[:n_rows, :n_outputs]
         self.coefficients = self.sums = self._new_coefficients()
         self.table = <float*>cnp.PyArray_DATA(self.residuals)
@@ -71,7 +72,7 @@ cdef class DualState:
 
     cdef _new_coefficients(self):
         cdef Py_ssize_t count = self.X.rows.n_features + 1
-        if is_sparse(&self.X.rows):  # the padding of a slice has columns of its own
+        if not self.is_dense:  # the padding of a slice has columns of its own
             return aligned_zeros(count + SLICE_ROWS, self.stride)[:count, :self.n_outputs]
         return aligned_zeros(self.n_outputs, self.stride).T[:count]
 
@@ -84,10 +85,10 @@ cdef class DualState:
             <float*>cnp.PyArray_DATA(self.sums), <uint8_t*>cnp.PyArray_DATA(is_limited),
             doubles(lassos, count), doubles(lowers, count), doubles(uppers, count),
         )
-        self.shrink()
+        self.apply_limits()
         return 0
 
-    def shrink(self):
+    def apply_limits(self):
         """Bring the limited columns' coefficients up to date with their sums."""
         cdef Py_ssize_t count = len(self.sums), j, k, at
         cdef Py_ssize_t by_column = self.sums.strides[0] // sizeof(float)

@@ -108,7 +108,7 @@ cdef class Path(SingleFit):
             choose_entries_around(fit, &self.corrector, max(2 - ratio, NEAR_KINK))
         self._extrapolate(share)
         self.evaluate_iterate()
-        self.reset(self.given_budget, 0)
+        self.reset(self.given_budget, 0 if self.is_correcting else SPARE_COST)
         self.has_missed, self.last_length = False, 0
         return 0
 
@@ -227,6 +227,6 @@ cdef class Path(SingleFit):
         cdef Py_ssize_t n_steps = self.n_steps
         clear(self.fit.moves, self.fit.n_outputs * self.fit.stride)
         self.evaluate_iterate()
-        self.reset(self.given_budget, 0)
+        self.reset(self.given_budget, SPARE_COST)
         self.is_correcting, self.has_factor, self.n_steps = False, False, n_steps
         return True

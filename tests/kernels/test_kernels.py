@@ -9,7 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit, log_expit, log_softmax, softmax
 
+from fastperc._algebra.cholesky import Cholesky
+from fastperc._algebra.vectors import Algebra
 from fastperc._data.conversion import as_matrix
+from fastperc._runtime.parallel import Workers
 from fastperc._solvers.penalty import Penalty
 from fastperc._sums.response import CROSS_ENTROPY
 
@@ -251,6 +254,11 @@ def test_sampled_rows_and_their_grams(kernels, store, case, single, share):
         want = design.T * (weights * factors[a] * factors[b]) @ design
         error = np.triu(gram[:, : len(gram)] - want)
         assert abs(error).max() <= (1e-5 if single else 1e-13) * want.max()
+    if not matrix.is_sparse:
+        by_parts, whole = np.zeros_like(grams), (*sample, pairs, np.zeros(2))
+        for part in range(3):
+            kernels.add_grams(matrix, centre, whole, None, single, by_parts, 0, len(rows), part, 3)
+        assert_array_equal(by_parts, grams)
 
 
 @pytest.mark.parametrize("single", [False, True])
@@ -350,6 +358,16 @@ def test_cholesky(kernels, size, seed):
     kernels.cholesky_solve(factor, solution)
     assert_allclose(solution, np.linalg.solve(matrix, vector), **CLOSE)
     assert_allclose(pivot, min(np.linalg.cholesky(matrix).diagonal() ** 2 / matrix.diagonal()))
+
+
+def test_a_factor_whose_columns_are_shared_out_is_the_same(kernels):
+    rows = np.random.default_rng(0).normal(size=(1200, 1100))
+    rows[:, 700], rows[:, 300] = rows[:, 20], 0
+    expected = np.triu(matrix := rows.T @ rows)
+    pivot = kernels.cholesky(expected, 0, 1100)
+    shared = Cholesky(Algebra(Workers(3)), factor := np.triu(matrix)[None])
+    assert_array_equal(np.triu(factor[0]), np.triu(expected))
+    assert shared.smallest_pivot == pivot
 
 
 def test_cholesky_solves_a_singular_system_that_has_a_solution(kernels):

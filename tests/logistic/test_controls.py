@@ -252,7 +252,8 @@ def choices(capsys, X, y, offset=None, **options):
     [
         (lambda: make_classes(150_000, 30), "since the data is tall"),
         (lambda: make_classes(12_000, 200, 8), "float32"),
-        (lambda: documents(9000, 12_000), "conjugate gradients"),
+        (lambda: documents(1200, 3000), "conjugate gradients"),
+        (lambda: (lambda X, y: (X / 10, y))(*make_classes(3000, 100, 30)), "dual ascent"),
         (lambda: make_classes(1000, 100, 5), "conjugate gradients"),
         (lambda: documents(9000, 12_000, length=60), "dual ascent"),
     ],

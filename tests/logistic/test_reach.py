@@ -9,8 +9,7 @@ from scipy import sparse
 from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
 
-from fastperc import LogisticRegression, LogisticRegressionCV
-from fastperc._fit.problem import LogisticProblem
+from fastperc import LogisticRegression, LogisticRegressionCV, logistic_cv
 
 rng = np.random.default_rng(0)
 Z, NOISE = rng.normal(size=(1500, 80)), rng.logistic(size=1500)
@@ -126,14 +125,14 @@ SCALED = {
 @pytest.mark.parametrize("labels", [FEW[:, 0] > 0, NOISE[:300] > 0], ids=["separable", "noise"])
 def test_scaled_data_takes_no_more_fits(monkeypatch, name, labels):
     X, options = SCALED[name]
-    fits = count_calls(monkeypatch, LogisticProblem, "solve")
+    paths = count_calls(monkeypatch, logistic_cv, "follow_path")
     assert_array_equal(tuned(**options).fit(X, labels).Cs_, USUAL)
-    assert len(fits) == 3 * 10 + 1
+    assert sum(len(Cs) for _, _, Cs, _ in paths) == 3 * 10
 
 
 @pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy"])
 def test_a_tiny_column_costs_no_fits_where_the_others_separate_the_rows(monkeypatch, scoring):
     X = np.random.default_rng(0).normal(size=(60, 200)) * [1e-30, *[1] * 199]
-    fits = count_calls(monkeypatch, LogisticProblem, "solve")
+    paths = count_calls(monkeypatch, logistic_cv, "follow_path")
     assert_array_equal(tuned(scoring=scoring).fit(X, X[:, 1:9].sum(axis=1) > 0).Cs_, USUAL)
-    assert len(fits) == 3 * 10 + 1
+    assert sum(len(Cs) for _, _, Cs, _ in paths) == 3 * 10

@@ -128,7 +128,7 @@ def compiled(budget):
     return constants(compiled_budget=lambda *_, **__: budget)
 
 
-GENERAL = [*compiled(np.nan), *constants(USUAL_PASSES=INF)]
+GENERAL = [*compiled(np.nan), *constants(most_stiffness=lambda _: 0)]
 FLOAT32 = [*GENERAL, (costs, "CHEAPEST_FLOAT32_PASS", 0), *constants(FEWEST_CLASSES=3)]
 L1, FREE = {"l1_ratio": 1, "C": 0.1}, {"C": INF}
 METHODS = {
@@ -149,8 +149,13 @@ METHODS = {
     ),
     "dual ascent": Method(
         "dual ascent",
-        {"sparse"},
-        GENERAL + constants(MOST_SAVING=INF, MILD_SAVING=INF, USUAL_PASSES=-1),
+        {"memory"},
+        GENERAL + constants(most_stiffness=lambda _: INF),
+        (3,),
+        {"C": 0.1},
+    ),
+    "dual ascent, two classes": Method(
+        "dual ascent", {"sparse"}, GENERAL + constants(most_stiffness=lambda _: INF), (2,)
     ),
     "sampled start": Method(
         "one row in", set(), GENERAL + constants(THIN_FROM=0, THINNING=(2, 2), THIN_ROWS=(1, 1)),
@@ -230,6 +235,6 @@ def test_no_choice_of_the_plan_is_left_out():
     source = "".join(path.read_text() for path in Path(plan.__file__).parents[1].rglob("*.py"))
     choices = re.findall(r'"(?:method|start|precision|columns): ([^"]+)"', source)
     choices += re.findall(r'^    name = "([^"]+)"', source, re.M)
-    told = [each.told for each in METHODS.values()] + ["of the rows", "one covariance"]
+    told = [each.told for each in METHODS.values()] + ["of the rows", "one covariance", "the path"]
     left_out = {each for each in choices if not any(words in each for words in told)}
     assert left_out == {"all", "float64"}  # which only end another

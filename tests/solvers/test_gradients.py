@@ -79,6 +79,7 @@ def test_the_general_solver_goes_on_once_the_budget_is_spent(monkeypatch, capsys
 
 @pytest.mark.parametrize("data", [lambda: make_classes(2000, 300, 20), lambda: documents(9000)])
 def test_threads_change_no_bit_even_if_they_never_come(monkeypatch, kernels, data):
+    monkeypatch.setattr("fastperc._solvers.starts.most_stiffness", lambda _: 0)
     X, y = data()
     summonses, alone = count_calls(monkeypatch, Workers, "start"), LogisticRegression(n_jobs=1)
     expected = weights_of(alone.fit(X, y))

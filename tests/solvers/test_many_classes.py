@@ -23,6 +23,7 @@ FEW, MANY = (4000, 48, 12), (2000, 32, 60)
 def shape(request, monkeypatch, general):
     """Let small data take the large data's ways."""
     monkeypatch.setattr("fastperc._sums.costs.CHEAPEST_FLOAT32_PASS", 0)
+    monkeypatch.setattr("fastperc._solvers.starts.most_stiffness", lambda _: 0)
     monkeypatch.setattr(direction_choice, "PRUNED_SAVING", 0 if request.param is MANY else np.inf)
     return request.param
 

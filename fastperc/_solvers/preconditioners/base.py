@@ -20,6 +20,7 @@ class Preconditioner(ABC):
     name: str
     scale = 1.0  # what its steps should be multiplied by, before anything is known
     solve_cost = 0.0  # where that rivals a pass
+    renewal = 1  # times its price, that a newer one must save
     is_complete = False  # it estimates every entry of the Hessian
 
     @abstractmethod

@@ -173,7 +173,7 @@ class PreconditionerChoice:
             if is_due and self.most_saved > next_price:
                 self._climb()
             saving = min(self.regret, self.most_saved) * (1 if self.level else DIAGONAL_WASTE)
-            if self.regret < math.inf and saving < self.price:
+            if self.regret < math.inf and saving < self.price * self.current.renewal:
                 return False
         old = self.current and self.current.name
         self.current = None  # free its memory first

@@ -13,15 +13,13 @@ from .block import Block, Entries
 
 HEAVY_COLUMNS = 512  # on the flights, half as many saved few passes, and twice as many no time
 ROWS_PER_COLUMN = 80  # of the block's sample, since most of a column is zeros
-# Its price over its arithmetic, since a new one also sets L-BFGS back. On the flights, two or three
-# took fewer steps than one.
-REBUILD_FACTOR = 3
 
 
 class BlockAndDiagonal(Preconditioner):
     """The columns with most curvature are factored together, and the others only scaled."""
 
     name = "a block of the heaviest columns, and the diagonal"
+    renewal = 4  # on the flights, a third block saved no steps, since it also sets L-BFGS back
 
     def __init__(self, point: Point, held: Any = None) -> None:
         objective, moments = point.objective, point.moments()
@@ -43,7 +41,7 @@ class BlockAndDiagonal(Preconditioner):
         """Estimate the cost of building one, were most of the entries in the block."""
         heavy = costs._replace(n_features=HEAVY_COLUMNS)
         gram = heavy.grams(1, ROWS_PER_COLUMN * HEAVY_COLUMNS, single=False)
-        return REBUILD_FACTOR * (costs.moments() + gram + cholesky_cost(HEAVY_COLUMNS))
+        return costs.moments() + gram + cholesky_cost(HEAVY_COLUMNS)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         step = np.empty_like(gradient)
