@@ -6,14 +6,17 @@ read <- function(name) {
   readBin(path, "double", file.size(path) / 8)
 }
 y <- read("y")
-X <- t(matrix(read("X"), ncol = length(y)))
+market <- file.path(folder, "X.mtx")
+X <- if (file.exists(market)) as(readMM(market), "CsparseMatrix") else t(matrix(read("X"), ncol = length(y)))
+family <- if (max(y) > 1) "multinomial" else "binomial"
 lambda <- 1 / (length(y) * read("Cs"))
 requests <- file("stdin", "r")
 while (length(request <- readLines(requests, 1))) {
   if (request == "fit") {
-    fit <- glmnet(X, y, "binomial", lambda = lambda, standardize = FALSE)
+    fit <- glmnet(X, y, family, lambda = lambda, standardize = FALSE)
   } else {
-    writeBin(c(rbind(as.matrix(fit$beta), fit$a0)), file.path(folder, "path"))
+    # For each C and then each output, the intercept and then the coefficients.
+    writeBin(c(as.matrix(do.call(rbind, c(coef(fit))))), file.path(folder, "path"))
   }
   cat("done\n")
   flush(stdout())

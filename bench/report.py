@@ -227,7 +227,12 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         "memory": memory(sections["memory"]),
         **{name: speed_ups(sections[name]) for name in ("latency", "batch", "epoch", "functions")},
         "everyday": speed_ups(sections["everyday"], "Shape"),
-        **{name: speed_ups(sections[name], "Distance") for name in ("glmnet", "snap_ml")},
+        **{name: speed_ups(sections[name], "Distance") for name in ("paths", "snap_ml")},
+        "path_peers": every_side(sections["paths"]),
+        "ceiling": table(
+            ["Case", "Ceiling"],
+            [[case["case"], f"{case['ceiling']:.1f}×"] for case in sections["ceiling"]],
+        ),
         "many": speed_ups(sections["many"], "Shape"),
         "many_peers": speed_ups(sections["many_peers"], "Difference"),
         "inference": speed_ups(sections["inference"], "Difference"),

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import peers
 import pytest
+from replay import ceiling
 from workloads import OPTIMA, load
 
 from fastperc import LogisticRegression
@@ -19,6 +20,7 @@ from fastperc._sums.shard import Shard
 from fastperc._sums.source import InMemory
 
 DENSE = ["flights", "fashion_shirt", "fashion"]
+REPLAYED_CORES = 16
 
 
 def fitting(X, y, **options):
@@ -45,7 +47,7 @@ def test_float32_pass(duel, name):
     X, y = load(name)
     X, n_classes = X.astype(np.float32), y.max() + 1
     response = Response(CROSS_ENTROPY, y.astype(np.int32), None, n_classes)
-    source = InMemory(Shard(as_matrix(X), response, Workers(None))).pruning(is_rough=True)
+    source = InMemory(Shard(as_matrix(X), response, Workers(None))).pruning(in_float32=True)
     parameters = np.random.default_rng(0).normal(0, 0.1, (X.shape[1] + 1, n_classes))
     coef = parameters[:-1].astype(np.float32)
     calls = {
@@ -76,6 +78,13 @@ def test_threads(duel, name):
     X, y = load(name)
     counts = sorted({os.cpu_count(), 1}, reverse=True)
     duel({f"n_jobs={n}": fitting(X, y, n_jobs=n) for n in counts}, section="threads", case=name)
+
+
+@pytest.mark.parametrize("name", ["flights_mixed", "fashion_shirt", "fashion", "glosses_noun"])
+def test_ceiling(benchmark, name):
+    fit, ceilings = fitting(*load(name), n_jobs=REPLAYED_CORES), []
+    benchmark.pedantic(lambda: ceilings.append(ceiling(fit, REPLAYED_CORES)), rounds=3)
+    benchmark.extra_info.update(section="ceiling", case=name, ceiling=max(ceilings))
 
 
 @pytest.mark.parametrize("name", DENSE)

@@ -96,7 +96,13 @@ class DualState:
     coefficients: ndarray
     sums: ndarray
     def __init__(
-        self, X: Matrix, response: tuple, n_outputs: int, scales: ndarray, limits: ndarray | None, is_dense: bool,
+        self,
+        X: Matrix,
+        response: tuple,
+        n_outputs: int,
+        scales: ndarray,
+        limits: ndarray | None,
+        is_dense: bool,
     ) -> None: ...
     def apply_limits(self) -> None: ...
 
