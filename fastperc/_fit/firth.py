@@ -26,11 +26,12 @@ from .._solvers.minimise import Solution
 from .._solvers.objective import VALUE_NOISE, Objective
 from .._solvers.penalty import Penalty
 from .._solvers.separation import minimise_or_regularise
-from .._sums.source import Sharded
+from .._sums.source import InMemory, Sharded
 from .design import EPSILON, TOO_FAR, Design, require_few, unmixed
 from .firth_sums import FAR, FirthSums, distinct_rows, merged_root, pivoted_factor
 
 PAIRS = 10  # they learn what the preconditioner leaves out of the log-determinant's Hessian
+KEPT_BYTES = 2**26  # of coordinates, which each of a summary's many descents would find again
 LONGEST_MOVE = 5  # the root mean square of a step in the scores; logistf limits its steps so too
 START_GAP, START_STEPS = 1e-8, 100  # of the unpenalised fit, as by default; and wild values take 40
 END_ERROR = 1e-7  # of an interval's end, as a share of its usual distance
@@ -140,6 +141,8 @@ class Firth:
     def __init__(self, source: Sharded, design: Design, basis: np.ndarray, unit: float) -> None:
         self.source = source
         self.sums = FirthSums(design, basis, unit)
+        if isinstance(source, InMemory) and 8 * source.costs.n_rows * len(basis) <= KEPT_BYTES:
+            self.sums = self.sums._replace(kept=tuple(self.sums.coordinates(source.shard)))
         self.to_terms = design.to_terms() @ basis
 
     def _factor(self, position: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -51,12 +51,16 @@ class FirthSums(NamedTuple):
     design: Design
     basis: np.ndarray
     unit: float  # of the weights
+    kept: tuple = ()  # the coordinates of a source's only shard, if they are few
+
+    def coordinates(self, shard: Shard) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield row numbers and their coordinates."""
+        return ((rows, block @ self.basis) for rows, block in self.design.blocks(shard))
 
     def _blocks(self, shard: Shard, position: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
         """Yield coordinates, scores, targets and weights."""
         own = shard.response
-        for rows, block in self.design.blocks(shard):
-            block = block @ self.basis
+        for rows, block in self.kept or self.coordinates(shard):
             weights = self.unit * own.each_weight(rows)
             scores = block @ position + (0 if own.offsets is None else own.offsets[rows])
             yield block, scores, own.targets[rows].astype(float), weights
