@@ -326,7 +326,7 @@ class LogisticRegressionCV(
             if monitor:
                 monitor.step(next(n_done) / found.scores.size, text, None)
 
-        for number, fold in run_folds(whole, response, splits, follow, report, l1_ratios.any()):
+        for number, fold in run_folds(whole, response, splits, follow, report, any(l1_ratios)):
             found.learnt[number] = fold.problem.learnt
             models = [
                 found.model_at(number, *place) for place in np.ndindex(found.scores.shape[1:])

@@ -15,6 +15,7 @@ from ._fit.problem import LogisticProblem, Settings
 from ._fit.reading import read, terms_of
 from ._reading.rows import PerRow
 from ._reading.weights import weigh
+from ._solvers.minimise import Solution
 
 __all__ = ["RegularisationPath", "logistic_path"]
 
@@ -108,7 +109,8 @@ def logistic_path(
     problem = LogisticProblem(*weigh(source, info.classes, class_weight, info.has_trials), info)
     settings = Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter)
     coefs = np.empty((len(Cs), problem.n_outputs, problem.n_features))
-    intercepts, solutions = np.empty(coefs.shape[:2]), []
+    intercepts = np.empty(coefs.shape[:2])
+    solutions: list[Solution] = []
     for run in follow_path(problem, settings, Cs):
         coefs[run.indices], intercepts[run.indices] = run.models
         solutions += chain.from_iterable(run.solutions)

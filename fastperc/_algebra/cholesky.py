@@ -35,7 +35,7 @@ class Cholesky:
         else:
             n_panels, pivots = -(-order // kernels.CHOLESKY_PANEL), []
             for panels in cut(n_panels, 1 + int(2 * cost / LONGEST_TASK)):
-                rows = [min(order, each * kernels.CHOLESKY_PANEL) for each in panels]
+                rows = tuple(min(order, each * kernels.CHOLESKY_PANEL) for each in panels)
                 for found in self._workers.map(
                     partial(self._factor, rows), _by_matrix(count, cost)
                 ):
@@ -43,8 +43,8 @@ class Cholesky:
         # As a share of its diagonal entry; NaN if a matrix is not finite.
         self.smallest_pivot = math.nan if math.isnan(sum(pivots)) else min(pivots)
 
-    def _factor(self, rows: list[int], first: int, last: int) -> list[float]:
-        return [kernels.cholesky(matrix, *rows) for matrix in self._factors[first:last]]
+    def _factor(self, rows: tuple, first: int, last: int) -> list[float]:
+        return [kernels.cholesky(matrix, rows[0], rows[1]) for matrix in self._factors[first:last]]
 
     def _factor_by_columns(self, start: int) -> float:
         """Factor some rows' square on the diagonal, and let threads share out the rest of them."""

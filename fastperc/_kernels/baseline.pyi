@@ -352,7 +352,7 @@ COARSE_GRID: float
 
 class Path(SingleFit):
     def begin_path(
-        self, start: ndarray, is_centred: bool, strength: float, is_large: bool
+        self, start: ndarray, is_null: bool, strength: float, is_fine: bool, is_large: bool
     ) -> None: ...
     def follow(
         self,

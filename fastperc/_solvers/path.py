@@ -39,7 +39,7 @@ def compiled_path(
         return
     objective.log("method: compiled Newton along the path, by prediction and correction")
     parameters, strength = start or (objective.null_parameters(), 1.0)
-    path.begin_path(parameters, start is None, strength, plan.is_large)
+    path.begin_path(parameters, start is None, strength, plan.is_fine, plan.is_large)
     status = "CONVERGED"
     while len(strengths) and status == "CONVERGED":
         found, figures = (

@@ -25,8 +25,8 @@ COMPILED_BYTES = 2**25, 2**30  # the most for a dense table, and for a whole fit
 SERIES_PRICE = 20  # passes that a step may then cost in one of many fits; see `series_budget`
 SPARSE_CG = 2**20  # entries, from which conjugate gradients lost on texts and levels
 # Conjugate gradients won where the general solver's builds and Python cost this many passes, with
-# one output and with more; and on sparse rows, where a dual sweep costs so many of their products.
-CG_PRICES, SWEEP_PRICE = (45, 25), 5
+# one output and with more; and on sparse rows, where its step costs so many of their products.
+CG_PRICES, STEP_PRICE, ROW_COST = (45, 25), 5, 100
 USUAL_BUILDS, USUAL_STEPS, USUAL_PRODUCTS = 4, 30, 250
 
 # Dual ascent, as measured against the other methods on texts, levels, embeddings and pixels.
@@ -61,7 +61,7 @@ def _cg_budget(costs: Costs) -> float:
     """Return twice the usual cost of a fit, if compiled conjugate gradients should try first."""
     if costs.is_sparse:
         product = costs.sparse_product()
-        is_quick = costs.one_pass + 100 * costs.n_rows + ITERATION_COST >= SWEEP_PRICE * product
+        is_quick = costs.one_pass + ROW_COST * costs.n_rows + ITERATION_COST >= STEP_PRICE * product
         is_suited = costs.n_outputs == 1 and costs.n_entries <= SPARSE_CG
         return (
             2 * USUAL_PRODUCTS * product + USUAL_STEPS * ITERATION_COST
@@ -100,7 +100,8 @@ class PathPlan(NamedTuple):
     """How compiled Newton follows a path."""
 
     budget: float  # as `compiled_budget`
-    is_large: bool  # where its corrector fails, the general solver is the quicker
+    is_fine: bool  # some neighbours are close enough for its corrector
+    is_large: bool  # where that fails, the general solver is the quicker
 
 
 def path_plan(objective: Objective, strengths: np.ndarray) -> PathPlan | None:
@@ -109,13 +110,13 @@ def path_plan(objective: Objective, strengths: np.ndarray) -> PathPlan | None:
     if not penalty.is_active:
         return None
     budget = compiled_budget(objective, may_iterate=True)
+    is_fine = bool((strengths[:-1] < kernels.COARSE_GRID * strengths[1:]).any())
     if penalty.l1 and not is_mostly_ridge(objective, objective.chance_value):
-        is_fine = len(strengths) > 1 and strengths[0] < kernels.COARSE_GRID * strengths[1]
         if math.isnan(budget) and is_fine and costs.compiled_bytes() <= COMPILED_BYTES[1]:
-            return PathPlan(0, is_large=True)
+            return PathPlan(0, is_fine, is_large=True)
     elif costs.n_rows < costs.n_features and not _suits_compiled(objective):
         return None  # the rows' span may be the quicker
-    return None if math.isnan(budget) else PathPlan(budget, is_large=False)
+    return None if math.isnan(budget) else PathPlan(budget, is_fine, is_large=False)
 
 
 def is_small_and_dense(objective: Objective) -> bool:

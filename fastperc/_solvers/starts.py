@@ -72,10 +72,10 @@ def after_dual_ascent(
     if not max_iter or not (ascent := _dual_ascent(objective, start)):
         return Start(start)
     n_iter, is_stopped = 0, False
+    reports = ascent.parameters, lambda: objective.value(ascent.parameters())
     for n_iter, gap in enumerate(islice(ascent.rounds(goal, can_prove), max_iter), 1):
-        if is_stopped := bool(observer) and observer(
-            n_iter, gap, ascent.parameters, lambda: objective.value(ascent.parameters())
-        ):
+        if observer and observer(n_iter, gap, *reports):
+            is_stopped = True
             break
     parameters = ascent.proof.point.parameters if ascent.proof else ascent.parameters()
     return Start(parameters, n_iter, is_stopped, ascent.proof)

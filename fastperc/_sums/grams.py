@@ -103,10 +103,10 @@ def _sum_sample(
     n_parts = min(n_tasks, shard.workers.n_threads) if has_parts else 1
     n_parts = max(1, min(-(-n_parts // n_whole), max(widths) // PART_COLUMNS))
 
-    def add(view: kernels.Matrix, sample: Sample, copy: int, group: slice, *span: int) -> None:
+    def add(view: kernels.Matrix, sample: Sample, copy: int, group: slice, *span: Any) -> None:
         own = *sample[:4], sample.pairs[group], sample.thresholds[group]
         out = grams[copy, ends[group.start] : ends[group.stop]]
-        kernels.add_grams(view, sampling.centre, own, places, sampling.single, out, *span, n_parts)
+        kernels.add_grams(view, sampling.centre, own, places, sampling.single, out, *span)
 
     n_rounds = 1 + int(cost / (n_whole * LONGEST_TASK))
     # A scattered row takes a cache line per value, so a round's rows are copied first.
@@ -123,7 +123,7 @@ def _sum_sample(
             _slab(shard, sample, batch[0][0], batch[-1][1]) if by_slabs else (matrix.view, sample)
         )
         choices = product(enumerate(batch), groups, range(n_parts))
-        tasks = [(copy, group, *span, part) for (copy, span), group, part in choices]
+        tasks = [(copy, group, *span, part, n_parts) for (copy, span), group, part in choices]
         shard.workers.map(partial(add, *rows), tasks)
         del rows  # before the next is made
     return algebra.combine(grams[0], np.ones(n_copies - 1), grams[1:]) if n_copies > 1 else grams[0]

@@ -42,8 +42,8 @@ cdef void _eliminate_earlier(
 ) noexcept nogil:
     cdef Py_ssize_t source
     for source from 0 <= source < first by CHOLESKY_DEPTH:
-        _eliminate(U, columns, source, min(<Py_ssize_t>CHOLESKY_DEPTH, first - source), first, count,
-                   factors)
+        _eliminate(U, columns, source, min(<Py_ssize_t>CHOLESKY_DEPTH, first - source), first,
+                   count, factors)
 
 
 cdef double factor_rows(

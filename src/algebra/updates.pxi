@@ -1,4 +1,4 @@
-# Add a row and a column to a factored matrix, or remove them, in time that is quadratic in its size.
+# Add a row and a column to a factored matrix, or remove them, in quadratic time.
 #
 # The factor has the form that `factor_rows` gives.
 
@@ -7,10 +7,10 @@
 cdef double APPENDED_PIVOT = 1e-11
 
 
-cdef double append_to_factor(Table U, Py_ssize_t size, double* column) noexcept nogil:
-    """Overwrite the new column, which ends on the diagonal, and return its pivot as a share of that.
+cdef void append_to_factor(Table U, Py_ssize_t size, double* column) noexcept nogil:
+    """The new column ends on the diagonal, and is overwritten.
 
-    One that depends on the others gets a small pivot, so that a solve runs far along the null space.
+    One that depends on the others gets a small pivot, so a solve runs far along the null space.
     """
     cdef double diagonal = column[size] + 1e-200
     solve_lower(U, size, column)
@@ -19,7 +19,6 @@ cdef double append_to_factor(Table U, Py_ssize_t size, double* column) noexcept 
     column[size] = 1 / sqrt(share * diagonal)
     for i in range(size + 1):
         U.data[i * U.stride + size] = column[i]
-    return share
 
 
 cdef void remove_from_factor(

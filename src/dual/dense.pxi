@@ -1,6 +1,6 @@
 # Dense rows of many classes, copied less their centre.
 #
-# A whole sweep takes the rows in fixed batches, so that its work is two matrix products. The batch's
+# A whole sweep takes the rows in fixed batches, so that its work is two matrix products. A batch's
 # Gram matrix corrects each row's scores for the steps before it, so the steps are as if in turn.
 # Threads share out the classes, and their number changes no bit.
 
@@ -88,7 +88,7 @@ cdef class DenseRows:
     def __cinit__(self, DualState state not None, cnp.ndarray rows not None, cnp.ndarray centre):
         require(state.is_dense and centre is not None)
         cdef const int64_t* numbers = row_numbers(state.X, rows)
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, row
         self.state, self.kept_centre, self.n_rows = state, centre, rows.size
         self.centre = <float*>elements(centre, cnp.NPY_FLOAT32, state.X.rows.n_features, False)
         self.run = padded((state.n_outputs + 63) // 64)
@@ -98,8 +98,8 @@ cdef class DenseRows:
         self.grams = self.values + count * state.stride
         self.heads = <Head*>(self.grams + count * BATCH_ROWS)
         for i in range(self.n_rows):
-            self.heads[i] = Head(numbers[i], state.label_of(numbers[i]), state.weight_of(numbers[i]),
-                                 0, 0)
+            row = numbers[i]
+            self.heads[i] = Head(row, state.label_of(row), state.weight_of(row), 0, 0)
 
     def __len__(self):
         return (self.n_rows + BATCH_ROWS - 1) // BATCH_ROWS
@@ -142,7 +142,8 @@ cdef class DenseRows:
         cdef Py_ssize_t stride = padded(self.state.n_outputs) | PADDING
         cdef Products work
         clear(workspace, self._workspace())
-        work.coef, work.shrinkage = SingleTable(self.state.coef, self.state.stride), self.state.shrinkage
+        work.coef = SingleTable(self.state.coef, self.state.stride)
+        work.shrinkage = self.state.shrinkage
         work.n_classes, work.n_columns = self.state.n_outputs, self.state.X.rows.n_features + 1
         work.moves = SingleTable(<float*>take(&workspace, BATCH_ROWS * stride // 2), stride)
         work.scores = Table(workspace, stride)
@@ -246,7 +247,8 @@ cdef class DenseRows:
         for a in range(count):
             chosen[a] = residuals[classes[a]]
             fetch_lines(coming, coming.pace)
-            work.scores.data[a] = single_dot(x, work.coef.data + classes[a] * work.coef.stride, length)
+            work.scores.data[a] = single_dot(x, work.coef.data + classes[a] * work.coef.stride,
+                                             length)
         cdef double gap = step_classes(work.scores.data, chosen, count, 0, head.weight, head.length,
                                        moves, work.scores.data + work.scores.stride)
         for a in range(count):

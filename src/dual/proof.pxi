@@ -25,7 +25,7 @@ cdef inline double _read_classes(DualState state, Py_ssize_t row, double* duals)
 
 
 def dual_flows(DualState state not None, Py_ssize_t start, Py_ssize_t stop):
-    """Return, for a range of rows, the weighted sums of the residuals and of q[y] q[k] by y and k."""
+    """Return some rows' weighted sums of the residuals, and of q[y] q[k] by y and k."""
     require_range(state.X, start, stop)
     require(state.kind != LABELS)
     cdef Py_ssize_t count = state.n_outputs, row, label, k

@@ -31,6 +31,10 @@ cdef void _measure_alone(Slice* own) noexcept nogil:
             own.lengths[lane] += x[j].values[lane] * x[j].values[lane]
 
 
+cdef inline int32_t _bucket(int32_t column) noexcept nogil:
+    return column & (OVERLAP_BUCKETS - 1)
+
+
 cdef void _measure_together(Slice* own, float* totals) noexcept nogil:
     """Bound each row's sum in the slice's Gram matrix, as Gershgorin does. Leave `totals` zeros."""
     cdef const Entries* x = <Entries*>(own + 1)
@@ -39,13 +43,13 @@ cdef void _measure_together(Slice* own, float* totals) noexcept nogil:
     memset(sums, 0, sizeof(sums))
     for j in range(count):
         for lane in range(SLICE_ROWS):
-            totals[x[j].columns[lane] & OVERLAP_BUCKETS - 1] += fabsf(x[j].values[lane])
+            totals[_bucket(x[j].columns[lane])] += fabsf(x[j].values[lane])
     for j in range(count):
         for lane in range(SLICE_ROWS):
-            sums[lane] += totals[x[j].columns[lane] & OVERLAP_BUCKETS - 1] * fabsf(x[j].values[lane])
+            sums[lane] += totals[_bucket(x[j].columns[lane])] * fabsf(x[j].values[lane])
     for j in range(count):
         for lane in range(SLICE_ROWS):
-            totals[x[j].columns[lane] & OVERLAP_BUCKETS - 1] = 0
+            totals[_bucket(x[j].columns[lane])] = 0
     memcpy(own.lengths, sums, sizeof(sums))
 
 
@@ -117,7 +121,8 @@ cdef inline double _step_alone(
 ) noexcept nogil:
     """Step on one row of several outputs, which take the lanes."""
     cdef const Entries* x = <Entries*>(own + 1)
-    cdef Py_ssize_t width = state.width, row = own.rows[lane], count = own.counts[lane], j, k, column
+    cdef Py_ssize_t width = state.width, row = own.rows[lane], count = own.counts[lane]
+    cdef Py_ssize_t j, k, column
     cdef double* scores = take(&workspace, width)
     cdef float* moves = <float*>take(&workspace, width)
     cdef fvec zero = single_zeros(), sums
@@ -244,7 +249,7 @@ cdef class Slices:
                     _measure_alone(own)
 
     def sweep(self, cnp.ndarray order not None, cnp.ndarray gaps not None):
-        """Step on some slices in turn. `gaps`, which is like `rows`, receives their rows' shares."""
+        """Step on some slices in turn. `gaps` is like `rows`, and receives their shares."""
         cdef Py_ssize_t last = order.size - 1, place, number, lane
         require(last < 0 or 0 <= order.min() <= order.max() < len(self))
         cdef const int64_t* numbers = int64s(order, 0)
@@ -260,14 +265,17 @@ cdef class Slices:
             clear(workspace.data, workspace.size)
             for place in range(last + 1):
                 own, out = self._slice(numbers[place]), shares + numbers[place] * SLICE_ROWS
-                coming, number = self._slice(numbers[min(place + 1, last)]), numbers[min(place + 2, last)]
+                coming = self._slice(numbers[min(place + 1, last)])
+                number = numbers[min(place + 2, last)]
                 later = Fetch(<char*>self._slice(number), <char*>self._slice(number + 1), 1)
                 prefetch_near(shares + number * SLICE_ROWS, 0)
                 if state.n_outputs > 1:
                     for lane in range(SLICE_ROWS):
                         _fetch_lane(state, coming if lane == SLICE_ROWS - 1 else own,
                                     (lane + 1) % SLICE_ROWS)
-                        out[lane] = own.weights[lane] and _step_alone(state, own, lane, workspace.data)
+                        out[lane] = 0
+                        if own.weights[lane]:
+                            out[lane] = _step_alone(state, own, lane, workspace.data)
                 else:
                     for lane in range(SLICE_ROWS):
                         prefetch_near(state.table + coming.rows[lane], 0)

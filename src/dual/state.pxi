@@ -55,7 +55,8 @@ cdef class DualState:
         require(n_rows < INT32_MAX and count < INT32_MAX - SLICE_ROWS)
         self.targets = elements(response[1], target_type(self.kind), n_rows, False)
         self.weights, self.offsets = doubles(response[2], n_rows), doubles(response[3], n_rows)
-        self.class_weights, self.scales = doubles(response[4], 2 * n_outputs), doubles(scales, count)
+        self.class_weights = doubles(response[4], 2 * n_outputs)
+        self.scales = doubles(scales, count)
         if self.kind == LABELS:
             require(self.class_weights != NULL and 1 < n_outputs <= MOST_LABELS)
         elif n_outputs > 1:
@@ -80,7 +81,8 @@ cdef class DualState:
         cdef Py_ssize_t count = len(self.coefficients)
         is_limited = np.zeros(count + SLICE_ROWS, np.uint8)
         is_limited[:count] = (lassos > 0) | (lowers > -INFINITY) | (uppers < INFINITY)
-        self.sums, self.kept = self._new_coefficients(), (self.kept, is_limited, lassos, lowers, uppers)
+        self.sums = self._new_coefficients()
+        self.kept += is_limited, lassos, lowers, uppers
         self.shrinkage = Shrinkage(
             <float*>cnp.PyArray_DATA(self.sums), <uint8_t*>cnp.PyArray_DATA(is_limited),
             doubles(lassos, count), doubles(lowers, count), doubles(uppers, count),
@@ -121,7 +123,7 @@ cdef cnp.ndarray aligned_zeros(Py_ssize_t n_lines, Py_ssize_t length):
 def squared_lengths(
     Matrix X not None, cnp.ndarray rows not None, cnp.ndarray centre, cnp.ndarray ridges not None
 ):
-    """Return (x - centre)**2 @ (1 / ridges) for some rows. There may be one ridge, and no centre."""
+    """Return (x - centre)**2 @ (1 / ridges) for some rows. One ridge may serve all."""
     cdef const int64_t* numbers = row_numbers(X, rows)
     cdef Py_ssize_t step = ridges.size > 1, i, entry, j
     cdef const double* own = doubles(ridges, X.rows.n_features if step else 1)

@@ -1,4 +1,4 @@
-# One row's step: its duals move toward its probabilities, by a share that is sure to raise the dual.
+# One row's step: its duals move toward its probabilities, by a share that must raise the dual.
 #
 # A row's stiffness is its weight times its squared length. A step returns about the row's share of
 # the duality gap. The model follows the residuals as they are stored, so rounding cannot part them.

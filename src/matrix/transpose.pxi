@@ -318,7 +318,9 @@ cdef inline double column_dot_rows(Row column, const double* vector, Range rows)
     return column_dot(part_of(column, rows), vector)
 
 
-cdef inline void add_column_rows(double* vector, double scale, Row column, Range rows) noexcept nogil:
+cdef inline void add_column_rows(
+    double* vector, double scale, Row column, Range rows
+) noexcept nogil:
     """`add_column` likewise."""
     if column.columns == NULL:
         add_scaled(vector + rows.start, scale, column.values + rows.start, rows.stop - rows.start)

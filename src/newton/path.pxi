@@ -14,41 +14,63 @@ COARSE_GRID = COARSE_RATIO
 
 @cython.final
 cdef class Path(SingleFit):
-    """Its penalty is that of a strength of one. Under L1 or bounds, it first tries the corrector."""
+    """Its penalty is that of a strength of one. Under L1 or bounds, it tries the corrector."""
 
     cdef Corrector corrector
     cdef Screen screen
-    cdef Scratch own_memory
-    cdef double* earlier  # the coefficients at the last strength but one
+    cdef Scratch corrector_memory, screen_memory
+    cdef Scratch earlier  # the coefficients at the last strength but one
     cdef double strength, earlier_strength
     cdef double given_budget
     cdef bint is_large  # so that only the corrector is quicker than the general solver
-    cdef bint is_correcting, has_factor
+    cdef bint has_corrector, is_correcting, has_factor
     cdef bint has_missed  # the last proof may have found a coefficient that the model lacks
     cdef double rent  # the cost of the steps that a fresh factor would have saved
     cdef double last_length  # of the corrector's last step at this strength, or zero
     cdef double age  # the most that a score has moved since the factor was begun
     cdef double work, unreported  # since the call began, and since the last look for a signal
 
-    def begin_path(self, cnp.ndarray start, bint is_centred, double strength, bint is_large):
-        """Start from the optimum at some strength, or from any point at the first."""
+    def begin_path(
+        self, cnp.ndarray start, bint is_null, double strength, bint is_fine, bint is_large
+    ):
+        """Start from the optimum at some strength, or from the centred null model.
+
+        The corrector is for a grid that `is_fine` somewhere.
+        """
         cdef Fit* fit = &self.fit
         cdef Py_ssize_t size = fit.n_outputs * fit.width
-        cdef Py_ssize_t capacity = 0 if fit.is_smooth else min(size, <Py_ssize_t>LARGEST_HESSIAN)
-        cdef Py_ssize_t extra = capacity and corrector_workspace(fit, capacity)
-        self.own_memory = new_scratch(padded(extra) + padded(screen_workspace(fit)) + size)
-        self.earlier = self.own_memory.data + padded(extra) + padded(screen_workspace(fit))
-        self.strength = self.earlier_strength = strength
         self.given_budget, self.is_large, self.has_factor = self.budget, is_large, False
         set_penalty(fit, &self.penalty, self.fit_intercept, strength)
-        self.begin(start, is_centred)
-        memcpy(self.earlier, fit.coef, size * sizeof(double))
-        if capacity:
-            with nogil:
-                self.fill_columns()
-                self.corrector = new_corrector(fit, capacity, self.own_memory.data)
-                self.screen = new_screen(fit, self.own_memory.data + padded(extra))
-                find_screened_gradient(fit, &self.screen)
+        self.begin(start, is_null)
+        self.earlier = new_scratch(size)
+        memcpy(self.earlier.data, fit.coef, size * sizeof(double))
+        self.has_corrector = is_fine and not fit.is_smooth
+        if self.has_corrector:
+            self._equip_corrector(min(size, <Py_ssize_t>LARGEST_HESSIAN))
+            strength *= self._null_strength() if is_null else 1
+        self.strength = self.earlier_strength = strength
+
+    cdef int _equip_corrector(self, Py_ssize_t capacity) except -1:
+        cdef Fit* fit = &self.fit
+        self.corrector_memory = new_scratch(corrector_workspace(fit, capacity))
+        self.screen_memory = new_scratch(screen_workspace(fit))
+        with nogil:
+            self.fill_columns()
+            self.corrector = new_corrector(fit, capacity, self.corrector_memory.data)
+            self.screen = new_screen(fit, self.screen_memory.data)
+            find_screened_gradient(fit, &self.screen)
+        return 0
+
+    cdef double _null_strength(self) noexcept:
+        """Return the multiple of the penalty, at least 1, from which no coefficient would enter."""
+        cdef Fit* fit = &self.fit
+        cdef double factor = 1, lasso
+        cdef Py_ssize_t at
+        for at in range(fit.n_outputs * fit.width):
+            lasso = fit.limits[at % fit.width].lasso
+            if fabs(fit.gradient[at]) > factor * lasso > 0:
+                factor = fabs(fit.gradient[at]) / lasso
+        return factor
 
     def follow(
         self, cnp.ndarray strengths not None, cnp.ndarray parameters not None,
@@ -63,6 +85,7 @@ cdef class Path(SingleFit):
         cdef double* out = writable_doubles(parameters, count * size)
         cdef double* noted = writable_doubles(figures, 4 * count)
         cdef int status = CONVERGED
+        require(self.earlier is not None)
         self.observer, self.work = observer, 0
         try:
             with nogil:
@@ -97,15 +120,16 @@ cdef class Path(SingleFit):
         cdef double share = min(log(ratio) / log(last_ratio), 2) if last_ratio > 1 else 0
         self.earlier_strength, self.strength = self.strength, strength
         set_penalty(fit, &self.penalty, self.fit_intercept, strength)
-        fit.penalty /= ratio
-        self.is_correcting = not fit.is_smooth and ratio < COARSE_RATIO
+        cdef Penalty penalty = penalty_on(fit, fit.width - 1)
+        fit.penalty = penalty_value(&penalty, fit.coef)
+        self.is_correcting = self.has_corrector and ratio < COARSE_RATIO
         self.has_factor &= self.is_correcting
         if not self.has_factor:
             self.corrector.face.size = 0
-        if fit.is_smooth:
-            choose_all(fit)
-        else:  # the strong rule of Tibshirani and others (2012)
+        if self.is_correcting:  # by the strong rule of Tibshirani and others (2012)
             choose_entries_around(fit, &self.corrector, max(2 - ratio, NEAR_KINK))
+        else:
+            choose_all(fit)
         self._extrapolate(share)
         self.evaluate_iterate()
         self.reset(self.given_budget, 0 if self.is_correcting else SPARE_COST)
@@ -118,9 +142,9 @@ cdef class Path(SingleFit):
         cdef double x, change
         for e in range(fit.model.size):
             x = fit.model.start[e]
-            change = share * (x - self.earlier[index_of(fit, fit.entries[e])])
+            change = share * (x - self.earlier.data[index_of(fit, fit.entries[e])])
             fit.model.end[e] = bounded(x + change, face_of(x, fit.model.limits[e]))
-        memcpy(self.earlier, fit.coef, fit.n_outputs * fit.width * sizeof(double))
+        memcpy(self.earlier.data, fit.coef, fit.n_outputs * fit.width * sizeof(double))
         if share > 0:
             self.largest_move = find_moves(fit)
             if self.decrease_at(1) > 0:

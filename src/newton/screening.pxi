@@ -93,7 +93,8 @@ cdef int find_screened_gradient(Fit* fit, Screen* screen) except -1 nogil:
     for e in range(count):
         last[0] = j = screen.unscreened[e].column
         at = index_of(fit, screen.unscreened[e])
-        last += j < fit.width - 1 and not is_held_at_zero(fit.coef[at], fit.gradient[at], fit.limits[j])
+        if j < fit.width - 1:
+            last += not is_held_at_zero(fit.coef[at], fit.gradient[at], fit.limits[j])
     sort(screen.columns, last)
     screen.n_columns = unique(screen.columns, last) - screen.columns
     return 0

@@ -43,7 +43,8 @@ cdef inline Py_ssize_t lasso_workspace(Py_ssize_t size) noexcept nogil:
 
 cdef inline Face new_face(Py_ssize_t size, double* workspace) noexcept nogil:
     """It owns the workspace, of `lasso_workspace`."""
-    return Face(0, <int64_t*>workspace, Table(workspace + size, 0), workspace + size * (size + 1), 1)
+    cdef Table factor = Table(workspace + size, 0)
+    return Face(0, <int64_t*>workspace, factor, factor.data + size * size, 1)
 
 
 cdef int factor_face(Face* face, Lasso* lasso, const double* hessian) except -1 nogil:
