@@ -34,6 +34,7 @@ FEWEST_DUAL_PRODUCTS = 2.5e6, 30e3  # dense and sparse; with fewer, its Python o
 FEWEST_CLASSES = 5  # with fewer, memory is the limit of a dense pass
 STIFFEST = 1e3  # a step then moves a hundredth of the way
 TALL_STIFFNESS = 30  # on more sparse rows than columns, if conjugate gradients suit them
+RARE_CLASS = 50  # rows. With fewer, holding the intercept stiffens every step
 DENSE_STIFFNESS = 1.5  # for each class, if there is a row for each parameter
 STEP_COLUMNS = 150  # whose products take as long as the rest of a dense step
 
@@ -152,12 +153,16 @@ def most_stiffness(objective: Objective) -> float:
     if _suits_compiled(objective):
         return 0
     if not is_sparse:
-        if n_outputs < FEWEST_CLASSES:
+        # It can prove nothing about an unpenalised column, and as a mere start it lost.
+        if n_outputs < FEWEST_CLASSES or objective.penalty.has_unpenalised:
             return 0
         # Its sweeps grow with the stiffness, and the more so the more that the classes overlap.
         per_class = DENSE_STIFFNESS * math.sqrt(n_features * n_outputs / n_rows)
         return min(per_class * n_outputs * n_features / (n_features + STEP_COLUMNS), STIFFEST)
     if _cg_budget(costs):
+        weighing = objective.source.weighing
+        if weighing.totals.min() < RARE_CLASS * weighing.largest:
+            return 0
         return STIFFEST if n_rows <= n_features else TALL_STIFFNESS
     is_factorable = min(PreconditionerChoice(objective, str).prices[HEAVY_BLOCK:]) <= USUAL_PASSES
     return 0 if is_factorable else STIFFEST
@@ -227,4 +232,5 @@ def stages(objective: Objective) -> Iterator[tuple[Objective, float]]:
 def is_mostly_ridge(objective: Objective, value: Any) -> Any:
     """Say whether the L1 term is under a hundredth of the objective wherever the ridge allows."""
     penalty, size = objective.penalty, (objective.costs.n_features + 1) * objective.costs.n_outputs
-    return (penalty.l2 > 0) & (2 * size * (100 * penalty.l1) ** 2 <= penalty.l2 * value)
+    lasso = 100 * penalty.l1  # whose square may overflow, which a power would raise
+    return (penalty.l2 > 0) & (2 * size * lasso * lasso <= penalty.l2 * value)

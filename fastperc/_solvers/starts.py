@@ -25,7 +25,8 @@ from .preconditioners.shared import SharedCovariance
 from .proof import duality_gap
 
 LEAST_TOTAL_STIFFNESS = 10  # with less, the ridge all but rules the Hessian, and two steps suffice
-NEAR_START = 1e-4  # L-BFGS soon finishes from a start whose gap is proven to be this small
+UNSAMPLED_STIFFNESS = 2  # times the limit: room for the intercept and overlaps, but no wild row
+NEAR_STARTS = 1e-2, 1e-4  # gaps from which L-BFGS is the quicker, on dense rows and on sparse ones
 THIN_BYTES = 2**26  # the most that a sample may take
 THIN_FROM = 2.7  # iterations' overheads; a cheaper pass cannot repay those of a second fit
 DISCRIMINANT_SAVING = 6  # passes, on embeddings and pixels
@@ -52,12 +53,23 @@ def _dual_ascent(objective: Objective, start: np.ndarray | None) -> DualAscent |
     stiffness = duals.stiffness(dual_ridges(objective))
     if not LEAST_TOTAL_STIFFNESS / len(duals.rows) <= stiffness <= most:
         return None
-    if start is not None:
-        point = objective.first_point(start)
-        if duality_gap(point, point.gradient, 0, is_balanced=True) <= NEAR_START * point.value:
-            return None
+    if start is not None and _is_near(objective, start):
+        return None
+    ascent = DualAscent(objective, duals, stiffness)
+    if not duals.true_stiffness <= UNSAMPLED_STIFFNESS * (1 + most):
+        return None
     objective.log("start: dual ascent, since the ridge is strong beside each row")
-    return DualAscent(objective, duals, stiffness)
+    return ascent
+
+
+def _is_near(objective: Objective, start: np.ndarray) -> bool:
+    """Say whether the general solver would soon finish from there."""
+    is_sparse = objective.costs.is_sparse
+    if not (is_sparse or objective.warm_state):  # a caller's own start is seldom far
+        return True
+    point = objective.first_point(start)
+    gap = duality_gap(point, point.gradient, 0, is_balanced=True)
+    return gap <= NEAR_STARTS[is_sparse] * point.value
 
 
 def after_dual_ascent(
@@ -77,8 +89,12 @@ def after_dual_ascent(
         if observer and observer(n_iter, gap, *reports):
             is_stopped = True
             break
-    parameters = ascent.proof.point.parameters if ascent.proof else ascent.parameters()
-    return Start(parameters, n_iter, is_stopped, ascent.proof)
+    if ascent.proof:
+        return Start(ascent.proof.point.parameters, n_iter, is_stopped, ascent.proof)
+    parameters = ascent.parameters()
+    if start is not None:  # a fit that is cut short must not end above where it began
+        parameters = min(objective.penalty.projected(start), parameters, key=objective.value)
+    return Start(parameters, n_iter, is_stopped)
 
 
 def thinned(objective: Objective) -> Objective | None:

@@ -56,10 +56,11 @@ class Duals(ABC):
         self.tables = [state.residuals, state.coefficients, *[state.sums] * (limits is not None)]
         self.state = state
         self.earlier: list[np.ndarray] = []
-        self._copy_rows()
+        self.true_stiffness = self._copy_rows() / len(self.rows)
 
     @abstractmethod
-    def _copy_rows(self) -> None: ...
+    def _copy_rows(self) -> float:
+        """Return their total stiffness."""
 
     @abstractmethod
     def ascend(self) -> float:
@@ -131,18 +132,18 @@ class SparseDuals(Duals):
 
     intercept_share, lag = 1 / 48, 1.0  # a slice counts its constant eight times
 
-    def _copy_rows(self) -> None:
+    def _copy_rows(self) -> float:
         """Shuffle runs of the rows, and deal each run out to many slices."""
         n_blocks, n_runs = -(-len(self.rows) // kernels.SORTED_ROWS), kernels.SORTED_ROWS // RUN
         runs = self._shuffled(np.arange(n_blocks * n_runs)).reshape(n_blocks, 1, n_runs)
         places = np.ravel(RUN * runs + np.arange(RUN)[:, None])
-        self.slices = self._sliced(self.rows[places[places < len(self.rows)]])
+        self.slices, stiffness = self._sliced(self.rows[places[places < len(self.rows)]])
+        return stiffness
 
-    def _sliced(self, rows: np.ndarray) -> kernels.Slices:
+    def _sliced(self, rows: np.ndarray) -> tuple[kernels.Slices, float]:
         slices = kernels.Slices(self.state, rows)
         cost = 2 * self.shard.pass_cost(1) * len(rows) / len(self.rows)
-        self.shard.workers.map(slices.fill, split(len(slices), cost))
-        return slices
+        return slices, sum(self.shard.workers.map(slices.fill, split(len(slices), cost)))
 
     def _sweep(self, slices: kernels.Slices) -> np.ndarray:
         """Step on them in a new order, and return their rows' gaps."""
@@ -159,7 +160,7 @@ class SparseDuals(Duals):
         is_outstanding = gaps > OUTSTANDING * gap / len(gaps)
         theirs = np.einsum("i,i->", gaps, is_outstanding)
         if theirs > CONCENTRATED * (others := gap - theirs):
-            worst = self._sliced(self._shuffled(self.slices.rows[is_outstanding]))
+            worst, _ = self._sliced(self._shuffled(self.slices.rows[is_outstanding]))
             while theirs > SETTLED * others and self.n_sweeps < most_sweeps:
                 theirs = self._sweep(worst).sum()
         return gap
@@ -175,10 +176,10 @@ class DenseDuals(Duals):
         mean = shard.matrix.dense_rows(self.sample).mean(axis=0)
         self.centre = np.float32(fit_intercept) * mean.astype(np.float32)
 
-    def _copy_rows(self) -> None:
+    def _copy_rows(self) -> float:
         self.copy = kernels.DenseRows(self.state, self._shuffled(self.rows), self.centre)
         cost = self.shard.pass_cost(kernels.BATCH_ROWS) / 2
-        self.shard.workers.map(self.copy.fill, split(len(self.copy), cost))
+        return sum(self.shard.workers.map(self.copy.fill, split(len(self.copy), cost)))
 
     def ascend(self) -> float:
         costs, workers = self.shard.costs, self.shard.workers

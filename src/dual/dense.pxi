@@ -118,13 +118,14 @@ cdef class DenseRows:
                 x[j] = <float>(x[j] * scales[j])
 
     def fill(self, Py_ssize_t start, Py_ssize_t stop):
-        """Copy a range of the batches."""
+        """Copy a range of the batches, and return their total stiffness."""
         require(0 <= start <= stop <= len(self))
         cdef Py_ssize_t stride = self.state.stride, first, i
         cdef Lines lines = Lines(BATCH_ROWS, self.state.X.rows.n_features + 1, stride, 0, False)
         cdef double[BATCH_ROWS * BATCH_ROWS] gram
         cdef Scratch buffer = new_scratch(row_buffer_size(&self.state.X.rows) + stride)
         cdef const float* x
+        cdef double stiffness = 0
         with nogil:
             for first from start * BATCH_ROWS <= first < stop * BATCH_ROWS by BATCH_ROWS:
                 for i in range(first, first + BATCH_ROWS):
@@ -135,8 +136,10 @@ cdef class DenseRows:
                                 Fetch(<const char*>x, NULL, 0))
                 for i in range(BATCH_ROWS * BATCH_ROWS):
                     self.grams[first * BATCH_ROWS + i] = <float>gram[i]
-                for i in range(BATCH_ROWS):
+                for i in range(min(<Py_ssize_t>BATCH_ROWS, self.n_rows - first)):
                     self.heads[first + i].length = gram[i * (BATCH_ROWS + 1)]
+                    stiffness += self.heads[first + i].weight * self.heads[first + i].length
+        return stiffness
 
     cdef Products _products(self, double* workspace) noexcept nogil:
         cdef Py_ssize_t stride = padded(self.state.n_outputs) | PADDING

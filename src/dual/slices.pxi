@@ -223,7 +223,7 @@ cdef class Slices:
         own.counts[lane] = longest if lane == SLICE_ROWS - 1 else count
 
     def fill(self, Py_ssize_t start, Py_ssize_t stop):
-        """Copy a range of the slices."""
+        """Copy a range of the slices, and return their total stiffness."""
         require(0 <= start <= stop <= len(self))
         cdef const Rows* X = &self.state.X.rows
         cdef const int64_t* numbers = int64s(self.rows, 0)
@@ -231,6 +231,7 @@ cdef class Slices:
         cdef float[OVERLAP_BUCKETS] totals
         cdef Py_ssize_t number, lane, at, longest, last = stop * SLICE_ROWS - 1
         cdef Slice* own
+        cdef double stiffness = 0
         with nogil:
             memset(totals, 0, sizeof(totals))
             for number in range(start, stop):
@@ -247,6 +248,9 @@ cdef class Slices:
                     _measure_together(own, totals)
                 else:
                     _measure_alone(own)
+                for lane in range(SLICE_ROWS):
+                    stiffness += own.weights[lane] * own.lengths[lane]
+        return stiffness
 
     def sweep(self, cnp.ndarray order not None, cnp.ndarray gaps not None):
         """Step on some slices in turn. `gaps` is like `rows`, and receives their shares."""

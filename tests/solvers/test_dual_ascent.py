@@ -262,13 +262,27 @@ def test_the_bar_shows_the_true_loss(rounds, capsys):
     assert shown == pytest.approx(objective(weights_of(model), X, y), rel=1e-7)
 
 
-@pytest.mark.parametrize("wild", [1e3, 1e8])
-def test_it_hands_over_when_a_few_rows_are_too_stiff(rounds, wild):
+@pytest.mark.parametrize("wild", [1e4, 1e8])
+@pytest.mark.parametrize("is_noticed", [True, False])
+def test_it_yields_or_hands_over_when_a_few_rows_are_too_stiff(
+    monkeypatch, rounds, wild, is_noticed
+):
     X, y = crosses()
     X.data[[15, 25, 35]] = wild  # in rows that the estimate of the stiffness skips
+    if not is_noticed:
+        monkeypatch.setattr(starts, "UNSAMPLED_STIFFNESS", np.inf)
     model = LogisticRegression().fit(X, y)
-    assert 0 < len(rounds) < 40
+    assert not rounds if is_noticed else 0 < len(rounds) < 40
     assert model.optimality_bound_ <= 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("data", [crosses, clusters])
+def test_a_warm_start_that_is_cut_short_ends_no_higher(data):
+    X, y = data()
+    model = LogisticRegression(C=9, warm_start=True).fit(X, y)
+    before = objective(weights_of(model), X, y, 10)
+    assert objective(weights_of(model.set_params(C=10, max_iter=1).fit(X, y)), X, y, 10) <= before
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -277,7 +291,7 @@ def test_it_refuses_what_is_not_finite(rounds, bad):
     X.data[15] = bad
     with pytest.raises(ValueError, match=r"NaN|infinity"):
         LogisticRegression().fit(X, y)
-    assert 0 < len(rounds) <= 2
+    assert not rounds
 
 
 def test_folds_reach_the_optimum_of_their_own_rows(rounds):

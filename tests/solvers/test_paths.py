@@ -195,3 +195,10 @@ def test_folds_follow_the_paths_of_their_own_rows(alone):
     found = search.set_params(use_legacy_attributes=False).fit(X, y).coefs_paths_[1, 0]
     assert len(alone) == 1  # the refit
     assert_allclose(found[..., :-1], logistic_path(X[train], y[train], Cs, l1_ratio=1).coefs)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_a_c_whose_inverse_cannot_be_squared_leaves_no_coefficient(l1_ratio):
+    X, y = correlated(300, 40)
+    coefs = logistic_path(X, y, [1e-160, 1e-99, 1], l1_ratio=l1_ratio).coefs
+    assert_array_equal(coefs.any(axis=(1, 2)), [False, False, True])
