@@ -34,7 +34,7 @@ def _runs(costs: np.ndarray) -> list[list[slice]]:
     ends, n_fits = np.cumsum(costs), len(costs)
     n_runs = int(min(ends[-1] / SHORTEST_TASK / 4, max(FEWEST_RUNS, n_fits / RUN_FITS), MOST_RUNS))
     n_runs = 1 << max(1, n_runs).bit_length() - 1
-    n_parts = min(n_fits, n_runs * math.ceil(2 * ends[-1] / n_runs / LONGEST_TASK))
+    n_parts = min(n_fits, n_runs * math.ceil(ends[-1] / n_runs / LONGEST_TASK))
     marks = ends.searchsorted(np.arange(1, n_parts) * (ends[-1] / n_parts), "right")
     parts = [slice(*span) for span in pairwise(np.unique([0, *marks, n_fits]).tolist())]
     return pieces(parts, n_runs)

@@ -30,7 +30,7 @@ from .starts import after_dual_ascent
 
 # The labels are judged after each round of so many steps, of which the first two may be in float32.
 # By the end, a label's own preconditioners would have repaid their price.
-ROUNDS = 4, 30, 15
+ROUNDS = 4, 45, 15
 PAIRS = 4, 20  # on wide, sparse rows; and under a covariance, where they cost far less than a pass
 EXPECTED = (
     0.5  # of the allowed bound, at which a label stops, since its proof will have newer means

@@ -10,8 +10,10 @@ from .direction import Direction, Step
 from .free_set import FreeSet
 from .objective import Objective
 from .preconditioners.base import Preconditioner
+from .preconditioners.levels import HEAVY_COLUMNS
 
 FEWEST_PAIRS, MOST_PAIRS = 3, 60
+LEVELS_PAIRS = 12  # on many sparse columns. More saved no steps on the flights
 DEAR_RESCALING = 4  # steps apart, where a solve rivals a pass. Pixels then take no more steps
 
 
@@ -23,7 +25,8 @@ class LBFGS:
         # Keep as many pairs as can be swept in a third of the time of a pass.
         size = (costs.n_features + 1) * costs.n_outputs
         pair_cost = size * (1.2 if size < SHORT else 4 * ELEMENT_COST)
-        n_pairs = int(min(max((costs.one_pass + 1e5) / 3 / pair_cost, FEWEST_PAIRS), MOST_PAIRS))
+        most = LEVELS_PAIRS if costs.is_sparse and size >= 2 * HEAVY_COLUMNS else MOST_PAIRS
+        n_pairs = int(min(max((costs.one_pass + 1e5) / 3 / pair_cost, FEWEST_PAIRS), most))
         self.history = History(objective.algebra, (costs.n_features + 1, costs.n_outputs), n_pairs)
 
     def adapt_to(self, preconditioner: Preconditioner) -> None:

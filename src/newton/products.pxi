@@ -5,17 +5,22 @@ cpdef enum:
     CACHED_ROWS = 2048  # whose moves or residuals stay in L1 while dense columns stream past
 
 
+cdef inline double columns_cost(const Fit* fit) noexcept nogil:
+    """Of the two products with all the columns."""
+    cdef double count = fit.n_outputs, n_dense = fit.width - fit.X.n_sparse
+    return (fit.n_rows * n_dense * max(0.1, 0.04 * count)
+            + count * (1.5 * fit.X.n_entries + 2 * fit.width))
+
+
 cdef inline double product_cost(const Fit* fit) noexcept nogil:
     """Of the Hessian times a vector, with the work on that vector."""
-    cdef double count = fit.n_outputs, n_dense = fit.width - fit.X.n_sparse
-    return (fit.n_rows * (n_dense * max(0.1, 0.04 * count) + count)
-            + count * (1.5 * fit.X.n_entries + 2 * fit.width))
+    return columns_cost(fit) + fit.n_rows * fit.n_outputs
 
 
 cdef inline double entries_cost(
     const Fit* fit, const Place* entries, Py_ssize_t count
 ) noexcept nogil:
-    """The same in some coefficients alone, a column at a time."""
+    """As `columns_cost`, in some coefficients alone and a column at a time."""
     cdef double cost = 0
     cdef Py_ssize_t e
     cdef Row column
@@ -103,7 +108,7 @@ cdef int find_gradient_of(
     """List that of some coefficients. If they are many, it finds the whole."""
     cdef Listed listed = Listed(fit, entries, count, out)
     cdef Py_ssize_t task, e
-    if entries_cost(fit, entries, count) > product_cost(fit):
+    if entries_cost(fit, entries, count) > columns_cost(fit):
         find_gradient(fit)
         for e in range(count):
             out[e] = fit.gradient[index_of(fit, entries[e])]
@@ -163,7 +168,7 @@ cdef double find_moves(Fit* fit) except? -1 nogil:
         if fit.model.end[e] != fit.model.start[e]:
             is_kept = fit.X.has_columns or fit.entries[e].column >= fit.X.n_sparse
             cost += entries_cost(fit, fit.entries + e, 1) if is_kept else INFINITY
-    if cost < product_cost(fit):
+    if cost < columns_cost(fit):
         share_out(fit, _score_entries, fit)
     else:
         clear(fit.step, fit.n_outputs * fit.width)

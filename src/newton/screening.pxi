@@ -84,7 +84,7 @@ cdef int find_screened_gradient(Fit* fit, Screen* screen) except -1 nogil:
     """As `find_gradient`, but a zero that is sure to stay so may get only an estimate."""
     cdef Py_ssize_t count = _list_unscreened(fit, screen), e, j, at
     cdef int32_t* last = screen.columns
-    if entries_cost(fit, screen.unscreened, count) < MOST_UNSCREENED * product_cost(fit):
+    if entries_cost(fit, screen.unscreened, count) < MOST_UNSCREENED * columns_cost(fit):
         find_gradient_of(fit, screen.unscreened, count, screen.found)
         for e in range(count):
             fit.gradient[index_of(fit, screen.unscreened[e])] = screen.found[e]
