@@ -33,9 +33,9 @@ USUAL_BUILDS, USUAL_STEPS, USUAL_PRODUCTS = 4, 30, 250
 FEWEST_DUAL_PRODUCTS = 2.5e6, 30e3  # dense and sparse; with fewer, its Python outweighs them
 FEWEST_CLASSES = 5  # with fewer, memory is the limit of a dense pass
 STIFFEST = 1e3  # a step then moves a hundredth of the way
-TALL_STIFFNESS = 30  # on more sparse rows than columns, if conjugate gradients suit them
+TALL_STIFFNESS = 30  # on more sparse rows than columns, if Newton's method has cheap steps there
 RARE_CLASS = 50  # rows. With fewer, holding the intercept stiffens every step
-DENSE_STIFFNESS = 1.5  # for each class, if there is a row for each parameter
+DENSE_STIFFNESS = 1.1  # for each class, if there is a row for each parameter
 STEP_COLUMNS = 150  # whose products take as long as the rest of a dense step
 
 # Labels that share their passes.
@@ -160,12 +160,13 @@ def most_stiffness(objective: Objective) -> float:
         per_class = DENSE_STIFFNESS * math.sqrt(n_features * n_outputs / n_rows)
         return min(per_class * n_outputs * n_features / (n_features + STEP_COLUMNS), STIFFEST)
     if _cg_budget(costs):
-        weighing = objective.source.weighing
-        if weighing.totals.min() < RARE_CLASS * weighing.largest:
-            return 0
-        return STIFFEST if n_rows <= n_features else TALL_STIFFNESS
-    is_factorable = min(PreconditionerChoice(objective, str).prices[HEAVY_BLOCK:]) <= USUAL_PASSES
-    return 0 if is_factorable else STIFFEST
+        most = STIFFEST if n_rows <= n_features else TALL_STIFFNESS
+    elif min(PreconditionerChoice(objective, str).prices[HEAVY_BLOCK:]) <= USUAL_PASSES:
+        most = TALL_STIFFNESS if n_rows < THIN_ROWS[0] * n_features else 0  # a sample would serve
+    else:
+        return STIFFEST
+    weighing = objective.source.weighing
+    return 0 if weighing.totals.min() < RARE_CLASS * weighing.largest else most
 
 
 def suits_absorbing(objective: Objective, n_levels: int, start: np.ndarray | None) -> bool:
