@@ -24,7 +24,8 @@ OUTSTANDING, CONCENTRATED, SETTLED = 4, 1.5, 0.25
 
 # Dense rows. The same holds on embeddings and pixels.
 LIKELY = 0.15  # the least dual times its row's stiffness that is visited again
-MOST_REVISITS, REVISITED_SHARE = 10, 0.25  # they end once their gap has fallen to this share
+MOST_REVISITS, REVISITED_SHARE = 20, 0.1  # they end once their gap has fallen to this share
+NEGLIGIBLE = 0.5  # of the mean gap. A row with less waits until the others have caught up
 CLASSES_PER_TASK = 12  # with fewer, handing over a batch's products takes as long as they do
 
 
@@ -191,13 +192,12 @@ class DenseDuals(Duals):
         return sum(self.copy.sweep(order, team, n_tasks) for order in parts)
 
     def _revisit(self) -> None:
-        """Visit every row that has two likely classes, and then those that had them last time."""
-        places, enough = np.arange(len(self.rows)), 0.0
+        """Visit every row's likely classes, and then those of the rows whose last gap matters."""
+        places, gaps, enough = np.arange(len(self.rows)), np.empty(len(self.rows)), 0.0
         for _ in range(MOST_REVISITS):
             cost = self.shard.costs.pruned_product() * len(places) / len(self.rows)
-            parts = pieces(self._shuffled(places), 1 + int(cost / LONGEST_TASK))
-            found = [self.copy.revisit(part, LIKELY) for part in parts]
-            gap = sum(gap for gap, _ in found)
-            if gap <= (enough := enough or REVISITED_SHARE * gap):
+            for part in pieces(self._shuffled(places), 1 + int(cost / LONGEST_TASK)):
+                gaps[part] = self.copy.revisit(part, LIKELY)
+            if (mean := gaps.mean()) <= (enough := enough or REVISITED_SHARE * mean):
                 return
-            places = np.concatenate([visited for _, visited in found])
+            places = np.flatnonzero(gaps > NEGLIGIBLE * mean)

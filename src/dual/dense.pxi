@@ -266,21 +266,20 @@ cdef class DenseRows:
         """Step on the likely classes of the rows at some places.
 
         A dual is slow to settle in proportion to itself times its row's stiffness. Those over
-        `stiffness` by that measure take part. Return about their gap, and the places that had any.
+        `stiffness` by that measure take part. Return about each row's gap in those classes.
         """
         cdef Py_ssize_t last = order.size - 1, size = self.state.stride * sizeof(float), at
         require(last < 0 or 0 <= order.min() <= order.max() < self.n_rows)
         require(stiffness > 0)
         cdef const int64_t* places = int64s(order, 0)
-        visited = np.empty(last + 1, np.int64)
-        cdef int64_t* out = <int64_t*>elements(visited, cnp.NPY_INT64, 0, True)
+        gaps = np.zeros(last + 1)
+        cdef double* out = writable_doubles(gaps, 0)
         cdef Scratch workspace = new_scratch(self._workspace())
         cdef Products work = self._products(workspace.data)
         cdef int32_t* classes = <int32_t*>(work.scores.data + 4 * work.scores.stride)
-        cdef Py_ssize_t n_visited = 0, count
+        cdef Py_ssize_t count
         cdef const char* row
         cdef Fetch coming
-        cdef double gap = 0
         with nogil:
             for at in range(last + 1):
                 prefetch_near(self.heads + places[min(at + 4, last)], 0)
@@ -289,6 +288,5 @@ cdef class DenseRows:
                 if count > 1:
                     row = <const char*>self.values + places[min(at + 1, last)] * size
                     coming = Fetch(row, row + size, 1 + size // (2 * CACHE_LINE * count))
-                    gap += self._step_likely(&work, places[at], classes, count, &coming)
-                    out[n_visited], n_visited = places[at], n_visited + 1
-        return gap, visited[:n_visited]
+                    out[at] = self._step_likely(&work, places[at], classes, count, &coming)
+        return gaps
