@@ -15,6 +15,7 @@ from .shard import DualPoint, Shard
 
 SAMPLED_ROWS = 256  # enough for a mean
 LARGEST_ERROR = 0.999  # of a row's duals, in an estimate of its loss
+NEGLIGIBLE = 0.7  # of the mean gap. With less, a row or a slice is not worth a second visit yet
 
 # Sparse rows. On texts and hashed crosses, half or twice any of these did about as well.
 RUN = 16  # neighbours, which are quick to read together
@@ -25,7 +26,6 @@ OUTSTANDING, CONCENTRATED, SETTLED = 4, 1.5, 0.25
 # Dense rows. The same holds on embeddings and pixels.
 LIKELY = 0.15  # the least dual times its row's stiffness that is visited again
 MOST_REVISITS, REVISITED_SHARE = 20, 0.1  # they end once their gap has fallen to this share
-NEGLIGIBLE = 0.5  # of the mean gap. A row with less waits until the others have caught up
 CLASSES_PER_TASK = 12  # with fewer, handing over a batch's products takes as long as they do
 
 
@@ -72,9 +72,9 @@ class Duals(ABC):
         kernels.shuffle(order, 0, self.n_shuffles)
         return order
 
-    def _in_parts(self, count: int, cost: float) -> list[np.ndarray]:
-        """Return a new order of so many, in parts that let Ctrl-C through."""
-        return pieces(self._shuffled(np.arange(count)), 1 + int(cost / LONGEST_TASK))
+    def _in_parts(self, numbers: np.ndarray, cost: float) -> list[np.ndarray]:
+        """Return them in a new order, in parts that let Ctrl-C through."""
+        return pieces(self._shuffled(numbers), 1 + int(cost / LONGEST_TASK))
 
     def move_anchors(self, columns: np.ndarray, moves: Any) -> None:
         """Add to the points toward which the ridge pulls some scaled columns' coefficients."""
@@ -131,7 +131,8 @@ class Duals(ABC):
 class SparseDuals(Duals):
     """One thread steps on slices of the rows."""
 
-    intercept_share, lag = 1 / 48, 1.0  # a slice counts its constant eight times
+    intercept_share, lag = 1 / 48, 0.8  # a slice counts its constant eight times
+    slowest: np.ndarray  # the slices whose gaps mattered in the last whole sweep
 
     def _copy_rows(self) -> float:
         """Shuffle runs of the rows, and deal each run out to many slices."""
@@ -146,17 +147,22 @@ class SparseDuals(Duals):
         cost = 2 * self.shard.pass_cost(1) * len(rows) / len(self.rows)
         return slices, sum(self.shard.workers.map(slices.fill, split(len(slices), cost)))
 
-    def _sweep(self, slices: kernels.Slices) -> np.ndarray:
-        """Step on them in a new order, and return their rows' gaps."""
-        costs, gaps = self.shard.costs, np.empty(len(slices.rows), np.float32)
-        share = len(gaps) / len(self.slices.rows)
+    def _sweep(self, slices: kernels.Slices, chosen: np.ndarray | None = None) -> np.ndarray:
+        """Step on them, or the chosen ones, in a new order. Return the gaps of the rows visited."""
+        costs, gaps = self.shard.costs, np.zeros(len(slices.rows), np.float32)
+        numbers = np.arange(len(slices)) if chosen is None else chosen
+        share = len(numbers) / len(self.slices)
         self.n_sweeps += share + costs.one_round / costs.one_pass
-        for order in self._in_parts(len(slices), share * costs.one_pass):
+        for order in self._in_parts(numbers, share * costs.one_pass):
             slices.sweep(order, gaps)
         return gaps
 
     def ascend(self) -> float:
+        if self.n_sweeps:
+            self._sweep(self.slices, self.slowest)
         gaps = self._sweep(self.slices)
+        by_slice = np.einsum("ij->i", gaps.reshape(len(self.slices), -1))
+        self.slowest = np.flatnonzero(by_slice > NEGLIGIBLE * by_slice.mean())
         gap, most_sweeps = float(gaps.sum()), self.n_sweeps + 1
         is_outstanding = gaps > OUTSTANDING * gap / len(gaps)
         theirs = np.einsum("i,i->", gaps, is_outstanding)
@@ -188,7 +194,7 @@ class DenseDuals(Duals):
             self._revisit()
         self.n_sweeps += 1
         n_tasks = max(1, min(workers.n_threads, costs.n_outputs // CLASSES_PER_TASK))
-        team, parts = workers.team(), self._in_parts(len(self.copy), costs.one_pass / 2)
+        team, parts = workers.team(), self._in_parts(np.arange(len(self.copy)), costs.one_pass / 2)
         return sum(self.copy.sweep(order, team, n_tasks) for order in parts)
 
     def _revisit(self) -> None:
@@ -196,7 +202,7 @@ class DenseDuals(Duals):
         places, gaps, enough = np.arange(len(self.rows)), np.empty(len(self.rows)), 0.0
         for _ in range(MOST_REVISITS):
             cost = self.shard.costs.pruned_product() * len(places) / len(self.rows)
-            for part in pieces(self._shuffled(places), 1 + int(cost / LONGEST_TASK)):
+            for part in self._in_parts(places, cost):
                 gaps[part] = self.copy.revisit(part, LIKELY)
             if (mean := gaps.mean()) <= (enough := enough or REVISITED_SHARE * mean):
                 return
