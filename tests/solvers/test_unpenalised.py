@@ -244,7 +244,7 @@ def test_a_class_with_no_weight_has_no_probability_however_low_the_scores(option
     assert "bounds" not in options or model.coef_.max() <= -0.01
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(12))
 def test_coefficients_leave_their_bounds_for_zero_on_few_rows(seed):
     rng = np.random.default_rng(seed)
     X, y = make_classes(40, 90, 3 + seed % 4, seed)
