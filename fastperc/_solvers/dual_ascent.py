@@ -99,11 +99,8 @@ class DualAscent:
     def rounds(self, goal: float, can_prove: bool) -> Iterator[float]:
         """Yield the estimated relative gap after each, until the goal is met or out of reach."""
         can_prove &= goal >= SINGLE_GAP and not self.objective.penalty.has_unpenalised
-        wanted, value, proven = (
-            MARGIN * max(goal, SINGLE_GAP),
-            self.objective.chance_value,
-            math.inf,
-        )
+        wanted = MARGIN * max(goal, SINGLE_GAP)
+        value, proven = self.objective.chance_value, math.inf
         for gap in self._gaps():
             if gap <= wanted * value:
                 value = min(value, self.duals.value())

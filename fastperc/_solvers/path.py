@@ -42,10 +42,8 @@ def compiled_path(
     path.begin_path(parameters, start is None, strength, plan.is_fine, plan.is_large)
     status = "CONVERGED"
     while len(strengths) and status == "CONVERGED":
-        found, figures = (
-            np.empty((len(strengths), *parameters.shape)),
-            np.empty((len(strengths), 4)),
-        )
+        found = np.empty((len(strengths), *parameters.shape))
+        figures = np.empty((len(strengths), 4))
         count, ending = path.follow(strengths, found, figures, max_iter, is_abandoned)
         strengths, status = strengths[count:], ending.name
         solutions = [

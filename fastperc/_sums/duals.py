@@ -104,10 +104,8 @@ class Duals(ABC):
         if response.n_outputs > 1 and response.loss != LABELS:
             errors = np.take_along_axis(errors, response.targets[:, None], axis=1)
         losses = -np.log1p(-np.minimum(abs(errors), LARGEST_ERROR))
-        coef, weights = (
-            self.state.coefficients[:-1],
-            np.reshape(response.weights_of(np.s_[:]), (-1, 1)),
-        )
+        coef = self.state.coefficients[:-1]
+        weights = np.reshape(response.weights_of(np.s_[:]), (-1, 1))
         return float(np.sum(losses * weights) + np.einsum("jk,jk->", coef, coef) / 2)
 
     def dual_point(self) -> DualPoint:
