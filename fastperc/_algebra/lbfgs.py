@@ -2,6 +2,8 @@
 
 This is the compact form of Byrd, Nocedal and Schnabel (1994). Where the two-loop recursion makes
 four sweeps per pair, one after another, it makes four in all, and they share out among threads.
+Each pair is made conjugate to the one before, after Vlček and Lukšan (2013). On a quadratic, unit
+steps then learn as much as exact line searches would.
 """
 
 import math
@@ -12,6 +14,10 @@ import numpy as np
 from .vectors import Algebra
 
 Pair = Sequence[np.ndarray]
+
+# Two pairs are made conjugate if their cross products differ by less than this share of their
+# lengths, as they would on a quadratic; and if the newer keeps this share of its curvature.
+ASYMMETRY, LEAST_KEPT = 0.1, 0.05
 
 
 class History:
@@ -39,7 +45,8 @@ class History:
         if not self.steps.size:
             self.steps, self.changes = np.empty(self.shape)
         self.scale_age += 1
-        self.newest = slot = (self.newest + 1) % len(self.steps)
+        previous, slot = self.newest, (self.newest + 1) % len(self.steps)
+        self.newest = slot
         self.count = count = max(self.count, slot + 1)
         algebra, inverse = self.algebra, self.inverse[:count, :count]
         step = algebra.combine(parameters[1], -1.0, parameters[0], self.steps[slot])
@@ -51,9 +58,27 @@ class History:
             self.clear()
             return
         inverse[slot] = inverse[:, slot] = 0
-        inverse[:, slot] = inverse @ (self.products[:count] - products) / curvature
-        inverse[slot, slot] = 1 / curvature
+        column = inverse @ (self.products[:count] - products)
+        if count > 1:
+            share = self._make_conjugate(previous, products[previous] - self.products[previous])
+            column[previous] += share
+            products[slot] -= share * products[previous]
+        column[slot] = 1
+        inverse[:, slot] = column / self.curvatures[slot]
         self.products[:count], self.shares = products, inverse @ products
+
+    def _make_conjugate(self, previous: int, cross: float) -> float:
+        """Take a share of that pair from the newest, and return it. `cross` is its s @ their y."""
+        slot, algebra = self.newest, self.algebra
+        other = algebra.dot(self.steps[slot], self.changes[previous])
+        old, new = self.curvatures[previous], self.curvatures[slot]
+        kept = new - (share := cross / old) * other
+        if not (abs(cross - other) < ASYMMETRY * math.sqrt(old * new) and kept > LEAST_KEPT * new):
+            return 0.0
+        for table in (self.steps, self.changes):
+            algebra.combine(table[slot], -share, table[previous], table[slot])
+        self.curvatures[slot] = kept
+        return share
 
     def turn_to(self, gradient: np.ndarray) -> None:
         """Let the next direction be for another gradient than the latest."""

@@ -167,17 +167,21 @@ class _LabelSteps(Method):
             ends = self.iterate + step
             self.is_blocked |= (objective.penalty.projected(ends) != ends).any(axis=0)
         self.is_moving &= ~self.is_blocked & np.isfinite(decrements)
-        noise = FLOAT32_NOISE if objective.source.in_float32 else VALUE_NOISE
         decrement = decrements[self.is_moving].sum()
         size = sizes[self.is_moving].sum() or 1
-        return Proposal(self.value(), size, decrement, noise, may_end=not self.is_moving.any())
+        return Proposal(self.value(), size, decrement, may_end=not self.is_moving.any())
 
     def decrease_at(self, length: float) -> float:
         objective, is_moving = self.objective, self.is_moving
         trial = np.ascontiguousarray(self.iterate[:, is_moving] + length * self.step[:, is_moving])
         losses, _, gradient = objective.source.losses(trial, is_moving)
         self.trial = trial, objective.with_ridge(gradient, trial), objective.values(losses, trial)
-        return float(np.sum(self.values[is_moving] - self.trial[2]))
+        decreases = self.values[is_moving] - self.trial[2]
+        # Where the values cannot tell, the slopes at both ends can.
+        ends = self.gradient[:, is_moving] + self.trial[1]
+        by_slopes = -length / 2 * np.einsum("jk,jk->k", ends, self.step[:, is_moving])
+        noise = FLOAT32_NOISE if objective.source.in_float32 else VALUE_NOISE
+        return float(np.where(abs(decreases) < noise * self.trial[2], by_slopes, decreases).sum())
 
     def accept(self, length: float, decrease: float) -> None:
         (iterate, gradient, values), labels = self.trial, np.flatnonzero(self.is_moving)

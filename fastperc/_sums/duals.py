@@ -14,6 +14,7 @@ from .response import LABELS
 from .shard import DualPoint, Shard
 
 SAMPLED_ROWS = 256  # enough for a mean
+VALUED_ROWS = 16384  # enough for a mean loss, to which few rows may give much
 LARGEST_ERROR = 0.999  # of a row's duals, in an estimate of its loss
 NEGLIGIBLE = 0.7  # of the mean gap. With less, a row or a slice is not worth a second visit yet
 
@@ -100,13 +101,14 @@ class Duals(ABC):
 
     def value(self) -> float:
         """Estimate the objective, by taking the duals for the model's probabilities."""
-        response, errors = self.shard.response, self.state.residuals
+        response, step = self.shard.response, 1 + len(self.state.residuals) // VALUED_ROWS
+        errors = self.state.residuals[:: step]
         if response.n_outputs > 1 and response.loss != LABELS:
-            errors = np.take_along_axis(errors, response.targets[:, None], axis=1)
+            errors = np.take_along_axis(errors, response.targets[::step, None], axis=1)
         losses = -np.log1p(-np.minimum(abs(errors), LARGEST_ERROR))
         coef = self.state.coefficients[:-1]
-        weights = np.reshape(response.weights_of(np.s_[:]), (-1, 1))
-        return float(np.sum(losses * weights) + np.einsum("jk,jk->", coef, coef) / 2)
+        weights = np.reshape(response.weights_of(np.s_[::step]), (-1, 1))
+        return float(step * np.sum(losses * weights) + np.einsum("jk,jk->", coef, coef) / 2)
 
     def dual_point(self) -> DualPoint:
         """Return the duals, with the shifts that balance any intercepts."""

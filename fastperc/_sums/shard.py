@@ -129,10 +129,11 @@ class Shard:
         """Return `Source.typical_row` above `Source.dense_centre`, unless no row has weight."""
         if not self.response.weighing.largest:
             return None
-        (columns, rows), medians = self.spaced_rows(TYPICAL_ROWS), np.zeros(self.costs.n_features)
+        (columns, rows), centres = self.spaced_rows(TYPICAL_ROWS), np.zeros((2, self.costs.n_features))
         rows.sort(axis=0)
-        medians[columns] = rows[len(rows) // 2]
-        return np.array([medians, np.where(self.matrix.is_level, 0, medians)])
+        centres[:, columns] = rows[len(rows) // 2]
+        centres[1, self.matrix.is_level] = 0
+        return centres
 
     def leverage(self, least_variance: float) -> np.ndarray:
         """Return a stand-in: 1 + each row's mean squared distance, in the columns' spreads."""

@@ -40,9 +40,8 @@ def fused_loss(
     if duals is not None:
         require(duals.X is X and duals.n_outputs == model.n_outputs)
         dual_shifts = view_shifts(duals, shifts)
-    cdef LossSum[MOST_LABELS] losses
-    for i in range(given.count):
-        losses[i] = no_loss()
+    cdef double[MOST_LABELS] losses
+    clear(losses, given.count)
     with nogil:
         clear_model(&gradient, &X.rows)
         round_model(&X.rows, &model, block)
@@ -85,5 +84,5 @@ def fused_loss(
             accumulate(&X.rows, block, &gradient)
         merge_parts(&gradient, &X.rows)
     if kind == LABELS:
-        return np.array([total_loss(losses[i]) for i in range(given.count)]), curvature
+        return np.array([losses[i] for i in range(given.count)]), curvature
     return loss, curvature

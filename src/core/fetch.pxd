@@ -2,7 +2,8 @@
 
 from core.lines cimport CACHE_LINE
 from core.simd cimport (
-    LANES, load, load_first, multiply_add, prefetch, prefetch_scattered, splat, total, vec,
+    LANES, load, load_first, multiply_add, prefetch, prefetch_passing, prefetch_scattered, splat,
+    total, vec,
 )
 
 
@@ -31,7 +32,7 @@ cdef inline void fetch_lines(Fetch* fetch, Py_ssize_t count) noexcept nogil:
 
 cdef inline void fetch_line(Fetch* fetch) noexcept nogil:
     """Ask for the next one, or again for the last, with no branch."""
-    prefetch(fetch.at, 0)
+    prefetch_passing(fetch.at, 0)
     fetch.at = min(fetch.at + CACHE_LINE, fetch.end)
 
 

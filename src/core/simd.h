@@ -129,6 +129,10 @@ PRIMITIVE void prefetch(const void* base, ptrdiff_t bytes) {
 PRIMITIVE void prefetch_near(const void* base, ptrdiff_t bytes) {
     __builtin_prefetch((const void*)((uintptr_t)base + bytes), 0, 3);
 }
+// The same for a stream that is read once, and should leave the second cache to other data.
+PRIMITIVE void prefetch_passing(const void* base, ptrdiff_t bytes) {
+    __builtin_prefetch((const void*)((uintptr_t)base + bytes), 0, 0);
+}
 #ifdef __x86_64__
 static const bool IS_AMD = (__builtin_cpu_init(), __builtin_cpu_is("amd"));
 #else
@@ -296,9 +300,10 @@ PRIMITIVE vec exp_nonpositive(vec x) {
     return where(x < -708.0, vec{}, series * power);
 }
 
-template <int N> PRIMITIVE vec atanh_terms(vec square) {
-    if constexpr (N >= 19) return splat(2.0 / N);
-    else return multiply_add(atanh_terms<N + 2>(square), square, splat(2.0 / N));
+// Terms N, N + 4, ... of twice the series of atanh(s), divided by s^N, from s to the fourth.
+template <int N> PRIMITIVE vec atanh_terms(vec fourth) {
+    if constexpr (N >= 17) return splat(2.0 / N);
+    else return multiply_add(atanh_terms<N + 4>(fourth), fourth, splat(2.0 / N));
 }
 
 // ln(1 + x) for finite x >= 0, as k ln 2 + 2 atanh(f / (2 + f)), where 1 + x = 2^k (1 + f).
@@ -308,7 +313,9 @@ PRIMITIVE vec log1p_nonnegative(vec x) {
     vec inverse_power = (vec)((2046 - exponent) << 52);
     vec f = multiply_add(x, inverse_power, inverse_power - 1.0);
     vec s = f / (2.0 + f);
-    return multiply_add(k, splat(LN2_HIGH + LN2_LOW), s * atanh_terms<1>(s * s));
+    vec square = s * s, fourth = square * square;
+    vec series = multiply_add(atanh_terms<3>(fourth), square, atanh_terms<1>(fourth));
+    return multiply_add(k, splat(LN2_HIGH + LN2_LOW), s * series);
 }
 
 }  // namespace simd

@@ -47,6 +47,7 @@ cdef extern from "core/simd.h" namespace "simd" nogil:
     int lanes_for(Py_ssize_t)
     void prefetch(const void*, Py_ssize_t)
     void prefetch_near(const void*, Py_ssize_t)
+    void prefetch_passing(const void*, Py_ssize_t)
     void prefetch_scattered(const void*, Py_ssize_t)
 
     vec multiply_add(vec, vec, vec)
