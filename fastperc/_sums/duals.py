@@ -102,7 +102,7 @@ class Duals(ABC):
     def value(self) -> float:
         """Estimate the objective, by taking the duals for the model's probabilities."""
         response, step = self.shard.response, 1 + len(self.state.residuals) // VALUED_ROWS
-        errors = self.state.residuals[:: step]
+        errors = self.state.residuals[::step]
         if response.n_outputs > 1 and response.loss != LABELS:
             errors = np.take_along_axis(errors, response.targets[::step, None], axis=1)
         losses = -np.log1p(-np.minimum(abs(errors), LARGEST_ERROR))

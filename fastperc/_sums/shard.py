@@ -129,7 +129,10 @@ class Shard:
         """Return `Source.typical_row` above `Source.dense_centre`, unless no row has weight."""
         if not self.response.weighing.largest:
             return None
-        (columns, rows), centres = self.spaced_rows(TYPICAL_ROWS), np.zeros((2, self.costs.n_features))
+        (columns, rows), centres = (
+            self.spaced_rows(TYPICAL_ROWS),
+            np.zeros((2, self.costs.n_features)),
+        )
         rows.sort(axis=0)
         centres[:, columns] = rows[len(rows) // 2]
         centres[1, self.matrix.is_level] = 0

@@ -258,6 +258,7 @@ cdef class Slices:
         require(last < 0 or 0 <= order.min() <= order.max() < len(self))
         cdef const int64_t* numbers = int64s(order, 0)
         cdef float* shares = <float*>elements(gaps, cnp.NPY_FLOAT32, self.rows.size, True)
+        cdef const int64_t* starts = int64s(self.starts, 0)
         cdef DualState state = self.state
         cdef Shrinkage even = Shrinkage(NULL, NULL, NULL, NULL, NULL)
         cdef Scratch workspace = new_scratch(2 * state.width + step_workspace(state.width))
@@ -273,6 +274,7 @@ cdef class Slices:
                 number = numbers[min(place + 2, last)]
                 later = Fetch(<char*>self._slice(number), <char*>self._slice(number + 1), 1)
                 prefetch_near(shares + number * SLICE_ROWS, 0)
+                prefetch_near(starts + numbers[min(place + 4, last)], 0)
                 if state.n_outputs > 1:
                     for lane in range(SLICE_ROWS):
                         _fetch_lane(state, coming if lane == SLICE_ROWS - 1 else own,

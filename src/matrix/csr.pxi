@@ -70,7 +70,7 @@ cdef inline void sparse_dots(
 cdef enum Product:
     SCORES
     SUMS
-    SUMS_OF_SQUARES
+    MOMENTS  # the sums, and those of the squares in a second model
 
 
 cdef enum Part:  # of each row; it is a constant wherever it is read
@@ -118,11 +118,11 @@ cdef inline void _sparse_scores(
 
 cdef inline void _sparse_product(
     const item* values, const index* columns, const Rows* X, const Model* model,
-    const Block* block, Product product, Part part,
+    const Model* second, const Block* block, Product product, Part part,
 ) noexcept nogil:
     cdef const index* offsets = <index*>X.offsets
-    cdef Py_ssize_t n_outputs = model.n_outputs, stride = block.scores.stride, i, k, entry
-    cdef Table coef = model.coef
+    cdef Py_ssize_t n_outputs = model.n_outputs, stride = block.scores.stride, i, k, entry, j
+    cdef Table coef = model.coef, squares = second.coef
     cdef double* scores = block.scores.data
     cdef double* outputs = block.spare
     cdef double value, residual
@@ -140,10 +140,10 @@ cdef inline void _sparse_product(
             prefetch(values + span.values, SPARSE_AHEAD)
             prefetch(columns + span.columns, SPARSE_AHEAD)
             for entry in range(span.count):
-                value = values[span.values + entry]
-                if product == SUMS_OF_SQUARES:
-                    value *= value
-                coef.data[columns[span.columns + entry]] += value * residual
+                j, value = columns[span.columns + entry], values[span.values + entry]
+                coef.data[j] += value * residual
+                if product == MOMENTS:
+                    squares.data[j] += value * value * residual
     else:
         for i in range(block.count):
             if _is_skipped(block, i):
@@ -154,26 +154,26 @@ cdef inline void _sparse_product(
             coming = _coef_ahead(X, n_outputs, span.columns)
             for entry in range(span.count):
                 _fetch_coef(&coming, coef, n_outputs)
-                value = values[span.values + entry]
-                if product == SUMS_OF_SQUARES:
-                    value *= value
-                add_scaled(coef.data + columns[span.columns + entry] * coef.stride, value, outputs,
-                           n_outputs)
+                j, value = columns[span.columns + entry], values[span.values + entry]
+                add_scaled(coef.data + j * coef.stride, value, outputs, n_outputs)
+                if product == MOMENTS:
+                    add_scaled(squares.data + j * squares.stride, value * value, outputs, n_outputs)
 
 
 cdef void sparse_product(
-    const Rows* X, const Model* model, const Block* block, Product product
+    const Rows* X, const Model* model, const Model* second, const Block* block, Product product
 ) noexcept nogil:
+    cdef const void* x = X.values
     if X.numbers != NULL:
-        _sparse_product(<double*>X.values, <int32_t*>X.columns, X, model, block, product, LEVELS)
+        _sparse_product(<double*>x, <int32_t*>X.columns, X, model, second, block, product, LEVELS)
     elif X.storage == FLOAT32 and X.wide:
-        _sparse_product(<float*>X.values, <int64_t*>X.columns, X, model, block, product, WHOLE)
+        _sparse_product(<float*>x, <int64_t*>X.columns, X, model, second, block, product, WHOLE)
     elif X.storage == FLOAT32:
-        _sparse_product(<float*>X.values, <int32_t*>X.columns, X, model, block, product, WHOLE)
+        _sparse_product(<float*>x, <int32_t*>X.columns, X, model, second, block, product, WHOLE)
     elif X.wide:
-        _sparse_product(<double*>X.values, <int64_t*>X.columns, X, model, block, product, WHOLE)
+        _sparse_product(<double*>x, <int64_t*>X.columns, X, model, second, block, product, WHOLE)
     else:
-        _sparse_product(<double*>X.values, <int32_t*>X.columns, X, model, block, product, WHOLE)
+        _sparse_product(<double*>x, <int32_t*>X.columns, X, model, second, block, product, WHOLE)
 
 
 cdef inline void sparse_distances(

@@ -53,7 +53,7 @@ cdef void compute_scores(
     if model.offsets != NULL:
         add_scaled(block.scores.data, 1, model.offsets + block.start, block.count)
     if X.layout == CSR:
-        sparse_product(X, model, block, SCORES)
+        sparse_product(X, model, model, block, SCORES)
     if dense_part(X) != NULL:
         _add_dense_part(dense_part(X), model, block, fetch)
     if model.damping:
@@ -77,7 +77,7 @@ cdef void accumulate(const Rows* X, const Block* block, const Model* sums) noexc
     """sums.coef += block.scores @ X[block], and the intercept likewise; padding must be zero."""
     add_score_totals(block, sums)
     if X.layout == CSR:
-        sparse_product(X, sums, block, SUMS)
+        sparse_product(X, sums, sums, block, SUMS)
     if dense_part(X) == NULL:
         return
     if block.single != NULL:
@@ -95,8 +95,7 @@ cdef void accumulate_moments(
     """The same, for X and for its squares. The dense part is taken less `centre`, in `tile`."""
     add_score_totals(block, sums)
     if X.layout == CSR:
-        sparse_product(X, sums, block, SUMS)
-        sparse_product(X, squares, block, SUMS_OF_SQUARES)
+        sparse_product(X, sums, squares, block, MOMENTS)
     if dense_part(X) != NULL:
         add_dense_moments(block, centre, sums.dense, squares.dense, sums.n_outputs, tile)
 

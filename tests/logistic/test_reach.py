@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
 
 from fastperc import LogisticRegression, LogisticRegressionCV, logistic_cv
+from fastperc._fit.problem import LogisticProblem
 
 rng = np.random.default_rng(0)
 Z, NOISE = rng.normal(size=(1500, 80)), rng.logistic(size=1500)
@@ -126,13 +127,17 @@ SCALED = {
 def test_scaled_data_takes_no_more_fits(monkeypatch, name, labels):
     X, options = SCALED[name]
     paths = count_calls(monkeypatch, logistic_cv, "follow_path")
+    refits = count_calls(monkeypatch, LogisticProblem, "solve")
     assert_array_equal(tuned(**options).fit(X, labels).Cs_, USUAL)
     assert sum(len(Cs) for _, _, Cs, _ in paths) == 3 * 10
+    assert len(refits) == 1
 
 
 @pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy"])
 def test_a_tiny_column_costs_no_fits_where_the_others_separate_the_rows(monkeypatch, scoring):
     X = np.random.default_rng(0).normal(size=(60, 200)) * [1e-30, *[1] * 199]
     paths = count_calls(monkeypatch, logistic_cv, "follow_path")
+    refits = count_calls(monkeypatch, LogisticProblem, "solve")
     assert_array_equal(tuned(scoring=scoring).fit(X, X[:, 1:9].sum(axis=1) > 0).Cs_, USUAL)
     assert sum(len(Cs) for _, _, Cs, _ in paths) == 3 * 10
+    assert len(refits) == 1
