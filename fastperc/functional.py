@@ -14,7 +14,9 @@ from ._data.conversion import as_matrix, refuse_masked
 from ._data.frames import in_memory
 from ._data.targets import as_column, check_weights, require_some_weight
 from ._estimator import parameters as rules
-from ._online.learner import Learner
+from ._online.learner import Clock, Layout
+from ._online.rule import Rule
+from ._online.starts import checked_weights, start
 from ._runtime.dispatch import kernels
 from ._runtime.parallel import Workers, split
 from ._sums.response import CROSS_ENTROPY, Response
@@ -415,12 +417,15 @@ def _one_step(
     elif not np.isfinite(target).all():
         raise ValueError("y contains NaN or infinity.")
     matrix = as_matrix(x.reshape(1, -1))
-    largest = matrix.largest_magnitude(Workers(1))
-    learner = Learner.from_user(coef, intercept, (1, x.size)).arranged(sparse=False)
-    learner.measure()
-    learner.clock[kernels.ClockField.LARGEST_TARGET] = np.inf  # one step is not a runaway
-    rule = kernels.Rule(kind, rate=rate, **options)
-    if kernels.train(rule, learner, matrix.view, target.ravel(), None, largest, None, 0, 1) is None:
+    matrix.largest_magnitude(Workers(1))  # which refuses NaN
+    rule, given = (
+        Rule(int(kind), float(rate), **options),
+        checked_weights(coef, intercept, (1, x.size)),
+    )
+    learner = start(rule, Layout.of(matrix, 1, x.size), None, given)
+    learner.clock[Clock.LARGEST_TARGET] = np.inf  # one step is not a runaway
+    targets = target.ravel().astype(float if kind == kernels.RuleKind.LINEAR else np.int32)
+    if learner.trainer.train(matrix.view, targets, None, np.arange(1), 0, 1) is None:
         raise ValueError("The step overflows. Lower learning_rate, or scale x down.")
     new_coef, new_intercept = learner.latest()
     return new_coef.reshape(coef.shape).astype(coef.dtype), new_intercept.item()

@@ -6,29 +6,36 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from ._data.conversion import as_matrix
-from ._data.records import as_dicts
-from ._data.survey import refuse_levels
-from ._data.targets import stream_classes
+from ._data.frames import describe_features, in_memory, is_on_dask
+from ._data.matrix import Matrix
+from ._data.survey import may_need_encoding
+from ._data.tables import count_terms
+from ._data.targets import count_outputs, stream_classes
 from ._estimator import namesakes
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
+from ._estimator.streams import current_encoding, given_weights
 from ._fit.batches import Batch, recorder
 from ._fit.estimator import (
     LOGISTIC_RULES,
     UNSET,
     model_attributes,
+    progress_attributes,
     warn_if_separated,
     warn_of_targets,
     warn_unless_converged,
     watch_with,
 )
 from ._fit.labels import LabelsProblem, pose
+from ._fit.past import LogisticStream
 from ._fit.problem import Model, Settings
 from ._fit.reading import read
 from ._inference.reports import ReportingModel
+from ._reading.batches import read_batch
 from ._reading.rows import PerRow
 from ._reading.weights import weigh
 
@@ -41,6 +48,7 @@ _RULES = {
     "firth": rules.BOOLEAN,
     "half_life": rules.HALF_LIFE,
     "l1_ratio": rules.FRACTION | rules.NONE,
+    "max_levels": rules.MAX_LEVELS,
     "warm_start": rules.BOOLEAN,
 }
 
@@ -123,6 +131,9 @@ class LogisticRegression(
         For two classes and ``C=np.inf``, add Firth's penalty: less half the log-determinant of the
         loss's Hessian. The estimates are then finite under separation, and less biased in small
         samples. It is not convex, so the fit is a local optimum, and has no bound.
+    max_levels : int or None, default=1000000
+        In `partial_fit`, the most levels that a column keeps. Later ones count as unseen, with a
+        warning. `fit` ignores it.
 
     Attributes
     ----------
@@ -195,6 +206,7 @@ class LogisticRegression(
         bounds: Any = None,
         monotonic_cst: Any = None,
         firth: bool = False,
+        max_levels: int | None = 1_000_000,
     ) -> None:
         self._store_parameters(locals())
 
@@ -250,12 +262,12 @@ class LogisticRegression(
 
         Those are kept as a quadratic: their whole Hessian up to 100 coefficients, and above that
         its diagonal. So the result is close to the optimum of all the rows, but is not proven to
-        be: ``optimality_bound_`` is infinite. Large batches come closest. L1, bounds, penalty
-        factors and categorical columns are refused.
+        be: ``optimality_bound_`` is infinite. Large batches come closest. A new level of a
+        categorical column gets a new term. L1, bounds and penalty factors are refused.
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        X : {array-like, sparse matrix, dicts} of shape (n_samples, n_features)
             The rows.
         y : array-like of shape (n_samples,) or (n_samples, n_classes)
             Their labels, or one-hot rows.
@@ -279,59 +291,73 @@ class LogisticRegression(
         (0.96, inf)
         """
         rules.check_parameters(self, _RULES)
-        settings, fitted = self._settings(*self._penalty()), vars(self)
+        settings = self._settings(*self._penalty())
         if settings.has_l1:
             raise ValueError(
                 "partial_fit does not take an L1 penalty. Use l1_ratio=0, or call fit."
             )
-        is_raw = self.missing != "raise" or not isinstance(self.categorical_features, str)
-        is_plain = self.bounds is self.penalty_factor is self.monotonic_cst is None
-        if is_raw or "_encoding" in fitted or self.firth or not is_plain:
+        if self.firth or not (self.bounds is self.penalty_factor is self.monotonic_cst is None):
             raise ValueError(
-                "partial_fit does not take categorical columns, missing='indicate', bounds, "
-                "penalty_factor, monotonic_cst or firth. Call fit."
+                "partial_fit does not take bounds, penalty_factor, monotonic_cst or firth. "
+                "Call fit."
             )
-        is_first, kept = not self.__sklearn_is_fitted__(), fitted.get("_quadratics")
-        if not (is_first or kept):
+        stream, one_vs_rest = self._resumed_stream(), self.multi_class == "ovr"
+        classes = stream_classes(classes, vars(self).get("classes_"), self.class_weight)
+        rows = PerRow(y, sample_weight)
+        if is_on_dask(X) and (
+            current_encoding(vars(self)) or may_need_encoding(X, self._table_options())
+        ):
+            X, *in_hand = in_memory(X, y, sample_weight)
+            rows = PerRow(*in_hand)
+        rows.require_aligned(X)
+        batch = read_batch(self, X, stream.vocabulary if stream else None, fills_as_it_goes=False)
+        X, slots = as_matrix(batch.X) if sparse.issparse(batch.X) else batch.X, None
+        if isinstance(X, Matrix):
+            stream = self._stream_for(batch, stream, len(classes), X.n_features)
+            # A new ridge moves every coefficient.
+            is_same = not stream.weight or math.isclose(stream.ridge, settings.strength(1))
+            if is_same and not stream.is_small(one_vs_rest):
+                slots, X = X.compacted()
+        source, info = read(X, rows, self.n_jobs, classes=classes, takes_one_hot=not one_vs_rest)
+        if not (stream and isinstance(X, Matrix)):
+            stream = self._stream_for(batch, stream, len(classes), source.costs.n_features)
+        weighed = weigh(source, info.classes, self.class_weight, info.has_trials)
+        limits = slots, self.half_life or math.inf
+        stream, solutions = Batch(*weighed, info, one_vs_rest).learn(settings, stream, *limits)
+        batch.commit()
+        fitted = info.attributes | (batch.features or describe_features(batch.X, stream.n_slots))
+        n_iter, gap = [each.n_iter for each in solutions], max(each.gap for each in solutions)
+        self._publish(fitted | progress_attributes(n_iter, gap) | {"_stream": stream})
+        unfinished = (each for each in solutions if each.status == "max_iter")
+        warn_unless_converged(unfinished, self.max_iter, stacklevel=2)
+        return self
+
+    def _resumed_stream(self) -> LogisticStream | None:
+        """Return that of the earlier rows, at any weights that `fit` or the user has given."""
+        fitted, stream = vars(self), self._stream
+        if not self.__sklearn_is_fitted__():
+            return None
+        if isinstance(stream, LogisticStream) and not given_weights(fitted):
+            return stream
+        if not (records := (stream.stored() if stream else fitted).get("_quadratics")):
             raise ValueError(
                 "partial_fit needs a summary of the earlier rows, and this model has none: it was "
                 "stored by an older release, or fitted with L1, an offset, a weightless class or "
                 "several labels, or its weights were assigned. Call fit again."
             )
-        classes = stream_classes(classes, fitted.get("classes_"), self.class_weight)
-        rows = self._check_features(X) if not is_first and as_dicts(X) else X
-        one_vs_rest = self.multi_class == "ovr"
-        source, info = read(
-            rows,
-            PerRow(y, sample_weight),
-            self.n_jobs,
-            classes=classes,
-            takes_one_hot=not one_vs_rest,
-        )
-        fixed, start = info.attributes, None
-        if is_first:
-            refuse_levels(X)
-        else:
-            if rows is X:
-                self._check_names(X)
-            self._check_width(source.costs.n_features)
-            start = Model(*self._fitted_weights())
-            fixed = {
-                name: fitted[name]
-                for name in ("classes_", "feature_names_in_", "n_features_in_")
-                if name in fitted
-            }
-        batch = Batch(
-            *weigh(source, info.classes, self.class_weight, info.has_trials),
-            info,
-            one_vs_rest,
-        )
-        model, solutions, kept = batch.solve(settings, start, kept, self.half_life or math.inf)
-        unfinished = (each for each in solutions if each.status == "max_iter")
-        warn_unless_converged(unfinished, self.max_iter, stacklevel=2)
-        found = [each.n_iter for each in solutions], max(each.gap for each in solutions)
-        self._publish(fixed | model_attributes(model, *found) | {"_quadratics": kept})
-        return self
+        encoding = current_encoding(fitted)
+        width = count_terms(encoding) if encoding else self.n_features_in_
+        return LogisticStream.of_fit(Model(*self._stored_model(None, width)), records, encoding)
+
+    def _stream_for(
+        self, batch: Any, stream: LogisticStream | None, n_classes: int, width: int
+    ) -> LogisticStream:
+        """Return one that has a slot for each column of a batch."""
+        if stream is None:
+            return LogisticStream.empty(count_outputs(n_classes), width, batch.vocabulary)
+        if not batch.vocabulary:
+            self._check_width(width)
+        return stream.with_room_for(width)
 
     def _checked_settings(self, stacklevel: int) -> Settings:
         """Check the parameters of a whole fit, and warn of any that another overrides."""

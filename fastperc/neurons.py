@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from operator import itemgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from ._estimator import parameters as rules
 from ._estimator.classifiers import ProbabilisticClassifier
 from ._estimator.predict import SCORES
 from ._online.estimator import ONLINE_RULES, OnlineModel
-from ._runtime.dispatch import kernels
+from ._online.rule import LINEAR, SIGMOID, SOFTMAX, Rule
 
 __all__ = ["LinearNeuron", "SigmoidNeuron"]
 
@@ -28,19 +27,19 @@ _NEURON_RULES = {
 }
 
 
-def _neuron_rule(neuron: Any, kind: kernels.RuleKind) -> kernels.Rule:
+def _neuron_rule(neuron: Any, kind: int) -> Rule:
     automatic, average = neuron.learning_rate == "auto", neuron.average
     if isinstance(average, str):
         average = automatic and neuron.batch_size is not None
-    return kernels.Rule(
+    return Rule(
         kind,
-        rate=0 if automatic else neuron.eta0,
-        power=neuron.power_t if neuron.learning_rate == "invscaling" else 0,
-        l2=neuron.alpha,
+        rate=0 if automatic else float(neuron.eta0),
+        power=float(neuron.power_t) if neuron.learning_rate == "invscaling" else 0,
+        l2=float(neuron.alpha),
         intercept_rate=bool(neuron.fit_intercept),
         average_from=float(average) or math.inf,
-        batch_size=min(neuron.batch_size or 0, 2**62),
-        memory=(neuron.half_life or math.inf) / math.log(2),
+        batch_size=int(min(neuron.batch_size or 0, 2**62)),
+        memory=float(neuron.half_life or math.inf) / math.log(2),
     )
 
 
@@ -99,12 +98,22 @@ class SigmoidNeuron(OnlineModel, ProbabilisticClassifier):
         If positive, show a progress bar.
     n_jobs : int, default=None
         The number of threads for prediction and full batches; see `LogisticRegression`.
+    categorical_features : "auto", "from_dtype" or list, default="auto"
+        The columns that get a term for each level, as in `LogisticRegression`.
+    missing : {"raise", "indicate"}, default="raise"
+        "indicate" fills a missing number with its column's mean, and gives a column that had any
+        the term ``name[missing]``. In a stream, that is the mean so far.
+    max_levels : int or None, default=1000000
+        In `partial_fit`, the most levels that a column keeps. Later ones count as unseen, with a
+        warning.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
-    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    terms_ : ndarray of shape (n_terms,)
+        The names of X's columns or, in their place, of their levels, such as ``job[fixed]``.
+    coef_ : ndarray of shape (1, n_terms) or (n_classes, n_terms)
         The coefficients; float32 if every X was.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         The intercepts.
@@ -132,7 +141,6 @@ class SigmoidNeuron(OnlineModel, ProbabilisticClassifier):
     """
 
     _RULES: ClassVar = {**_NEURON_RULES, "class_weight": rules.CLASS_WEIGHT}
-    _get_parameters = itemgetter(*_RULES)
 
     def __init__(
         self,
@@ -157,12 +165,14 @@ class SigmoidNeuron(OnlineModel, ProbabilisticClassifier):
         callback: Callable[[Any], Any] | None = None,
         verbose: int = 0,
         n_jobs: int | None = None,
+        categorical_features: Any = "auto",
+        missing: str = "raise",
+        max_levels: int | None = 1_000_000,
     ) -> None:
         self._store_parameters(locals())
 
-    def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
-        kinds = kernels.RuleKind
-        return _neuron_rule(self, kinds.SIGMOID if n_outputs == 1 else kinds.SOFTMAX)
+    def _rule(self, n_outputs: int, is_sparse: bool) -> Rule:
+        return _neuron_rule(self, SIGMOID if n_outputs == 1 else SOFTMAX)
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         # SGDClassifier has no softmax.
@@ -194,16 +204,18 @@ class LinearNeuron(RegressorMixin, OnlineModel):
         As in `SigmoidNeuron`.
     half_life, shuffle, random_state, warm_start, callback, verbose, n_jobs
         As in `SigmoidNeuron`.
+    categorical_features, missing, max_levels
+        As in `SigmoidNeuron`.
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,)
+    coef_ : ndarray of shape (n_terms,)
         The coefficients; float32 if every X was.
     intercept_ : ndarray of shape (1,)
         The intercept.
     validation_curve_ : list of float or None
         Each epoch's R² on the hold-out, with `early_stopping`.
-    n_iter_, t_, loss_curve_, n_features_in_, feature_names_in_
+    terms_, n_iter_, t_, loss_curve_, n_features_in_, feature_names_in_
         As in `SigmoidNeuron`.
 
     Examples
@@ -214,10 +226,10 @@ class LinearNeuron(RegressorMixin, OnlineModel):
     array([190.])
     """
 
+    _has_flat_coef = True
     learning_rate: str
 
     _RULES: ClassVar = _NEURON_RULES
-    _get_parameters = itemgetter(*_RULES)
 
     def __init__(
         self,
@@ -241,6 +253,9 @@ class LinearNeuron(RegressorMixin, OnlineModel):
         callback: Callable[[Any], Any] | None = None,
         verbose: int = 0,
         n_jobs: int | None = None,
+        categorical_features: Any = "auto",
+        missing: str = "raise",
+        max_levels: int | None = 1_000_000,
     ) -> None:
         self._store_parameters(locals())
 
@@ -249,8 +264,8 @@ class LinearNeuron(RegressorMixin, OnlineModel):
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
+        X : {array-like, sparse matrix, dicts} of shape (n_samples, n_features)
+            The rows. A new level of a categorical column gets a new term.
         y : array-like of shape (n_samples,)
             Their targets.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -297,8 +312,8 @@ class LinearNeuron(RegressorMixin, OnlineModel):
         """
         return RegressorMixin.score(*self._for_scoring(X, y, sample_weight=sample_weight))
 
-    def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
-        return _neuron_rule(self, kernels.RuleKind.LINEAR)
+    def _rule(self, n_outputs: int, is_sparse: bool) -> Rule:
+        return _neuron_rule(self, LINEAR)
 
     def _twin(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
         rate = "invscaling" if self.learning_rate == "auto" else self.learning_rate

@@ -1,7 +1,6 @@
 """The perceptron."""
 
 from collections.abc import Callable, Mapping
-from operator import itemgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from ._estimator.classifiers import LinearClassifier
 from ._estimator.compat import with_callbacks
 from ._estimator.predict import WINNER, WINNER_FROM_ZERO
 from ._online.estimator import ONLINE_RULES, OnlineModel
-from ._runtime.dispatch import kernels
+from ._online.rule import ARGMAX_PERCEPTRON, PERCEPTRON, Rule
 
 __all__ = ["Perceptron"]
 
@@ -70,16 +69,20 @@ class Perceptron(OnlineModel, LinearClassifier, namesakes.Perceptron, metaclass=
         Use the textbook unit, for which a score of 0 means the positive class. By default it
         predicts the negative class, and is a mistake for both.
     intercept_decay : float, default=None
-        Multiplies the intercept's steps. None is 1 for dense X and 0.01 for sparse X.
+        Multiplies the intercept's steps. None is 0.01 for a sparse matrix, and else 1.
     callback : callable, default=None
         Called after each epoch of `fit` with a fitted copy of the estimator. A true result stops
         the fit.
+    categorical_features, missing, max_levels
+        How to read a raw table, as in `SigmoidNeuron`.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
-    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    terms_ : ndarray of shape (n_terms,)
+        The names of X's columns or, in their place, of their levels, such as ``job[fixed]``.
+    coef_ : ndarray of shape (1, n_terms) or (n_classes, n_terms)
         The coefficients; float32 if every X was.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         The intercepts.
@@ -123,7 +126,6 @@ class Perceptron(OnlineModel, LinearClassifier, namesakes.Perceptron, metaclass=
         "zero_is_positive": rules.BOOLEAN,
         "intercept_decay": rules.NON_NEGATIVE | rules.NONE,
     }
-    _get_parameters = itemgetter(*_RULES)
 
     loss = "perceptron"  # converters read it, as its namesake has it
 
@@ -151,6 +153,9 @@ class Perceptron(OnlineModel, LinearClassifier, namesakes.Perceptron, metaclass=
         zero_is_positive: bool = False,
         intercept_decay: float | None = None,
         callback: Callable[[Any], Any] | None = None,
+        categorical_features: Any = "auto",
+        missing: str = "raise",
+        max_levels: int | None = 1_000_000,
     ) -> None:
         self._store_parameters(locals())
 
@@ -186,19 +191,19 @@ class Perceptron(OnlineModel, LinearClassifier, namesakes.Perceptron, metaclass=
         self._fit(X, y, sample_weight, coef_init, intercept_init)
         return self
 
-    def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
+    def _rule(self, n_outputs: int, is_sparse: bool) -> Rule:
         joint = n_outputs > 1 and self.multi_class != "ovr"
         alpha = self.alpha if self.penalty else 0
         l1_ratio = {"l1": 1, "elasticnet": self.l1_ratio}.get(str(self.penalty), 0)
         decay = self.intercept_decay
         if decay is None:
-            decay = _SPARSE_INTERCEPT_DECAY if sparse else 1
-        return kernels.Rule(
-            kernels.RuleKind.ARGMAX_PERCEPTRON if joint else kernels.RuleKind.PERCEPTRON,
-            rate=self.eta0,
-            l2=(1 - l1_ratio) * alpha,
-            l1=l1_ratio * alpha,
-            intercept_rate=decay if self.fit_intercept else 0,
+            decay = _SPARSE_INTERCEPT_DECAY if is_sparse else 1
+        return Rule(
+            ARGMAX_PERCEPTRON if joint else PERCEPTRON,
+            rate=float(self.eta0),
+            l2=float((1 - l1_ratio) * alpha),
+            l1=float(l1_ratio * alpha),
+            intercept_rate=float(decay) if self.fit_intercept else 0,
             average_from=float(self.average) or np.inf,
             zero_is_positive=bool(self.zero_is_positive),
         )

@@ -3,6 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.float cimport DBL_EPSILON, DBL_MAX
 from libc.math cimport INFINITY, NAN, copysign, exp, expm1, fabs, fabsf, isnan, log, pow, sqrt
 from libc.stdint cimport (
@@ -85,13 +86,20 @@ include "newton/single.pxi"
 include "newton/path.pxi"
 include "newton/series.pxi"
 include "online/shuffle.pxi"
+include "online/rule.pxi"
 include "online/learner.pxi"
-include "online/rules.pxi"
-include "online/sketch.pxi"
 include "online/columns.pxi"
-include "online/adaptive.pxi"
-include "online/steps.pxi"
+include "online/averaging.pxi"
 include "online/walk.pxi"
+include "online/penalties.pxi"
+include "online/mistakes.pxi"
+include "online/sketch.pxi"
 include "online/perceptron.pxi"
 include "online/neuron.pxi"
+include "online/dense_rates.pxi"
+include "online/sparse_rates.pxi"
+include "online/automatic.pxi"
+include "online/reading.pxi"
 include "online/train.pxi"
+include "online/undo.pxi"
+include "online/shortcut.pxi"

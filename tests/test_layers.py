@@ -99,7 +99,7 @@ def test_only_the_matrix_kernels_know_layout_and_storage():
         if path.parent.name != "matrix"
         and re.search(r"\.(layout|storage|wide)\b", path.read_text("utf-8"))
     }
-    assert knowing == {"perceptron.pxi"}  # it compiles one copy of its loop per layout
+    assert knowing == {"walk.pxi"}  # it has one copy of each per-sample loop compiled per layout
 
 
 def test_only_the_header_knows_the_instruction_set():

@@ -91,7 +91,7 @@ def _refuse_text(frame: Any, labels: list) -> None:
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"The column {label!r} cannot be read as numbers ({error}). Convert or encode it. "
-                "Only logistic regression takes categorical columns as they are."
+                "A column is categorical only if it was so in the model's first rows."
             ) from None
 
 

@@ -5,10 +5,11 @@ A value is its level, or else another spelling of one, or else a number in a lev
 
 import datetime
 import math
-from collections import defaultdict
+import threading
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from itertools import pairwise, repeat
+from itertools import islice, pairwise, repeat
 from typing import Any, NoReturn
 
 import numpy as np
@@ -29,6 +30,7 @@ from .number_line import (
 from .spelling import MISSING, spelling
 
 NUMBERS = int, float, Decimal
+_CATCHING_UP = threading.Lock()
 WRONG_TYPE = -4  # in place of a term, as those of `number_line` are
 
 
@@ -39,7 +41,9 @@ def fits_float(spelt: Decimal | str) -> bool:
     return abs(float(spelt)) < 2**53 and Decimal(repr(float(spelt))) == spelt
 
 
-def _with_declared(levels: dict[Any, int], declared: tuple, is_monotonic: bool) -> dict[Any, int]:
+def _with_declared(
+    levels: dict[Any, int], declared: Sequence, is_monotonic: bool
+) -> dict[Any, int]:
     """Add the declared levels that had no rows. In an order, each joins the one before it."""
     if not declared:
         return levels
@@ -58,27 +62,33 @@ def _widened_precision(levels: list) -> str | None:
     return "float32" if any(float(str(np.float32(x))) != x for x in fractions) else None
 
 
+def _is_whole(value: Any) -> bool:
+    return type(value) is int or (
+        type(value) is float and value.is_integer() and abs(value) < 2**53
+    )
+
+
 class Lookup:
     """One column's levels, and what other values stand for."""
 
     def __init__(
         self,
-        levels: tuple,
-        start: int,
-        declared: tuple,
+        levels: dict[Any, int],
+        declared: Sequence,
         is_monotonic: bool,
         fit_precision: str | None,
         given_precision: str | None,
     ) -> None:
-        terms = dict(zip(levels, range(start, start + len(levels)), strict=True))
+        terms = levels.copy()
+        self.n_levels = len(terms)
+        self.known: dict[Any, int] = {}
+        self.groups: dict[Any, list] = {}  # the levels of each spelling
+        self.intervals: list = []  # the levels that are intervals of pandas, of numbers or of times
+        self._ranges: Layer = []
+        self._is_cut = self._spells_numbers = self._has_others = self._has_fractions = False
         self.missing = terms.pop(None, UNSEEN)
-        self.known = _with_declared(terms, declared, is_monotonic)
-        self.groups = defaultdict(list)  # the levels of each spelling
-        for level in self.known:
-            self.groups[spelling(level)].append(level)
+        self._add(_with_declared(terms, declared, is_monotonic).items())
         present = list(self.known)
-        self.takes_numbers = not present or any(isinstance(x, Decimal) for x in self.groups)
-        self.are_numbers = bool(present) and all(isinstance(x, NUMBERS) for x in present)
         # An order is that of all numbers if it runs up or down them.
         self.has_steps = (
             is_monotonic
@@ -88,18 +98,49 @@ class Lookup:
         self.fit_precision = fit_precision or _widened_precision(present)
         self.given_precision = given_precision
 
-    @cached_property
-    def intervals(self) -> list:
-        """The levels that are intervals of pandas, of numbers or of times."""
-        return list(filter(is_interval, self.known))
+    def _add(self, terms: Iterable[tuple[Any, int]]) -> None:
+        for level, term in terms:
+            if level is None:
+                self.missing = term
+                continue
+            if level not in self.known:
+                self.groups.setdefault(spelt := spelling(level), []).append(level)
+                self._spells_numbers |= isinstance(spelt, Decimal)
+                self._has_others |= not isinstance(level, NUMBERS)
+                self._has_fractions |= not _is_whole(level)
+                self.intervals += [level] * is_interval(level)
+            if band := as_band(level):
+                # Text with no half-open range among it, such as "(3, 4)", may well be pairs.
+                self._is_cut |= band.has_low != band.has_high
+                others = (
+                    [each for each in self._ranges if each[0] != band]
+                    if level in self.known
+                    else self._ranges
+                )
+                others.append((band, term))
+                self._ranges = others
+            self.known[level] = term
+        vars(self).pop("line", None)
 
-    @cached_property
+    def catch_up(self, levels: dict[Any, int]) -> None:
+        """Take the levels that a stream has added to the end of those that it was given."""
+        with _CATCHING_UP:
+            newest = list(islice(reversed(levels.items()), len(levels) - self.n_levels))
+            self._add(reversed(newest))
+            self.n_levels += len(newest)
+
+    @property
+    def takes_numbers(self) -> bool:
+        return self._spells_numbers or not self.known
+
+    @property
+    def are_numbers(self) -> bool:
+        return bool(self.known) and not self._has_others
+
+    @property
     def bands(self) -> Layer:
         """The levels that are ranges of numbers."""
-        bands = [(band, term) for level, term in self.known.items() if (band := as_band(level))]
-        # Text with no half-open range among it, such as "(3, 4)", may well be pairs.
-        is_cut = self.intervals or any(band.has_low != band.has_high for band, _ in bands)
-        return bands if is_cut else []
+        return self._ranges if self.intervals or self._is_cut else []
 
     @property
     def are_bands(self) -> bool:
@@ -146,6 +187,15 @@ class Lookup:
             return NumberLine([self._steps(numbers), exact], UNSEEN)
         near = [(self._roundings(number), term) for number, term in numbers]
         return NumberLine([self.bands, near, exact], OUTSIDE if self.bands else UNSEEN)
+
+    def term_of(self, value: Any) -> int:
+        """Return that of any value. Below UNSEEN, it is refused."""
+        if value is None or value in self.known:
+            return self.known.get(value, self.missing)
+        is_exact = not (self.has_steps or self.fit_precision or self.given_precision)
+        if is_exact and self.known and not self._has_fractions and _is_whole(value):
+            return UNSEEN  # a stream of new ids must not wait for the line to be drawn each time
+        return self.by_spelling(value)
 
     def by_spelling(self, value: Any) -> int:
         """Return the term of a value that is not exactly a level. Below UNSEEN, it is refused."""
@@ -205,19 +255,31 @@ class Lookup:
         )
 
 
-_cached_lookup = lru_cache(16)(Lookup)  # a service asks again for each row with an unseen level
+class _Same:
+    """A column's levels, as a key that need not look at them."""
+
+    def __init__(self, column: dict[str, Any]) -> None:
+        self.levels, self.declared = column["levels"], column.get("declared") or ()
+
+    def __hash__(self) -> int:
+        return id(self.levels)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self.levels is other.levels
+
+
+@lru_cache(64)  # a service asks again for each row with an unseen level
+def _cached_lookup(column: _Same, *options: Any) -> Lookup:
+    return Lookup(column.levels, column.declared, *options)
 
 
 def lookup_of(column: dict[str, Any], given_precision: str | None = None) -> Lookup:
     """Return that of a column of an encoding, for values that are float32 or float16 if given."""
-    return _cached_lookup(
-        tuple(column["levels"]),
-        column["start"],
-        tuple(column.get("declared") or ()),
-        bool(column.get("monotonic")),
-        column.get("precision"),
-        given_precision,
-    )
+    options = bool(column.get("monotonic")), column.get("precision"), given_precision
+    lookup = _cached_lookup(_Same(column), *options)
+    if lookup.n_levels < len(column["levels"]):
+        lookup.catch_up(column["levels"])
+    return lookup
 
 
 def _band_terms(lookup: Lookup, values: Column) -> np.ndarray:
@@ -229,6 +291,15 @@ def _band_terms(lookup: Lookup, values: Column) -> np.ndarray:
     return terms
 
 
+def exact_terms(levels: dict[Any, int], values: Column) -> tuple[np.ndarray, list, np.ndarray]:
+    """Return `Column.factorise`, and the term of each distinct value that is exactly a level."""
+    codes, distinct = values.factorise()
+    if len(distinct) > len(codes):  # an Arrow dictionary may list values that no row has
+        codes, distinct = np.arange(len(codes)), [distinct[code] for code in codes.tolist()]
+    terms = np.fromiter(map(levels.get, distinct, repeat(UNSEEN)), np.int32, len(distinct))
+    return codes, distinct, terms
+
+
 def find_terms(column: dict[str, Any], values: Column) -> np.ndarray:
     """Return each row's term, or UNSEEN."""
     levels = column["levels"]
@@ -236,17 +307,13 @@ def find_terms(column: dict[str, Any], values: Column) -> np.ndarray:
         lookup = lookup_of(column, values.precision())
         if lookup.bands:
             return _band_terms(lookup, values)
-    codes, distinct = values.factorise()
-    if len(distinct) > len(codes):  # an Arrow dictionary may list values that no row has
-        codes, distinct = np.arange(len(codes)), [distinct[code] for code in codes.tolist()]
-    terms = np.fromiter(map(levels.get, distinct, repeat(UNSEEN)), np.int32, len(distinct))
+    codes, distinct, terms = exact_terms(levels, values)
     unseen = np.flatnonzero(terms == UNSEEN).tolist()
     if not (strangers := [index for index in unseen if distinct[index] is not None]):
         return terms[codes]
     lookup = lookup_of(column, values.precision())
     for index in strangers:
-        value = distinct[index]
-        terms[index] = lookup.known[value] if value in lookup.known else lookup.by_spelling(value)
+        terms[index] = lookup.term_of(distinct[index])
     terms = terms[codes]
     if terms[worst := terms.argmin()] < UNSEEN:
         lookup.refuse(column["name"], distinct[codes[worst]], terms[worst])

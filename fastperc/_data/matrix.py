@@ -13,6 +13,7 @@ from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers, split
 
 COMPACT_FROM = 2**16  # entries, whose handling outweighs the overhead of a few calls
+FEW_ENTRIES = 8  # columns for each, from which a gather or a sort beats a sweep of the columns
 
 
 def refuse_non_finite(has_nan: bool, where: str = "") -> NoReturn:
@@ -20,7 +21,7 @@ def refuse_non_finite(has_nan: bool, where: str = "") -> NoReturn:
     if has_nan:
         raise ValueError(
             f"Input X contains NaN{where}. Drop those rows, or fill them in: with "
-            "sklearn.impute.SimpleImputer or, in logistic regression, missing='indicate'."
+            "sklearn.impute.SimpleImputer or missing='indicate'."
         )
     raise ValueError(f"Input X contains infinity{where}.")
 
@@ -80,9 +81,37 @@ class Matrix(ABC):
         """Return what can be pickled, and turned back by `as_matrix`."""
         return self.array()
 
-    def few_columns(self) -> np.ndarray | None:
-        """Return each entry's column, if that is far less to touch than all the columns."""
+    def entry_columns(self) -> np.ndarray | None:
+        """Return each stored entry's column, unless X is dense. A table's numbers count once."""
         return None
+
+    def renumbered(self, columns: np.ndarray, width: int) -> Self:
+        """View the same values with these in place of the `entry_columns`."""
+        raise NotImplementedError
+
+    def by_entries(self) -> tuple[np.ndarray | None, Self]:
+        """Give each entry a column, if they are far fewer. Return their old ones, and that."""
+        if not 0 < FEW_ENTRIES * self.n_entries <= self.n_features:
+            return None, self
+        if (columns := self.entry_columns()) is None:
+            return None, self
+        return columns.astype(np.int32), self.renumbered(np.arange(len(columns)), len(columns))
+
+    def compacted(self) -> tuple[np.ndarray | None, Self]:
+        """Leave out the columns that have no entry. Return the others, unless that is all."""
+        if (columns := self.entry_columns()) is None or not len(columns):
+            return None, self
+        if FEW_ENTRIES * len(columns) <= self.n_features:
+            used, places = np.unique(columns, return_inverse=True)
+        else:
+            is_used = np.zeros(self.n_features, bool)
+            is_used[columns] = True
+            used, places = np.flatnonzero(is_used), (is_used.cumsum(dtype=np.int32) - 1)[columns]
+        return (
+            (None, self)
+            if len(used) == self.n_features
+            else (used, self.renumbered(places, len(used)))
+        )
 
     def dense_rows(self, rows: np.ndarray) -> np.ndarray:
         """Copy some rows to a float64 array."""
@@ -220,15 +249,14 @@ class SparseMatrix(Matrix):
         X.sum_duplicates()
         return self._viewing(X)
 
-    def few_columns(self) -> np.ndarray | None:
-        is_few = 8 * self.n_entries <= self.n_features
-        return self.view.arrays[1][: self.n_entries] if is_few else None
+    def entry_columns(self) -> np.ndarray:
+        return self.view.arrays[1][: self.n_entries]
+
+    def renumbered(self, columns: np.ndarray, width: int) -> Self:
+        values, _, offsets = self.view.arrays
+        return self.of(
+            values, columns.astype(offsets.dtype, copy=False), offsets, self.n_rows, width
+        )
 
     def used_columns(self) -> np.ndarray:
         return kernels.used_columns(self.view)
-
-    def by_entries(self) -> Self:
-        """View the same values with a column for each, to go with `few_columns`."""
-        values, _, offsets = self.view.arrays
-        places = np.arange(self.n_entries, dtype=offsets.dtype)
-        return self.of(values, places, offsets, self.n_rows, self.n_entries)

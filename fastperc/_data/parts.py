@@ -1,6 +1,8 @@
 """A table as two column parts: dense numbers, which stay where they are, and level codes."""
 
 from copy import copy
+from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -28,10 +30,14 @@ class TableMatrix(Matrix):
     ) -> None:
         self.numbers, self.places, self.levels, self.offsets = numbers, places, levels, offsets
         super().__init__(kernels.table_matrix(numbers.view, places, levels, offsets, width))
-        self.is_level = np.ones(width, bool)
-        self.is_level[places[places != IGNORED]] = False
-        self.is_sparse = 2 * int(self.is_level.sum()) > width
+        self.is_sparse = width > 2 * int(np.count_nonzero(places != IGNORED))
         self.n_bytes, self.is_mapped = numbers.n_bytes + levels.nbytes, numbers.is_mapped
+
+    @cached_property
+    def is_level(self) -> np.ndarray:  # type: ignore[override]
+        is_level = np.ones(self.n_features, bool)
+        is_level[self.places[self.places != IGNORED]] = False
+        return is_level
 
     @classmethod
     def of_codes(cls, numbers: np.ndarray, places: Any, codes: np.ndarray, width: int) -> Self:
@@ -83,6 +89,24 @@ class TableMatrix(Matrix):
         offsets = np.append(0, is_level.cumsum())[self.offsets].astype(np.int32)
         numbers = self.numbers.array()[:, is_number]
         return self._of(numbers, places[is_number], levels[is_level], offsets, len(columns))
+
+    def by_rows(self, workers: Workers) -> Self:
+        numbers, is_term = self.numbers.array(), self.places != IGNORED
+        if is_term.all() and numbers.dtype == float:
+            numbers = self.numbers.by_rows(workers).array()
+        else:
+            numbers = np.ascontiguousarray(numbers[:, is_term], float)
+        table = self._of(numbers, self.places[is_term], self.levels, self.offsets, self.n_features)
+        table.numbers.labels = list(compress(self.numbers.labels, is_term))
+        return table
+
+    def entry_columns(self) -> np.ndarray:
+        return np.append(self.places.clip(0), self.levels)
+
+    def renumbered(self, columns: np.ndarray, width: int) -> Self:
+        columns, count = columns.astype(np.int32, copy=False), len(self.places)
+        places = np.where(self.places == IGNORED, self.places, columns[:count])
+        return type(self)(self.numbers, places, columns[count:], self.offsets, width)
 
     def with_column(self, values: np.ndarray) -> Self:
         numbers, width = self.numbers.with_column(values).array(), self.n_features

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_NUMBERS = {float, int, bool}
-
 
 class Records(NamedTuple):
     """A table of objects, with its columns' labels."""
@@ -26,8 +24,8 @@ def refuse_dicts(X: Any) -> None:
     """Refuse them where there are no columns' labels to read them by."""
     if as_dicts(X):
         raise ValueError(
-            "X holds dicts, which only a model that was fitted on a data frame can read. To fit on "
-            "them, pass pandas.DataFrame(X)."
+            "X holds dicts, which only a model that was fitted on a data frame, or on dicts by "
+            "partial_fit, can read. To fit on them, pass pandas.DataFrame(X)."
         )
 
 
@@ -47,36 +45,3 @@ def read_dicts(rows: Sequence[Mapping], names: Sequence) -> Records:
                     "For a dict of columns, pass pandas.DataFrame(X)."
                 )
     return Records(names, values)
-
-
-def _as_row(values: list) -> np.ndarray | None:
-    try:
-        return np.array([values], float)
-    except OverflowError:  # JSON's integers have no limit
-        return None
-
-
-def plain_row(row: dict, names: list) -> np.ndarray | None:
-    """Return one row of plain numbers, or None if it needs more care."""
-    values = list(map(row.get, names))
-    return _as_row(values) if set(map(type, values)) <= _NUMBERS else None
-
-
-def plain_terms(row: dict, encoding: list[dict[str, Any]]) -> tuple[Any, list[int]] | None:
-    """Return one row's values and their terms, or None if it needs more care."""
-    values: list = []
-    terms: list[int] = []
-    for column in encoding:
-        value, levels = row.get(column["name"], row), column["levels"]
-        if value is None and not levels and column["fill"] is not None:
-            values += [column["fill"], 1][: 1 + column["indicated"]]
-            terms += range(column["start"], column["start"] + 1 + column["indicated"])
-        elif not levels and type(value) in _NUMBERS:
-            values.append(value)
-            terms.append(column["start"])
-        elif levels and isinstance(value, str | int | float | None) and value in levels:
-            values.append(1)
-            terms.append(levels[value])
-        else:
-            return None
-    return _as_row(values), terms

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .columns import DATES, Column, Kind, Table, as_number, kinds_in, refuse_dates
-from .frames import is_on_dask
 from .lookup import NUMBERS
 from .number_line import as_band
+from .records import Records
 from .spelling import spelling
 from .tables import Encoding
 
@@ -100,7 +100,7 @@ def _complete_totals(table: Table, places: list[int]) -> dict[int, float]:
 def survey(X: Any, options: TableOptions) -> list[Survey]:
     """Look at each column of some rows."""
     table, choice, surveys = Table(X), options.categorical_features, []
-    is_by_type, in_frame = isinstance(choice, str), hasattr(X, "columns")
+    is_by_type, in_frame = isinstance(choice, str), hasattr(X, "columns") or isinstance(X, Records)
     listed = set() if is_by_type else set(_listed(list(table.names), choice))
     numeric = [place for place, kind in enumerate(table.kinds) if kind is Kind.NUMBER]
     fills = options.missing != "raise"
@@ -137,7 +137,8 @@ def _numbered(levels: list, start: int) -> dict[Any, int]:
     return dict(zip(levels, range(start, start + len(levels)), strict=True))
 
 
-def _texts_last(level: Any) -> tuple:
+def texts_last(level: Any) -> tuple:
+    """Return the key that sorts a level."""
     return isinstance(level, str), level
 
 
@@ -151,7 +152,7 @@ def _sorted_levels(found: Survey) -> list:
     levels, ranks = found.counts.keys() - {None}, _numbered(found.order, 0)
     key: Any = None
     if len(set(map(type, levels))) > 1:
-        others, key = {each for each in levels if not isinstance(each, str)}, _texts_last
+        others, key = {each for each in levels if not isinstance(each, str)}, texts_last
         texts = set(map(spelling, levels - others))  # a file read in chunks has both 1 and "1"
         levels -= {each for each in others if texts and spelling(each) in texts}
     key = ranks.get if levels <= ranks.keys() else key
@@ -217,7 +218,9 @@ def _as_numbers(found: Survey) -> np.ndarray | None:
     return np.array([total, count, counts.total() - count])
 
 
-def choose_encoding(parts: Sequence[list[Survey]], options: TableOptions) -> Encoding | None:
+def choose_encoding(
+    parts: Sequence[list[Survey]], options: TableOptions, warns_of_identifiers: bool = True
+) -> Encoding | None:
     """Return the encoding of these surveys' rows, or None if they are a matrix of numbers."""
     encoding: Encoding = []
     start, fills = 0, options.missing == "indicate"
@@ -230,7 +233,8 @@ def choose_encoding(parts: Sequence[list[Survey]], options: TableOptions) -> Enc
             start += 1 + column["indicated"]
         else:
             levels = _sorted_levels(found)
-            _warn_of_an_identifier(found, len(levels))
+            if warns_of_identifiers:
+                _warn_of_an_identifier(found, len(levels))
             column["levels"] = _numbered(levels, start)
             is_numeric = all(each is None or isinstance(each, NUMBERS) for each in levels)
             column["ordered"] = found.is_ordered or (is_numeric and not found.order)
@@ -249,15 +253,3 @@ def _warn_of_an_identifier(found: Survey, n_levels: int) -> None:
             "looks like an identifier, from which nothing can be learnt. Drop it.",
             stacklevel=6,
         )
-
-
-def refuse_levels(X: Any) -> None:
-    """Refuse a frame that converts to numbers, if some of them are or may be levels."""
-    if not may_need_encoding(X, options := TableOptions()):
-        return
-    for found in survey(X.head() if is_on_dask(X) else X, options):
-        if _as_numbers(found) is None:
-            raise ValueError(
-                f"The column {found.name!r} is categorical, which only logistic regression's fit "
-                "takes. Encode its levels or, if they are amounts, convert it to a numeric type."
-            )

@@ -13,12 +13,12 @@ An encoding is a list of plain dicts, one per column, since pickles hold it:
     means, spread of its terms and of its first, in the rows of the fit; None in an older model
     indicated     whether the next term says that the number was missing
 
-`ordered` and the three after it may be absent.
+`ordered` and the three after it may be absent. vocabulary.py has the few that a stream adds.
 """
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -38,6 +38,11 @@ def span_of(column: dict[str, Any]) -> slice:
     """Return a column's terms."""
     count = len(column["levels"]) if column["levels"] else 1 + column["indicated"]
     return slice(column["start"], column["start"] + count)
+
+
+def indicator_of(column: dict[str, Any]) -> int:
+    """Return the term that says that a column's number was missing."""
+    return column.get("indicator", column["start"] + 1)
 
 
 def level_spans(encoding: Encoding | None) -> list[slice]:
@@ -89,10 +94,8 @@ def count_terms(encoding: Encoding) -> int:
     return span_of(encoding[-1]).stop
 
 
-def encode(X: Any, encoding: Encoding | None, narrow: bool = True) -> Matrix:
-    """Return rows that hold their numbers, and the terms of their levels."""
-    if encoding is None:
-        return as_matrix(X, narrow)
+def checked_table(X: Any, encoding: Encoding) -> Table:
+    """View one that has rows, and the encoding's count of columns."""
     table = Table(X)
     if len(table.names) != len(encoding):
         raise ValueError(
@@ -100,6 +103,17 @@ def encode(X: Any, encoding: Encoding | None, narrow: bool = True) -> Matrix:
         )
     if not table.n_rows:
         raise ValueError("X must have at least one row.")
+    return table
+
+
+def encode(X: Any, encoding: Encoding | None, narrow: bool = True, n_slots: int = 0) -> Matrix:
+    """Return rows that hold their numbers, and the terms of their levels.
+
+    A vocabulary's columns must come with its `n_slots`.
+    """
+    if encoding is None:
+        return as_matrix(X, narrow)
+    table = checked_table(X, encoding)
     places = [place for place, column in enumerate(encoding) if not column["levels"]]
     numbers, held, codes = _in_place(table, encoding, places) or _copied(table, encoding, places)
     for place, column in enumerate(encoding):
@@ -108,7 +122,7 @@ def encode(X: Any, encoding: Encoding | None, narrow: bool = True) -> Matrix:
     columns = [encoding[place] for place in held]
     terms = [IGNORED if column["levels"] else column["start"] for column in columns]
     by_row = np.column_stack(codes) if codes else np.empty((table.n_rows, 0), np.int32)
-    matrix = TableMatrix.of_codes(numbers, terms, by_row, count_terms(encoding))
+    matrix = TableMatrix.of_codes(numbers, terms, by_row, n_slots or count_terms(encoding))
     matrix.numbers.labels = [column["name"] for column in columns]
     return matrix
 
@@ -122,18 +136,25 @@ def _in_place(table: Table, encoding: Encoding, places: list[int]) -> _Numbers |
     return None if may_lack and not DenseMatrix(view).is_finite() else (view.arrays, held, [])
 
 
-def _copied(table: Table, encoding: Encoding, places: list[int]) -> _Numbers:
-    block, codes = table.block(places), []
+def copied_numbers(table: Table, places: list[int], order: Literal["C", "K"]) -> np.ndarray:
+    """Return some columns in float64, with NaN for what is missing."""
+    block = table.block(places)
     if block and len(block[1]) == len(places):
-        numbers = copy_as(block[0], float, "K")
-    else:
-        numbers = np.empty((table.n_rows, len(places)), order="F")
-        for out, place in zip(numbers.T, places, strict=True):
-            out[:] = table.column(place).numbers()
+        return copy_as(block[0], float, order)
+    numbers = np.empty((table.n_rows, len(places)), order="C" if order == "C" else "F")
+    for out, place in zip(numbers.T, places, strict=True):
+        out[:] = table.column(place).numbers()
+    return numbers
+
+
+def _copied(table: Table, encoding: Encoding, places: list[int]) -> _Numbers:
+    numbers, codes = copied_numbers(table, places, "K"), []
     if places and encoding[places[0]]["fill"] is not None:
         for index in np.flatnonzero(np.isnan(numbers).any(axis=0)):
             column, out = encoding[places[index]], numbers[:, index]
             out[is_missing := np.isnan(out)] = column["fill"]
             if column["indicated"]:
-                codes.append(np.where(is_missing, np.int32(column["start"] + 1), np.int32(IGNORED)))
+                codes.append(
+                    np.where(is_missing, np.int32(indicator_of(column)), np.int32(IGNORED))
+                )
     return numbers, places, codes

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # looking it up in np would show in a one-row prediction
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from .._data.tables import terms_by_column
+from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
 from . import parameters as rules
 from .linear import LinearModel
@@ -34,8 +36,9 @@ class LinearClassifier(LinearModel, ClassifierMixin, BaseEstimator):
 
     def _has_own_scores(self) -> bool:
         """Say whether a user has replaced the method. Predictions must then go through theirs."""
-        is_ours = type(self).decision_function in _OUR_METHODS
-        return not is_ours or "decision_function" in self.__dict__
+        return (
+            type(self).decision_function not in _OUR_METHODS or "decision_function" in self.__dict__
+        )
 
     def _from_own_scores(self, X: Any, link: int, **offset: Any) -> np.ndarray:
         scores = np.asarray(self.decision_function(X, **offset))
@@ -73,14 +76,16 @@ class LinearClassifier(LinearModel, ClassifierMixin, BaseEstimator):
             Elements of ``classes_``.
         """
         fitted = self.__dict__
-        if self._has_own_scores():
-            winners = self._from_own_scores(X, self._winner_link())
-        else:
-            winners = self._output(X, self._winner_link(), fitted)
-        if type(winners) is not np.ndarray:
-            return winners
-        classes = fitted.get("classes_")  # a subclass may have it as a property
-        return np.asarray(self.classes_ if classes is None else classes).take(winners)
+        link, classes = self._winner_link(), fitted.get("classes_")
+        # This is `_has_own_scores`, whose call would be a tenth of the time for one row.
+        if type(self).decision_function not in _OUR_METHODS or "decision_function" in fitted:
+            winners = self._from_own_scores(X, link)
+        elif type(classes) is ndarray:
+            out = kernels.predict_plain(fitted, X, link, classes)  # a call sooner than `_output`
+            return self._output(X, link, fitted, classes) if out is None else out
+        else:  # a subclass may have them as a property, and a user may assign a list
+            winners = self._output(X, link, fitted)
+        return np.asarray(self.classes_).take(winners) if type(winners) is np.ndarray else winners
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of rows whose class is predicted rightly.
@@ -103,7 +108,7 @@ class LinearClassifier(LinearModel, ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = ClassifierMixin.__sklearn_tags__(self)  # a namesake's would be about its own solvers
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing == "indicate"
         return tags
 
     def _winner_link(self) -> int:

@@ -1,5 +1,6 @@
 """What every estimator shares: checking features, predicting, publishing and pickling."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self, cast
 
@@ -29,9 +30,11 @@ from .._data.frames import (
     plain_numbers,
     require_aligned,
 )
-from .._data.matrix import Matrix, SparseMatrix
+from .._data.lone_rows import lone_row, lone_terms, plain_row, values_and_terms
+from .._data.matrix import Matrix
 from .._data.parts import TableMatrix
-from .._data.records import as_dicts, plain_row, plain_terms, read_dicts
+from .._data.records import as_dicts, read_dicts
+from .._data.survey import TableOptions
 from .._data.tables import (
     Encoding,
     about_typical,
@@ -40,9 +43,11 @@ from .._data.tables import (
     plain_encoding,
     terms_by_column,
 )
+from .._data.vocabulary import Vocabulary
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers
 from . import migrations
+from .clients import Coefficients
 from .compat import CallbackSupportMixin
 from .contributions import column_shares, frame_like
 from .device_predict import apply_on_device
@@ -52,13 +57,16 @@ from .predict import (
     apply_model,
     predict_block,
 )
+from .streams import Intercepts, Stream, current_encoding, given_weights, scoring_stream
 
+CSR_TYPES = sparse.csr_array, sparse.csr_matrix
 # Not every fit or batch sets these, so those of the last must go. A subclass's attributes stay.
 OPTIONAL_ATTRIBUTES = (
     "_arguments",
     "_encoding",
     "_multilabel",
     "_quadratics",
+    "_stream",
     "coef_",
     "feature_names_in_",
     "intercept_",
@@ -70,17 +78,55 @@ def _has_names(X: Any, names: np.ndarray) -> bool:
     return is_pandas_frame(X) and X.columns.tolist() == names.tolist()
 
 
-def _lone_dict(X: Any) -> dict | None:
-    row = X[0] if type(X) is list and len(X) == 1 else X
-    return row if type(row) is dict else None
+def _few_values(fitted: dict[str, Any], X: Any, stream: Stream | None) -> tuple[Any, Any]:
+    """Return a few rows as an array of numbers, and their terms unless those are all the model's.
+
+    The terms are the slots of a `stream` that is given. The rows are None if they need more care.
+    """
+    names, vocabulary = fitted.get("feature_names_in_"), stream and stream.vocabulary
+    if encoding := vocabulary.columns if vocabulary else current_encoding(fitted):
+        row, is_dict = lone_row(X, [column["name"] for column in encoding])
+        found = row and lone_terms(row, encoding, is_dict)
+        return values_and_terms(found, encoding) if found else (None, None)
+    if names is not None:
+        if _has_names(X, names):
+            return plain_numbers(X) if len(X) <= FEW_ROWS else None, None
+        row = lone_row(X, names.tolist())[0] if type(X) in (dict, list) else None
+        return row and plain_row(row, names.tolist()), None
+    if type(X) in CSR_TYPES and X.shape == (1, fitted.get("n_features_in_")):
+        with suppress(ValueError):  # the checks will say what is wrong
+            view = kernels.sparse_matrix(X.data, X.indices, X.indptr, *X.shape)
+            if count := view.n_entries:
+                return X.data[None, :count], X.indices[:count].astype(np.int32)
+    return X, None
+
+
+def _own_weights(
+    fitted: dict[str, Any], terms: np.ndarray | None, is_flat: bool
+) -> tuple[Any, Any]:
+    """Return the coefficients of some terms or of all, and the intercepts, if they are at hand."""
+    coef, intercept = fitted.get("coef_"), fitted.get("intercept_")
+    if stream := fitted.get("_stream"):
+        coef = stream.show("coef_", is_flat) if coef is None else coef
+        intercept = stream.show("intercept_", False) if intercept is None else intercept
+    if terms is None:
+        return coef, intercept
+    encoding = current_encoding(fitted)
+    width = count_terms(encoding) if encoding else fitted["n_features_in_"]
+    is_whole = type(coef) is np.ndarray and coef.shape[-1:] == (width,)
+    return coef[..., terms] if is_whole else None, intercept  # type: ignore[union-attr]
 
 
 class LinearModel(CallbackSupportMixin, BaseEstimator):
     """An estimator whose predictions are a function of X @ coef_.T + intercept_."""
 
     _is_eager = False  # it predicts into NumPy arrays, wherever X is
-    coef_: Any
-    intercept_: Any
+    _has_flat_coef = False  # coef_ has one axis
+    _stream: Stream | None = None
+    categorical_features: Any
+    coef_: Any = Coefficients()
+    intercept_: Any = Intercepts()
+    missing: str
     n_features_in_: int
     n_jobs: int | None
 
@@ -96,15 +142,28 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
             kept.pop(name, None)
         self.__dict__ = kept | fitted
 
-    def _check_features(self, X: Any, narrow: bool = False) -> Matrix:
-        """View X, after checking that its columns are those of the fit."""
-        encoding, names = vars(self).get("_encoding"), vars(self).get("feature_names_in_")
+    def _table_options(self) -> TableOptions:
+        return TableOptions(self.categorical_features, self.missing)
+
+    def _check_features(
+        self, X: Any, narrow: bool = False, vocabulary: Vocabulary | None = None
+    ) -> Matrix:
+        """View X, after checking that its columns are those of the fit.
+
+        Its terms are in the slots of a `vocabulary` that is given.
+        """
+        encoding = vocabulary.columns if vocabulary else current_encoding(vars(self))
+        n_slots, names = (
+            vocabulary.n_slots if vocabulary else 0,
+            vars(self).get("feature_names_in_"),
+        )
         if (encoding or names is not None) and (rows := as_dicts(X)):
-            records = read_dicts(rows, [column["name"] for column in self._columns()])
-            matrix = encode(records, self._columns())
+            columns = encoding or self._columns()
+            records = read_dicts(rows, [column["name"] for column in columns])
+            matrix = encode(records, columns, True, n_slots)
             return matrix if encoding else cast(TableMatrix, matrix).numbers
         self._check_names(X)
-        matrix = encode(X, encoding, narrow)
+        matrix = encode(X, encoding, narrow, n_slots)
         if not encoding:  # which checks that itself
             self._check_width(matrix.n_features)
         return matrix
@@ -112,10 +171,20 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
     def _columns(self) -> Encoding:
         """Return the encoding, even of a model of plain numbers."""
         fitted = vars(self)
-        if "_encoding" in fitted:
-            return fitted["_encoding"]
+        if encoding := current_encoding(fitted):
+            return encoding
         width = fitted.get("n_features_in_") or np.shape(self.coef_)[-1]
         return plain_encoding(fitted.get("feature_names_in_", range(width)))
+
+    @property
+    def terms_(self) -> np.ndarray:
+        """The names of the columns of ``coef_``, such as ``income`` and ``job[fixed]``."""
+        check_is_fitted(self)
+        if not (current_encoding(fitted := vars(self)) or "feature_names_in_" in fitted):
+            width = fitted.get("n_features_in_") or np.shape(self.coef_)[-1]
+            return np.array([f"x{place}" for place in range(width)], object)  # of maybe millions
+        terms = terms_by_column(self._columns()).values()
+        return np.array([name for names in terms for name in names], object)
 
     def _check_names(self, X: Any) -> None:
         names = vars(self).get("feature_names_in_")
@@ -134,7 +203,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def _fitted_weights(self) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
-        width = count_terms(encoding) if (encoding := vars(self).get("_encoding")) else None
+        width = count_terms(encoding) if (encoding := current_encoding(vars(self))) else None
         return self._model(
             None, width or vars(self).get("n_features_in_") or np.shape(self.coef_)[-1]
         )
@@ -144,7 +213,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
         They are those to predict by, in which an unseen level is zero.
         """
-        model, encoding = self._stored_model(columns, n_features), vars(self).get("_encoding")
+        model, encoding = self._stored_model(columns, n_features), current_encoding(vars(self))
         return about_typical(encoding, *model) if encoding else model
 
     def _stored_model(
@@ -166,36 +235,34 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         intercept = np.broadcast_to(intercept, coef.shape[0]).astype(np.float64)
         return coef.toarray() if sparse.issparse(coef) else coef, intercept
 
-    def _quick_model(self, fitted: dict[str, Any], X: Any) -> tuple[Any, Any]:
-        """Return coef_ and intercept_, if they are at hand."""
-        return fitted.get("coef_"), fitted.get("intercept_")
-
     def _holding(self, fitted: dict[str, Any]) -> Self:
         """Return an estimator with these attributes, which no later fit of this one changes."""
         held = object.__new__(type(self))
         held.__dict__ = fitted
         return held
 
-    def _output(self, X: Any, link: int, fitted: dict[str, Any] | None = None) -> Any:
-        """Predict from one reading of the attributes, since another thread may replace them."""
+    def _output(
+        self, X: Any, link: int, fitted: dict[str, Any] | None = None, classes: Any = None
+    ) -> Any:
+        """Predict from one reading of the attributes, since another thread may replace them.
+
+        Winners in an ndarray are returned as elements of `classes`, if those are given.
+        """
         fitted = fitted or self.__dict__
-        rows, terms = X, None
-        if "_encoding" in fitted:
-            found = (row := _lone_dict(X)) and plain_terms(row, fitted["_encoding"])
-            rows, terms = found or (None, None)
-        elif (names := fitted.get("feature_names_in_")) is not None:
-            if row := _lone_dict(X):
-                rows = plain_row(row, names.tolist())
-            else:
-                rows = plain_numbers(X) if _has_names(X, names) and len(X) <= FEW_ROWS else None
-        coef, intercept = self._quick_model(fitted, rows)
-        if terms:
-            width = count_terms(fitted["_encoding"])
-            is_whole = type(coef) is np.ndarray and coef.shape[1:] == (width,)
-            coef = coef.take(terms, axis=1) if is_whole else None
-        if (out := kernels.predict_small(rows, coef, intercept, link)) is not None:
+        if (out := kernels.predict_plain(fitted, X, link, classes)) is not None:
             return out
-        return self._holding(fitted)._checked_output(X, link)
+        stream = scoring_stream(fitted)
+        if stream and (stream.shown or "intercept_" in fitted):
+            stream = None
+        rows, terms = _few_values(fitted, X, stream)
+        if type(rows) is np.ndarray:
+            coef, intercept = (
+                stream.model(terms) if stream else _own_weights(fitted, terms, self._has_flat_coef)
+            )
+            if (out := kernels.predict_small(rows, coef, intercept, link, classes)) is not None:
+                return out
+        out = self._holding(fitted)._checked_output(X, link)
+        return out if classes is None or type(out) is not np.ndarray else classes.take(out)
 
     def _checked_output(self, X: Any, link: int) -> Any:
         check_is_fitted(self)
@@ -205,16 +272,23 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
             return lazy.compute(optimize_graph=False) if self._is_eager else lazy
         if is_foreign(X):
             return self._output_beside(detached(X), link)
-        matrix = self._check_features(X, narrow=True)
-        n_features, columns = matrix.n_features, matrix.few_columns() if matrix.n_entries else None
-        if columns is not None and isinstance(matrix, SparseMatrix):
-            # a few sparse rows should not cost a copy of a wide model
-            matrix = matrix.by_entries()
-        return apply_model(matrix, *self._model(columns, n_features), link, Workers(self.n_jobs))
+        # A few sparse rows should not cost a copy of a wide model.
+        if stream := scoring_stream(vars(self)):
+            slots, matrix = self._check_features(X, True, stream.vocabulary).by_entries()
+            coef, intercept = stream.model(slots)
+            given = given_weights(vars(self)).get("intercept_", intercept)
+            model = coef[:, : matrix.n_features], np.broadcast_to(given, len(coef)).astype(float)
+        else:
+            whole = self._check_features(X, narrow=True)
+            columns, matrix = (
+                (None, whole) if isinstance(whole, TableMatrix) else whole.by_entries()
+            )
+            model = self._model(columns, whole.n_features)
+        return apply_model(matrix, *model, link, Workers(self.n_jobs))
 
     def _output_beside(self, X: Any, link: int) -> Any:
         """Predict for another library's array. Winners that are numbers are named on its device."""
-        if "_encoding" in vars(self) or not stays_on_device(X):
+        if current_encoding(vars(self)) or not stays_on_device(X):
             out = self._output(to_host(X), link)
             if self._is_eager or not (is_on_device(X) or get_config()["array_api_dispatch"]):
                 return out
@@ -245,7 +319,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         classes = np.array(vars(self)["classes_"]) if is_named else None
         predict = partial(predict_block, coef.copy("K"), intercept, link, classes)
         return predict_lazily(
-            X, partial(encode, encoding=vars(self).get("_encoding")), predict, coef.shape[1]
+            X, partial(encode, encoding=current_encoding(vars(self))), predict, coef.shape[1]
         )
 
     def _for_scoring(self, X: Any, y: Any, **per_row: Any) -> tuple[Any, ...]:
@@ -286,7 +360,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
         return self._exported(*self._fitted_weights())
 
     def _exported(self, coef: np.ndarray, intercept: np.ndarray) -> Any:
-        if not (encoding := vars(self).get("_encoding")):
+        if not (encoding := current_encoding(vars(self))):
             return self._twin(coef, intercept)
         from .table_export import table_transformer  # which needs pandas
 
@@ -373,11 +447,20 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing == "indicate"
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return migrations.stamp(super().__getstate__())
+        state = dict(super().__getstate__())
+        if stream := state.pop("_stream", None):
+            encoding = stream.encoding()
+            state = (
+                stream.stored()
+                | ({"_encoding": encoding} if encoding else {})
+                | stream.edits()
+                | state
+            )
+        return migrations.stamp(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrations.migrate(type(self), state))

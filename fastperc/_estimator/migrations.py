@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 5
+from .old_learners import to_records
+
+FORMAT_VERSION = 6
 
 
 def _add_bound(kind: type, state: dict[str, Any]) -> None:
@@ -48,6 +50,7 @@ MIGRATIONS: dict[int, Callable[[type, dict[str, Any]], None]] = {
     2: _add_extremes,
     3: _keep_old_defaults,
     4: _keep_old_importances,
+    5: to_records,
 }
 
 

@@ -1,7 +1,7 @@
 """Check an estimator's parameters against a table of rules."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import repeat
 from numbers import Integral, Real
 from operator import attrgetter, is_
@@ -58,7 +58,13 @@ NON_NEGATIVE = number("a finite number of at least 0", lambda value: 0 <= value 
 FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
 INSIDE_0_1 = number("a number between 0 and 1", lambda value: 0 < value < 1)
 
+LIST = Rule(
+    "a list", lambda value: isinstance(value, Collection) and not isinstance(value, str | Mapping)
+)
+
 SHARED_RULES = {
+    "categorical_features": one_of("auto", "from_dtype") | LIST,
+    "missing": one_of("raise", "indicate"),
     "fit_intercept": BOOLEAN,
     "n_jobs": number("a non-zero integer", lambda value: value != 0, Integral) | NONE,
     "random_state": (
@@ -69,6 +75,7 @@ SHARED_RULES = {
     "verbose": integer_from(0) | BOOLEAN,
     "warm_start": BOOLEAN,
 }
+MAX_LEVELS = integer_from(1) | NONE
 HALF_LIFE = number("a number of at least 1", lambda value: value >= 1) | NONE
 DICT = Rule("a dict", lambda value: isinstance(value, Mapping))
 CLASS_WEIGHT = DICT | one_of("balanced") | NONE

@@ -10,21 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._algebra.vectors import Algebra
-from .._runtime.memory import require_memory
 from .._solvers.minimise import Solution, minimise
 from .._solvers.objective import HessianCache, Objective
 from .._solvers.penalty import Penalty
 from .._sums.history import Past, WithPast
 from .._sums.quadratics import MOST_IN_FULL, Diagonal, Full
 from .._sums.source import RowSource
-from .problem import MODEL_COPIES, LogisticProblem, Model, Recorder, Settings, in_range
+from .._sums.spreads import means_and_spreads
+from .past import LogisticStream, Record, hessian_of
+from .problem import LogisticProblem, Model, Recorder, Settings, in_range
 from .reading import FitInfo
 
 ROWS_PER_FEATURE = 200  # in a sample for the whole Hessian, which is then right to about 15%
 FIRST_CURVATURE = 1e-3  # of each intercept, in rows; it keeps that of an unseen class finite
-
-# As it is pickled: the fields of a Hessian, "ridge", "weight", and "columns" if it lacks some.
-Record = dict[str, Any]
 
 
 def _last_hessian(objective: Objective, parameters: np.ndarray) -> Diagonal | Full:
@@ -74,17 +72,6 @@ def recorder(problem: LogisticProblem, settings: Settings) -> Recorder | None:
     return record if can_go_on else None
 
 
-def _hessian(record: Record, n_features: int) -> Diagonal | Full:
-    kind: Any = Full if "triangle" in record else Diagonal
-    hessian = kind(*map(record.get, kind._fields))
-    if "columns" not in record:
-        return hessian
-    occupied = Diagonal.of(hessian.moments(), hessian.total)
-    means, roots = np.zeros((2, n_features, len(occupied.totals)), "f")
-    means[record["columns"]], roots[record["columns"]] = occupied.means, occupied.roots
-    return occupied._replace(means=means, roots=roots)
-
-
 class Batch(NamedTuple):
     """Weighed rows, which may lack some classes."""
 
@@ -93,21 +80,34 @@ class Batch(NamedTuple):
     info: FitInfo
     one_vs_rest: bool
 
-    def solve(
-        self, settings: Settings, start: Model | None, records: Any, half_life: float
+    def learn(
+        self, settings: Settings, stream: LogisticStream, slots: np.ndarray | None, half_life: float
+    ) -> tuple[LogisticStream, list[Solution]]:
+        """Return the stream after these rows, whose columns are some of its slots or else all."""
+        share, moments = 0.5 ** (self.source.costs.n_rows / half_life), None
+        is_whole = slots is None and stream.is_small(self.one_vs_rest)
+        model, solutions, records = self._solve(settings, *stream.past(slots, is_whole), share)
+        if stream.vocabulary:
+            weight = self.weight_unit * self.source.weighing.total
+            moments = weight, *means_and_spreads(self.source, is_table=True)
+        stream = stream.after(slots, model, records, share, moments)
+        is_pulled = settings.fit_intercept and records[0]["ridge"]
+        stream.has_typical = bool(stream.vocabulary and not is_pulled)
+        return stream, solutions
+
+    def _solve(
+        self, settings: Settings, start: Model, records: list[Record], share: float
     ) -> tuple[Model, list[Solution], list[Record]]:
-        """Return the model of these rows and the recorded ones, and the records of both."""
+        """Return the model of these rows and a share of the recorded ones, and the new records."""
         costs, sources = self.source.costs, [self.source]
-        require_memory(MODEL_COPIES, costs.n_outputs, costs.n_features)
         if self.one_vs_rest and costs.n_outputs > 1:
             relabellings = (methodcaller("relabelled", row, 1) for row in np.eye(costs.n_outputs))
             sources = list(map(self.source.with_response, relabellings))
         if records and len(records) != len(sources):
             raise ValueError("multi_class has changed since the earlier rows. Call fit again.")
         parameters = np.zeros((costs.n_features + 1, costs.n_outputs))
-        if start is not None:
-            parameters[:-1], parameters[-1] = start.coef.T, start.intercept * settings.fit_intercept
-        solutions, kept, share = [], [], 0.5 ** (costs.n_rows / half_life)
+        parameters[:-1], parameters[-1] = start.coef.T, start.intercept * settings.fit_intercept
+        solutions, kept = [], []
         with in_range(self.source, self.info):
             if costs.is_sparse:  # passes skip weightless rows, so would miss their NaN
                 _ = self.source.largest_value
@@ -132,7 +132,7 @@ class Batch(NamedTuple):
             means = np.broadcast_to(means * settings.fit_intercept, start[:-1].shape)
             hessian: Diagonal | Full = Diagonal(totals, means, 0 * means, FIRST_CURVATURE)
         else:
-            hessian = _hessian(record, len(start) - 1).times(share)
+            hessian = hessian_of(record).times(share)
             weight = share * record["weight"] + 1e-300
         if record and ridge:
             # The constant makes the least of these terms and the ridge zero. So `tol` is a share

@@ -34,8 +34,6 @@ class Unnamed(Mapping):
 
 def term_names(terms: Terms) -> list[str]:
     """List every column's terms, in the order of the coefficients."""
-    if isinstance(terms, Unnamed):
-        return list(terms)
     return [name for each in terms.values() for name in each]
 
 

@@ -2,14 +2,13 @@
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.survey import TableOptions
 from .._data.targets import warn_of_many_classes
 from .._estimator import export
 from .._estimator import parameters as rules
@@ -22,28 +21,23 @@ from .._estimator.predict import (
     PROBABILITY,
     WINNER,
 )
+from .._estimator.streams import current_encoding
 from .._reading.rows import PerRow
 from .._solvers.minimise import Solution
 from .._sums.source import RowSource
-from .clients import Coefficients
-from .controls import MOST_NAMED, listing, term_names
+from .controls import MOST_NAMED, listing
 from .importances import column_importances
 from .offsets import OffsetClassifier
 from .problem import LogisticProblem, Model, Settings, Watcher
-from .reading import FitInfo, read, terms_of
+from .reading import FitInfo, read
 
 SOLVERS = "auto lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-cholesky sag saga"
 UNSET = rules.one_of("deprecated")  # scikit-learn's default for a parameter that it is dropping
-_LIST = rules.Rule(
-    "a list", lambda value: isinstance(value, Collection) and not isinstance(value, str | Mapping)
-)
-_PER_TERM = rules.DICT | _LIST | rules.NONE
+_PER_TERM = rules.DICT | rules.LIST | rules.NONE
 LOGISTIC_RULES = {
     **{name: rule for name, rule in rules.SHARED_RULES.items() if name != "warm_start"},
     "penalty": rules.one_of("l2", "l1", "elasticnet", "none", "deprecated") | rules.NONE,
     "bounds": _PER_TERM,
-    "categorical_features": rules.one_of("auto", "from_dtype") | _LIST,
-    "missing": rules.one_of("raise", "indicate"),
     "monotonic_cst": _PER_TERM,
     "penalty_factor": _PER_TERM,
     "dual": rules.BOOLEAN | UNSET,
@@ -80,9 +74,15 @@ def model_attributes(
     model: Model, n_iter: Iterable[int], gap: float, bound: float = math.inf
 ) -> dict[str, Any]:
     """Return the fitted attributes of a solution."""
+    weights = {"coef_": model.coef, "intercept_": model.intercept}
+    return weights | progress_attributes(n_iter, gap, bound)
+
+
+def progress_attributes(
+    n_iter: Iterable[int], gap: float, bound: float = math.inf
+) -> dict[str, Any]:
+    """Return those that say how far it came."""
     return {
-        "coef_": model.coef,
-        "intercept_": model.intercept,
         "n_iter_": np.array(n_iter, np.int32),
         "optimality_gap_": min(gap, bound),
         "optimality_bound_": bound,
@@ -140,13 +140,10 @@ class LogisticModel(OffsetClassifier):
     """A classifier that was fitted by minimising the penalised cross-entropy."""
 
     bounds: Any
-    categorical_features: Any
     class_weight: Any
-    coef_: Any = Coefficients()
     firth = False
     fit_intercept: bool
     max_iter: int
-    missing: str
     monotonic_cst: Any
     multi_class: str
     n_iter_: np.ndarray
@@ -164,22 +161,14 @@ class LogisticModel(OffsetClassifier):
         return nearest if self.solver == "auto" else self.solver
 
     @property
-    def terms_(self) -> np.ndarray:
-        """The names of the columns of ``coef_``, such as ``income`` and ``job[fixed]``."""
-        check_is_fitted(self)
-        terms = terms_of({"n_features_in_": np.shape(self.coef_)[-1]} | vars(self))
-        return np.array(term_names(terms), object)
-
-    @property
     def feature_importances_(self) -> np.ndarray:
         """For a raw table, the spread of each column's share of the score in the training rows."""
-        if not (encoding := vars(self).get("_encoding")):
+        if not (encoding := current_encoding(vars(self))):
             raise AttributeError("Only a model of a raw table has feature_importances_. See coef_.")
         return column_importances(encoding, self._fitted_weights()[0])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing == "indicate"
         tags.classifier_tags.multi_label = True
         return tags
 
@@ -187,9 +176,8 @@ class LogisticModel(OffsetClassifier):
         self, X: Any, rows: PerRow, metadata: Mapping[str, Any] = {}
     ) -> tuple[RowSource, FitInfo]:
         """Read the data of a fit."""
-        options = TableOptions(self.categorical_features, self.missing)
         forms = {"takes_labels": True, "takes_one_hot": self.multi_class != "ovr"}
-        source, info = read(X, rows, self.n_jobs, options, metadata, **forms)
+        source, info = read(X, rows, self.n_jobs, self._table_options(), metadata, **forms)
         return source, info.controlled(self.penalty_factor, self.bounds, self.monotonic_cst)
 
     def _settings(self, C: float, l1_ratio: float) -> Settings:

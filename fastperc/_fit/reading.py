@@ -60,9 +60,9 @@ class FitInfo(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether X is a matrix, whose columns are treated alike, with one label and no offset."""
-        is_raw = self.encoding or self.has_offsets or self.indicator is not None
-        return self.controls is NO_CONTROLS and not is_raw
+        """Whether the terms are treated alike, with one label and no offset."""
+        is_alike = self.controls is NO_CONTROLS and not self.orders
+        return is_alike and not self.has_offsets and self.indicator is None
 
     def controlled(self, penalty_factor: Any, bounds: Any, monotonic_cst: Any) -> Self:
         """Return the info under these parameters."""

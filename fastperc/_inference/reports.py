@@ -11,6 +11,7 @@ from .._data.parts import TableMatrix
 from .._data.tables import level_spans
 from .._data.targets import check_numbers
 from .._estimator import parameters as rules
+from .._estimator.streams import current_encoding
 from .._fit.estimator import LogisticModel
 from .._fit.problem import Model
 from .._fit.reading import read, terms_of
@@ -176,7 +177,7 @@ class ReportingModel(LogisticModel):
         offsets = check_numbers(0 if offset is None else offset, matrix.n_rows, "offset").copy()
         if isinstance(matrix, TableMatrix):
             marks = np.zeros(matrix.n_features)
-            for span in (spans := level_spans(vars(self)["_encoding"])):
+            for span in (spans := level_spans(self._columns())):
                 marks[span] = 1
             offsets[matrix.array() @ marks < len(spans)] = np.nan  # a level is unseen
         coef = np.pad(np.atleast_2d(summary.coef), [(0, 0), (int(not self.fit_intercept), 0)])
@@ -203,7 +204,7 @@ class ReportingModel(LogisticModel):
             )
         self._check_names(X)
         self._is_plain(rows.offset)
-        source, info = read(X, rows, self.n_jobs, vars(self).get("_encoding"))
+        source, info = read(X, rows, self.n_jobs, current_encoding(vars(self)))
         if not isinstance(source, Sharded):
             raise ValueError("summary does not take X on a device. Copy it to NumPy.")
         self._check_width(info.attributes["n_features_in_"])

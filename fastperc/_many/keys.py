@@ -1,6 +1,7 @@
 """Find a fit by its key, in whichever library's type that comes."""
 
 import datetime
+from itertools import count
 from numbers import Integral
 from typing import Any
 
@@ -53,5 +54,5 @@ def places_of(keys: np.ndarray) -> dict[Any, int]:
 
 def line_of(keys: np.ndarray, given_precision: str | None) -> NumberLine:
     """Return the position of each float among some keys: another precision matches as levels do."""
-    floats = tuple(keys.tolist()) if keys.dtype.kind == "f" else ()
-    return Lookup(floats, 0, (), False, narrow_float(keys.dtype), given_precision).line
+    floats = dict(zip(keys.tolist(), count())) if keys.dtype.kind == "f" else {}
+    return Lookup(floats, (), False, narrow_float(keys.dtype), given_precision).line

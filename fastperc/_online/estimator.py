@@ -1,24 +1,28 @@
 """What the per-sample estimators share: `fit`, `partial_fit` and the stream between calls."""
 
-import copy
 import warnings
 from collections.abc import Mapping
-from operator import itemgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from .._data.frames import in_memory, require_aligned
-from .._data.matrix import Matrix
+from .._data.conversion import as_matrix
+from .._data.frames import describe_features, in_memory, require_aligned
+from .._data.lone_rows import lone_row, plain_row
+from .._data.matrix import Matrix, SparseMatrix
+from .._data.tables import Encoding, terms_by_column
 from .._data.targets import require_some_weight, stream_classes
+from .._data.vocabulary import News, Vocabulary
 from .._estimator import parameters as rules
 from .._estimator.classifiers import LinearClassifier
 from .._estimator.compat import with_callbacks
-from .._estimator.linear import LinearModel
+from .._estimator.linear import CSR_TYPES, LinearModel
 from .._estimator.monitor import Monitor
-from .._reading.features import feature_attributes, read_numbers
+from .._estimator.streams import current_encoding, given_weights
+from .._reading.batches import read_batch
+from .._reading.features import feature_attributes, read_features
 from .._reading.rows import PerRow
 from .._runtime.dispatch import kernels
 from .._runtime.memory import require_memory
@@ -27,9 +31,11 @@ from .epochs import DivergedError, Walk, divergence
 from .fitting import run_epochs
 from .full_batch import FullBatch
 from .hold_out import HoldOut
-from .learner import Learner
-from .stream import Setup, Stream
-from .targets import Targets, class_targets, number_targets, row_encoder
+from .learner import L1_PAID, Clock, Layout, Learner, Unit, Weights
+from .rule import Rule
+from .starts import checked_weights, start
+from .stream import RuleStream, learn_batch
+from .targets import Targets, class_targets, label_tables, number_targets
 from .training import Stopping, Training
 
 MODEL_COPIES = 6
@@ -41,33 +47,16 @@ ONLINE_RULES = {
     "early_stopping": rules.BOOLEAN,
     "eta0": rules.POSITIVE,
     "max_iter": rules.integer_from(1),
+    "max_levels": rules.MAX_LEVELS,
     "n_iter_no_change": rules.integer_from(1),
     "shuffle": rules.BOOLEAN,
     "tol": rules.NON_NEGATIVE | rules.NONE,
     "validation_fraction": rules.INSIDE_0_1,
 }
 
-WEIGHTS = "coef_", "intercept_"
 
-
-class _FromStream:
-    """Weights that are computed when they are read, unless the estimator holds its own."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, estimator: Any, owner: type | None = None) -> Any:
-        if estimator is None:
-            return self
-        if (stream := estimator._stream) is None:
-            raise AttributeError(
-                f"{type(estimator).__name__!r} object has no attribute {self.name!r}"
-            )
-        if self.name not in (shown := stream.shown):
-            is_coef = self.name == "coef_"
-            value = estimator._shaped(stream.model()[0]) if is_coef else stream.model(slice(0))[1]
-            shown.setdefault(self.name, (value, value.copy()))
-        return shown[self.name][0]
+def _terms(encoding: Encoding | None) -> dict | None:
+    return terms_by_column(encoding) if encoding else None
 
 
 class OnlineModel(LinearModel):
@@ -79,10 +68,7 @@ class OnlineModel(LinearModel):
     """
 
     _RULES: ClassVar[Mapping[str, rules.Rule]]
-    _get_parameters: ClassVar[itemgetter]  # of the names in _RULES
-    _stream: Stream | None = None
-    coef_: Any = _FromStream()
-    intercept_: Any = _FromStream()
+    _stream: RuleStream | None = None
     alpha: float
     average: Any
     class_weight: Any
@@ -90,6 +76,7 @@ class OnlineModel(LinearModel):
     eta0: float
     fit_intercept: bool
     max_iter: int
+    max_levels: int | None
     n_iter_: int
     n_iter_no_change: int
     random_state: Any
@@ -99,67 +86,47 @@ class OnlineModel(LinearModel):
     validation_fraction: float
     warm_start: bool
 
-    def _rule(self, n_outputs: int, sparse: bool) -> kernels.Rule:
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._stream and (name in self._RULES or name.endswith("_")):
+            self._stream.shortcut = None  # which took the parameters and the weights as they were
+        super().__setattr__(name, value)
+
+    def _rule(self, n_outputs: int, is_sparse: bool) -> Rule:
         raise NotImplementedError
 
-    def _shaped(self, coef: np.ndarray) -> np.ndarray:
-        return coef if isinstance(self, LinearClassifier) else coef[0]
+    def _seed(self) -> int | None:
+        """Return that of this call's shuffles, if it has any."""
+        if not self.shuffle:
+            return None
+        if isinstance(self.random_state, int | np.integer):
+            return int(self.random_state)
+        return check_random_state(self.random_state).randint(2**31)
 
-    def _given_weights(self) -> dict[str, Any]:
-        """Return those that `fit` published, or that the user has assigned or edited."""
-        fitted, edits = vars(self), self._stream.edits() if self._stream else {}
-        return edits | {name: fitted[name] for name in WEIGHTS if name in fitted}
-
-    def _quick_model(self, fitted: dict[str, Any], X: Any) -> tuple[Any, Any]:
-        stream = fitted.get("_stream")
-        if "coef_" in fitted or "intercept_" in fitted or stream is None or stream.shown:
-            return fitted.get("coef_"), fitted.get("intercept_")
-        if type(X) is not np.ndarray or stream.setup is None or stream.setup.is_sparse:
-            return None, None
-        coef, intercept = kernels.dense_model(stream.learner)
-        if stream.coef_type == "float64":
-            return coef, intercept
-        return coef.astype(stream.coef_type), intercept.astype(stream.coef_type)
-
-    def _stored_model(
-        self, columns: np.ndarray | None, n_features: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if (stream := self._stream) is None or "coef_" in vars(self) or "coef_" in stream.shown:
-            return super()._stored_model(columns, n_features)
-        coef, intercept = stream.model(slice(None) if columns is None else columns)
-        intercept = np.broadcast_to(self._given_weights().get("intercept_", intercept), len(coef))
-        return coef, intercept.astype(coef.dtype)
-
-    def _resume(self, shape: tuple[int, int], rule: kernels.Rule) -> Learner:
-        """Return the stream's learner, or a new one at the weights that the user has given."""
-        given, stream = self._given_weights(), self._stream
-        if stream is None:
-            return Learner.from_user(given.get("coef_"), given.get("intercept_"), shape)
-        if not given:
-            return stream.learner
-        coef, intercept = stream.model()
-        known = {"coef_": self._shaped(coef), "intercept_": intercept}
-        if all(np.array_equal(given[name], known[name]) for name in given):
-            return stream.learner
-        coef, intercept = (known | given).values()
-        return stream.learner.moved_to(*Learner.checked(coef, intercept, shape), rule)
-
-    def _read(self, matrix: Matrix, rows: PerRow, classes: Any) -> tuple[Targets, Walk]:
-        """Check y and X's values, and leave out the rows that have no weight."""
+    def _read(self, matrix: Matrix, rows: PerRow, classes: Any) -> tuple[Targets, Walk, Rule]:
+        """Check y, and leave out the rows that have no weight."""
         if isinstance(self, LinearClassifier):
             options = self.class_weight, getattr(self, "multi_class", None) == "ovr"
             targets = class_targets(rows, matrix.n_rows, classes, *options)
         else:
             targets = number_targets(rows, matrix.n_rows)
-        require_memory(MODEL_COPIES, targets.n_outputs, matrix.n_features)
-        workers, weights = Workers(self.n_jobs), targets.weights
-        matrix = matrix.by_rows(workers)
-        largest = matrix.largest_magnitude(workers)
-        order = np.arange(matrix.n_rows) if weights is None else np.flatnonzero(weights)
-        seed = self.random_state if self.shuffle else None
-        if self.shuffle and not isinstance(seed, int | np.integer):
-            seed = check_random_state(seed).randint(2**31)
-        return targets, Walk(matrix, targets.values, weights, largest, order, seed)
+        workers, weights, visited = Workers(self.n_jobs), targets.weights, None
+        if weights is not None and not weights.all():
+            visited = np.flatnonzero(weights)
+            matrix.largest_magnitude(workers)  # no step would meet a NaN in the others
+        walk = Walk(matrix.by_rows(workers), targets.values, weights, visited, self._seed())
+        is_sparse = isinstance(matrix, SparseMatrix)
+        return targets, walk, self._rule(targets.n_outputs, is_sparse)
+
+    def _changed_weights(self, shape: tuple[int, int]) -> Weights | None:
+        """Return the weights, in the order of their terms, unless they are the stream's own."""
+        given, stream = given_weights(vars(self)), self._stream
+        if not (stream and given):
+            return checked_weights(given.get("coef_"), given.get("intercept_"), shape)
+        coef, intercept = stream.weights()
+        known = {"coef_": coef[0] if self._has_flat_coef else coef, "intercept_": intercept}
+        if all(np.array_equal(given[name], known[name]) for name in given):
+            return None
+        return checked_weights(*(known | given).values(), shape)
 
     @with_callbacks
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -186,26 +153,26 @@ class OnlineModel(LinearModel):
         rules.check_parameters(self, self._RULES)
         X, y, sample_weight = in_memory(X, y, sample_weight)
         require_aligned(X, sample_weight=sample_weight)
-        matrix, workers = read_numbers(X), Workers(self.n_jobs)
-        targets, walk = self._read(matrix, PerRow(y, sample_weight), None)
-        weights = targets.sample_weights
+        matrix, encoding = read_features(X, self._table_options(), narrow=False)
+        fixed, workers = feature_attributes(X, matrix.n_features, encoding), Workers(self.n_jobs)
+        targets, walk, rule = self._read(matrix, PerRow(y, sample_weight), None)
+        weights, fixed = targets.sample_weights, fixed | targets.fitted
         require_some_weight(targets.weights)
+        require_memory(MODEL_COPIES, targets.n_outputs, matrix.n_features)
         hold_out = None
         if self.early_stopping:
             options = bool(targets.fitted), self.validation_fraction, self.random_state
             hold_out = HoldOut(walk, weights, *options, workers)
-        rule = self._rule(targets.n_outputs, matrix.is_sparse)
-        start = self._start(matrix, targets, rule, *initial).equipped(rule, targets.own_weights)
+        layout = Layout.of(walk.matrix, targets.n_outputs, fixed["n_features_in_"])
+        learner = self._first_learner(rule, layout, fixed, *initial)
+        learner.unit(Unit.OWN_WEIGHT)[:] = targets.own_weights
         stopping = Stopping(self.tol, self.n_iter_no_change, self.max_iter)
-        training = (Training if rule.batch_size else FullBatch)(
-            rule, start, walk, stopping, workers
-        )
-        fixed = {**feature_attributes(X, matrix.n_features), **targets.fitted}
+        training = (Training if rule.batch_size else FullBatch)(learner, walk, stopping, workers)
         with Monitor(self, X, y, weights, self.max_iter) as monitor:
             try:
                 self._publish(run_epochs(self, training, hold_out, monitor, fixed))
             except DivergedError:
-                raise divergence(rule, walk) from None
+                raise divergence(rule, matrix) from None
 
     def _warn_of_max_iter(self) -> None:
         warnings.warn(
@@ -215,37 +182,47 @@ class OnlineModel(LinearModel):
             stacklevel=6,
         )
 
-    def _start(
-        self,
-        matrix: Matrix,
-        targets: Targets,
-        rule: kernels.Rule,
-        coef_init: Any = None,
-        intercept_init: Any = None,
+    def _first_learner(
+        self, rule: Rule, layout: Layout, fixed: dict, coef: Any = None, intercept: Any = None
     ) -> Learner:
-        shape = targets.n_outputs, matrix.n_features
-        if self.warm_start and self.__sklearn_is_fitted__():
-            old, new = getattr(self, "classes_", None), targets.fitted.get("classes_")
-            if old is not None and not np.array_equal(old, np.asarray(new)):
-                raise ValueError(f"warm_start needs the same classes as before: {old}, not {new}.")
-            width = getattr(self, "n_features_in_", shape[1])
-            if width != shape[1]:
-                raise ValueError(f"warm_start needs {width} features, but X has {shape[1]}.")
-            if coef_init is None and intercept_init is None:
-                learner = copy.copy(self._resume(shape, rule))
-                learner.l1_paid = None  # like scikit-learn, each fit opens a new account
-                return learner
-            coef_init = self.coef_ if coef_init is None else coef_init
-            intercept_init = self.intercept_ if intercept_init is None else intercept_init
-        return Learner.from_user(coef_init, intercept_init, shape)
+        """Return that of a fit, given the attributes of its data and any initial weights."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return start(rule, layout, None, checked_weights(coef, intercept, layout[:2]))
+        self._require_same_problem(fixed)
+        if coef is not None or intercept is not None:
+            coef = self.coef_ if coef is None else coef
+            intercept = self.intercept_ if intercept is None else intercept
+            return start(rule, layout, None, checked_weights(coef, intercept, layout[:2]))
+        given = self._changed_weights(layout[:2])
+        learner = Learner.from_dict(self._stream.stored()["_learner"]) if self._stream else None
+        if learner is None or given or not learner.suits(rule, layout.is_sparse):
+            learner = start(rule, layout, learner, given)
+        if rule.l1:  # like scikit-learn, each fit opens a new account
+            learner.write(L1_PAID, np.zeros(layout[:2]))
+            learner.clock[Clock.L1_OWED] = 0
+        return learner
+
+    def _require_same_problem(self, fixed: dict) -> None:
+        old, new = getattr(self, "classes_", None), fixed.get("classes_")
+        if old is not None and not np.array_equal(old, np.asarray(new)):
+            raise ValueError(f"warm_start needs the same classes as before: {old}, not {new}.")
+        width = fixed["n_features_in_"]
+        if (before := getattr(self, "n_features_in_", width)) != width:
+            raise ValueError(f"warm_start needs {before} features, but X has {width}.")
+        encodings = current_encoding(vars(self)), fixed.get("_encoding")
+        if "n_features_in_" in vars(self) and _terms(encodings[0]) != _terms(encodings[1]):
+            raise ValueError(
+                "warm_start needs the same terms as before, but X has other levels, or other "
+                "columns with missing values. partial_fit takes those."
+            )
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Run one epoch over some rows, going on from the current weights and rates.
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
+        X : {array-like, sparse matrix, dicts} of shape (n_samples, n_features)
+            The rows. A new level of a categorical column gets a new term.
         y : array-like of shape (n_samples,)
             Their labels.
         classes : array-like of shape (n_classes,), default=None
@@ -259,55 +236,74 @@ class OnlineModel(LinearModel):
             The updated estimator.
         """
         fitted, stream = self.__dict__, self._stream
-        setup = stream.setup if stream else None
-        if not (stream and setup and setup.parameters == self._get_parameters(fitted)):
-            self._fit_batch(X, y, classes, sample_weight, None)
-        elif (
-            sample_weight is not None
-            or "coef_" in fitted
-            or "intercept_" in fitted
-            or "feature_names_in_" in fitted
-            or (stream.shown and stream.edits())
-            or not (tallies := stream.learn_row(setup, X, y, classes))
+        if not (
+            stream
+            and sample_weight is None
+            and (shortcut := stream.shortcut)
+            and (
+                shortcut.learn(stream, fitted, X, y, classes)
+                or self._learn_row(stream, shortcut, X, y, classes)
+            )
         ):
-            self._fit_batch(X, y, classes, sample_weight, setup)
-        else:
-            fitted["loss_curve_"] = [tallies[0]]
-            if "mistake_curve_" in fitted:
-                fitted["mistake_curve_"] = [tallies[1]]
-            fitted["t_"] += 1
+            self._learn_batch(X, y, classes, sample_weight)
         return self
 
-    def _fit_batch(self, X: Any, y: Any, classes: Any, weights: Any, setup: Setup | None) -> None:
-        if setup is None:
-            rules.check_parameters(self, self._RULES)
-            if self.early_stopping:
-                raise ValueError("early_stopping should be False with partial_fit")
+    def _learn_row(
+        self, stream: RuleStream, shortcut: kernels.Shortcut, X: Any, y: Any, classes: Any
+    ) -> bool:
+        """Say whether X was a dict or a frame of one row that the shortcut could take."""
+        fitted, vocabulary = vars(self), stream.vocabulary
+        if not (vocabulary or "feature_names_in_" in fitted):
+            return False
+        names = vocabulary.names if vocabulary else fitted["feature_names_in_"].tolist()
+        row, is_dict = lone_row(X, names)
+        if row is None:
+            return False
+        if vocabulary is None:
+            view = (
+                kernels.dense_matrix(plain_row(row, names))
+                if is_dict or not stream.is_single
+                else None
+            )
+            return view is not None and shortcut.learn(stream, fitted, view, y, classes)
+        news = News(vocabulary.n_slots, self.max_levels)
+        view = vocabulary.read_row(row, is_dict, news)
+        if (
+            view is None
+            or news.n_slots > stream.learner.layout.n_terms
+            or vocabulary.newly_full(news)
+        ):
+            return False
+        if is_learnt := shortcut.learn(stream, fitted, view, y, classes):
+            vocabulary.add(news)
+        return is_learnt
+
+    def _learn_batch(self, X: Any, y: Any, classes: Any, weights: Any) -> None:
+        rules.check_parameters(self, self._RULES)
+        if self.early_stopping:
+            raise ValueError("early_stopping should be False with partial_fit")
         X, y, weights = in_memory(X, y, weights)
-        fitted, old, class_weight = vars(self), self._stream, getattr(self, "class_weight", None)
         require_aligned(X, sample_weight=weights)
-        matrix = self._check_features(X) if "n_features_in_" in fitted else read_numbers(X)
-        names = fitted.keys() & {"n_features_in_", "feature_names_in_"}
-        features = {name: fitted[name] for name in sorted(names)}
-        features = features or feature_attributes(X, matrix.n_features)
+        fitted, old, class_weight = vars(self), self._stream, getattr(self, "class_weight", None)
+        vocabulary = (
+            Vocabulary(fitted["_encoding"]) if "_encoding" in fitted else old and old.vocabulary
+        )
+        batch = read_batch(self, X, vocabulary, fills_as_it_goes=True)
+        matrix = as_matrix(batch.X)
+        if not batch.vocabulary:
+            self._check_width(matrix.n_features)
+        features = batch.features or describe_features(X, matrix.n_features)
         if isinstance(self, LinearClassifier):
             classes = stream_classes(classes, fitted.get("classes_"), class_weight)
-        targets, walk = self._read(matrix, PerRow(y, weights), classes)
-        is_set_up = setup is not None and setup.is_sparse == matrix.is_sparse
-        rule = (
-            setup.rule if setup and is_set_up else self._rule(targets.n_outputs, matrix.is_sparse)
-        )
-        learner = self._resume((targets.n_outputs, matrix.n_features), rule)
-        if not (old and is_set_up and learner is old.learner):
-            learner = learner.equipped(rule, targets.own_weights).arranged(matrix.is_sparse)
-            values = self._get_parameters(fitted)
-            parameters = tuple(dict(each) if isinstance(each, Mapping) else each for each in values)
-            setup = Setup(parameters, matrix.is_sparse, rule, row_encoder(targets, class_weight))
-        # A sparsified model has no stream, but was fitted.
-        before = old.coef_type if old else getattr("t_" in fitted and self.coef_, "dtype", "f")
-        stream = Stream(learner, np.result_type(before, matrix.dtype).name, setup)
+        targets, walk, rule = self._read(matrix, PerRow(y, weights), classes)
+        layout = Layout.of(walk.matrix, targets.n_outputs, features["n_features_in_"])
+        learner = self._next_learner(rule, layout, batch.vocabulary)
         is_in_use = old is not None and learner is old.learner
-        loss, mistakes = stream.learn_batch(rule, walk, Workers(self.n_jobs), is_in_use)
+        loss, mistakes = learn_batch(learner, walk, targets.own_weights, is_in_use)
+        batch.commit()
+        # A sparsified model has no stream, but was fitted.
+        was_single = old.is_single if old else "t_" not in fitted or self.coef_.dtype == np.float32
+        stream = RuleStream(learner, was_single and matrix.dtype == np.float32, batch.vocabulary)
         self._publish(
             {
                 **features,
@@ -320,6 +316,27 @@ class OnlineModel(LinearModel):
                 "_stream": stream,
             }
         )
+        stream.shortcut = kernels.Shortcut(
+            vars(self), *label_tables(targets, class_weight), CSR_TYPES
+        )
+
+    def _next_learner(self, rule: Rule, layout: Layout, vocabulary: Vocabulary | None) -> Learner:
+        """Return the stream's learner, or a new one that suits the rule, the rows and the user."""
+        earlier = self._stream and self._stream.learner
+        if earlier is None or layout.n_terms > earlier.layout.n_terms:
+            require_memory(MODEL_COPIES, *layout[:2])
+        if earlier:
+            earlier = earlier.with_room_for(layout.n_terms)
+            layout = layout._replace(n_terms=earlier.layout.n_terms)
+        if given := given_weights(vars(self)):
+            slots = vocabulary.slots() if vocabulary else np.arange(layout.n_terms)
+            given = self._changed_weights((layout.n_outputs, len(slots)))
+        if not given:
+            is_ready = earlier and earlier.suits(rule, layout.is_sparse)
+            return earlier if is_ready else start(rule, layout, earlier)
+        coef = np.zeros(layout[:2])
+        coef[:, slots] = given[0]
+        return start(rule, layout, earlier, (coef, given[1]))
 
     def sparsify(self) -> Any:
         """Store ``coef_`` as a CSR matrix, which saves memory when most of it is zero.
@@ -332,19 +349,18 @@ class OnlineModel(LinearModel):
             This estimator.
         """
         super().sparsify()
-        self.intercept_ = self.intercept_  # compute it while there is a stream
+        self.intercept_ = self.intercept_  # compute these while there is a stream
+        if encoding := current_encoding(vars(self)):
+            self._encoding = encoding
         self.__dict__.pop("_stream", None)
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if stream := state.pop("_stream", None):
-            state = stream.edits() | state
-            state.update(_learner=stream.learner.as_dict(), _coef_type=stream.coef_type)
-        return state
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        arrays, coef_type = (self.__dict__.pop(name, None) for name in ("_learner", "_coef_type"))
-        if arrays:
-            self._stream = Stream(Learner.from_dict(**arrays), coef_type)
+        learner, coef_type = (self.__dict__.pop(name, None) for name in ("_learner", "_coef_type"))
+        if learner:
+            encoding = None if "coef_" in state else self.__dict__.pop("_encoding", None)
+            vocabulary = Vocabulary(encoding) if encoding else None
+            self._stream = RuleStream(
+                Learner.from_dict(learner), coef_type == "float32", vocabulary
+            )

@@ -6,7 +6,7 @@ from .._estimator.monitor import Monitor
 from .epochs import DivergedError
 from .hold_out import HoldOut
 from .learner import Learner
-from .stream import Stream
+from .stream import RuleStream
 from .training import Training
 
 
@@ -21,12 +21,13 @@ def run_epochs(
 
     def fitted(learner: Learner | None = None) -> dict[str, Any]:
         coef, intercept = learner.model() if learner else training.model()
+        coef = coef.astype(dtype, copy=False)
         return {
             **fixed,
             "loss_curve_": losses.copy(),
             **({} if training.rule.is_neuron else {"mistake_curve_": mistakes.copy()}),
             "validation_curve_": scores.copy() if hold_out else None,
-            "coef_": estimator._shaped(coef.astype(dtype, copy=False)),
+            "coef_": coef[0] if estimator._has_flat_coef else coef,
             "intercept_": intercept.astype(dtype),
             "n_iter_": len(losses),
             "t_": 1.0 + len(losses) * training.walk.matrix.n_rows,
@@ -44,7 +45,7 @@ def run_epochs(
             )
             scores.append(score)
             training.judge((-own_scores).tolist() if training.independent else [-score])
-        else:
+        elif tol is not None:
             training.judge(training.losses, training.loss_unit())
         if monitor.is_watched:
             share = len(losses) / max_iter if training.active else 1
@@ -57,4 +58,4 @@ def run_epochs(
     if tol is not None and training.active and not stopped:
         estimator._warn_of_max_iter()
     learner = training.learner()
-    return {**fitted(learner), "_stream": Stream(learner, dtype.name)}
+    return {**fitted(learner), "_stream": RuleStream(learner, dtype == "float32", None)}

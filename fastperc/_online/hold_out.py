@@ -24,14 +24,15 @@ class HoldOut:
     ) -> None:
         splitter = StratifiedShuffleSplit if classify else ShuffleSplit
         splits = splitter(1, test_size=fraction, random_state=random_state)
+        visited = walk.visited(np.arange(walk.matrix.n_rows))
         try:
-            kept, held = next(splits.split(walk.order, walk.targets[walk.order]))
+            kept, held = next(splits.split(visited, walk.targets[visited]))
         except ValueError as error:
             raise ValueError(
                 f"early_stopping cannot hold out validation_fraction={fraction} of "
-                f"{len(walk.order)} rows. {error}"
+                f"{len(visited)} rows. {error}"
             ) from None
-        rows, walk.order = walk.order[np.sort(held)], walk.order[np.sort(kept)]
+        rows, walk.rows = visited[np.sort(held)], visited[np.sort(kept)]
         self.matrix, self.targets = walk.matrix.take_rows(rows, workers), walk.targets[rows]
         self.weights = None if weights is None else weights[rows]
         self.classify = classify

@@ -3,6 +3,7 @@
 from .._data.matrix import Matrix
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import Workers, split
+from .rule import PERCEPTRON, Rule
 
 SKETCH_FROM_ENTRIES = 2**22  # less may well stay in cache
 LARGEST_SKETCHED = 1e150  # so that no score overflows unseen
@@ -11,15 +12,14 @@ TRIAL_STEP = 32  # a trial before the first epoch visits one row in so many
 MEMORY_DELAY = 3000  # the bytes that could have come while an unforeseen read waits
 
 
-def can_sketch(rule: kernels.Rule, matrix: Matrix, largest: float) -> bool:
+def can_sketch(rule: Rule, matrix: Matrix) -> bool:
     """Say whether a sketch is possible, and the epochs wait on memory."""
     return (
-        rule.kind == kernels.RuleKind.PERCEPTRON
+        rule.kind == PERCEPTRON
         and not rule.l1  # which changes every coefficient at every row
-        and not (matrix.is_sparse or matrix.is_mapped)
+        and not (matrix.view.is_sparse or matrix.is_mapped)
         and kernels.LONG_ROW <= matrix.n_features <= kernels.WIDEST_SKETCH
         and matrix.n_entries >= SKETCH_FROM_ENTRIES
-        and largest < LARGEST_SKETCHED
     )
 
 

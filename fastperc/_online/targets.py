@@ -1,7 +1,6 @@
 """Encode y for a per-sample rule."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from .._reading.weights import class_factors
 class Targets(NamedTuple):
     """What a rule learns from."""
 
-    values: np.ndarray  # float64: class indices, or numbers
+    values: np.ndarray  # int32 indices of classes, or float64 numbers
     weights: np.ndarray | None
     sample_weights: np.ndarray | None  # the same, without any class weights
     n_outputs: int = 1
@@ -42,42 +41,14 @@ def class_targets(
             weighed = response.with_class_factors(factors)
     weights = weighed.weights, response.weights
     fitted = {"classes_": classes}
-    return Targets(
-        response.targets.astype(float), *weights, response.n_outputs, own_weights, fitted
-    )
+    return Targets(response.targets, *weights, response.n_outputs, own_weights, fitted)
 
 
-def row_encoder(targets: Targets, class_weight: Any) -> Callable:
-    """Return a quick encoder of one clean row's (y, classes), which gives None otherwise."""
+def label_tables(targets: Targets, class_weight: Any) -> tuple[dict | None, np.ndarray | None]:
+    """Return the index of each class, if there are any, and their factors on the rows' weights."""
     if not targets.fitted:
-        return _one_number
-    classes = targets.fitted["classes_"]
-    weights = None
+        return None, None
+    classes, factors = targets.fitted["classes_"], None
     if class_weight is not None and not np.ndim(targets.own_weights):
-        weights = class_factors(class_weight, classes)
-    table = {
-        name: (np.array([index], float), None if weights is None else weights[[index]])
-        for index, name in enumerate(classes.tolist())
-        if weights is None or weights[index]
-    }
-    return partial(_look_up_label, table, classes.tolist())
-
-
-def _look_up_label(table: dict, known: list, y: Any, classes: Any) -> tuple | None:
-    if type(classes) is np.ndarray:
-        classes = classes.tolist()
-    if classes is not None and (type(classes) is not list or classes != known):
-        return None
-    if type(y) is np.ndarray:
-        y = y.tolist()
-    if type(y) is not list or len(y) != 1 or not isinstance(y[0], int | str | float | np.generic):
-        return None
-    return table.get(y[0])
-
-
-def _one_number(y: Any, classes: None) -> tuple | None:
-    if type(y) is np.ndarray:
-        y = y.tolist()
-    if type(y) is list and len(y) == 1 and isinstance(y[0], float | int) and abs(y[0]) < 1e300:
-        return np.array(y, float), None
-    return None
+        factors = class_factors(class_weight, classes).astype(float)
+    return {name: index for index, name in enumerate(classes.tolist())}, factors

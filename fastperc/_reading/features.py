@@ -6,7 +6,7 @@ from typing import Any
 from .._data.conversion import plain_frame
 from .._data.frames import describe_features
 from .._data.matrix import Matrix
-from .._data.survey import TableOptions, choose_encoding, may_need_encoding, refuse_levels, survey
+from .._data.survey import TableOptions, choose_encoding, may_need_encoding, survey
 from .._data.tables import Encoding, encode
 
 
@@ -27,13 +27,6 @@ def read_features(
         return matrix, None
     encoding = encoding_of([X], table)
     return encode(X, encoding, narrow), encoding
-
-
-def read_numbers(X: Any) -> Matrix:
-    """Return it in float32 or float64, for an estimator that takes no levels."""
-    matrix = read_features(X, None, narrow=False)[0]
-    refuse_levels(X)
-    return matrix
 
 
 def feature_attributes(X: Any, n_terms: int, encoding: Encoding | None = None) -> dict[str, Any]:

@@ -88,6 +88,16 @@ class Full(NamedTuple):
         """Scale the Hessian."""
         return self._replace(triangle=factor * self.triangle, total=factor * self.total)
 
+    def of_columns(self, columns: np.ndarray) -> Self:
+        """Return that of some columns. Any beyond its own were zero in its rows."""
+        count = len(self.centre)
+        taken = np.append(np.where(columns < count, columns, count + 1), count)
+        blocks = np.pad(self._about(self.centre), [(0, 0), (0, 1)] * 2)[:, taken][..., taken]
+        order = len(blocks) * len(taken)
+        return self.of(
+            blocks.reshape(order, order), np.append(self.centre, [0, 0])[taken[:-1]], self.total
+        )
+
     def _about(self, centre: np.ndarray) -> np.ndarray:
         """Return it with the shape (output, column, output, column)."""
         order, size = int((2 * len(self.triangle)) ** 0.5), len(centre) + 1

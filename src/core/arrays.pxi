@@ -2,14 +2,23 @@
 #
 # Typed memoryviews would do the same checks, but acquiring one costs more than scoring a row.
 
+cdef inline Py_ssize_t count_elements(cnp.ndarray array) noexcept:
+    """NumPy's own function is a call into its library, which shows in the cost of one row."""
+    cdef Py_ssize_t size = 1
+    cdef int axis
+    for axis in range(array.ndim):
+        size *= array.shape[axis]
+    return size
+
+
 cdef void* elements(cnp.ndarray array, int dtype, Py_ssize_t size, bint write) except? NULL:
     """Return the data of a contiguous array of at least `size` elements, or NULL for None."""
     if array is None:
         return NULL
     if not (
-        cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), dtype)
+        (cnp.PyArray_TYPE(array) == dtype or cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), dtype))
         and cnp.PyArray_ISCARRAY_RO(array)
-        and cnp.PyArray_SIZE(array) >= size
+        and count_elements(array) >= size
         and (cnp.PyArray_ISWRITEABLE(array) or not write)
     ):
         raise ValueError("A kernel was given an array of the wrong type, size or layout.")
@@ -45,14 +54,23 @@ cdef class Scratch:
     """Uninitialised doubles that start on a cache line and live as long as this object."""
 
     cdef cnp.ndarray allocation  # NumPy asks for huge pages, which spare most page faults
+    cdef void* small  # ... but takes as long over it as a row takes to learn
     cdef double* data
     cdef Py_ssize_t size
 
+    def __dealloc__(self):
+        PyMem_Free(self.small)
+
     cdef int allocate(self, Py_ssize_t size) except -1:
+        cdef void* memory
         cdef cnp.npy_intp count = size + CACHE_LINE // sizeof(double)
         self.allocation, self.size = None, -1
-        self.allocation = cnp.PyArray_EMPTY(1, &count, cnp.NPY_FLOAT64, False)
-        self.data = <double*>((<size_t>cnp.PyArray_DATA(self.allocation) | (CACHE_LINE - 1)) + 1)
+        PyMem_Free(self.small)
+        self.small = memory = PyMem_Malloc(count * sizeof(double)) if 0 < count <= 4096 else <void*>NULL
+        if memory == NULL:
+            self.allocation = cnp.PyArray_EMPTY(1, &count, cnp.NPY_FLOAT64, False)
+            memory = cnp.PyArray_DATA(self.allocation)
+        self.data = <double*>((<size_t>memory | (CACHE_LINE - 1)) + 1)
         self.size = size
         return 0
 

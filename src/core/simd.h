@@ -201,6 +201,25 @@ template <class V> PRIMITIVE V pair_sums(V a, V b) {
     return pair_sums(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>());
 }
 
+// Exchange the blocks of STEP lanes that lie off the diagonal of two vectors.
+template <int STEP, size_t... I> PRIMITIVE void swap_blocks(vec& a, vec& b, std::index_sequence<I...>) {
+#ifdef __clang__
+    vec first = __builtin_shufflevector(a, b, (I & STEP ? LANES + I - STEP : I)...);
+    b = __builtin_shufflevector(a, b, (I & STEP ? LANES + I : I + STEP)...);
+#else
+    vec first = __builtin_shuffle(a, b, mask{(I & STEP ? LANES + I - STEP : I)...});
+    b = __builtin_shuffle(a, b, mask{(I & STEP ? LANES + I : I + STEP)...});
+#endif
+    a = first;
+}
+// Of LANES vectors, make lane j of vector i lane i of vector j.
+template <int STEP = 1> PRIMITIVE void transpose_lanes(vec* vectors) {
+    for (int i = 0; i < LANES; i++)
+        if (!(i & STEP))
+            swap_blocks<STEP>(vectors[i], vectors[i + STEP], std::make_index_sequence<LANES>());
+    if constexpr (2 * STEP < LANES) transpose_lanes<2 * STEP>(vectors);
+}
+
 template <int N, class V> PRIMITIVE V nested_sums(const V* vectors) {
     if constexpr (N == 1) return vectors[0];
     else return pair_sums(nested_sums<N / 2>(vectors), nested_sums<N / 2>(vectors + N / 2));

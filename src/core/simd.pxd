@@ -61,6 +61,7 @@ cdef extern from "core/simd.h" namespace "simd" nogil:
     unsigned lane_bits(mask)
     unsigned lanes_not_above(vec, vec)
     int lowest_bit(uint64_t)
+    void transpose_lanes(vec*)
     vec totals(const vec*)
     double total(vec)
 

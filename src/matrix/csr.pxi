@@ -1,17 +1,15 @@
 # The products of a block of sparse rows.
 
-cdef inline Fetch coef_fetch(
-    const Rows* X, Py_ssize_t n_outputs, Py_ssize_t start, Py_ssize_t stop
-) noexcept nogil:
-    """The columns, first to last, of some coming entries whose coefficients are worth fetching."""
+cdef inline Fetch columns_fetch(const Rows* X, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """The columns, first to last, of some coming entries whose coefficients are to be fetched."""
     cdef int size = 8 if X.wide else 4
     cdef const char* columns = <const char*>X.columns
-    if n_outputs * X.n_features <= CACHED_COEF or start >= stop:
+    if start >= stop:
         return Fetch(NULL, NULL, 0)
     return Fetch(columns + start * size, columns + (stop - 1) * size, size)
 
 
-cdef inline void _fetch_coef(Fetch* coming, Table coef, Py_ssize_t n_outputs) noexcept nogil:
+cdef inline void fetch_coef(Fetch* coming, Table coef, Py_ssize_t n_outputs) noexcept nogil:
     """Fetch for one column. It rides in another loop, as one of its own would be mispredicted."""
     cdef Py_ssize_t k
     if coming.at != NULL:
@@ -31,7 +29,7 @@ cdef inline void _sparse_dots_tile(
     for v in range(n_vectors):
         sums[v] = splat(0)
     for entry in range(count):
-        _fetch_coef(&coming, coef, n_vectors * LANES)
+        fetch_coef(&coming, coef, n_vectors * LANES)
         weights = coef.data + columns[entry] * coef.stride
         for v in range(last):
             sums[v] = sums[v] + splat(values[entry]) * load(weights + v * LANES)
@@ -40,18 +38,25 @@ cdef inline void _sparse_dots_tile(
         store(out + v * LANES, sums[v])
 
 
+cdef inline double sparse_dot(
+    const item* values, const index* columns, Py_ssize_t count, Table coef, Fetch coming
+) noexcept nogil:
+    """One sparse row times one output's coefficients, summed in stored order, unfused."""
+    cdef Py_ssize_t entry
+    cdef double product = 0
+    for entry in range(count):
+        fetch_coef(&coming, coef, 1)
+        product += values[entry] * coef.data[columns[entry] * coef.stride]
+    return product
+
+
 cdef inline void sparse_dots(
     const item* values, const index* columns, Py_ssize_t count, Table coef,
     Py_ssize_t n_outputs, double* out, Fetch coming,
 ) noexcept nogil:
-    """One sparse row times every output's coefficients, summed in stored order, unfused."""
-    cdef Py_ssize_t entry
-    cdef double dot = 0
+    """The same for every output. The coefficients of a lone one are contiguous."""
     if n_outputs == 1:
-        for entry in range(count):
-            _fetch_coef(&coming, Table(coef.data, 1), 1)
-            dot += values[entry] * coef.data[columns[entry]]
-        out[0] = dot
+        out[0] = sparse_dot(values, columns, count, Table(coef.data, 1), coming)
         return
     while n_outputs > 0:
         if n_outputs > 3 * LANES:
@@ -93,9 +98,10 @@ cdef inline bint _is_skipped(const Block* block, Py_ssize_t i) noexcept nogil:
 
 
 cdef inline Fetch _coef_ahead(const Rows* X, Py_ssize_t n_outputs, Py_ssize_t entry) noexcept nogil:
-    if n_outputs == 1:  # the loops are so short that the CPU runs ahead unaided
+    # With one output, the loops are so short that the CPU runs ahead unaided.
+    if n_outputs == 1 or n_outputs * X.n_features <= CACHED_COEF:
         return Fetch(NULL, NULL, 0)
-    return coef_fetch(X, n_outputs, entry + COEF_AHEAD, row_offset(X, X.n_rows))
+    return columns_fetch(X, entry + COEF_AHEAD, row_offset(X, X.n_rows))
 
 
 cdef inline void _sparse_scores(
@@ -153,7 +159,7 @@ cdef inline void _sparse_product(
             span = _span(offsets, block.start + i, part)
             coming = _coef_ahead(X, n_outputs, span.columns)
             for entry in range(span.count):
-                _fetch_coef(&coming, coef, n_outputs)
+                fetch_coef(&coming, coef, n_outputs)
                 j, value = columns[span.columns + entry], values[span.values + entry]
                 add_scaled(coef.data + j * coef.stride, value, outputs, n_outputs)
                 if product == MOMENTS:

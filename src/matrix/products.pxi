@@ -7,7 +7,7 @@ cdef inline void row_dots(
 ) noexcept nogil:
     """One row times every output's coefficients. `out` is padded.
 
-    `fetch` is a run of bytes for a long dense row, and a `coef_fetch` for a sparse one.
+    `fetch` is a run of bytes for a long dense row, and a `columns_fetch` for a sparse one.
     """
     cdef Py_ssize_t k
     if row.columns != NULL:

@@ -60,8 +60,15 @@ cdef struct Row:
 
 cdef inline Rows dense_shape(Py_ssize_t n_features) noexcept nogil:
     """No rows of so many dense columns."""
-    return Rows(ROW_MAJOR, 0, n_features, FLOAT64, NULL, n_features, False, NULL, NULL, n_features,
-                NULL, NULL)
+    return float_rows(NULL, 0, n_features, n_features, False)
+
+
+cdef inline Rows float_rows(
+    const void* values, Py_ssize_t n_rows, Py_ssize_t n_features, Py_ssize_t stride, bint is_single
+) noexcept nogil:
+    """View rows of float32 or float64, in C order."""
+    return Rows(ROW_MAJOR, n_rows, n_features, FLOAT32 if is_single else FLOAT64, values, stride,
+                False, NULL, NULL, n_features, NULL, NULL)
 
 
 cdef inline bint is_sparse(const Rows* X) noexcept nogil:
@@ -131,18 +138,18 @@ cdef inline Py_ssize_t row_buffer_size(const Rows* X) noexcept nogil:
 cdef inline const double* _read_values(
     const Rows* X, Py_ssize_t first, Py_ssize_t count, Py_ssize_t step, double* buffer
 ) noexcept nogil:
-    if is_narrow(X):
-        convert_line(X, first, count, step, NULL, buffer)
+    if X.storage == FLOAT64 and step == 1:
+        return <double*>X.values + first
+    if X.storage == FLOAT64:
+        widen_line(<double*>X.values + first, count, step, buffer)
     elif X.storage == FLOAT32:
         widen_line(<float*>X.values + first, count, step, buffer)
-    elif step != 1:
-        widen_line(<double*>X.values + first, count, step, buffer)
     else:
-        return <double*>X.values + first
+        convert_line(X, first, count, step, NULL, buffer)
     return buffer
 
 
-cdef inline const double* _dense_values(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
+cdef inline const double* dense_values(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
     if X.layout == COLUMN_MAJOR:
         return _read_values(X, i, X.n_features, X.stride, buffer)
     return _read_values(X, i * X.stride, X.n_features, 1, buffer)
@@ -161,7 +168,7 @@ cdef inline Row _with_levels(
 
 cdef inline Row _table_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
     cdef int32_t* columns = <int32_t*>(buffer + padded(X.longest_row))
-    cdef const double* numbers = _dense_values(X.numbers, i, buffer)
+    cdef const double* numbers = dense_values(X.numbers, i, buffer)
     cdef Py_ssize_t count = 0, j
     for j in range(X.numbers.n_features):
         buffer[count], columns[count] = numbers[j], X.number_columns[j]
@@ -172,7 +179,7 @@ cdef inline Row _table_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept
 cdef inline Row read_row(const Rows* X, Py_ssize_t i, double* buffer) noexcept nogil:
     """Point into X where it already has a Row's form; otherwise convert into `buffer`."""
     if X.layout != CSR:
-        return Row(_dense_values(X, i, buffer), NULL, X.n_features)
+        return Row(dense_values(X, i, buffer), NULL, X.n_features)
     if X.numbers != NULL:
         return _table_row(X, i, buffer)
     cdef Py_ssize_t first = row_offset(X, i), count = row_offset(X, i + 1) - first, j

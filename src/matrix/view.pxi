@@ -1,6 +1,7 @@
 # X as the kernels see it: a checked view, never a copy.
 
 @cython.final
+@cython.no_gc
 cdef class Matrix:
     """A matrix of any `Storage`, in C order, Fortran order or CSR, or a table of two parts."""
 
@@ -44,7 +45,7 @@ cpdef Matrix dense_matrix(cnp.ndarray X, bint narrow=False):
 
     Only the batch kernels read `narrow` storage.
     """
-    if X is None or X.ndim != 2 or cnp.PyArray_SIZE(X) == 0:
+    if X is None or X.ndim != 2 or count_elements(X) == 0:
         return None
     cdef int storage = _storage_of(X)
     if storage < 0 or (storage > FLOAT32 and not narrow):
@@ -64,7 +65,7 @@ cpdef Matrix dense_matrix(cnp.ndarray X, bint narrow=False):
     matrix.rows.storage = <Storage>storage
     matrix.rows.values = cnp.PyArray_DATA(X)
     matrix.arrays = X
-    matrix.n_entries = cnp.PyArray_SIZE(X)
+    matrix.n_entries = count_elements(X)
     matrix.is_canonical = True
     return matrix
 
@@ -105,14 +106,15 @@ cdef int _check_structure(
     return 0
 
 
-def sparse_matrix(
-    cnp.ndarray values not None, cnp.ndarray columns not None, cnp.ndarray offsets not None,
-    Py_ssize_t n_rows, Py_ssize_t n_features,
+cpdef Matrix sparse_matrix(
+    cnp.ndarray values, cnp.ndarray columns, cnp.ndarray offsets, Py_ssize_t n_rows,
+    Py_ssize_t n_features,
 ):
     """View the three arrays of a CSR matrix, after checking every index in them."""
+    require(values is not None and columns is not None and offsets is not None and n_rows >= 0)
     if n_features > INT32_MAX:
         raise ValueError(f"X has {n_features} features; the limit is {INT32_MAX}.")
-    if cnp.PyArray_SIZE(offsets) != n_rows + 1:
+    if count_elements(offsets) != n_rows + 1:
         raise ValueError("The sparse matrix X is corrupt: indptr does not match its shape.")
     cdef Matrix matrix = Matrix.__new__(Matrix)
     cdef Rows* rows = &matrix.rows
@@ -127,7 +129,7 @@ def sparse_matrix(
     rows.columns = elements(columns, index_type, 0, False)
     rows.offsets = elements(offsets, index_type, 0, False)
     matrix.arrays = values, columns, offsets
-    cdef Py_ssize_t capacity = min(cnp.PyArray_SIZE(values), cnp.PyArray_SIZE(columns))
+    cdef Py_ssize_t capacity = min(count_elements(values), count_elements(columns))
     if rows.wide:
         _check_structure(matrix, <int64_t*>rows.columns, <int64_t*>rows.offsets, capacity)
     else:
@@ -140,9 +142,8 @@ def table_matrix(
     cnp.ndarray levels not None, cnp.ndarray offsets not None, Py_ssize_t n_features,
 ):
     """View rows that have dense `numbers` in some columns, and ones in their `levels`."""
-    cdef Py_ssize_t n_rows = numbers.rows.n_rows, count = numbers.rows.n_features
+    cdef Py_ssize_t n_rows = numbers.rows.n_rows, count = numbers.rows.n_features, j
     require(not is_sparse(&numbers.rows) and number_columns.size == count)
-    require(-1 <= number_columns.min() and number_columns.max() < n_features)
     require(offsets.size == n_rows + 1 and n_features <= INT32_MAX)
     cdef Matrix matrix = Matrix.__new__(Matrix)
     cdef Rows* rows = &matrix.rows
@@ -153,6 +154,8 @@ def table_matrix(
     ones = np.ones(rows.longest_row)
     rows.values, rows.numbers = doubles(ones, 0), &numbers.rows
     rows.number_columns = int32s(number_columns, count)
+    for j in range(count):
+        require(-1 <= rows.number_columns[j] < n_features)
     rows.longest_row += count
     matrix.n_entries += n_rows * count
     matrix.arrays = numbers, number_columns, levels, offsets, ones
@@ -165,7 +168,7 @@ cdef int require_range(Matrix X, Py_ssize_t start, Py_ssize_t stop) except -1:
 
 cdef const int64_t* row_numbers(Matrix X, cnp.ndarray numbers) except? NULL:
     """Return the data of an array of row numbers, after checking that X has those rows."""
-    cdef Py_ssize_t count = cnp.PyArray_SIZE(numbers), i
+    cdef Py_ssize_t count = count_elements(numbers), i
     cdef const int64_t* data = int64s(numbers, 0)
     cdef bint outside = False
     for i in range(count):
@@ -174,20 +177,31 @@ cdef const int64_t* row_numbers(Matrix X, cnp.ndarray numbers) except? NULL:
     return data
 
 
-def has_duplicates(Matrix X not None):
+cpdef bint has_duplicates(Matrix X) except -1:
     """Whether some row stores a column twice."""
+    require(X is not None)
     if X.is_canonical:
         return False
-    last_seen = np.zeros(X.rows.n_features, np.int64)
-    cdef int64_t* seen = <int64_t*>elements(last_seen, cnp.NPY_INT64, 0, True)
-    cdef Py_ssize_t i, entry
-    cdef bint found = False
+    cdef int n_bits = 2
+    while 1LL << n_bits < 4 * X.rows.longest_row:
+        n_bits += 1
+    # A hash table of the entries, each as its number plus one. Those of earlier rows count as empty.
+    cdef Scratch table = new_scratch(1LL << n_bits)
+    cdef int64_t* entries = <int64_t*>table.data
+    cdef Py_ssize_t i, first, entry, column, slot
     with nogil:
-        for i in range(1, X.rows.n_rows + 1):
-            for entry in range(row_offset(&X.rows, i - 1), row_offset(&X.rows, i)):
-                found |= seen[column_at(&X.rows, entry)] == i
-                seen[column_at(&X.rows, entry)] = i
-    return found
+        clear(table.data, table.size)
+        for i in range(X.rows.n_rows):
+            first = row_offset(&X.rows, i)
+            for entry in range(first, row_offset(&X.rows, i + 1)):
+                column = column_at(&X.rows, entry)
+                slot = <uint64_t>column * 0x9E3779B97F4A7C15ULL >> (64 - n_bits)
+                while entries[slot] > first:
+                    if column_at(&X.rows, entries[slot] - 1) == column:
+                        return True
+                    slot = (slot + 1) & (table.size - 1)
+                entries[slot] = entry + 1
+    return False
 
 
 def dense_rows(Matrix X not None, cnp.ndarray rows not None):
@@ -198,7 +212,7 @@ def dense_rows(Matrix X not None, cnp.ndarray rows not None):
     cdef double* out = writable_doubles(taken, 0)
     cdef Scratch buffer = new_scratch(row_buffer_size(&X.rows))
     cdef Row row
-    for i in range(cnp.PyArray_SIZE(rows)):
+    for i in range(count_elements(rows)):
         row = densified(read_row(&X.rows, numbers[i], buffer.data), n_features, out)
         memmove(out, row.values, n_features * sizeof(double))
         out += n_features

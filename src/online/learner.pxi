@@ -1,7 +1,13 @@
 # The state of a per-sample learner, and the ways in which it moves.
 #
+# A row has a dense part, a sparse part or, in a raw table, both. The dense part's state has a line
+# for each statistic and each output. The sparse part's has a record for each column, which holds
+# all that a step needs of it.
+#
 # The coefficients are scale * coef, so an L2 shrink touches one number. Their weighted sum over
 # past steps is scale_sum * coef - sums, so averaging too costs only the row's stored entries.
+# The automatic rate has no scale. Its sparse part takes the average's whole weight for scale_sum,
+# and its dense part, with the intercept, counts each block's moves as made at the block's start.
 
 # Pickles freeze the order of these two enums: a change needs a migration.
 cpdef enum ClockField:
@@ -16,12 +22,19 @@ cpdef enum ClockField:
     WEIGHT_SEEN
     TIME  # the total of the rows' damped weights
     TOTAL_EVIDENCE
+    # ... and for its present block of rows:
+    FIRST_ROW
+    END_ROW
+    FIRST_TIME
+    INVERSE_GAIN
+    INTERCEPT_RATE
     N_CLOCK_FIELDS
 
 
 cdef struct Clock:  # the same array, by name
     double steps, scale, scale_sum, average_weight, l1_owed, largest_target
     double rows_seen, weight_seen, time, total_evidence
+    double first_row, end_row, first_time, inverse_gain, intercept_rate
 
 
 cpdef enum UnitField:  # a table with one padded column per output
@@ -37,20 +50,46 @@ cpdef enum UnitField:  # a table with one padded column per output
     N_UNIT_FIELDS
 
 
+cdef struct Weights:
+    # Of one part. They share one stride, and those that the rule does not need are NULL.
+    double* statistics
+    double* coef
+    double* sums
+    double* l1_paid
+    Py_ssize_t stride
+    Py_ssize_t n_columns
+
+
+cdef struct Log:
+    # The records that a batch has changed, as they were.
+    double* records
+    int32_t* columns
+    Py_ssize_t count
+    Py_ssize_t capacity
+
+
 cdef struct Learner:
-    Table coef
-    Table sums  # NULL data without averaging
-    Table l1_paid  # NULL data without an L1 penalty
-    Table statistics  # NULL data without the automatic rate
+    Rule rule
+    Weights dense
+    Weights sparse
+    bint has_dense
+    bint has_sparse
     Table units
     Clock* clock
+    Log* log  # or NULL
     Py_ssize_t n_outputs
-    Py_ssize_t n_features
-    bint sparse
+    Py_ssize_t n_inputs  # X's columns, however many terms they become
+    double decay  # of the past's weight at each row
+
+
+cdef struct Features:
+    # One row, or a direction that has the same columns.
+    Row dense
+    Row sparse
 
 
 cdef struct Moves:
-    # What a rule asks for: add steps[i] times the row to outputs[i].
+    # What a rule asks for: add steps[i] times the row to outputs[i], or if that is NULL to i.
     Py_ssize_t count
     Py_ssize_t* outputs
     double* steps
@@ -60,147 +99,92 @@ cdef inline double* field(const Learner* learner, UnitField name) noexcept nogil
     return learner.units.data + <int>name * learner.units.stride
 
 
-cdef inline double* entry_of(
-    const Learner* learner, Table table, Py_ssize_t output, Py_ssize_t column
+cdef inline bint is_automatic(const Learner* learner) noexcept nogil:
+    return learner.rule.rate == 0
+
+
+cdef inline Py_ssize_t output_of(Moves moves, Py_ssize_t move) noexcept nogil:
+    return move if moves.outputs == NULL else moves.outputs[move]
+
+
+cdef inline double* first_record(const Learner* learner) noexcept nogil:
+    return learner.sparse.coef if learner.sparse.statistics == NULL else learner.sparse.statistics
+
+
+cdef inline void log_records(const Learner* learner, Row row) noexcept nogil:
+    """Keep the records of a sparse row's columns, before they change."""
+    cdef Log* log = learner.log
+    cdef Py_ssize_t size = learner.sparse.stride, entry, at
+    if log == NULL or log.count + row.count > log.capacity:
+        return
+    at, log.count = log.count, log.count + row.count
+    cdef double* records = log.records + at * size
+    memcpy(log.columns + at, row.columns, row.count * sizeof(int32_t))
+    for entry in range(row.count):
+        if size == 1:
+            records[entry] = first_record(learner)[row.columns[entry]]
+        else:
+            memcpy(records + entry * size, first_record(learner) + row.columns[entry] * size,
+                   size * sizeof(double))
+
+
+cdef inline void _add_dense(
+    double* table, Py_ssize_t stride, Row row, Moves moves, double factor
 ) noexcept nogil:
-    if learner.sparse:
-        return table.data + column * table.stride + output
-    return table.data + output * table.stride + column
+    """Store whole vectors, unfused, since the next row's loads must wait for any other store."""
+    cdef Py_ssize_t move, j, last = (row.count - 1) & -LANES
+    cdef double* line
+    cdef vec step
+    for move in range(moves.count):
+        line, step = table + output_of(moves, move) * stride, splat(moves.steps[move] * factor)
+        for j from 0 <= j < last by LANES:
+            add_to(line + j, step * load(row.values + j))
+        add_to(line + last, step * load_first(row.values + last, row.count - last))
 
 
-cdef inline void _add_row(Table table, Row row, Moves moves, Py_ssize_t n_outputs) noexcept nogil:
+cdef inline void _add_sparse(
+    double* table, Py_ssize_t stride, Row row, Moves moves, double factor
+) noexcept nogil:
     cdef Py_ssize_t move, entry
     cdef double step
     cdef double* line
-    if row.columns != NULL and moves.count == n_outputs > 2:
+    if moves.outputs == NULL and moves.count > 2:
         for entry in range(row.count):
-            add_scaled(table.data + row.columns[entry] * table.stride, row.values[entry],
-                       moves.steps, n_outputs)
+            add_scaled(table + row.columns[entry] * stride, row.values[entry] * factor,
+                       moves.steps, moves.count)
         return
     for move in range(moves.count):
-        step = moves.steps[move]
-        if row.columns == NULL:
-            add_scaled(table.data + moves.outputs[move] * table.stride, step, row.values,
-                       row.count)
-        else:
-            line = table.data + moves.outputs[move]
-            for entry in range(row.count):
-                line[row.columns[entry] * table.stride] += step * row.values[entry]
+        line, step = table + output_of(moves, move), moves.steps[move] * factor
+        for entry in range(row.count):
+            line[row.columns[entry] * stride] += step * row.values[entry]
+
+
+cdef inline double intercept_weight(const Learner* learner) noexcept nogil:
+    """That of the steps in the average which a move of the intercept comes after."""
+    return learner.clock.average_weight - (learner.clock.scale_sum if is_automatic(learner) else 0)
+
+
+cdef inline double sparse_scale_sum(const Learner* learner) noexcept nogil:
+    return learner.clock.average_weight if is_automatic(learner) else learner.clock.scale_sum
 
 
 cdef inline void move_along(
-    const Learner* learner, Row row, Moves moves, double intercept_rate
+    const Learner* learner, Features row, Moves moves, double rate, double intercept_rate
 ) noexcept nogil:
-    """Add each step times [row, intercept_rate] to its output. This overwrites the steps."""
+    """Add each step times [rate * row, intercept_rate] to its output's coef and intercept."""
+    cdef Weights dense = learner.dense, sparse = learner.sparse
     cdef Py_ssize_t move, k
-    cdef double step, scale = learner.clock.scale
+    cdef double step
     for move in range(moves.count):
-        k, step = moves.outputs[move], moves.steps[move] * intercept_rate
+        k, step = output_of(moves, move), moves.steps[move] * intercept_rate
         field(learner, INTERCEPT)[k] += step
-        field(learner, INTERCEPT_SUM)[k] += step * learner.clock.average_weight
-        if scale != 1:
-            moves.steps[move] /= scale
-    _add_row(learner.coef, row, moves, learner.n_outputs)
-    if learner.sums.data != NULL:
-        for move in range(moves.count):
-            moves.steps[move] *= learner.clock.scale_sum
-        _add_row(learner.sums, row, moves, learner.n_outputs)
-
-
-cdef void _fold_scale(const Learner* learner) noexcept nogil:
-    cdef Py_ssize_t n_lines = learner.n_outputs, length = learner.n_features, line, j
-    cdef double scale = learner.clock.scale
-    cdef double* coef
-    if learner.sparse:
-        n_lines, length = length, n_lines
-    for line in range(n_lines):
-        coef = learner.coef.data + line * learner.coef.stride
-        if learner.sums.data != NULL:
-            add_scaled(learner.sums.data + line * learner.sums.stride,
-                       -learner.clock.scale_sum, coef, length)
-        for j in range(length):
-            coef[j] *= scale
-    for j in range(learner.n_outputs):
-        field(learner, SIZE_BOUND)[j] *= fabs(scale)
-        field(learner, ABSOLUTE_NORM)[j] *= fabs(scale)
-        field(learner, SQUARED_NORM)[j] *= scale * scale
-    learner.clock.scale, learner.clock.scale_sum = 1, 0
-
-
-cdef void scale_average(const Learner* learner, double factor) noexcept nogil:
-    """Multiply the weight of every step so far, which leaves their average as it is."""
-    cdef Py_ssize_t k, j
-    for k in range(learner.n_outputs):
-        field(learner, INTERCEPT_SUM)[k] *= factor
-        for j in range(learner.n_features):
-            entry_of(learner, learner.sums, k, j)[0] *= factor
-    learner.clock.scale_sum *= factor
-    learner.clock.average_weight *= factor
-
-
-cpdef inline double smallest_scale(bint averaging) noexcept nogil:
-    """The scale at which it is folded into coef. An average loses 1 / scale to cancellation."""
-    return 1e-4 if averaging else 1e-9
-
-
-cdef inline void shrink(const Learner* learner, double factor) noexcept nogil:
-    learner.clock.scale *= factor
-    if fabs(learner.clock.scale) < smallest_scale(learner.sums.data != NULL):
-        _fold_scale(learner)
-
-
-cdef inline void _truncate_lanes(
-    const Learner* learner, Py_ssize_t line, Py_ssize_t j, int count
-) noexcept nogil:
-    cdef double* coef = learner.coef.data + line * learner.coef.stride + j
-    cdef double* paid = learner.l1_paid.data + line * learner.l1_paid.stride + j
-    cdef vec owed = splat(learner.clock.l1_owed), scale = splat(learner.clock.scale)
-    cdef vec old = load_first(coef, count), credit = load_first(paid, count), zero = splat(0)
-    cdef vec due = where(zero < old, owed + credit, credit - owed) / scale
-    cdef vec new = where(zero < old, maximum(zero, old - due),
-                         where(old < zero, minimum(zero, old - due), old))
-    store_first(coef, new, count)
-    store_first(paid, credit + scale * (new - old), count)
-    if learner.sums.data != NULL:
-        add_first(learner.sums.data + line * learner.sums.stride + j,
-                  splat(learner.clock.scale_sum) * (new - old), count)
-
-
-cdef void truncate(const Learner* learner, Row row, double owed) noexcept nogil:
-    """The cumulative L1 penalty of Tsuruoka et al. (2009), on the row's stored features."""
-    cdef Py_ssize_t line, j
-    learner.clock.l1_owed += owed
-    if row.columns == NULL:
-        for line in range(learner.n_outputs):
-            for j from 0 <= j < row.count by LANES:
-                _truncate_lanes(learner, line, j, lanes_for(row.count - j))
-    else:
-        for line in range(row.count):
-            for j from 0 <= j < learner.n_outputs by LANES:
-                _truncate_lanes(learner, row.columns[line], j, lanes_for(learner.n_outputs - j))
-
-
-cdef void count_sparse_norms(const Learner* learner, Row row, double sign) noexcept nogil:
-    """Add to the norms, or take from them, the share of the row's stored features."""
-    cdef Py_ssize_t entry, k
-    cdef vec values
-    for entry in range(row.count):
-        for k from 0 <= k < learner.n_outputs by LANES:
-            values = load_first(learner.coef.data + row.columns[entry] * learner.coef.stride + k,
-                                lanes_for(learner.n_outputs - k))
-            add_to(field(learner, SQUARED_NORM) + k, splat(sign) * values * values)
-            add_to(field(learner, ABSOLUTE_NORM) + k, splat(sign) * magnitude(values))
-
-
-cdef void measure_dense_norms(const Learner* learner, Moves moves) noexcept nogil:
-    """Like scikit-learn, do this after a move and not after a truncation."""
-    cdef Py_ssize_t move, j, n_features = learner.n_features
-    cdef const double* coef
-    cdef vec sizes
-    for move in range(moves.count):
-        coef = learner.coef.data + moves.outputs[move] * learner.coef.stride
-        sizes = splat(0)
-        for j from 0 <= j < n_features by LANES:
-            sizes = sizes + magnitude(load_first(coef + j, lanes_for(n_features - j)))
-        field(learner, ABSOLUTE_NORM)[moves.outputs[move]] = total(sizes)
-        field(learner, SQUARED_NORM)[moves.outputs[move]] = dot(coef, coef, n_features)
+        field(learner, INTERCEPT_SUM)[k] += step * intercept_weight(learner)
+    if learner.has_dense:
+        _add_dense(dense.coef, dense.stride, row.dense, moves, rate)
+        if dense.sums != NULL and not is_automatic(learner):
+            _add_dense(dense.sums, dense.stride, row.dense, moves, rate * learner.clock.scale_sum)
+    if learner.has_sparse:
+        _add_sparse(sparse.coef, sparse.stride, row.sparse, moves, rate)
+        if sparse.sums != NULL:
+            _add_sparse(sparse.sums, sparse.stride, row.sparse, moves,
+                        rate * sparse_scale_sum(learner))

@@ -1,139 +1,133 @@
-# The neurons' loops: score a batch of rows, ask the rule, take one step.
+# The neurons' rule, and their loop at a textbook rate: score a batch of rows, and take one step.
+
+# A linear neuron has diverged when its error is this many times the largest target.
+cdef double RUNAWAY_ERROR = 1e6
+cdef double LARGEST_PRODUCT = 1e300  # of the rows' excesses, to which one more can add a factor of 2
+
+
+cdef struct Errors:
+    # Of one row.
+    double curvature  # of its loss in the scores
+    double surprise  # its squared gradient, whose mean is the curvature; 1 where y has units
+
+
+cdef inline Errors neuron_rule(
+    const Learner* learner, const Sample* sample, LossSum* loss
+) noexcept nogil:
+    """Replace a row's scores by its weighted residuals, and add to the loss in every lane."""
+    cdef double* scores = sample.scores
+    cdef RowTerms terms
+    cdef Errors errors
+    cdef Py_ssize_t k
+    if learner.n_outputs > 1:
+        terms = row_residuals(scores, learner.n_outputs, <Py_ssize_t>sample.target)
+        errors = Errors(2 * terms.curvature[0], dot(scores, scores, learner.n_outputs))
+        for k from 0 <= k < learner.n_outputs by LANES:
+            store(scores + k, splat(sample.weight) * load(scores + k))
+        loss.loss = multiply_add(splat(sample.weight), terms.loss, loss.loss)
+        return errors
+    if learner.rule.kind == LINEAR:
+        terms, errors = squared_terms(splat(scores[0]), splat(sample.target)), Errors(1, 1)
+        loss.loss = multiply_add(splat(sample.weight), terms.loss, loss.loss)
+    else:
+        terms = binary_terms(splat(scores[0]), splat(sample.target))
+        errors = Errors(terms.curvature[0], terms.residual[0] * terms.residual[0])
+        if sample.weight != 1:
+            add_loss(loss, terms, splat(sample.weight))
+        else:
+            add_unweighted_loss(loss, terms, splat(1))
+            if loss.excess[0] > LARGEST_PRODUCT:
+                loss.loss, loss.excess = loss.loss + log1p_nonnegative(loss.excess), splat(0)
+    scores[0] = terms.residual[0] if sample.weight == 1 else sample.weight * terms.residual[0]
+    return errors
+
+
+cdef inline bint _has_run_away(const Learner* learner, const Sample* sample) noexcept nogil:
+    if learner.rule.kind != LINEAR:
+        return False
+    cdef double target = max(learner.clock.largest_target, fabs(sample.target))
+    if fabs(sample.scores[0]) > RUNAWAY_ERROR * sample.weight * max(target, 1.0):
+        return True
+    learner.clock.largest_target = target
+    return False
+
 
 cdef struct Workspace:
-    Sample sample
-    Moves moves
-    double* batch_steps  # the steps of each row in a batch, padded
-    Table statistics
-    double* direction
-
-
-cdef inline bint _consult(
-    Rule rule, const Learner* learner, Sample* sample, Moves* moves
-) noexcept nogil:
-    """Fill in the moves for a scored row, and say whether they are safe to take."""
-    moves.count = 0
-    if not are_finite(sample.scores, learner.n_outputs):
-        return False
-    if rule.kind == SIGMOID:
-        sigmoid_rule(learner, sample, moves)
-    elif rule.kind == SOFTMAX:
-        softmax_rule(learner, sample, moves)
-    else:
-        linear_rule(learner, sample, moves)
-    return is_safe(rule, learner, sample, moves[0])
+    # Room for each row of a batch.
+    double* residuals  # padded, and then as many again
+    double* dense_directions
+    double* sparse_directions
+    Reach* reaches
+    double* sizes[2]  # for one row: of its dense values, and of its sparse ones
 
 
 cdef inline bint _textbook_batch(
-    Rule rule, const Learner* learner, const Walk* walk, Py_ssize_t first, Py_ssize_t count,
-    double divisor, Workspace* space,
+    const Learner* learner, Walk* walk, Sample* sample, Py_ssize_t first, Py_ssize_t count,
+    double divisor, double* residuals, LossSum* loss,
 ) noexcept nogil:
     """One step along the batch's summed gradient, over `divisor`. Each row brings its penalty."""
+    cdef double rate = _rate_at(&learner.rule, learner.clock.steps + 1) / divisor, weight = 0
     cdef Py_ssize_t width = learner.units.stride, i
-    cdef double rate = _rate_at(rule, learner.clock.steps + 1) / divisor, weight = 0
-    cdef Fetch fetch
+    cdef Moves moves = Moves(learner.n_outputs, NULL, residuals)
     for i in range(count):
-        fetch = look_ahead(walk, learner, first + i)
-        read_sample(walk, first + i, &space.sample)
-        score_sample(learner, &space.sample, fetch)
-        space.moves.steps = space.batch_steps + i * width
-        if not _consult(rule, learner, &space.sample, &space.moves):
+        sample.scores = moves.steps = residuals + i * width
+        look_ahead(walk, learner, first + i, sample)
+        read_sample(walk, learner, first + i, sample)
+        score_sample(learner, walk, sample)
+        if not are_finite(sample.scores, learner.n_outputs):
             return False
-        weight += space.sample.weight
-    if rate * rule.l2 * weight > 2:  # the shrink itself would grow the weights
+        neuron_rule(learner, sample, loss)
+        if learner.has_dense:
+            measure_row(walk, sample.row.dense)
+        if learner.has_sparse:
+            measure_row(walk, sample.row.sparse)
+        if not is_safe(learner, walk, moves) or _has_run_away(learner, sample):
+            return False
+        weight += sample.weight
+    if rate * learner.rule.l2 * weight > 2:  # the shrink itself would grow the weights
         return False
-    if rule.l2:
-        shrink(learner, 1 - rate * rule.l2 * weight)
+    cdef double scale = shrink(learner, 1 - rate * learner.rule.l2 * weight)
     for i in range(count):
         if count > 1:
-            read_sample(walk, first + i, &space.sample)
-        space.moves.steps = space.batch_steps + i * width
-        scale_moves(space.moves, rate)
-        move_along(learner, space.sample.row, space.moves, rule.intercept_rate)
+            read_sample(walk, learner, first + i, sample)
+        if learner.has_sparse:
+            log_records(learner, sample.row.sparse)
+        moves.steps = residuals + i * width
+        move_along(learner, sample.row, moves, -rate / scale, -rate * learner.rule.intercept_rate)
     return True
 
 
-cdef bint _automatic_batch(
-    Rule rule, const Learner* learner, const Walk* walk, Py_ssize_t first, Py_ssize_t count,
-    Workspace* space,
+cdef inline bint _train_textbook(
+    Shape shape, Learner learner, Walk walk, Sample sample, Py_ssize_t batch_size, double divisor,
+    double* residuals,
 ) noexcept nogil:
-    """One step at the automatic rates, damped so that it cannot overshoot its own rows."""
-    cdef Sample* sample = &space.sample
-    cdef Clock* clock = learner.clock
-    cdef bint intercept = rule.intercept_rate != 0, centred = intercept and not learner.sparse
-    cdef Py_ssize_t width = learner.units.stride, i
-    cdef double response = 0, elapsed = 0, unit, factor, loss, evidence
-    cdef double penalty = rule.l2 * min(clock.time, rule.memory)
-    cdef Table statistics
-    cdef Direction direction
-    cdef Fetch fetch
-    for i in range(count):
-        fetch = look_ahead(walk, learner, first + i)
-        prefetch_next_statistics(walk, learner, first + i)
-        read_sample(walk, first + i, sample)
-        if learner.sparse:
-            catch_up(learner, sample.row, rule.l2, rule.memory)
-        score_sample(learner, sample, fetch)
-        space.moves.steps = space.batch_steps + i * width
-        if not _consult(rule, learner, sample, &space.moves):
+    cdef LossSum loss = no_loss()
+    cdef Py_ssize_t first = 0, count
+    cdef double residual
+    assume(shape, &learner, &walk)
+    if learner.rule.rate == 0:
+        return False
+    if shape != ANY_SHAPE:
+        residuals = &residual
+    while first < walk.count:
+        count = min(batch_size, walk.count - first) if shape == ANY_SHAPE else 1
+        if not _textbook_batch(&learner, &walk, &sample, first, count, divisor, residuals, &loss):
             return False
-        # Weights count relative to their mean so far, so their own scale does not matter.
-        clock.rows_seen += 1
-        clock.weight_seen += sample.weight
-        unit = clock.rows_seen / clock.weight_seen
-        statistics = row_statistics(learner, sample.row, space.statistics)
-        evidence = unit * sample.weight / learner.n_outputs * (
-            sample.curvature + SURPRISE_SHARE * (sample.surprise - sample.curvature)
-        )
-        if observe(learner, sample.row, statistics, evidence, centred, rule.memory):
-            loss = field(learner, LOSS)[0]
-            score_sample(learner, sample, fetch)
-            if not _consult(rule, learner, sample, &space.moves):
-                return False
-            field(learner, LOSS)[0] = loss
-        scale_moves(space.moves, unit)
-        elapsed += unit * sample.weight
-        direction = precondition(learner, sample.row, statistics, penalty, intercept,
-                                 space.direction)
-        response += direction.leverage * unit * sample.weight * sample.curvature
-    for i in range(count):
-        if count > 1:
-            read_sample(walk, first + i, sample)
-            statistics = row_statistics(learner, sample.row, space.statistics)
-            direction = precondition(learner, sample.row, statistics, penalty, intercept,
-                                     space.direction)
-        space.moves.steps = space.batch_steps + i * width
-        factor = 1 / (1 + response)
-        if rule.kind != LINEAR:  # far from zero, a score's curvature understates the risk
-            factor = min(factor,
-                         LARGEST_LOGIT_MOVE / (direction.leverage * largest_step(space.moves)))
-        scale_moves(space.moves, factor)
-        move_along(learner, direction.row, space.moves, direction.intercept_rate)
-    elapsed /= 1 + response
-    clock.time += elapsed
-    if rule.l2 and not learner.sparse:
-        shrink_dense(learner, rule.l2, rule.memory, elapsed, centred, space.direction)
-    return True
-
-
-cdef bint train_neuron(
-    Rule rule, const Learner* learner, const Walk* walk, Py_ssize_t batch_size, double divisor,
-    Workspace* space,
-) noexcept nogil:
-    cdef Py_ssize_t first = walk.start, count
-    cdef bint safe
-    while first < walk.stop:
-        count = min(batch_size, walk.stop - first)
-        if rule.rate == 0:
-            safe = _automatic_batch(rule, learner, walk, first, count, space)
-        elif count == 1:  # a constant, so that the loops over the batch compile away
-            safe = _textbook_batch(rule, learner, walk, first, 1, divisor, space)
-        else:
-            safe = _textbook_batch(rule, learner, walk, first, count, divisor, space)
-        if not safe:
-            return False
-        end_step(rule, learner)
-        if rule.memory < INFINITY and learner.sums.data != NULL:
-            forget_steps(rule, learner, count)
+        end_step(&learner, count)
         first += count
+    field(&learner, LOSS)[0] = total_loss(loss) / LANES
     return True
+
+
+cdef bint train_textbook(
+    const Learner* learner, const Walk* walk, Sample sample, Py_ssize_t batch_size, double divisor,
+    double* residuals,
+) noexcept nogil:
+    cdef Shape shape = shape_of(learner, walk) if batch_size == divisor == 1 else ANY_SHAPE
+    if shape == ONE_DENSE:
+        return _train_textbook(ONE_DENSE, learner[0], walk[0], sample, 1, 1, residuals)
+    if shape == ONE_SPARSE:
+        return _train_textbook(ONE_SPARSE, learner[0], walk[0], sample, 1, 1, residuals)
+    if shape == ONE_OUTPUT:
+        return _train_textbook(ONE_OUTPUT, learner[0], walk[0], sample, 1, 1, residuals)
+    return _train_textbook(ANY_SHAPE, learner[0], walk[0], sample, batch_size, divisor, residuals)

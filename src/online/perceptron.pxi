@@ -1,72 +1,120 @@
 # The perceptrons' loops: score a row, ask the rule, take the step.
 
 cdef inline bint _judge(
-    RuleKind kind, Rule rule, const Learner* learner, const Sample* sample, Moves* moves
+    const Learner* learner, Walk* walk, const Sample* sample, Moves* moves
 ) noexcept nogil:
     """Fill in the moves for a scored row, and say whether they are safe to take."""
     moves.count = 0
     if not are_finite(sample.scores, learner.n_outputs):
         return False
-    if kind == PERCEPTRON:
-        perceptron_rule(learner, sample, rule.zero_is_positive, moves)
+    if learner.rule.kind == PERCEPTRON:
+        perceptron_rule(learner, sample, doubt_of(learner, walk), moves)
     else:
-        argmax_rule(learner, sample, moves)
-    return moves.count == 0 or is_safe(rule, learner, sample, moves[0])
+        argmax_rule(learner, sample, doubt_of(learner, walk), moves)
+    if moves.count and learner.has_sparse:
+        measure_row(walk, sample.row.sparse)
+    return moves.count == 0 or largest_step(moves[0]) * (1 + walk.largest) < LARGEST_MOVE
+
+
+cdef inline void _read_and_score(
+    const Learner* learner, Walk* walk, Py_ssize_t place, Sample* sample
+) noexcept nogil:
+    look_ahead(walk, learner, place, sample)
+    read_sample(walk, learner, place, sample)
+    score_sample(learner, walk, sample)
+    if learner.has_dense:
+        measure_row(walk, sample.row.dense)
+
+
+cdef inline void _move(
+    const Learner* learner, const Walk* walk, const Sample* sample, Moves moves
+) noexcept nogil:
+    cdef double rate = 1 / learner.clock.scale if learner.rule.l2 else 1
+    cdef double size = walk.largest * (sample.row.dense.count + sample.row.sparse.count)
+    cdef Py_ssize_t move
+    for move in range(moves.count):
+        field(learner, SIZE_BOUND)[moves.outputs[move]] += fabs(moves.steps[move]) * size * rate
+    move_along(learner, sample.row, moves, rate, learner.rule.intercept_rate)
 
 
 cdef inline bint _train_unpenalised(
-    Layout layout, Py_ssize_t n_outputs, Rule rule, Learner learner, Walk walk, Sample sample,
-    Moves moves,
+    Shape shape, Learner learner, Walk* whole, Sample sample, Moves moves
 ) noexcept nogil:
     """Here a row that is right only moves the clock on, and that can wait."""
-    cdef Rows X = walk.X[0]
-    cdef Py_ssize_t place, n_steps = 0
-    cdef Fetch fetch
-    X.layout, learner.n_outputs, walk.X = layout, n_outputs, &X
-    for place in range(walk.start, walk.stop):
-        fetch = look_ahead(&walk, &learner, place)
-        read_sample(&walk, place, &sample)
-        score_sample(&learner, &sample, fetch)
-        if not is_surely_right(&learner, &sample):
-            end_unpenalised_steps(rule, &learner, n_steps)
-            n_steps = 0
-            if not _judge(PERCEPTRON, rule, &learner, &sample, &moves):
-                return False
-            perceptron_move(rule, &learner, &sample, moves)
-        n_steps += 1
-    end_unpenalised_steps(rule, &learner, n_steps)
+    cdef Walk walk = whole[0]
+    cdef Py_ssize_t place = 0, counted = 0, output
+    cdef double score, step
+    assume(shape, &learner, &walk)
+    learner.rule.kind, learner.rule.l2 = PERCEPTRON, 0
+    walk.has_numbers = False
+    if shape != ANY_SHAPE:
+        sample.scores, moves = &score, Moves(0, &output, &step)
+    if learner.rule.rate == 0:
+        return False
+    while True:
+        while place < walk.count:  # it stores nothing, so all that it needs can stay in registers
+            _read_and_score(&learner, &walk, place, &sample)
+            if not is_surely_right(&learner, &sample, doubt_of(&learner, &walk)):
+                break
+            place += 1
+        if place == walk.count:
+            break
+        end_unpenalised_steps(&learner, place - counted)
+        counted, place = place, place + 1
+        if not _judge(&learner, &walk, &sample, &moves):
+            return False
+        if moves.count:
+            if learner.has_sparse:
+                log_records(&learner, sample.row.sparse)
+            _move(&learner, &walk, &sample, moves)
+    end_unpenalised_steps(&learner, walk.count - counted)
+    whole.largest = walk.largest
     return True
 
 
+cdef void _step(
+    const Learner* learner, const Walk* walk, const Sample* sample, Moves moves
+) noexcept nogil:
+    """Shrink, move and truncate, in scikit-learn's order."""
+    cdef const Rule* rule = &learner.rule
+    cdef bint is_penalised = rule.l2 != 0 or rule.l1 != 0
+    cdef bint changes_records = learner.has_sparse and (moves.count != 0 or rule.l1 != 0)
+    if is_penalised:
+        tally_penalty(learner)
+        shrink(learner, max(0.0, 1 - rule.rate * rule.l2))
+    if changes_records:
+        log_records(learner, sample.row.sparse)
+    if changes_records and is_penalised:
+        count_norms(learner, sample.row.sparse, -1)
+    if moves.count:
+        _move(learner, walk, sample, moves)
+        if is_penalised and not learner.has_sparse:
+            measure_dense_norms(learner, moves)
+    if rule.l1:
+        truncate(learner, sample.row.sparse, rule.rate * rule.l1)
+    if changes_records and is_penalised:
+        count_norms(learner, sample.row.sparse, 1)
+    end_step(learner, 1)
+
+
 cdef bint train_perceptron(
-    Rule rule, Learner learner, Walk walk, Sample sample, Moves moves
+    const Learner* learner, Walk* walk, Sample sample, Moves moves
 ) noexcept nogil:
-    cdef Layout layout = walk.X.layout
-    if rule.kind != PERCEPTRON or rule.l2 or rule.l1:
-        return _train_any(rule, learner, walk, sample, moves)
-    # The shorter the loop, the more rows the CPU keeps in flight. Constants prune each copy.
-    if learner.n_outputs == 1 and layout == ROW_MAJOR:
-        return _train_unpenalised(ROW_MAJOR, 1, rule, learner, walk, sample, moves)
-    if learner.n_outputs == 1 and layout == CSR:
-        return _train_unpenalised(CSR, 1, rule, learner, walk, sample, moves)
-    if layout == CSR:
-        return _train_unpenalised(CSR, learner.n_outputs, rule, learner, walk, sample, moves)
-    return _train_unpenalised(layout, learner.n_outputs, rule, learner, walk, sample, moves)
-
-
-cdef bint _train_any(
-    Rule rule, Learner learner, Walk walk, Sample sample, Moves moves
-) noexcept nogil:
+    cdef Shape shape = shape_of(learner, walk)
     cdef Py_ssize_t place
-    cdef Fetch fetch
-    for place in range(walk.start, walk.stop):
-        fetch = look_ahead(&walk, &learner, place)
-        read_sample(&walk, place, &sample)
-        score_sample(&learner, &sample, fetch)
-        if not _judge(rule.kind, rule, &learner, &sample, &moves):
+    if learner.rule.kind == PERCEPTRON and not (learner.rule.l2 or learner.rule.l1):
+        if shape == ONE_DENSE:
+            return _train_unpenalised(ONE_DENSE, learner[0], walk, sample, moves)
+        if shape == ONE_SPARSE:
+            return _train_unpenalised(ONE_SPARSE, learner[0], walk, sample, moves)
+        if shape == ONE_OUTPUT:
+            return _train_unpenalised(ONE_OUTPUT, learner[0], walk, sample, moves)
+        return _train_unpenalised(ANY_SHAPE, learner[0], walk, sample, moves)
+    for place in range(walk.count):
+        _read_and_score(learner, walk, place, &sample)
+        if not _judge(learner, walk, &sample, &moves):
             return False
-        perceptron_step(rule, &learner, &sample, moves)
-        end_step(rule, &learner)
+        _step(learner, walk, &sample, moves)
     return True
 
 
@@ -77,36 +125,37 @@ cdef inline bint _score_by_sketch(
     cdef Py_ssize_t i = row_at(walk, place), k
     cdef bint is_read = False
     for k in range(learner.n_outputs):
-        if not prove_right(learner, codes, k, i, walk.targets[i], sample.scores + k):
+        if not prove_right(learner, codes, k, i, target_at(walk, i), sample.scores + k):
             if not is_read:
-                prefetch_row(walk.X, i)
-                read_sample(walk, place, sample)
+                prefetch_row(&walk.dense, i)
+                read_sample(walk, learner, place, sample)
                 is_read = True
             sample.scores[k] = score_of(learner, k, dot(
-                sample.row.values, learner.coef.data + k * learner.coef.stride, sample.row.count
+                sample.row.dense.values, learner.dense.coef + k * learner.dense.stride,
+                sample.row.dense.count,
             ))
     return is_read
 
 
 cdef bint train_sketched_perceptron(
-    Rule rule, Learner learner, Walk walk, Sample sample, Moves moves, Codes codes,
+    const Learner* learner, Walk* walk, Sample sample, Moves moves, Codes codes,
     Py_ssize_t* n_rows_read,
 ) noexcept nogil:
+    """The walk must be measured."""
     cdef Py_ssize_t place, move, coming
-    code_every_coef(&learner, codes)
-    for place in range(walk.start, walk.stop):
-        coming = row_at(&walk, place + SKETCH_ROWS_AHEAD)
+    code_every_coef(learner, codes)
+    for place in range(walk.count):
+        coming = row_at(walk, place + SKETCH_ROWS_AHEAD)
         prefetch_bytes(codes.rows, coming * codes.row_size, codes.row_size)
-        prefetch(walk.targets, coming * sizeof(double))
+        fetch_target(walk, coming)
         moves.count = 0
-        if _score_by_sketch(&learner, &walk, codes, place, &sample):
+        if _score_by_sketch(learner, walk, codes, place, &sample):
             n_rows_read[0] += 1
-            if not _judge(PERCEPTRON, rule, &learner, &sample, &moves):
+            if not _judge(learner, walk, &sample, &moves):
                 return False
-        perceptron_step(rule, &learner, &sample, moves)
-        end_step(rule, &learner)
+        _step(learner, walk, &sample, moves)
         for move in range(moves.count):
-            code_coef(&learner, codes, moves.outputs[move])
-        if rule.l2 and learner.clock.scale == 1:  # it has been folded into coef
-            code_every_coef(&learner, codes)
+            code_coef(learner, codes, moves.outputs[move])
+        if learner.rule.l2 and learner.clock.scale == 1:  # it has been folded into coef
+            code_every_coef(learner, codes)
     return True

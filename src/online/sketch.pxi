@@ -86,9 +86,9 @@ cdef void _code_row(Row row, RowCode* code) noexcept nogil:
 
 cdef void code_coef(const Learner* learner, Codes codes, Py_ssize_t k) noexcept nogil:
     """Round one output's coefficients, after they have changed."""
-    cdef const double* coef = learner.coef.data + k * learner.coef.stride
+    cdef const double* coef = learner.dense.coef + k * learner.dense.stride
     cdef CoefCode* code = <CoefCode*>(codes.coef + k * codes.coef_size)
-    cdef Py_ssize_t count = learner.n_features, j
+    cdef Py_ssize_t count = learner.dense.n_columns, j
     cdef double norm = sqrt(dot(coef, coef, count)) + NO_UNDERFLOW
     cdef vec values, sums = splat(0)
     for j from 0 <= j < padded(count) by LANES:
@@ -112,7 +112,7 @@ cdef inline bint prove_right(
     cdef const CoefCode* coef = <const CoefCode*>(codes.coef + k * codes.coef_size)
     cdef int32_t quanta = 0
     cdef Py_ssize_t j
-    for j in range(padded(learner.n_features)):
+    for j in range(padded(learner.dense.n_columns)):
         quanta += (<const int8_t*>(row + 1))[j] * (<const int16_t*>(coef + 1))[j]
     score[0] = score_of(
         learner, k, row.middle * coef.total + row.unit * (coef.norm / QUANTA_IN_NORM) * quanta

@@ -29,7 +29,7 @@ def test_a_stored_model_predicts_and_resumes(kernels, path):
     assert_allclose(
         getattr(model, "decision_function", model.predict)(X), stored["scores"], atol=1e-12
     )
-    if path.name < "v3" and getattr(model, "learning_rate", None) == "auto":
+    if path.name < "v6" and getattr(model, "learning_rate", None) == "auto":
         # The rule is another, so it goes as far and the same way, but not to the same numbers.
         before, moved = weights_of(model), weights_of(model.partial_fit(X, y))
         assert (

@@ -84,14 +84,13 @@ def test_a_category_is_levels_whatever_it_holds(sites, hold):
     held = hold(X.astype({"site": "category"}))
     model = LogisticRegression().fit(held, y)
     assert_allclose(risk(model, held), chances(pd.get_dummies(X), y), atol=1e-5)
-    for call in (
-        lambda: Perceptron().fit(held, y),
-        lambda: LinearNeuron().partial_fit(held, y),
-        lambda: LogisticRegression().partial_fit(held, y, [0, 1]),
-        lambda: LogisticRegression(categorical_features="from_dtype").partial_fit(held, y, [0, 1]),
+    for other in (
+        Perceptron().fit(held, y),
+        LinearNeuron().partial_fit(held, y),
+        LogisticRegression().partial_fit(held, y, [0, 1]),
+        LogisticRegression(categorical_features="from_dtype").partial_fit(held, y, [0, 1]),
     ):
-        with pytest.raises(ValueError, match="'site' is categorical"):
-            call()
+        assert other.terms_.tolist() == model.terms_.tolist()
 
 
 def test_whole_numbers_as_text_are_refused_until_the_user_says_which():

@@ -224,5 +224,4 @@ def test_an_identifier_gets_a_warning(n_distinct):
         else nullcontext()
     ):
         model = LogisticRegression().fit(table, loans()[1])
-    with pytest.raises(ValueError, match="partial_fit does not take categorical"):
-        model.partial_fit(table, loans()[1])
+    assert len(model.partial_fit(table, loans()[1]).terms_) == n_distinct

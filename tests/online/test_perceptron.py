@@ -206,9 +206,9 @@ def test_a_trial_gives_the_first_epoch_its_sketch(monkeypatch):
     monkeypatch.setattr(sketching, "SKETCH_FROM_ENTRIES", 0)
     run_epoch, visits = epochs.run_epoch, []
 
-    def spy(rule, learners, walk, *rest):
-        visits.append((len(walk.order), walk.sketch is not None))
-        return run_epoch(rule, learners, walk, *rest)
+    def spy(learners, walk, *rest):
+        visits.append((len(walk), walk.sketch is not None))
+        return run_epoch(learners, walk, *rest)
 
     monkeypatch.setattr(training, "run_epoch", spy)
     Perceptron(max_iter=6, tol=None).fit(X, X[:, 0] > 0)

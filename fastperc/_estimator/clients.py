@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._data.tables import span_of
+from .streams import current_encoding, read_weight
 
 SELECTORS = "sklearn.feature_selection"
 EXPLAINERS = "eli5", "shap"  # which need each term to be a column
@@ -18,18 +19,17 @@ CONVERTERS = "econml", "hummingbird", "m2cgen", "onnxmltools", "skl2onnx"
 
 
 class Coefficients:
-    """The attribute `coef_`, which is the estimator's own unless a client would misread it."""
+    """The attribute `coef_`: the estimator's or its stream's, unless a client would misread it."""
 
     def __get__(self, estimator: Any, owner: type | None = None) -> Any:
         if estimator is None:
             return self
-        if "coef_" not in (fitted := vars(estimator)):
-            raise AttributeError(f"{type(estimator).__name__!r} object has no attribute 'coef_'")
+        coef = read_weight(estimator, "coef_")
         if (module := sys._getframe(1).f_globals.get("__name__", "")).startswith(SELECTORS):
             _check_selector(estimator, sys._getframe(2).f_locals.get("self"))
         elif module.startswith(EXPLAINERS + CONVERTERS):
             _check_client(estimator, module.partition(".")[0])
-        return fitted["coef_"]
+        return coef
 
     def __set__(self, estimator: Any, value: Any) -> None:
         vars(estimator)["coef_"] = value
@@ -40,16 +40,22 @@ class Coefficients:
 
 def _check_client(estimator: Any, library: str) -> None:
     fitted, is_converter = vars(estimator), library in CONVERTERS
-    encoding = fitted.get("_encoding") or ()
+    encoding = current_encoding(fitted) or ()
     is_raw = any(column["levels"] or column["indicated"] for column in encoding)
     has_many = len(fitted.get("classes_", ())) > 2
     if library in EXPLAINERS and is_raw:
         cause = "terms that are not its columns. Use its contributions method"
-    elif is_converter and (encoding or "offset" in estimator._arguments or estimator._multilabel):
-        cause = "levels, filled-in numbers, an offset or several labels. Convert its to_sklearn()"
     elif is_converter and (
-        estimator.multi_class == ("ovr" if has_many else "multinomial")
-        or (has_many and estimator.solver in ("liblinear", "newton-cholesky"))
+        encoding or "offset" in fitted.get("_arguments", ()) or fitted.get("_multilabel")
+    ):
+        cause = "levels, filled-in numbers, an offset or several labels. Convert its to_sklearn()"
+    elif (
+        is_converter
+        and "solver" in fitted
+        and (
+            estimator.multi_class == ("ovr" if has_many else "multinomial")
+            or (has_many and estimator.solver in ("liblinear", "newton-cholesky"))
+        )
     ):
         cause = "a solver or multi_class that once meant another link. Convert its to_sklearn()"
     else:
@@ -72,7 +78,7 @@ def _check_selector(estimator: Any, selector: Any) -> None:
             f"RFE renumbers the columns as it drops them, so {names[0]} would go to the wrong "
             "ones. Use SelectFromModel, or encode the columns first."
         )
-    encoding = vars(estimator).get("_encoding")
+    encoding = current_encoding(vars(estimator))
     if encoding and getattr(selector, "importance_getter", None) == "auto":
         raise AttributeError("A raw table's columns are selected by feature_importances_.")
     if encoding and span_of(encoding[-1]).stop > len(encoding):
@@ -83,6 +89,6 @@ def _check_selector(estimator: Any, selector: Any) -> None:
 
 
 def _is_by_column(estimator: Any, name: str) -> bool:
-    value = getattr(estimator, name)
+    value = getattr(estimator, name, None)
     is_one_pair = name == "bounds" and isinstance(value, tuple) and not any(map(np.ndim, value))
     return value is not None and not is_one_pair
