@@ -82,15 +82,15 @@ cdef inline bint see_dense(
 
     Its evidence is not yet known, so an `expected` one stands in. Fail on too large a value.
     """
-    cdef vec zero = splat(0), leverage = zero, shift = zero
-    cdef vec x, change, mean, deviation, square, news, step
+    cdef vec zero = splat(0), x, change, deviation, square, news
     cdef mask is_tame
     cdef Py_ssize_t j
     for j from 0 <= j < row.count by LANES:
         x = load_first(row.values + j, min(row.count - j, <Py_ssize_t>LANES))
-        change, mean = x - load(line_of(learner, LAST_VALUE) + j), load(line_of(learner, MEAN) + j)
+        change = x - load(line_of(learner, LAST_VALUE) + j)
         store(line_of(learner, LAST_VALUE) + j, x)
-        deviation, news = x - mean, where(change == zero, zero, splat(1))
+        deviation = x - load(line_of(learner, MEAN) + j)
+        news = where(change == zero, zero, splat(1))
         square = deviation * deviation
         is_tame = square <= load(line_of(learner, TAME) + j)
         if lane_bits(is_tame) == (1 << LANES) - 1:
@@ -100,15 +100,19 @@ cdef inline bint see_dense(
                 return False
             square = where(is_tame, square, _see_wild(learner, j, x, change, is_tame, expected))
             add_to(line_of(learner, BLOCK_DEVIATIONS) + j, where(is_tame, deviation, zero))
-            mean, news = load(line_of(learner, MEAN) + j), where(is_tame, news, zero)
-            deviation = x - mean
+            deviation, news = x - load(line_of(learner, MEAN) + j), where(is_tame, news, zero)
         add_to(line_of(learner, BLOCK_NEWS) + j, news)
         store(line_of(learner, BLOCK_SQUARES) + j,
               multiply_add(news, square, load(line_of(learner, BLOCK_SQUARES) + j)))
+        store(direction + j, deviation)
+        store(squares + j, square)
+    cdef vec leverage = zero, shift = zero, step
+    for j from 0 <= j < row.count by LANES:  # in the loop above, these sums would be spilt
+        deviation = load(direction + j)
         step = deviation * load(line_of(learner, RATE) + j)
         store(direction + j, step)
-        store(squares + j, square)
-        leverage, shift = multiply_add(step, deviation, leverage), multiply_add(step, mean, shift)
+        leverage = multiply_add(step, deviation, leverage)
+        shift = multiply_add(step, load(line_of(learner, MEAN) + j), shift)
     reach.leverage += total(leverage)
     reach.intercept_rate -= total(shift)
     return True
