@@ -16,6 +16,24 @@ def draw(logistic: list[dict], folder: Path) -> None:
     _convergence(logistic).savefig(folder / "convergence.png", dpi=80)
 
 
+def draw_stream(case: dict, folder: Path) -> None:
+    """Save each side's held-out loss against its time."""
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    ax = figure.subplots()
+    for name, points in case["curves"].items():
+        counts, seconds, losses = zip(*points, strict=True)
+        (line,) = ax.semilogx(seconds, losses, "o-", label=name)
+        for place in 0, -1:
+            at, label = (seconds[place], losses[place]), f"{counts[place]:,} rows"
+            ax.annotate(label, at, (6, 6), textcoords="offset points", color=line.get_color())
+    ax.set(title="One pass over a file of raw columns", xlabel="seconds, reading included")
+    ax.set(ylabel="held-out log loss")
+    ax.margins(x=0.15, y=0.1)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.legend(frameon=False)
+    figure.savefig(folder / "stream.png", dpi=110)
+
+
 def _speed_ups(cases: list[dict]) -> Figure:
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     ax = figure.subplots()

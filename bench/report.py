@@ -211,6 +211,8 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         sections[case.get("section")].append(case)
     logistic = sections["logistic"]
     plots.draw(logistic, page.parent / "images")
+    for case in sections["files"]:
+        plots.draw_stream(case, page.parent / "images")
     tables = {
         "machine": describe_machine(results),
         "logistic": speed_ups(logistic, "Shape"),
@@ -240,6 +242,7 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         "ladders": ladders(sections["ladders"]),
         "frames": speed_ups(sections["frames"]),
         "streams": speed_ups(sections["streams"]),
+        "files": speed_ups(sections["files"], "Loss"),
         "orders": table(
             ["Data", "Median", "Worst"],
             [

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse, special
+from scipy import special
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 from workloads import OPTIMA, flight_table, load
 
@@ -82,43 +82,6 @@ def test_epoch(duel, name, ours, theirs):
     calls = {"fastperc": ours(**options), "scikit-learn": theirs(**options)}
     calls = {side: partial(model.fit, X, y) for side, model in calls.items()}
     duel(calls, section="epoch", case=f"{ours.__name__}, {name}")
-
-
-@pytest.mark.parametrize("n_rows", [1, 100, 1000])
-def test_hashed_chunks(duel, n_rows):
-    X, y = (each[:20_000] for each in load("flights_hashed"))
-    X = sparse.csr_matrix((X.data, X.indices % 2**20, X.indptr), (len(y), 2**20))
-    X.sum_duplicates()  # as a hasher does
-    chunks = [(X[at : at + n_rows], y[at : at + n_rows]) for at in range(0, 20 * n_rows, n_rows)]
-
-    def stream(model):
-        model.partial_fit(*chunks[0], classes=[0, 1])
-        return lambda: [model.partial_fit(*chunk) for chunk in chunks]
-
-    calls = {"fastperc": stream(SigmoidNeuron()), "scikit-learn": stream(LogisticSGD())}
-    duel(calls, section="streams", case=f"20 chunks of {n_rows:,} × 2²⁰ hashed")
-
-
-def test_test_then_train(duel):
-    from river import linear_model
-
-    X, y = (each[:1000] for each in load("flights"))
-    ours = SigmoidNeuron().partial_fit(X, y, classes=[0, 1])
-    theirs = linear_model.LogisticRegression()
-    arrays = [(X[at : at + 1], y[at : at + 1]) for at in range(len(y))]
-    dicts = [
-        (dict(enumerate(row)), label)
-        for row, label in zip(X.tolist(), (y > 0).tolist(), strict=True)
-    ]
-    calls = {
-        "fastperc": lambda: [
-            (ours.predict(row), ours.partial_fit(row, label)) for row, label in arrays
-        ],
-        "river": lambda: [
-            (theirs.predict_one(row), theirs.learn_one(row, label)) for row, label in dicts
-        ],
-    }
-    duel(calls, section="streams", case="1,000 rows of flights, each predicted and then learnt")
 
 
 def river_fit(X, y, folder):

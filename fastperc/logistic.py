@@ -6,20 +6,13 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from ._data.conversion import as_matrix
-from ._data.frames import describe_features, in_memory, is_on_dask
-from ._data.matrix import Matrix
-from ._data.survey import may_need_encoding
-from ._data.tables import count_terms
-from ._data.targets import count_outputs, stream_classes
 from ._estimator import namesakes
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
-from ._estimator.streams import current_encoding, given_weights
-from ._fit.batches import Batch, recorder
+from ._fit.batches import recorder
 from ._fit.estimator import (
     LOGISTIC_RULES,
     UNSET,
@@ -31,13 +24,10 @@ from ._fit.estimator import (
     watch_with,
 )
 from ._fit.labels import LabelsProblem, pose
-from ._fit.past import LogisticStream
 from ._fit.problem import Model, Settings
-from ._fit.reading import read
+from ._fit.streaming import learn_batch
 from ._inference.reports import ReportingModel
-from ._reading.batches import read_batch
 from ._reading.rows import PerRow
-from ._reading.weights import weigh
 
 __all__ = ["LogisticRegression"]
 
@@ -301,63 +291,12 @@ class LogisticRegression(
                 "partial_fit does not take bounds, penalty_factor, monotonic_cst or firth. "
                 "Call fit."
             )
-        stream, one_vs_rest = self._resumed_stream(), self.multi_class == "ovr"
-        classes = stream_classes(classes, vars(self).get("classes_"), self.class_weight)
-        rows = PerRow(y, sample_weight)
-        if is_on_dask(X) and (
-            current_encoding(vars(self)) or may_need_encoding(X, self._table_options())
-        ):
-            X, *in_hand = in_memory(X, y, sample_weight)
-            rows = PerRow(*in_hand)
-        rows.require_aligned(X)
-        batch = read_batch(self, X, stream.vocabulary if stream else None, fills_as_it_goes=False)
-        X, slots = as_matrix(batch.X) if sparse.issparse(batch.X) else batch.X, None
-        if isinstance(X, Matrix):
-            stream = self._stream_for(batch, stream, len(classes), X.n_features)
-            # A new ridge moves every coefficient.
-            is_same = not stream.weight or math.isclose(stream.ridge, settings.strength(1))
-            if is_same and not stream.is_small(one_vs_rest):
-                slots, X = X.compacted()
-        source, info = read(X, rows, self.n_jobs, classes=classes, takes_one_hot=not one_vs_rest)
-        if not (stream and isinstance(X, Matrix)):
-            stream = self._stream_for(batch, stream, len(classes), source.costs.n_features)
-        weighed = weigh(source, info.classes, self.class_weight, info.has_trials)
-        limits = slots, self.half_life or math.inf
-        stream, solutions = Batch(*weighed, info, one_vs_rest).learn(settings, stream, *limits)
-        batch.commit()
-        fitted = info.attributes | (batch.features or describe_features(batch.X, stream.n_slots))
+        fitted, solutions = learn_batch(self, settings, X, PerRow(y, sample_weight), classes)
         n_iter, gap = [each.n_iter for each in solutions], max(each.gap for each in solutions)
-        self._publish(fitted | progress_attributes(n_iter, gap) | {"_stream": stream})
+        self._publish(fitted | progress_attributes(n_iter, gap))
         unfinished = (each for each in solutions if each.status == "max_iter")
         warn_unless_converged(unfinished, self.max_iter, stacklevel=2)
         return self
-
-    def _resumed_stream(self) -> LogisticStream | None:
-        """Return that of the earlier rows, at any weights that `fit` or the user has given."""
-        fitted, stream = vars(self), self._stream
-        if not self.__sklearn_is_fitted__():
-            return None
-        if isinstance(stream, LogisticStream) and not given_weights(fitted):
-            return stream
-        if not (records := (stream.stored() if stream else fitted).get("_quadratics")):
-            raise ValueError(
-                "partial_fit needs a summary of the earlier rows, and this model has none: it was "
-                "stored by an older release, or fitted with L1, an offset, a weightless class or "
-                "several labels, or its weights were assigned. Call fit again."
-            )
-        encoding = current_encoding(fitted)
-        width = count_terms(encoding) if encoding else self.n_features_in_
-        return LogisticStream.of_fit(Model(*self._stored_model(None, width)), records, encoding)
-
-    def _stream_for(
-        self, batch: Any, stream: LogisticStream | None, n_classes: int, width: int
-    ) -> LogisticStream:
-        """Return one that has a slot for each column of a batch."""
-        if stream is None:
-            return LogisticStream.empty(count_outputs(n_classes), width, batch.vocabulary)
-        if not batch.vocabulary:
-            self._check_width(width)
-        return stream.with_room_for(width)
 
     def _checked_settings(self, stacklevel: int) -> Settings:
         """Check the parameters of a whole fit, and warn of any that another overrides."""

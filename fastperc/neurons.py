@@ -102,7 +102,7 @@ class SigmoidNeuron(OnlineModel, ProbabilisticClassifier):
         The columns that get a term for each level, as in `LogisticRegression`.
     missing : {"raise", "indicate"}, default="raise"
         "indicate" fills a missing number with its column's mean, and gives a column that had any
-        the term ``name[missing]``. In a stream, that is the mean so far.
+        the term ``name[missing]``. `partial_fit` takes the median of its first 31 numbers.
     max_levels : int or None, default=1000000
         In `partial_fit`, the most levels that a column keeps. Later ones count as unseen, with a
         warning.
@@ -117,6 +117,8 @@ class SigmoidNeuron(OnlineModel, ProbabilisticClassifier):
         The coefficients; float32 if every X was.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         The intercepts.
+    feature_importances_ : ndarray of shape (n_features,)
+        Only after `fit` on a raw table, as in `LogisticRegression`.
     n_iter_ : int
         The epochs run by the last call.
     t_ : float

@@ -18,7 +18,7 @@ _PLAIN = {*_NUMBERS, str, type(None)}
 class Terms(NamedTuple):
     """A row's numbers, in the order of their columns, and the terms in which it has a one."""
 
-    numbers: list[float]
+    numbers: list
     ones: list[int]
     unseen: list[dict[str, Any]]  # the columns that have none of their levels
 
@@ -67,6 +67,7 @@ def lone_terms(
     """
     terms = Terms([], [], [])
     numbers, ones, unseen = terms
+    n_indicators = 0  # which come first, as in a batch, so that the row's sums round alike
     for place, column in enumerate(encoding):
         value, levels = row.get(column["name"], row), column["levels"]
         if type(value) not in _PLAIN:
@@ -94,7 +95,8 @@ def lone_terms(
         elif value is None and column["fill"] is not None:
             numbers.append(column["fill"])
             if of_missing or column["indicated"]:
-                ones.append(of_missing(place) if of_missing else indicator_of(column))
+                ones.insert(n_indicators, of_missing(place) if of_missing else indicator_of(column))
+                n_indicators += 1
         else:
             return None
     return terms

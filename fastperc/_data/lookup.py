@@ -84,7 +84,7 @@ class Lookup:
         self.known: dict[Any, int] = {}
         self.groups: dict[Any, list] = {}  # the levels of each spelling
         self.intervals: list = []  # the levels that are intervals of pandas, of numbers or of times
-        self._ranges: Layer = []
+        self._ranges: list[tuple[Band, int]] = []
         self._is_cut = self._spells_numbers = self._has_others = self._has_fractions = False
         self.missing = terms.pop(None, UNSEEN)
         self._add(_with_declared(terms, declared, is_monotonic).items())
@@ -196,6 +196,28 @@ class Lookup:
         if is_exact and self.known and not self._has_fractions and _is_whole(value):
             return UNSEEN  # a stream of new ids must not wait for the line to be drawn each time
         return self.by_spelling(value)
+
+    def as_new_level(self, name: Any, value: Any) -> Any:
+        """Return the level that a stream should add for an UNSEEN value."""
+        if value in self.known or (spelt := spelling(value)) in MISSING:
+            return value if value in self.known else None
+        if spelt in self.groups:  # it is declared, but has had no rows
+            return self.groups[spelt][0]
+        if is_interval(value) and (others := [x for x in self.intervals if x.overlaps(value)]):
+            raise ValueError(
+                f"The column {name!r} holds {value}, which overlaps its level {others[0]}. Cut "
+                "every batch at the same edges."
+            )
+        if not isinstance(spelt, Decimal):
+            return value
+        if self.bands:  # it may lie in such a one
+            levels = [level for level in self.known if as_band(level)]
+            layer = [(as_band(level), place) for place, level in enumerate(levels)]
+            place = int(NumberLine([layer], UNSEEN).find(float(spelt)))  # type: ignore[list-item]
+            return levels[place] if place >= 0 else value
+        if self.are_numbers and not isinstance(value, NUMBERS):
+            return int(spelt) if spelt == spelt.to_integral_value() else float(spelt)
+        return value
 
     def by_spelling(self, value: Any) -> int:
         """Return the term of a value that is not exactly a level. Below UNSEEN, it is refused."""

@@ -34,7 +34,7 @@ class TableMatrix(Matrix):
         self.n_bytes, self.is_mapped = numbers.n_bytes + levels.nbytes, numbers.is_mapped
 
     @cached_property
-    def is_level(self) -> np.ndarray:  # type: ignore[override]
+    def is_level(self) -> np.ndarray:
         is_level = np.ones(self.n_features, bool)
         is_level[self.places[self.places != IGNORED]] = False
         return is_level

@@ -230,6 +230,7 @@ def choose_encoding(
         if (sums := _as_numbers(found)) is not None:
             if fills:
                 column |= {"fill": float(sums[0] / max(sums[1], 1)), "indicated": bool(sums[2])}
+                column |= {} if sums[1] else {"firsts": []}  # a stream will find a better fill
             start += 1 + column["indicated"]
         else:
             levels = _sorted_levels(found)

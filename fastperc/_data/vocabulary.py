@@ -4,12 +4,16 @@ An encoding keeps each column's terms together and in order, so one new level wo
 later ones. Here each term keeps the slot that it was first given. The columns are those of an
 encoding, with slots for terms, and with these too:
 
-    indicator          the slot that says that a number was missing
-    total, n_present   of the numbers so far, if their mean is to be the fill
+    indicator   the slot that says that a number was missing
+    firsts      the column's first numbers, if their median is to be the fill
 """
 
 import warnings
 from contextlib import suppress
+from inspect import currentframe
+from itertools import takewhile
+from statistics import median_low
+from traceback import walk_stack
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,20 +22,25 @@ from .._runtime.dispatch import kernels
 from .columns import Column
 from .lone_rows import as_row, lone_terms
 from .lookup import exact_terms, lookup_of
+from .matrix import DenseMatrix
 from .number_line import UNSEEN
 from .parts import IGNORED, TableMatrix
-from .spelling import MISSING, spelling
 from .survey import texts_last
 from .tables import Encoding, checked_table, copied_numbers, count_terms, indicator_of
 
+FIRST_NUMBERS = 31  # a few wild ones cannot move their median, and the indicator does the rest
 NO_NUMBERS = np.array([IGNORED], np.int32)  # the kernels want a column all the same
 
 
 class News:
     """What a batch would add to a vocabulary, which takes it only once the batch is learnt."""
 
-    def __init__(self, n_slots: int, max_levels: int | None) -> None:
+    def __init__(self, n_slots: int, max_levels: int | None, backfills: bool = False) -> None:
         self.n_slots, self.max_levels = n_slots, max_levels
+        # Until a column has a number, its fill is zero, which may be far from all that follow. A
+        # learner that `backfills` takes the first for the fill of the earlier rows too.
+        self.backfills = backfills
+        self.first_numbers: dict[int, float] = {}  # by their slots
         self.levels: dict[int, dict[Any, int]] = {}  # by the column's place
         self.changes: dict[int, dict[str, Any]] = {}
         self.orders: dict[int, list] = {}
@@ -49,6 +58,12 @@ class _Published(NamedTuple):
     changes: list[dict[str, Any]]  # that turn each column into an encoding's
 
 
+def _callers_level() -> int:
+    """Return the stacklevel of the first frame outside this package, as its caller counts."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    return sum(1 for _ in takewhile(lambda name: name.startswith("fastperc."), modules))
+
+
 def _in_order(levels: dict, ranks: dict) -> list:
     """Order them as `fit` does: as their type declares or else sorted, and a missing one last."""
     present = [level for level in levels if level is not None]
@@ -63,30 +78,28 @@ class Vocabulary:
 
     def __init__(self, encoding: Encoding) -> None:
         self.n_slots = count_terms(encoding)
-        self.columns = [
+        self.columns: Encoding = [
             column | {"levels": column["levels"] and dict(column["levels"])} for column in encoding
         ]
         self.names = [column["name"] for column in encoding]
         self._numbers = [place for place, column in enumerate(encoding) if not column["levels"]]
         self.places = np.array([encoding[place]["start"] for place in self._numbers], np.int32)
+        self.fills = all(encoding[place]["fill"] is not None for place in self._numbers)
         self._are_texts = [_are_texts(column["levels"] or ()) for column in encoding]
-        self._ranks: list[dict] = [{} for _ in encoding]  # of the levels that their types declare
+        self._ranks: list[dict] = [_ranks(column.get("declared") or []) for column in encoding]
         self._is_moved = [False] * len(encoding)  # a level has come since
         self._full: set[int] = set()
         self._published = _Published(-1, self.places, [])
 
     @classmethod
-    def beginning(cls, encoding: Encoding, max_levels: int | None, fills_as_it_goes: bool) -> Self:
-        """Return that of a stream, given the encoding of its first batch, which is yet to be read.
-
-        If it `fills_as_it_goes`, a missing number is the mean of those before it.
-        """
+    def beginning(cls, encoding: Encoding, max_levels: int | None) -> Self:
+        """Return a stream's, given the encoding of its first batch, which is yet to be read."""
         own = cls(encoding)
         for column in own.columns:
             if len(column["levels"] or ()) > (max_levels or np.inf):
                 column["levels"] = {}  # the rows will say which came first
-            elif fills_as_it_goes and column["fill"] is not None:
-                column |= {"fill": 0.0, "total": 0.0, "n_present": 0}
+            elif column["fill"] is not None:  # the mean would depend on where the batch ends
+                column |= {"fill": 0.0, "firsts": []}
         return own
 
     def read(self, X: Any, news: News) -> TableMatrix:
@@ -113,24 +126,19 @@ class Vocabulary:
         def of_missing(place: int) -> int:
             return self._indicator(place, news)
 
+        for place in self._numbers:
+            value = row.get(self.names[place])
+            is_missing = value is None or (isinstance(value, float) and value != value)
+            if _n_wanted(self.columns[place]) and not is_missing:
+                return None
         terms = lone_terms(row, self.columns, takes_floats, of_level, of_missing)
         if terms is None or (numbers := as_row(terms.numbers or [0])) is None:
             return None
-        for place in self._numbers:
-            column, value = self.columns[place], row[self.names[place]]
-            if "total" in column and value is not None and value == value:
-                self._note_mean(
-                    place, column["total"] + float(value), column["n_present"] + 1, news
-                )
         ones, offsets = np.array(terms.ones, np.int32), np.array([0, len(terms.ones)], np.int32)
         places = self.places if terms.numbers else NO_NUMBERS
         return kernels.table_matrix(
-            kernels.dense_matrix(numbers), places, ones, offsets, news.n_slots
+            DenseMatrix.of(numbers).view, places, ones, offsets, news.n_slots
         )
-
-    def _note_mean(self, place: int, total: float, count: int, news: News) -> None:
-        mean = {"total": total, "n_present": count, "fill": total / max(count, 1)}
-        news.changes.setdefault(place, {}).update(mean)
 
     def _indicator(self, place: int, news: News) -> int:
         if self.columns[place]["indicated"]:
@@ -143,12 +151,14 @@ class Vocabulary:
         """Fill in a column's missing numbers, and return their indicator's codes, if it has any."""
         column, is_missing = self.columns[place], np.isnan(values)
         fills = column["fill"]
-        if "total" in column:  # summed in order, so that it is the same however the rows are cut
-            with np.errstate(all="ignore"):
-                totals = np.cumsum(np.append(column["total"], np.where(is_missing, 0, values)))[1:]
-            counts = column["n_present"] + np.cumsum(~is_missing)
-            fills = totals[is_missing] / np.maximum(counts[is_missing], 1)
-            self._note_mean(place, float(totals[-1]), int(counts[-1]), news)
+        if more := values[~is_missing][: _n_wanted(column)].tolist() if _n_wanted(column) else []:
+            firsts = column["firsts"] + more
+            medians = [0.0] + [median_low(firsts[: last + 1]) for last in range(len(firsts))]
+            if news.backfills and not column["firsts"]:
+                news.first_numbers[column["start"]] = medians[0] = firsts[0]
+            counts = len(column["firsts"]) + np.cumsum(~is_missing)[is_missing]
+            fills = np.take(medians, counts, mode="clip")
+            news.changes.setdefault(place, {}).update(firsts=firsts, fill=medians[-1])
         if not is_missing.any():
             return []
         values[is_missing] = fills
@@ -160,9 +170,9 @@ class Vocabulary:
         # As in one fit, texts that differ at all are two levels.
         is_plain = value is None or (type(value) is str and self._are_texts[place])
         if column["levels"] and not is_plain and value not in added:
-            if (slot := lookup_of(column, precision).term_of(value)) != UNSEEN:
+            if (slot := (lookup := lookup_of(column, precision)).term_of(value)) != UNSEEN:
                 return slot
-            value = None if spelling(value) in MISSING else value
+            value = lookup.as_new_level(column["name"], value)
         if value not in added:
             if len(column["levels"]) + len(added) >= (news.max_levels or np.inf):
                 news.full.add(place)
@@ -189,13 +199,13 @@ class Vocabulary:
         """Return the columns that have just had to turn away their first level."""
         return news.full - self._full
 
-    def warn_if_full(self, news: News, stacklevel: int) -> None:
+    def warn_if_full(self, news: News) -> None:
         """Say, once for each column, that it takes no more levels."""
         for place in self.newly_full(news):
             warnings.warn(
                 f"The column {self.names[place]!r} has reached max_levels={news.max_levels:,}. Any "
                 "further level counts as unseen. Raise max_levels, or merge its rare levels.",
-                stacklevel=stacklevel + 1,
+                stacklevel=_callers_level(),
             )
 
     def add(self, news: News) -> None:
@@ -207,7 +217,7 @@ class Vocabulary:
         for place, changes in news.changes.items():
             self.columns[place].update(changes)
         for place, order in news.orders.items():
-            self._ranks[place] = dict(zip(order, range(len(order)), strict=True))
+            self._ranks[place] = _ranks(order)
         self.n_slots, self._full = news.n_slots, self._full | news.full
 
     def _publish(self) -> _Published:
@@ -240,6 +250,15 @@ class Vocabulary:
         for column in encoding:
             column.pop("indicator", None)
         return encoding
+
+
+def _n_wanted(column: dict[str, Any]) -> int:
+    """Return how many more numbers will move its fill."""
+    return FIRST_NUMBERS - len(column["firsts"]) if "firsts" in column else 0
+
+
+def _ranks(order: list) -> dict:
+    return dict(zip(order, range(len(order)), strict=True))
 
 
 def _are_texts(levels: Any) -> bool:

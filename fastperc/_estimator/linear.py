@@ -51,6 +51,7 @@ from .clients import Coefficients
 from .compat import CallbackSupportMixin
 from .contributions import column_shares, frame_like
 from .device_predict import apply_on_device
+from .importances import column_importances
 from .predict import (
     WINNER,
     WINNER_FROM_ZERO,
@@ -113,8 +114,9 @@ def _own_weights(
         return coef, intercept
     encoding = current_encoding(fitted)
     width = count_terms(encoding) if encoding else fitted["n_features_in_"]
-    is_whole = type(coef) is np.ndarray and coef.shape[-1:] == (width,)
-    return coef[..., terms] if is_whole else None, intercept  # type: ignore[union-attr]
+    if type(coef) is np.ndarray and coef.shape[-1:] == (width,):
+        return coef[..., terms], intercept
+    return None, intercept
 
 
 class LinearModel(CallbackSupportMixin, BaseEstimator):
@@ -185,6 +187,17 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
             return np.array([f"x{place}" for place in range(width)], object)  # of maybe millions
         terms = terms_by_column(self._columns()).values()
         return np.array([name for names in terms for name in names], object)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """For a raw table, the spread of each column's share of the score in the training rows."""
+        if not (encoding := current_encoding(vars(self))):
+            raise AttributeError("Only a model of a raw table has feature_importances_. See coef_.")
+        if "means" not in encoding[0]:
+            raise AttributeError(
+                "After partial_fit, only LogisticRegression has feature_importances_."
+            )
+        return column_importances(encoding, self._fitted_weights()[0])
 
     def _check_names(self, X: Any) -> None:
         names = vars(self).get("feature_names_in_")

@@ -4,6 +4,7 @@ So a batch costs its own entries, and not the model's width.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -42,11 +43,15 @@ class Stream(ABC):
 
     def encoding(self) -> Encoding | None:
         """Return that of ``coef_``, if it has a vocabulary."""
-        return self.vocabulary and self.vocabulary.encoding()
+        return self.vocabulary.encoding() if self.vocabulary else None
+
+    def slots(self) -> np.ndarray | None:
+        """Return each term's, unless that is its own place."""
+        return self.vocabulary.slots() if self.vocabulary else None
 
     def weights(self) -> tuple[np.ndarray, np.ndarray]:
         """Return all the coefficients in the order of their terms, and the intercepts."""
-        return self.model(self.vocabulary and self.vocabulary.slots())
+        return self.model(self.slots())
 
     def show(self, name: str, is_flat: bool) -> np.ndarray:
         """Return ``coef_`` or ``intercept_``: the same array until the next step."""
@@ -62,13 +67,13 @@ class Stream(ABC):
         return {name: given for name, (given, kept) in pairs if not np.array_equal(given, kept)}
 
 
-def given_weights(fitted: dict[str, Any]) -> dict[str, Any]:
+def given_weights(fitted: Mapping[str, Any]) -> dict[str, Any]:
     """Return those that `fit` published, or that the user has assigned or edited."""
     edits = stream.edits() if (stream := fitted.get("_stream")) else {}
     return edits | {name: fitted[name] for name in WEIGHTS if name in fitted}
 
 
-def scoring_stream(fitted: dict[str, Any]) -> Stream | None:
+def scoring_stream(fitted: Mapping[str, Any]) -> Stream | None:
     """Return the stream, if rows may be scored from its slots, since no one has seen ``coef_``."""
     stream = fitted.get("_stream")
     if stream is None or "coef_" in fitted or "coef_" in stream.shown or stream.has_typical:
@@ -76,7 +81,7 @@ def scoring_stream(fitted: dict[str, Any]) -> Stream | None:
     return stream
 
 
-def current_encoding(fitted: dict[str, Any]) -> Encoding | None:
+def current_encoding(fitted: Mapping[str, Any]) -> Encoding | None:
     """Return that of a model of a raw table."""
     stream = fitted.get("_stream")
     return fitted.get("_encoding") or (stream and stream.encoding())

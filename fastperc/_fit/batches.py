@@ -89,7 +89,8 @@ class Batch(NamedTuple):
         model, solutions, records = self._solve(settings, *stream.past(slots, is_whole), share)
         if stream.vocabulary:
             weight = self.weight_unit * self.source.weighing.total
-            moments = weight, *means_and_spreads(self.source, is_table=True)
+            with in_range(self.source, self.info):
+                moments = weight, *means_and_spreads(self.source, is_table=True)
         stream = stream.after(slots, model, records, share, moments)
         is_pulled = settings.fit_intercept and records[0]["ridge"]
         stream.has_typical = bool(stream.vocabulary and not is_pulled)

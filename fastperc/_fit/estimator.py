@@ -21,12 +21,10 @@ from .._estimator.predict import (
     PROBABILITY,
     WINNER,
 )
-from .._estimator.streams import current_encoding
 from .._reading.rows import PerRow
 from .._solvers.minimise import Solution
 from .._sums.source import RowSource
 from .controls import MOST_NAMED, listing
-from .importances import column_importances
 from .offsets import OffsetClassifier
 from .problem import LogisticProblem, Model, Settings, Watcher
 from .reading import FitInfo, read
@@ -159,13 +157,6 @@ class LogisticModel(OffsetClassifier):
         check_is_fitted(self)
         nearest = "newton-cd-gram" if self._penalty()[1] else "lbfgs"
         return nearest if self.solver == "auto" else self.solver
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """For a raw table, the spread of each column's share of the score in the training rows."""
-        if not (encoding := current_encoding(vars(self))):
-            raise AttributeError("Only a model of a raw table has feature_importances_. See coef_.")
-        return column_importances(encoding, self._fitted_weights()[0])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

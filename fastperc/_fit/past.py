@@ -18,6 +18,7 @@ from .._sums.quadratics import MOST_IN_FULL, Diagonal, Full
 from .problem import MODEL_COPIES, Model
 
 # As it is pickled: the fields of a Hessian, "ridge", "weight", and "columns" if it lacks some.
+# A stream of raw tables adds "rows_weight", on which its encoding's means rest.
 Record = dict[str, Any]
 # A slot's row holds these for each output, as they were at its last batch.
 COEF, MEAN, ROOT, TOTAL = range(4)
@@ -37,6 +38,7 @@ class Totals(NamedTuple):
     intercept: np.ndarray
     curvatures: np.ndarray  # of each output
     records: list[Record]  # with a whole Hessian, or else with none of a diagonal's tables
+    weight: float = 0.0  # of the rows in SUM and SCATTER
     age: float = 0.0  # minus the logarithm of the share that the first rows still count for
 
 
@@ -66,15 +68,14 @@ class LogisticStream(Stream):
         own = own.after(columns, model._replace(coef=model.coef[:, at]), records, 1)
         moved = np.flatnonzero(model.coef.any(axis=0))  # which the user may have assigned
         own._field(own.table, COEF)[moved] = model.coef.T[moved]
+        own.totals = own.totals._replace(
+            weight=records[0].get("rows_weight") or records[0]["weight"]
+        )
         for column in encoding or ():
-            own.table[span_of(column), SUM] = own.weight * column["means"]
-            own.table[column["start"], SCATTER] = own.weight * column["spread"] ** 2
+            own.table[span_of(column), SUM] = own.totals.weight * column["means"]
+            own.table[column["start"], SCATTER] = own.totals.weight * column["spread"] ** 2
         own.has_typical = any(column["shares"] is not None for column in encoding or ())
         return own
-
-    @property
-    def weight(self) -> float:
-        return self.totals.records[0]["weight"] if self.totals.records else 0.0
 
     @property
     def ridge(self) -> float:
@@ -97,6 +98,27 @@ class LogisticStream(Stream):
             table = np.zeros((max(n_slots, 2 * len(table)), table.shape[1]))
             table[: len(self.table)] = self.table
         return type(self)(table, n_slots, self.totals, self.vocabulary)
+
+    def backfilled(self, numbers: dict[int, float]) -> Self:
+        """Return the stream whose rows held these numbers in some slots, where they held zeros."""
+        if not (numbers and self.totals.records):
+            return self
+        slots, values, table = list(numbers), np.c_[list(numbers.values())], self.table.copy()
+        self._field(table, MEAN)[slots], table[slots, SUM] = (
+            values,
+            self.totals.weight * values[:, 0],
+        )
+        self._field(table, TOTAL)[slots], table[slots, AGE] = (
+            self.totals.curvatures,
+            self.totals.age,
+        )
+        records = [record.copy() for record in self.totals.records]
+        for record in records if "centre" in records[0] else ():
+            record["centre"] = record["centre"].copy()
+            record["centre"][slots] = values[:, 0]
+        return type(self)(
+            table, self.n_slots, self.totals._replace(records=records), self.vocabulary
+        )
 
     def _rows(self, slots: np.ndarray | None) -> np.ndarray:
         """Copy some slots' rows, as they would be had every batch since held zeros in them."""
@@ -161,10 +183,13 @@ class LogisticStream(Stream):
         self._field(rows, MEAN)[...] = np.hstack([each.means for each in diagonals])
         self._field(rows, ROOT)[...] = np.hstack([each.roots for each in diagonals])
         rows[:, AGE] = age
+        weight, earlier = 0.0, share * self.totals.weight
         if moments:
-            (weight, means, spreads), earlier = moments, share * self.weight
+            weight, means, spreads = moments
             between = (
-                (rows[:, SUM] / (self.weight or 1) - means) ** 2 * earlier / (earlier + weight)
+                (rows[:, SUM] / (self.totals.weight or 1) - means) ** 2
+                * earlier
+                / (earlier + weight)
             )
             rows[:, SCATTER] = share * rows[:, SCATTER] + weight * (spreads**2 + between)
             rows[:, SUM] = share * rows[:, SUM] + weight * means
@@ -172,7 +197,7 @@ class LogisticStream(Stream):
             {"triangle", "centre"} if slots is not None else set()
         )
         kept = [{key: record[key] for key in record if key not in dropped} for record in records]
-        totals = Totals(model.intercept.astype(float), curvatures, kept, age)
+        totals = Totals(model.intercept.astype(float), curvatures, kept, earlier + weight, age)
         stream = type(self)(self.table, self.n_slots, totals, self.vocabulary)
         self.table[slice(self.n_slots) if slots is None else slots] = rows
         return stream
@@ -185,7 +210,9 @@ class LogisticStream(Stream):
         """It holds, since each batch makes a new stream."""
         if not (self.vocabulary and (encoding := super().encoding())):
             return None
-        means, variances = self._rows(self.vocabulary.slots())[:, SUM:].T / (self.weight or 1)
+        means, variances = self._rows(self.vocabulary.slots())[:, SUM:].T / (
+            self.totals.weight or 1
+        )
         for column in encoding:
             column["means"] = own = means[span_of(column)].copy()
             column["spread"] = math.sqrt(variances[column["start"]])
@@ -194,8 +221,9 @@ class LogisticStream(Stream):
         return encoding
 
     def stored(self) -> dict[str, Any]:
-        slots = self.vocabulary and self.vocabulary.slots()
-        model, records = self.past(slots, is_whole=True)
+        model, records = self.past(self.slots(), is_whole=True)
+        if self.vocabulary:
+            records[0]["rows_weight"] = self.totals.weight
         if "roots" in records[0]:
             tables = [record[name] for record in records for name in ("means", "roots")]
             used = np.flatnonzero(np.hstack(tables).any(axis=1))

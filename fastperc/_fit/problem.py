@@ -10,6 +10,7 @@ import numpy as np
 
 from .._algebra.vectors import Algebra
 from .._data.targets import count_outputs
+from .._reading.features import with_moments
 from .._runtime.memory import require_memory
 from .._runtime.parallel import SHORTEST_TASK
 from .._solvers.goals import allowed_bound
@@ -26,7 +27,6 @@ from .._sums.quadratics import MOST_IN_FULL
 from .._sums.source import InMemory, RowSource, Sharded, Source
 from .absorbed_newton import minimise_absorbed
 from .firth import minimise_firth
-from .importances import with_moments
 from .levels import Levels
 from .near_copies import minimise_decorrelated
 from .reading import FitInfo

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any
 
@@ -497,17 +497,17 @@ class Undo:
     def restore(self) -> None: ...
 
 def predict_plain(
-    fitted: dict[str, Any], X: object, link: int, classes: ndarray | None
+    fitted: Mapping[str, Any], X: object, link: int, classes: ndarray | None
 ) -> ndarray | None: ...
 
 class Shortcut:
     def __init__(
         self,
-        fitted: dict[str, Any],
+        fitted: Mapping[str, Any],
         labels: dict | None,
         factors: ndarray | None,
         sparse_types: tuple,
     ) -> None: ...
     def learn(
-        self, stream: object, fitted: dict[str, Any], X: Any, y: Any, classes: Any
+        self, stream: object, fitted: Mapping[str, Any], X: Any, y: Any, classes: Any
     ) -> bool: ...

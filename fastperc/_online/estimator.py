@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,33 +13,35 @@ from .._data.conversion import as_matrix
 from .._data.frames import describe_features, in_memory, require_aligned
 from .._data.lone_rows import lone_row, plain_row
 from .._data.matrix import Matrix, SparseMatrix
-from .._data.tables import Encoding, terms_by_column
 from .._data.targets import require_some_weight, stream_classes
 from .._data.vocabulary import News, Vocabulary
 from .._estimator import parameters as rules
 from .._estimator.classifiers import LinearClassifier
 from .._estimator.compat import with_callbacks
+from .._estimator.importances import without_moments
 from .._estimator.linear import CSR_TYPES, LinearModel
 from .._estimator.monitor import Monitor
-from .._estimator.streams import current_encoding, given_weights
-from .._reading.batches import read_batch
-from .._reading.features import feature_attributes, read_features
+from .._estimator.streams import current_encoding
+from .._reading.batches import listed, read_batch
+from .._reading.features import feature_attributes, read_features, with_moments
 from .._reading.rows import PerRow
 from .._runtime.dispatch import kernels
-from .._runtime.memory import require_memory
 from .._runtime.parallel import Workers
+from .._sums.curvature import OutOfRangeError
+from .._sums.response import CROSS_ENTROPY, Response
+from .._sums.shard import Shard
+from .._sums.source import InMemory
 from .epochs import DivergedError, Walk, divergence
 from .fitting import run_epochs
 from .full_batch import FullBatch
 from .hold_out import HoldOut
-from .learner import L1_PAID, Clock, Layout, Learner, Unit, Weights
+from .learner import Layout, Learner, Unit
+from .resuming import learner_for_batch, learner_for_fit
 from .rule import Rule
-from .starts import checked_weights, start
 from .stream import RuleStream, learn_batch
 from .targets import Targets, class_targets, label_tables, number_targets
 from .training import Stopping, Training
 
-MODEL_COPIES = 6
 ONLINE_RULES = {
     **rules.SHARED_RULES,
     "alpha": rules.NON_NEGATIVE,
@@ -53,10 +56,6 @@ ONLINE_RULES = {
     "tol": rules.NON_NEGATIVE | rules.NONE,
     "validation_fraction": rules.INSIDE_0_1,
 }
-
-
-def _terms(encoding: Encoding | None) -> dict | None:
-    return terms_by_column(encoding) if encoding else None
 
 
 class OnlineModel(LinearModel):
@@ -117,17 +116,6 @@ class OnlineModel(LinearModel):
         is_sparse = isinstance(matrix, SparseMatrix)
         return targets, walk, self._rule(targets.n_outputs, is_sparse)
 
-    def _changed_weights(self, shape: tuple[int, int]) -> Weights | None:
-        """Return the weights, in the order of their terms, unless they are the stream's own."""
-        given, stream = given_weights(vars(self)), self._stream
-        if not (stream and given):
-            return checked_weights(given.get("coef_"), given.get("intercept_"), shape)
-        coef, intercept = stream.weights()
-        known = {"coef_": coef[0] if self._has_flat_coef else coef, "intercept_": intercept}
-        if all(np.array_equal(given[name], known[name]) for name in given):
-            return None
-        return checked_weights(*(known | given).values(), shape)
-
     @with_callbacks
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run epochs until the stopping rule is met.
@@ -156,15 +144,22 @@ class OnlineModel(LinearModel):
         matrix, encoding = read_features(X, self._table_options(), narrow=False)
         fixed, workers = feature_attributes(X, matrix.n_features, encoding), Workers(self.n_jobs)
         targets, walk, rule = self._read(matrix, PerRow(y, sample_weight), None)
-        weights, fixed = targets.sample_weights, fixed | targets.fitted
+        weights, fixed = targets.sample_weights, {**fixed, **targets.fitted}
         require_some_weight(targets.weights)
-        require_memory(MODEL_COPIES, targets.n_outputs, matrix.n_features)
+        if encoding:
+            response = Response(
+                CROSS_ENTROPY, np.zeros(matrix.n_rows, np.int32), targets.weights, 1
+            )
+            with suppress(OutOfRangeError):  # the rule will say why, or else has no need of them
+                fixed["_encoding"] = with_moments(
+                    encoding, InMemory(Shard(matrix, response, workers))
+                )
         hold_out = None
         if self.early_stopping:
             options = bool(targets.fitted), self.validation_fraction, self.random_state
             hold_out = HoldOut(walk, weights, *options, workers)
         layout = Layout.of(walk.matrix, targets.n_outputs, fixed["n_features_in_"])
-        learner = self._first_learner(rule, layout, fixed, *initial)
+        learner = learner_for_fit(self, rule, layout, fixed, *initial)
         learner.unit(Unit.OWN_WEIGHT)[:] = targets.own_weights
         stopping = Stopping(self.tol, self.n_iter_no_change, self.max_iter)
         training = (Training if rule.batch_size else FullBatch)(learner, walk, stopping, workers)
@@ -181,40 +176,6 @@ class OnlineModel(LinearModel):
             ConvergenceWarning,
             stacklevel=6,
         )
-
-    def _first_learner(
-        self, rule: Rule, layout: Layout, fixed: dict, coef: Any = None, intercept: Any = None
-    ) -> Learner:
-        """Return that of a fit, given the attributes of its data and any initial weights."""
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return start(rule, layout, None, checked_weights(coef, intercept, layout[:2]))
-        self._require_same_problem(fixed)
-        if coef is not None or intercept is not None:
-            coef = self.coef_ if coef is None else coef
-            intercept = self.intercept_ if intercept is None else intercept
-            return start(rule, layout, None, checked_weights(coef, intercept, layout[:2]))
-        given = self._changed_weights(layout[:2])
-        learner = Learner.from_dict(self._stream.stored()["_learner"]) if self._stream else None
-        if learner is None or given or not learner.suits(rule, layout.is_sparse):
-            learner = start(rule, layout, learner, given)
-        if rule.l1:  # like scikit-learn, each fit opens a new account
-            learner.write(L1_PAID, np.zeros(layout[:2]))
-            learner.clock[Clock.L1_OWED] = 0
-        return learner
-
-    def _require_same_problem(self, fixed: dict) -> None:
-        old, new = getattr(self, "classes_", None), fixed.get("classes_")
-        if old is not None and not np.array_equal(old, np.asarray(new)):
-            raise ValueError(f"warm_start needs the same classes as before: {old}, not {new}.")
-        width = fixed["n_features_in_"]
-        if (before := getattr(self, "n_features_in_", width)) != width:
-            raise ValueError(f"warm_start needs {before} features, but X has {width}.")
-        encodings = current_encoding(vars(self)), fixed.get("_encoding")
-        if "n_features_in_" in vars(self) and _terms(encodings[0]) != _terms(encodings[1]):
-            raise ValueError(
-                "warm_start needs the same terms as before, but X has other levels, or other "
-                "columns with missing values. partial_fit takes those."
-            )
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Run one epoch over some rows, going on from the current weights and rates.
@@ -242,10 +203,10 @@ class OnlineModel(LinearModel):
             and (shortcut := stream.shortcut)
             and (
                 shortcut.learn(stream, fitted, X, y, classes)
-                or self._learn_row(stream, shortcut, X, y, classes)
+                or self._learn_row(stream, shortcut, X, listed(X, y), classes)
             )
         ):
-            self._learn_batch(X, y, classes, sample_weight)
+            self._learn_batch(X, listed(X, y), classes, sample_weight)
         return self
 
     def _learn_row(
@@ -260,12 +221,11 @@ class OnlineModel(LinearModel):
         if row is None:
             return False
         if vocabulary is None:
-            view = (
-                kernels.dense_matrix(plain_row(row, names))
-                if is_dict or not stream.is_single
-                else None
+            if stream.is_single and not is_dict:  # the frame's type would be lost
+                return False
+            return shortcut.learn(
+                stream, fitted, kernels.dense_matrix(plain_row(row, names)), y, classes
             )
-            return view is not None and shortcut.learn(stream, fitted, view, y, classes)
         news = News(vocabulary.n_slots, self.max_levels)
         view = vocabulary.read_row(row, is_dict, news)
         if (
@@ -285,10 +245,13 @@ class OnlineModel(LinearModel):
         X, y, weights = in_memory(X, y, weights)
         require_aligned(X, sample_weight=weights)
         fitted, old, class_weight = vars(self), self._stream, getattr(self, "class_weight", None)
-        vocabulary = (
-            Vocabulary(fitted["_encoding"]) if "_encoding" in fitted else old and old.vocabulary
+        vocabulary = old.vocabulary if old else None
+        if "_encoding" in fitted:
+            vocabulary = Vocabulary(without_moments(fitted["_encoding"]))
+        rule = self._rule(1, False)
+        batch = read_batch(
+            self, X, vocabulary, backfills=rule.is_automatic and bool(rule.intercept_rate)
         )
-        batch = read_batch(self, X, vocabulary, fills_as_it_goes=True)
         matrix = as_matrix(batch.X)
         if not batch.vocabulary:
             self._check_width(matrix.n_features)
@@ -297,9 +260,11 @@ class OnlineModel(LinearModel):
             classes = stream_classes(classes, fitted.get("classes_"), class_weight)
         targets, walk, rule = self._read(matrix, PerRow(y, weights), classes)
         layout = Layout.of(walk.matrix, targets.n_outputs, features["n_features_in_"])
-        learner = self._next_learner(rule, layout, batch.vocabulary)
+        learner = learner_for_batch(self, rule, layout, batch.vocabulary)
         is_in_use = old is not None and learner is old.learner
-        loss, mistakes = learn_batch(learner, walk, targets.own_weights, is_in_use)
+        loss, mistakes = learn_batch(
+            learner, walk, targets.own_weights, batch.first_numbers, is_in_use
+        )
         batch.commit()
         # A sparsified model has no stream, but was fitted.
         was_single = old.is_single if old else "t_" not in fitted or self.coef_.dtype == np.float32
@@ -319,24 +284,6 @@ class OnlineModel(LinearModel):
         stream.shortcut = kernels.Shortcut(
             vars(self), *label_tables(targets, class_weight), CSR_TYPES
         )
-
-    def _next_learner(self, rule: Rule, layout: Layout, vocabulary: Vocabulary | None) -> Learner:
-        """Return the stream's learner, or a new one that suits the rule, the rows and the user."""
-        earlier = self._stream and self._stream.learner
-        if earlier is None or layout.n_terms > earlier.layout.n_terms:
-            require_memory(MODEL_COPIES, *layout[:2])
-        if earlier:
-            earlier = earlier.with_room_for(layout.n_terms)
-            layout = layout._replace(n_terms=earlier.layout.n_terms)
-        if given := given_weights(vars(self)):
-            slots = vocabulary.slots() if vocabulary else np.arange(layout.n_terms)
-            given = self._changed_weights((layout.n_outputs, len(slots)))
-        if not given:
-            is_ready = earlier and earlier.suits(rule, layout.is_sparse)
-            return earlier if is_ready else start(rule, layout, earlier)
-        coef = np.zeros(layout[:2])
-        coef[:, slots] = given[0]
-        return start(rule, layout, earlier, (coef, given[1]))
 
     def sparsify(self) -> Any:
         """Store ``coef_`` as a CSR matrix, which saves memory when most of it is zero.

@@ -134,6 +134,18 @@ class Learner:
             records = next(self.parts())
             self._lines(records, SUMS)[...] += weight * self._lines(records, COEF)
 
+    def backfill(self, term: int, value: float) -> None:
+        """Make the automatic rate's statistics those of a dense column that always held this value.
+
+        It has always held zero. Either way it has had no deviation, and so has learnt nothing.
+        """
+        if self.clock[Clock.ROWS_SEEN]:
+            column = self.dense[:, np.searchsorted(self.layout.places, term)]
+            column[[Statistic.LOWEST, Statistic.HIGHEST, Statistic.MEAN, Statistic.LAST_VALUE]] = (
+                value
+            )
+            column[Statistic.N_NEWS] = value != 0
+
     def of_outputs(self, outputs: np.ndarray) -> Self:
         """Copy some units of a perceptron."""
         own = type(self)(self.rule, self.layout._replace(n_outputs=len(outputs)))

@@ -100,7 +100,9 @@ def _move(own: Learner, weights: Weights, earlier: Learner | None) -> None:
     own.set_latest(*weights)
     if rule.is_automatic:
         known = earlier.model()[0] if earlier and earlier.rule.is_automatic else 0
-        _trust(own, ~np.isclose(coef, known, 1e-6, 0).all(axis=0))  # float32 may have held them
+        _trust(
+            own, np.logical_or.reduce(~np.isclose(coef, known, 1e-6, 0))
+        )  # float32 may have held them
     n_steps = own.clock[Clock.STEPS] + 1 - rule.average_from
     if rule.is_neuron and n_steps > 0:
         mean_share = 1 / 5 if rule.is_automatic else 1  # of the last step's weight

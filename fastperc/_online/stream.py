@@ -23,19 +23,20 @@ class RuleStream(Stream):
         return self.learner.trainer.weights(slots, True, self.is_single)
 
     def stored(self) -> dict[str, Any]:
-        slots = self.vocabulary and self.vocabulary.slots()
         coef_type = "float32" if self.is_single else "float64"
-        return {"_learner": self.learner.as_dict(slots), "_coef_type": coef_type}
+        return {"_learner": self.learner.as_dict(self.slots()), "_coef_type": coef_type}
 
 
 def learn_batch(
-    learner: Learner, walk: Walk, own_weights: Any, is_in_use: bool
+    learner: Learner, walk: Walk, own_weights: Any, first_numbers: dict[int, float], is_in_use: bool
 ) -> tuple[float, int]:
     """Return the mean loss and the mistakes. If the learner is in use, undo a batch that fails."""
     arguments = learner.trainer, walk.matrix.view, walk.total_weight()
     undo = kernels.Undo(*arguments) if is_in_use else None
     try:
         learner.unit(Unit.OWN_WEIGHT)[:] = own_weights
+        for slot, number in first_numbers.items():
+            learner.backfill(slot, number)
         losses, mistakes = run_epoch([learner], walk, Workers(1), undo)
     except BaseException as error:  # or an interrupt, after which new levels would lack their names
         if undo:

@@ -21,20 +21,35 @@ class Batch(NamedTuple):
     vocabulary: Vocabulary | None = None
     news: News | None = None
 
+    @property
+    def first_numbers(self) -> dict[int, float]:
+        """See `News`."""
+        return self.news.first_numbers if self.news else {}
+
     def commit(self) -> None:
         """Add its new terms to the vocabulary, now that they have been learnt."""
         if self.vocabulary and self.news:
             self.vocabulary.add(self.news)
 
 
-def read_batch(model: Any, X: Any, vocabulary: Vocabulary | None, fills_as_it_goes: bool) -> Batch:
+def listed(X: Any, y: Any) -> Any:
+    """Return y with a value for each row, if X is one dict and y its label."""
+    return [y] if type(X) is dict and np.isscalar(y) else y
+
+
+def read_batch(model: Any, X: Any, vocabulary: Vocabulary | None, backfills: bool) -> Batch:
     """Encode a raw table, and check any other X's names. The first batch decides which it is."""
     fitted, dicts = vars(model), as_dicts(X)
     features = {
         name: fitted[name] for name in ("feature_names_in_", "n_features_in_") if name in fitted
     }
     if not features:
-        X, features, vocabulary = _first_batch(model, X, dicts, fills_as_it_goes)
+        X, features, vocabulary = _first_batch(model, X, dicts)
+    elif model.missing != "raise" and not (vocabulary and vocabulary.fills):
+        raise ValueError(
+            "missing was 'raise' for this model's first rows, which decide how all are read. To "
+            "change it, begin again with a clone."
+        )
     elif dicts and vocabulary:
         X = read_dicts(dicts, vocabulary.names)
     elif dicts:
@@ -43,15 +58,13 @@ def read_batch(model: Any, X: Any, vocabulary: Vocabulary | None, fills_as_it_go
         model._check_names(X)
     if vocabulary is None:
         return Batch(X, features)
-    news = News(vocabulary.n_slots, model.max_levels)
+    news = News(vocabulary.n_slots, model.max_levels, backfills)
     matrix: Matrix = vocabulary.read(X, news)
-    vocabulary.warn_if_full(news, stacklevel=4)
+    vocabulary.warn_if_full(news)
     return Batch(matrix, features, vocabulary, news)
 
 
-def _first_batch(
-    model: Any, X: Any, dicts: Any, fills_as_it_goes: bool
-) -> tuple[Any, dict[str, Any], Vocabulary | None]:
+def _first_batch(model: Any, X: Any, dicts: Any) -> tuple[Any, dict[str, Any], Vocabulary | None]:
     options = model._table_options()
     if not (dicts or may_need_encoding(X, options)):
         return X, {}, None
@@ -67,4 +80,4 @@ def _first_batch(
     if not encoding:
         return X, {}, None
     features = features if dicts else describe_features(X, len(encoding))
-    return X, features, Vocabulary.beginning(encoding, model.max_levels, fills_as_it_goes)
+    return X, features, Vocabulary.beginning(encoding, model.max_levels)

@@ -7,7 +7,9 @@ from .._data.conversion import plain_frame
 from .._data.frames import describe_features
 from .._data.matrix import Matrix
 from .._data.survey import TableOptions, choose_encoding, may_need_encoding, survey
-from .._data.tables import Encoding, encode
+from .._data.tables import Encoding, encode, span_of
+from .._sums.source import Source
+from .._sums.spreads import means_and_spreads
 
 
 def encoding_of(tables: Sequence, options: TableOptions) -> Encoding | None:
@@ -34,3 +36,12 @@ def feature_attributes(X: Any, n_terms: int, encoding: Encoding | None = None) -
     if not encoding:
         return describe_features(X, n_terms)
     return describe_features(X, len(encoding)) | {"_encoding": encoding}
+
+
+def with_moments(encoding: Encoding, source: Source) -> Encoding:
+    """Return the encoding with the moments of these rows, from which importances follow."""
+    means, spreads = means_and_spreads(source, is_table=True)
+    return [
+        column | {"means": means[span_of(column)].copy(), "spread": float(spreads[column["start"]])}
+        for column in encoding
+    ]

@@ -15,8 +15,9 @@ cdef void* elements(cnp.ndarray array, int dtype, Py_ssize_t size, bint write) e
     """Return the data of a contiguous array of at least `size` elements, or NULL for None."""
     if array is None:
         return NULL
+    cdef int found = cnp.PyArray_TYPE(array)
     if not (
-        (cnp.PyArray_TYPE(array) == dtype or cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), dtype))
+        (found == dtype or cnp.PyArray_EquivTypenums(found, dtype))
         and cnp.PyArray_ISCARRAY_RO(array)
         and count_elements(array) >= size
         and (cnp.PyArray_ISWRITEABLE(array) or not write)
@@ -62,11 +63,13 @@ cdef class Scratch:
         PyMem_Free(self.small)
 
     cdef int allocate(self, Py_ssize_t size) except -1:
-        cdef void* memory
+        cdef void* memory = NULL
         cdef cnp.npy_intp count = size + CACHE_LINE // sizeof(double)
         self.allocation, self.size = None, -1
         PyMem_Free(self.small)
-        self.small = memory = PyMem_Malloc(count * sizeof(double)) if 0 < count <= 4096 else <void*>NULL
+        if 0 < count <= 4096:
+            memory = PyMem_Malloc(count * sizeof(double))
+        self.small = memory
         if memory == NULL:
             self.allocation = cnp.PyArray_EMPTY(1, &count, cnp.NPY_FLOAT64, False)
             memory = cnp.PyArray_DATA(self.allocation)

@@ -202,7 +202,8 @@ template <class V> PRIMITIVE V pair_sums(V a, V b) {
 }
 
 // Exchange the blocks of STEP lanes that lie off the diagonal of two vectors.
-template <int STEP, size_t... I> PRIMITIVE void swap_blocks(vec& a, vec& b, std::index_sequence<I...>) {
+template <int STEP, size_t... I>
+PRIMITIVE void swap_blocks(vec& a, vec& b, std::index_sequence<I...>) {
 #ifdef __clang__
     vec first = __builtin_shufflevector(a, b, (I & STEP ? LANES + I - STEP : I)...);
     b = __builtin_shufflevector(a, b, (I & STEP ? LANES + I : I + STEP)...);

@@ -185,7 +185,7 @@ cpdef bint has_duplicates(Matrix X) except -1:
     cdef int n_bits = 2
     while 1LL << n_bits < 4 * X.rows.longest_row:
         n_bits += 1
-    # A hash table of the entries, each as its number plus one. Those of earlier rows count as empty.
+    # A hash table of the entries, each as its number plus one. Earlier rows' count as empty.
     cdef Scratch table = new_scratch(1LL << n_bits)
     cdef int64_t* entries = <int64_t*>table.data
     cdef Py_ssize_t i, first, entry, column, slot

@@ -88,7 +88,8 @@ cdef inline bint _automatic_batch(
             add_sparse_evidence(learner, sample.row.sparse, space.sizes[1], evidence)
         elapsed += reach.unit * sample.weight
         response += reach.leverage * reach.unit * sample.weight * errors.curvature
-    direction.dense.count, sparse_direction = whole_vectors(walk.dense.n_features), space.sparse_directions
+    direction.dense.count = whole_vectors(walk.dense.n_features)
+    sparse_direction = space.sparse_directions
     for i in range(count):
         reach, moves.steps = space.reaches + i, space.residuals + i * width
         direction.dense.values = space.dense_directions + i * length

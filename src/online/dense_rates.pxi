@@ -134,7 +134,7 @@ cdef inline vec _taken(const Learner* learner, Statistic name, Py_ssize_t j) noe
 
 
 cdef void refresh_dense_rates(const Learner* learner, double* shrinks) noexcept nogil:
-    """Move the statistics by a block's sums. Write the share that each weight loses for its time."""
+    """Move the statistics by a block's sums. Write the share that each weight is to lose."""
     cdef const Clock* clock = learner.clock
     cdef double memory = learner.rule.memory, n_rows = clock.rows_seen - clock.first_row
     cdef double pull = learner.rule.l2 * (clock.time - clock.first_time), share = 0
@@ -147,7 +147,8 @@ cdef void refresh_dense_rates(const Learner* learner, double* shrinks) noexcept 
         share = 1 / (n_rows - 1 + 1 / newest_share(clock.first_row, memory))
     for j from 0 <= j < learner.dense.n_columns by LANES:
         columns, news = _load_columns(learner, j), _taken(learner, BLOCK_NEWS, j)
-        columns.mean = multiply_add(splat(share), _taken(learner, BLOCK_DEVIATIONS, j), columns.mean)
+        columns.mean = multiply_add(splat(share), _taken(learner, BLOCK_DEVIATIONS, j),
+                                    columns.mean)
         columns.spread = columns.spread + (
             _taken(learner, BLOCK_SQUARES, j) - news * columns.spread
         ) / (maximum(news, splat(1)) + minimum(columns.count / splat(FORGETTING), splat(memory)))

@@ -72,7 +72,8 @@ cdef inline bint is_surely_right(
     cdef Py_ssize_t k
     if learner.n_outputs == 1:
         margin = side_of(learner, 0, sample.target) * sample.scores[0]
-        return (doubt * field(learner, SIZE_BOUND)[0] if learner.has_dense else 0) < margin < INFINITY
+        doubt = doubt * field(learner, SIZE_BOUND)[0] if learner.has_dense else 0
+        return doubt < margin < INFINITY
     for k from 0 <= k < learner.n_outputs by LANES:
         unsure = _unsure_units(learner, sample, k, doubt)
         if unsure:

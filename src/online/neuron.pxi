@@ -2,7 +2,7 @@
 
 # A linear neuron has diverged when its error is this many times the largest target.
 cdef double RUNAWAY_ERROR = 1e6
-cdef double LARGEST_PRODUCT = 1e300  # of the rows' excesses, to which one more can add a factor of 2
+cdef double LARGEST_PRODUCT = 1e300  # of the rows' 1 + excess, which one more can at most double
 
 
 cdef struct Errors:

@@ -79,9 +79,11 @@ cdef void read_weights(
     const Learner* learner, bint averaged, const int32_t* places, const int32_t* columns,
     Py_ssize_t count, item* coef, item* intercept,
 ) noexcept nogil:
-    """`places` are the dense part's terms, in order. With a sparse part, coef is in Fortran order."""
+    """`places` are the dense part's terms, in order. A sparse part puts coef in Fortran order."""
     cdef Py_ssize_t n_dense = learner.dense.n_columns, j, own
-    cdef Strides strides = Strides(1, learner.n_outputs) if learner.has_sparse else Strides(count, 1)
+    cdef Strides strides = Strides(count, 1)
+    if learner.has_sparse:
+        strides = Strides(1, learner.n_outputs)
     read_intercepts(learner, averaged, intercept)
     if learner.has_sparse:
         read_sparse(learner, averaged, columns, count, coef)

@@ -1,7 +1,7 @@
-# A whole `partial_fit` or prediction in one call, for clean rows that are too few to repay Python's checks.
+# A whole `partial_fit` or prediction in one call, for a few clean rows.
 
 cdef enum:
-    SHORTCUT_PRODUCTS = 1 << 20  # with more, those checks cost nothing, and Ctrl-C must be heard
+    SHORTCUT_PRODUCTS = 1 << 20  # with more, Python's checks cost little, and hear Ctrl-C
 
 
 @cython.final
@@ -52,13 +52,17 @@ cdef class Shortcut:
             return None
         return matrix
 
-    cdef double _encode(self, y, double* targets, double* weights) except? 0:
-        """Return the rows' total weight, or 0 if any needs more care."""
+    cdef double _encode(self, y, Py_ssize_t n_rows, double* targets) except? 0:
+        """Write the targets and then the weights. Return their sum, or 0 if any needs care."""
         cdef const double* factors = doubles(self.factors, 0)
+        cdef double* weights = targets + n_rows
         cdef double total_weight = 0
         cdef Py_ssize_t i, label = 0
-        for i in range(len(y)):
-            value = y[i] if type(y) is list else cnp.PyArray_GETITEM(y, <char*>cnp.PyArray_GETPTR1(y, i))
+        for i in range(n_rows):
+            if type(y) is list:
+                value = y[i]
+            else:
+                value = cnp.PyArray_GETITEM(y, <char*>cnp.PyArray_GETPTR1(y, i))
             if self.labels is None:
                 if not (isinstance(value, (float, int)) and abs(value) < 1e300):
                     return 0
@@ -109,7 +113,7 @@ cdef class Shortcut:
         cdef double[3] lone
         cdef Scratch per_row = new_scratch(3 * n_rows) if n_rows > 1 else None
         cdef double* targets = per_row.data if n_rows > 1 else lone
-        cdef double total_weight = self._encode(y, targets, targets + n_rows)
+        cdef double total_weight = self._encode(y, n_rows, targets)
         if not total_weight:
             return False
         cdef Walk walk = trainer._walk(matrix)

@@ -28,7 +28,9 @@ cdef inline void _permute(int64_t* values, Py_ssize_t count, uint64_t* state) no
         values[i], values[j] = values[j], values[i]
 
 
-cdef void permute(int64_t* values, Py_ssize_t count, uint64_t seed, uint64_t position) noexcept nogil:
+cdef void permute(
+    int64_t* values, Py_ssize_t count, uint64_t seed, uint64_t position
+) noexcept nogil:
     cdef uint64_t state = _first_state(seed, position)
     _permute(values, count, &state)
 
@@ -41,7 +43,9 @@ def shuffle(cnp.ndarray order not None, uint64_t seed, uint64_t position):
         permute(rows, count, seed, position)
 
 
-cdef void _deal_runs(int64_t* order, Py_ssize_t count, int64_t* runs, uint64_t state) noexcept nogil:
+cdef void _deal_runs(
+    int64_t* order, Py_ssize_t count, int64_t* runs, uint64_t state
+) noexcept nogil:
     """Cut the rows into strata, and take turns among one random run from each.
 
     So any stretch of the order is a fair sample, even of rows that are sorted by their labels.

@@ -4,7 +4,7 @@
 # rows that lack a column telescope into one factor, which waits until the column is next seen.
 
 cpdef enum:
-    RECORD_UNIT = 8  # a record is a multiple of so many doubles, and its statistics lie in the first
+    RECORD_UNIT = 8  # doubles. A record is a multiple of this, with its statistics in the first
 
 
 cdef struct Records:  # a vector of them

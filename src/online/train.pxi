@@ -68,7 +68,8 @@ cdef class Trainer:
         walk.has_numbers = learner.rule.kind == LINEAR
         walk.is_long = walk.dense.n_features >= LONG_ROW
         cdef bint is_quick = learner.n_outputs == 1 and not is_automatic(learner)
-        walk.fetches_records = count_elements(self.records) > (CACHED_RECORDS if is_quick else <Py_ssize_t>CACHED_COEF)
+        cdef Py_ssize_t cached = CACHED_RECORDS if is_quick else <Py_ssize_t>CACHED_COEF
+        walk.fetches_records = count_elements(self.records) > cached
         return walk
 
     cdef bint _run(self, Matrix X, Walk* walk, double divisor, Undo undo, Sketch sketch) except -1:
@@ -146,7 +147,8 @@ cdef class Trainer:
         require(undo is None or undo.trainer is self)
         cdef Walk walk = self._walk(X)
         cdef int target_type = cnp.NPY_FLOAT64 if walk.has_numbers else cnp.NPY_INT32
-        walk.targets, walk.weights = elements(targets, target_type, n_rows, False), doubles(weights, n_rows)
+        walk.targets = elements(targets, target_type, n_rows, False)
+        walk.weights = doubles(weights, n_rows)
         visited = order[start:stop]
         walk.order, walk.count = row_numbers(X, visited), stop - start
         if not isnan(largest):

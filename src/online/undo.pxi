@@ -28,7 +28,7 @@ cdef class Undo:
         self.renew()
 
     cdef void renew(self) noexcept:
-        """Begin from where the learner is now. The log has room only for the batch it was made for."""
+        """Begin from where the learner is now. The log has room only for its first batch."""
         self.log.count = 0
         self._copy(self.memory.data, False)
 

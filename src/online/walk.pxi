@@ -76,7 +76,9 @@ cdef inline Py_ssize_t row_at(const Walk* walk, Py_ssize_t place) noexcept nogil
 
 
 cdef inline double target_at(const Walk* walk, Py_ssize_t i) noexcept nogil:
-    return (<const double*>walk.targets)[i] if walk.has_numbers else (<const int32_t*>walk.targets)[i]
+    if walk.has_numbers:
+        return (<const double*>walk.targets)[i]
+    return (<const int32_t*>walk.targets)[i]
 
 
 cdef inline void fetch_target(const Walk* walk, Py_ssize_t i) noexcept nogil:

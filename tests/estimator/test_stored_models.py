@@ -132,6 +132,12 @@ def test_format_4_keeps_its_importances():
     assert_allclose(model.feature_importances_, spreads)
 
 
+def test_format_6_goes_on_with_the_levels_of_a_raw_stream():
+    stored = pickle.loads((FILES[0].parent / "v6-sigmoid-neuron-table.pickle").read_bytes())
+    model = stored["model"].partial_fit(stored["X"], stored["y"])
+    assert model.terms_.tolist() == stored["terms"]
+
+
 def test_format_5_keeps_its_importances_and_its_one_hot_answers():
     table, one_hot = (
         pickle.loads((FILES[0].parent / f"v5-logistic-{name}.pickle").read_bytes())

@@ -234,7 +234,17 @@ def test_reaching_max_iter_warns_only_with_a_tol():
         assert Perceptron(max_iter=2, tol=None).fit(X, y).n_iter_ == 2
 
 
-def test_shuffling_on_a_spare_thread_changes_nothing():
-    X, y = make_classes(60_000, 3)
-    fits = [Perceptron(max_iter=4, tol=None, n_jobs=n).fit(X, y) for n in (1, 2)]
-    assert_array_equal(*map(weights_of, fits))
+@pytest.mark.parametrize("in_runs", [False, True])
+@pytest.mark.parametrize("n_rows", [1, 2, 65_535, 65_536, 70_001, 70_003])
+def test_an_epoch_visits_each_row_once(kernels, n_rows, in_runs):
+    kernels.visiting_order(order := np.empty(n_rows, np.int64), 3, 5, in_runs)
+    assert_array_equal(np.sort(order), np.arange(n_rows))
+
+
+@pytest.mark.parametrize("period", [2, 4, 70_001])
+def test_any_stretch_of_runs_is_a_fair_sample_of_sorted_or_alternating_labels(kernels, period):
+    kernels.visiting_order(order := np.empty(70_001, np.int64), 0, 0, True)
+    labels = order % period < period / 2
+    for length in 16, 128, 2048:
+        means = labels[: len(labels) // length * length].reshape(-1, length).mean(axis=1)
+        assert means.std() < 1.2 * 0.5 / np.sqrt(length)  # the last two are a uniform shuffle's

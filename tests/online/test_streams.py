@@ -14,7 +14,8 @@ from reference import LAYOUTS, csr, make_classes, newton, objective, weights_of
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from fastperc import LinearNeuron, Perceptron, SigmoidNeuron
+from fastperc import LinearNeuron, LogisticRegression, Perceptron, SigmoidNeuron
+from fastperc._online import epochs, stream
 
 MODELS = {
     "perceptron": Perceptron,
@@ -75,6 +76,72 @@ def test_a_refused_batch_changes_nothing(make):
             with pytest.raises(ValueError, match=message):
                 feed(model, bad_X, bad_y)
             assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("layout", ["C", "csr32", "csr64"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("half_life", [None, 3000])
+def test_blocks_of_rates_ignore_how_a_long_stream_is_cut(kernels, layout, n_classes, half_life):
+    X, y = make_classes(9000, 7, n_classes, density=0.6)
+    X[::997, 2] *= 1e3
+    rows, options = LAYOUTS[layout](X), {"shuffle": False, "half_life": half_life}
+    whole, model = (SigmoidNeuron(**options) for _ in range(2))
+    whole.partial_fit(rows, y, range(n_classes))
+    for start, stop in pairwise([0, 1, 300, *range(8000, 8100), 8777, 9000]):
+        model.partial_fit(rows[start:stop], y[start:stop], list(range(n_classes)))
+        model = pickle.loads(pickle.dumps(model)) if stop == 8050 else model
+    assert_array_equal(weights_of(model), weights_of(whole))
+
+
+@pytest.mark.parametrize("layout", ["C", "csr32"])
+@pytest.mark.parametrize("batch_size", [1, 7, None])
+@pytest.mark.parametrize("rate", ["auto", "constant"])
+def test_the_shortcut_learns_as_the_checked_path_does(layout, batch_size, rate):
+    options = {"batch_size": batch_size, "learning_rate": rate, "class_weight": {0: 3}}
+    rows, quick, checked = LAYOUTS[layout](X), SigmoidNeuron(**options), SigmoidNeuron(**options)
+    for span in np.s_[:30, 30:31, 31:]:
+        feed(quick, rows[span], y[span])
+        feed(checked, rows[span], y[span], sample_weight=np.ones(len(y[span])))
+        assert_allclose(weights_of(quick), weights_of(checked), rtol=1e-12)
+        assert (quick.loss_curve_, quick.t_) == (pytest.approx(checked.loss_curve_), checked.t_)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+@pytest.mark.parametrize("weight", [0, 1])
+def test_a_value_that_is_not_finite_is_refused_in_any_row(make, layout, value, word, weight):
+    for row in 0, 79:
+        broken, weights = X.copy(), np.ones(80)
+        broken[row, -1], weights[row] = value, weight
+        with pytest.raises(ValueError, match=word):
+            make(max_iter=1, tol=None).fit(LAYOUTS[layout](broken), y, sample_weight=weights)
+
+
+def test_an_interrupted_batch_changes_nothing(make, monkeypatch):
+    rows = csr(np.pad(X, ((0, 0), (0, 9000))))
+    model = feed(make(), rows, y)
+    before = pickle.dumps(model)
+
+    def interrupted(*arguments):
+        epochs.run_epoch(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(stream, "run_epoch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        feed(model, rows, y, sample_weight=np.ones(80))
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("kind", [SigmoidNeuron, LogisticRegression])
+@pytest.mark.parametrize("half_life", [None, 1000])
+def test_a_sparse_batch_costs_its_entries_not_the_width(kind, half_life):
+    rows = sparse.hstack([csr(X), sparse.csr_array((80, 2_000_000))], format="csr")
+    model = feed(kind(half_life=half_life), rows, y)
+    tracemalloc.start()
+    feed(model, rows, y, sample_weight=np.ones(80)).predict(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1_000_000
 
 
 @pytest.mark.parametrize("kind", [Perceptron, SigmoidNeuron])

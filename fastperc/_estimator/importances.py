@@ -9,15 +9,12 @@ from typing import Any
 import numpy as np
 
 from .._data.tables import Encoding, span_of
-from .._sums.source import Source
-from .._sums.spreads import means_and_spreads
 
 
-def with_moments(encoding: Encoding, source: Source) -> Encoding:
-    """Return the encoding with the moments of these rows."""
-    means, spreads = means_and_spreads(source, is_table=True)
+def without_moments(encoding: Encoding) -> Encoding:
+    """Return the encoding for a stream that will not keep them up to date."""
     return [
-        column | {"means": means[span_of(column)].copy(), "spread": float(spreads[column["start"]])}
+        {key: value for key, value in column.items() if key not in ("means", "spread")}
         for column in encoding
     ]
 
