@@ -10,10 +10,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from .frames import as_table, narrow_float, refuse_lazy, refuse_masked
+from .frames import as_table, is_pandas_frame, narrow_float, refuse_lazy, refuse_masked
 from .records import Records, refuse_dicts
 
-FEW_ROWS = 64  # are quicker to look up one by one than to factorise
+FEW_ROWS = 256  # are quicker to look up one by one than to factorise
 DATES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
 
 # What a column's type says. Text, or any objects, must be looked at.
@@ -87,20 +87,31 @@ def refuse_dates(name: Any) -> NoReturn:
 
 
 class Column(NamedTuple):
-    """A label, and a NumPy array or a narwhals series."""
+    """A label, and a NumPy array, a pandas series or else a narwhals one."""
 
     name: Any
     values: Any
     kind: Kind
 
+    @property
+    def _is_pandas(self) -> bool:
+        return hasattr(self.values, "iloc")
+
+    @property
+    def _series(self) -> nw.Series:
+        return nw.from_native(self.values, series_only=True)
+
     def _arrow(self) -> Any:
         """Return the values as an Arrow array of dictionary type, if Arrow holds them."""
         if isinstance(self.values, np.ndarray):
             return None
-        is_wrapped = hasattr(getattr(self.values.to_native(), "dtype", None), "pyarrow_dtype")
-        if not (is_wrapped or self.values.implementation.is_pyarrow()):
+        if self._is_pandas:
+            is_arrow = hasattr(self.values.dtype, "pyarrow_dtype")
+        else:
+            is_arrow = self.values.implementation.is_pyarrow()
+        if not is_arrow:
             return None
-        array = self.values.to_arrow()
+        array = self._series.to_arrow()
         return (array.combine_chunks() if hasattr(array, "chunks") else array).dictionary_encode()
 
     def factorise(self) -> tuple[np.ndarray, list]:
@@ -112,12 +123,18 @@ class Column(NamedTuple):
         elif (arrow := self._arrow()) is not None:
             codes = arrow.indices.cast("int64").fill_null(-1).to_numpy()
             return codes, [*_all_present(_dictionary(arrow)), None]
-        elif hasattr(native := column.to_native(), "factorize"):  # narwhals has no quick way
+        elif self._is_pandas:
             if is_long:
-                codes, distinct = native.factorize()
+                codes, distinct = column.factorize()
                 return codes, [*_all_present(distinct.tolist()), None]
-            # Its `to_list` would convert every category.
-            values = list(map(native.array.__getitem__, range(len(native))))
+            if self.kind is Kind.CATEGORY:  # `tolist` would convert every category
+                codes, used = column.array.codes, column.dtype.categories
+                values = used.take(codes[codes >= 0]).tolist()
+                return np.where(codes < 0, -1, np.cumsum(codes >= 0) - 1), [
+                    *_all_present(values),
+                    None,
+                ]
+            values = column.tolist()
         elif is_long and column.dtype != nw.Object and len(values := column.drop_nulls().unique()):
             places = column.replace_strict(
                 values := values.to_list(), range(len(values)), default=-1, return_dtype=nw.Int32
@@ -133,8 +150,8 @@ class Column(NamedTuple):
             return []
         if (arrow := self._arrow()) is not None:
             return _dictionary(arrow) if arrow.type.ordered else []
-        if hasattr(native := self.values.to_native(), "iloc"):
-            return native.cat.categories.tolist()
+        if self._is_pandas:
+            return self.values.cat.categories.tolist()
         return list(self.values.dtype.categories) if self.values.dtype == nw.Enum else []
 
     def is_ordered(self) -> bool:
@@ -142,7 +159,7 @@ class Column(NamedTuple):
         if self.kind is not Kind.CATEGORY:
             return False
         arrow = self._arrow()
-        return nw.is_ordered_categorical(self.values) if arrow is None else arrow.type.ordered
+        return nw.is_ordered_categorical(self._series) if arrow is None else arrow.type.ordered
 
     def precision(self) -> str | None:
         """Return "float32" or "float16", if its values are of that type."""
@@ -152,7 +169,7 @@ class Column(NamedTuple):
             return None
         if (arrow := self._arrow()) is not None:
             return narrow_float(arrow.type.value_type)
-        categories = getattr(self.values.to_native().dtype, "categories", None)
+        categories = self.values.dtype.categories if self._is_pandas else None
         return narrow_float(getattr(categories, "dtype", None))
 
     def numbers(self) -> np.ndarray:
@@ -160,7 +177,8 @@ class Column(NamedTuple):
         if self.kind is Kind.DATE:
             refuse_dates(self.name)
         if self.kind is Kind.NUMBER:
-            values = self.values if isinstance(self.values, np.ndarray) else self.values.to_numpy()
+            is_plain = isinstance(self.values.dtype, np.dtype)
+            values = np.asarray(self.values) if is_plain else self._series.to_numpy()
             if values.dtype.kind in "biuf":
                 return values
         codes, values = self.factorise()
@@ -182,12 +200,13 @@ class Table:
         if isinstance(X, Records):
             self.names, X = X
             self.n_rows, dtypes = len(X), [X.dtype] * X.shape[1]
+        elif is_pandas_frame(X) and X.columns.is_unique:  # narwhals would double a small one's time
+            self._frame, self.names, self.n_rows = X, X.columns.tolist(), len(X)
+            dtypes = list(X.dtypes.to_numpy())
         elif nw.dependencies.is_into_dataframe(X := as_table(X)):
             self._frame = nw.from_native(X, eager_only=True)
             self.names, self.n_rows = self._frame.columns, len(self._frame)
-            dtypes = list(
-                X.dtypes.to_numpy() if hasattr(X, "iloc") else self._frame.schema.dtypes()
-            )
+            dtypes = self._frame.schema.dtypes()
         elif sparse.issparse(X):
             raise ValueError(
                 "categorical_features and missing='indicate' need a frame or a dense array."
@@ -206,7 +225,7 @@ class Table:
     def column(self, place: int) -> Column:
         """Return one by its position."""
         name, frame = self.names[place], self._frame
-        values = self._X[:, place] if frame is None else frame.get_column(name)
+        values = self._X[:, place] if frame is None else frame[name]
         return Column(name, values, self.kinds[place])  # type: ignore[arg-type]
 
     def block(self, places: list[int]) -> tuple[np.ndarray, Sequence[int]] | None:

@@ -23,12 +23,13 @@ from typing import Any, Literal
 import numpy as np
 
 from .._runtime.dispatch import kernels
-from .columns import Table
+from .columns import FEW_ROWS, Table
 from .conversion import as_matrix, copy_as
 from .lookup import find_terms
 from .matrix import DenseMatrix, Matrix
 from .parts import IGNORED, TableMatrix
 
+FEW_COLUMNS = 8  # of a pandas frame are quicker to fetch one by one than as a block
 Encoding = list[dict[str, Any]]
 # An array, the place in the table of each of its columns, and the codes of the missing.
 _Numbers = tuple[np.ndarray, Sequence[int], list[np.ndarray]]
@@ -138,7 +139,8 @@ def _in_place(table: Table, encoding: Encoding, places: list[int]) -> _Numbers |
 
 def copied_numbers(table: Table, places: list[int], order: Literal["C", "K"]) -> np.ndarray:
     """Return some columns in float64, with NaN for what is missing."""
-    block = table.block(places)
+    is_small = table.n_rows <= FEW_ROWS and len(places) <= FEW_COLUMNS
+    block = None if is_small else table.block(places)
     if block and len(block[1]) == len(places):
         return copy_as(block[0], float, order)
     numbers = np.empty((table.n_rows, len(places)), order="C" if order == "C" else "F")
