@@ -66,6 +66,7 @@ cdef struct Log:
     int32_t* columns
     Py_ssize_t count
     Py_ssize_t capacity
+    double start_time  # by the learner's clock
 
 
 cdef struct Learner:

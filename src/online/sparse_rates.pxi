@@ -101,6 +101,17 @@ cdef inline void _apply_shrinks(
             add_scaled(coef, shrinks.of_coef[lane], coef, n_outputs)
 
 
+cdef inline void _log_untouched(
+    const Learner* learner, const int32_t* columns, int count, const Records* records
+) noexcept nogil:
+    """A record that this batch has already changed bears a later time than the batch's start."""
+    cdef unsigned lanes = lanes_not_above(records.fields[<int>SHRUNK_AT_TIME],
+                                          splat(learner.log.start_time)) & ((1 << count) - 1)
+    while lanes:
+        log_records(learner, Row(NULL, columns + lowest_bit(lanes), 1))
+        lanes &= lanes - 1
+
+
 cdef inline bint see_sparse(
     const Learner* learner, Row row, Fetch coming, double expected, double* direction,
     double* sizes, Reach* reach,
@@ -114,7 +125,6 @@ cdef inline bint see_sparse(
     cdef Shrinks shrinks
     cdef double* weights
     cdef int count, lane
-    log_records(learner, row)
     for j from 0 <= j < row.count by LANES:
         for lane in range(LANES):
             fetch_coef(&coming, Table(learner.sparse.statistics, learner.sparse.stride),
@@ -124,6 +134,8 @@ cdef inline bint see_sparse(
         if lanes_not_above(splat(LARGEST_VALUE), magnitude(x)):
             return False
         load_records(learner, row.columns + j, count, &records)
+        if learner.log != NULL:
+            _log_untouched(learner, row.columns + j, count, &records)
         seen = see_values(aged_columns(learner, &records), magnitude(x), x, 0, learner.rule.memory)
         step = step_size(learner, seen.scale,
                          multiply_add(splat(expected), seen.size, seen.columns.evidence), penalty)

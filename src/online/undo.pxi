@@ -15,7 +15,7 @@ cdef class Undo:
         cdef Py_ssize_t size = learner.sparse.stride, capacity = 0, n_copied
         if learner.has_sparse:
             capacity = X.n_entries
-            self.has_records = capacity >= learner.sparse.n_columns or may_rewrite(
+            self.has_records = capacity >= learner.sparse.n_columns * size or may_rewrite(
                 learner, X.rows.n_rows, total_weight
             )
         if self.has_records:
@@ -24,7 +24,8 @@ cdef class Undo:
         n_copied = padded(self._copy(NULL, False))
         self.memory = new_scratch(n_copied + capacity * (size + 1))
         cdef double* records = self.memory.data + n_copied
-        self.log = Log(records, <int32_t*>(records + capacity * size), 0, capacity)
+        self.log = Log(records, <int32_t*>(records + capacity * size), 0, capacity,
+                       learner.clock.time)
         self.renew()
 
     cdef void renew(self) noexcept:
