@@ -10,6 +10,7 @@ from .patching import patch_sklearn, unpatch_sklearn
 if _TYPE_CHECKING:
     from . import functional
     from ._runtime.config import show_config
+    from .exceptions import ScaleWarning
     from .fits import Fits
     from .line import Line
     from .logistic import LogisticRegression
@@ -18,14 +19,17 @@ if _TYPE_CHECKING:
     from .neurons import LinearNeuron, SigmoidNeuron
     from .path import logistic_path
     from .perceptron import Perceptron
+    from .search import GridSearchCV
 
 __all__ = [
     "Fits",
+    "GridSearchCV",
     "Line",
     "LinearNeuron",
     "LogisticRegression",
     "LogisticRegressionCV",
     "Perceptron",
+    "ScaleWarning",
     "SigmoidNeuron",
     "__version__",
     "fit_many",
@@ -38,11 +42,13 @@ __all__ = [
 
 _HOMES = {
     "Fits": "fits",
+    "GridSearchCV": "search",
     "Line": "line",
     "LinearNeuron": "neurons",
     "LogisticRegression": "logistic",
     "LogisticRegressionCV": "logistic_cv",
     "Perceptron": "perceptron",
+    "ScaleWarning": "exceptions",
     "SigmoidNeuron": "neurons",
     "fit_many": "many",
     "logistic_path": "path",

@@ -24,10 +24,13 @@ from ._fit.estimator import (
     watch_with,
 )
 from ._fit.labels import LabelsProblem, pose
-from ._fit.problem import Model, Settings
+from ._fit.path import follow_path
+from ._fit.problem import Model, Settings, Watcher
+from ._fit.scaling import warn_if_memorised
 from ._fit.streaming import learn_batch
 from ._inference.reports import ReportingModel
 from ._reading.rows import PerRow
+from ._solvers.minimise import Solution
 
 __all__ = ["LogisticRegression"]
 
@@ -41,6 +44,11 @@ _RULES = {
     "max_levels": rules.MAX_LEVELS,
     "warm_start": rules.BOOLEAN,
 }
+
+
+def _solved(model: Model, solutions: list[Solution]) -> dict[str, Any]:
+    gap, bound = max(each.gap for each in solutions), max(each.bound for each in solutions)
+    return model_attributes(model, [each.n_iter for each in solutions], gap, bound)
 
 
 class LogisticRegression(
@@ -124,6 +132,10 @@ class LogisticRegression(
     max_levels : int or None, default=1000000
         In `partial_fit`, the most levels that a column keeps. Later ones count as unseen, with a
         warning. `fit` ignores it.
+    standardize : bool, default=False
+        Penalise each number's coefficient times its column's standard deviation, weighted by
+        `sample_weight`. The model is then that of a `StandardScaler` before it, but X is not copied
+        or made dense, and ``coef_`` and `bounds` are in X's own units. Levels are not scaled.
 
     Attributes
     ----------
@@ -197,6 +209,7 @@ class LogisticRegression(
         monotonic_cst: Any = None,
         firth: bool = False,
         max_levels: int | None = 1_000_000,
+        standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
 
@@ -212,8 +225,9 @@ class LogisticRegression(
             The rows. A Dask array or data frame stays on its workers, and an array on a GPU stays
             there.
         y : {array-like, sparse matrix} of shape (n_samples,) or (n_samples, n_labels)
-            Their labels, or two or more columns of zeros and ones. If each row holds a single one,
-            the columns are classes. Otherwise each is a label, and gets its own two-class model.
+            Their labels, or two or more columns. If each row holds a single one, or probabilities
+            that add up to one (soft labels), the columns are classes. Other zeros and ones make
+            each column a label, with its own two-class model.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights. A weight of 2 counts a row twice.
         offset : array-like of shape (n_samples,), default=None
@@ -240,12 +254,37 @@ class LogisticRegression(
             kept = [solution.record for solution in solutions if record]
             warn_if_separated(solutions, info, stacklevel=3)
             warn_unless_converged(solutions, self.max_iter, stacklevel=3)
-            n_iter = [solution.n_iter for solution in solutions]
-            gap = max(solution.gap for solution in solutions)
-            bound = max(solution.bound for solution in solutions)
-            fitted = problem.attributes(settings) | model_attributes(model, n_iter, gap, bound)
+            warn_if_memorised(problem, settings, model, solutions, stacklevel=3)
+            fitted = problem.attributes(settings) | _solved(model, solutions)
             self._publish(fitted | {"_quadratics": kept})
         return self
+
+    def _fit_path(
+        self,
+        models: list[Self],
+        watcher: Watcher,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> None:
+        """Fit some estimators that differ from this one only in C, from one reading of the data."""
+        settings = [model._checked_settings(stacklevel=2) for model in models]
+        source, info = self._read(X, PerRow(y, sample_weight, offset, trials))
+        info = info._replace(dtype=np.dtype(float))
+        problem = pose(source, info, self.class_weight, self.multi_class == "ovr")
+        warn_of_targets(problem, stacklevel=2)
+        Cs = np.array([each.C for each in settings])
+        weakest, strongest = (problem.attributes(settings[at]) for at in (Cs.argmax(), Cs.argmin()))
+        for run in follow_path(problem, settings[0], Cs, watcher):
+            for index, *model, solutions in zip(
+                run.indices, *run.models, run.solutions, strict=True
+            ):
+                warn_if_separated(solutions, info, stacklevel=2)
+                warn_unless_converged(solutions, self.max_iter, stacklevel=2)
+                fitted = weakest if Cs[index] == math.inf else strongest
+                models[index]._publish(fitted | _solved(Model(*model), solutions))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn one more batch, after `fit` or earlier batches, without their rows.
@@ -253,7 +292,8 @@ class LogisticRegression(
         Those are kept as a quadratic: their whole Hessian up to 100 coefficients, and above that
         its diagonal. So the result is close to the optimum of all the rows, but is not proven to
         be: ``optimality_bound_`` is infinite. Large batches come closest. A new level of a
-        categorical column gets a new term. L1, bounds and penalty factors are refused.
+        categorical column gets a new term. L1, bounds, penalty factors and `standardize` are
+        refused.
 
         Parameters
         ----------
@@ -286,10 +326,11 @@ class LogisticRegression(
             raise ValueError(
                 "partial_fit does not take an L1 penalty. Use l1_ratio=0, or call fit."
             )
-        if self.firth or not (self.bounds is self.penalty_factor is self.monotonic_cst is None):
+        is_even = self.bounds is self.penalty_factor is self.monotonic_cst is None
+        if self.firth or self.standardize or not is_even:
             raise ValueError(
-                "partial_fit does not take bounds, penalty_factor, monotonic_cst or firth. "
-                "Call fit."
+                "partial_fit does not take bounds, penalty_factor, monotonic_cst, standardize or "
+                "firth. Call fit."
             )
         fitted, solutions = learn_batch(self, settings, X, PerRow(y, sample_weight), classes)
         n_iter, gap = [each.n_iter for each in solutions], max(each.gap for each in solutions)

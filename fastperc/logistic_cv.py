@@ -19,6 +19,7 @@ from ._estimator import export, namesakes
 from ._estimator import parameters as rules
 from ._estimator.compat import with_callbacks
 from ._estimator.monitor import Monitor
+from ._fit.auto_grid import AutoGrid
 from ._fit.estimator import (
     LOGISTIC_RULES,
     UNSET,
@@ -31,10 +32,11 @@ from ._fit.estimator import (
 from ._fit.folds import Fold, Validation, mean_model, run_folds
 from ._fit.labels import pose
 from ._fit.legacy import to_legacy
-from ._fit.path import GRID_RULE, expand_grid, follow_path
+from ._fit.path import AUTO, GRID_RULE, expand_grid, follow_path
 from ._fit.problem import LogisticProblem, Model, Watcher
-from ._fit.reach import NO_REACH, better_grid, reach_of
+from ._fit.reach import NO_REACH, Reach, better_grid, reach_of
 from ._fit.reading import FitInfo
+from ._fit.scaling import warn_if_memorised
 from ._fit.scoring import (
     ACCURACY,
     LOG_LOSS,
@@ -60,7 +62,8 @@ _RULES = {
     "alphas": rules.integer_from(1)
     | rules.list_of(
         "finite numbers of at least 0", lambda values: (values >= 0) & (values < np.inf)
-    ),
+    )
+    | AUTO,
     "l1_ratios": (
         rules.list_of("numbers from 0 to 1", lambda values: (values >= 0) & (values <= 1))
         | rules.NONE
@@ -72,7 +75,7 @@ _RULES = {
     )
     | rules.NONE
     | _WARN,
-    "refit": rules.BOOLEAN,
+    "refit": rules.BOOLEAN | rules.one_of("1se"),
     "use_legacy_attributes": rules.BOOLEAN | _WARN | UNSET,
 }
 
@@ -87,11 +90,13 @@ class LogisticRegressionCV(
 
     Parameters
     ----------
-    Cs : int or array-like of shape (n_Cs,), default=10
+    Cs : int, "auto" or array-like of shape (n_Cs,), default=10
         The values of C, or how many to space evenly in logarithm from 1e-4 to 1e4. Given a number,
         the fit also looks as far beyond those ends as columns in tiny or huge units require. If a
         better C lies there, the grid moves to lie around it. A list is used as it is.
-    alphas : int or array-like of shape (n_Cs,), default=10
+        "auto" is the fine grid of `logistic_path`, which here also ends a power of ten after the
+        best score.
+    alphas : int, "auto" or array-like of shape (n_Cs,), default=10
         The same for ``1 / C``, as scikit-learn spells it from 1.10. Set one or the other.
     l1_ratios : array-like of shape (n_l1_ratios,), default=None
         The L1 shares to try. None is L2 alone.
@@ -102,9 +107,10 @@ class LogisticRegressionCV(
         A scikit-learn scorer. None chooses by "neg_log_loss", and leaves `score` as accuracy.
         With another scorer and three or more Cs, the fit warns if they all tie, or if the chosen
         model predicts only one class.
-    refit : bool, default=True
-        Fit all the rows with the penalty whose mean score is best. If False, average each fold's
-        own best model, C and `l1_ratio`.
+    refit : bool or "1se", default=True
+        Fit all the rows with the penalty whose mean score is best. "1se" keeps that `l1_ratio`, but
+        takes the lowest C whose mean score is within one standard error of the best. If False,
+        average each fold's own best model, C and `l1_ratio`.
     use_legacy_attributes : bool, default=True
         Whether the attributes have the shapes of scikit-learn up to 1.9, or its simpler ones.
     penalty : {"l2", "l1", "elasticnet"}, default="deprecated"
@@ -113,6 +119,8 @@ class LogisticRegressionCV(
         As in `LogisticRegression`.
     categorical_features, missing, penalty_factor, bounds, monotonic_cst
         As in `LogisticRegression`. The levels and the means are those of all the rows.
+    standardize : bool, default=False
+        As in `LogisticRegression`. Each fold takes the standard deviations of its training rows.
     intercept_scaling, random_state, multi_class
         As in `LogisticRegression`. One-vs-rest classes share one penalty, as labels do.
 
@@ -161,7 +169,7 @@ class LogisticRegressionCV(
     l1_ratios: Any
     l1_ratios_: np.ndarray
     penalty: str
-    refit: bool
+    refit: bool | str
     scoring: Any
     use_legacy_attributes: bool | str
 
@@ -182,7 +190,7 @@ class LogisticRegressionCV(
         class_weight: Mapping | str | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,
-        refit: bool = True,
+        refit: bool | str = True,
         intercept_scaling: float = 1.0,
         random_state: int | np.random.RandomState | None = None,
         use_legacy_attributes: bool | str = True,
@@ -192,6 +200,7 @@ class LogisticRegressionCV(
         penalty_factor: Any = None,
         bounds: Any = None,
         monotonic_cst: Any = None,
+        standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
 
@@ -223,8 +232,7 @@ class LogisticRegressionCV(
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows. They stay on Dask's workers or on a GPU.
         y : {array-like, sparse matrix} of shape (n_samples,) or (n_samples, n_labels)
-            Their labels, or two or more columns of zeros and ones. If each row holds a single one,
-            the columns are classes. Otherwise each is a label, and gets its own two-class model.
+            Their labels, in any of the forms that `LogisticRegression.fit` takes.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights, for the fits and for the scores.
         offset : array-like of shape (n_samples,), default=None
@@ -242,7 +250,6 @@ class LogisticRegressionCV(
         """
         rules.check_parameters(self, _RULES)
         asked, is_by_alpha = self._C_grid()
-        Cs, is_count = expand_grid(asked), isinstance(asked, Integral)
         l1_ratios, has_ratio_axis = self._l1_grid()
         source, info = self._read(X, PerRow(y, sample_weight, offset, trials), params)
         given = None if sample_weight is None else source.response().row_weights()
@@ -251,19 +258,23 @@ class LogisticRegressionCV(
         warn_of_targets(whole, stacklevel=3)
         response = whole.given.response()
         splits = self._splits(source.array() if is_on_dask(X) else X, info, response, to_splitter)
-        reach = reach_of(whole, bool(self.fit_intercept), l1_ratios) if is_count else NO_REACH
-        n_fits = len(splits) * len(l1_ratios) * len(Cs) if reach.is_empty else None
+        reach = NO_REACH
+        if isinstance(asked, Integral):
+            reach = reach_of(whole, bool(self.fit_intercept), l1_ratios)
+        is_known = reach.is_empty and not isinstance(asked, str)
+        n_fits = len(splits) * len(l1_ratios) * len(expand_grid(asked)) if is_known else None
         with Monitor(self, X, y, sample_weight, n_fits) as monitor:
             validate = partial(self._validate, whole, splits, to_scorer, monitor, l1_ratios)
-            found = validate(Cs)
-            reach = reach.unless_separated(Cs, found.by_C(), found.values.sum(axis=(0, 1)))
-            moved = better_grid(Cs, found.by_C(), reach, lambda others: validate(others).by_C())
-            if moved is not None:
-                del found  # or both grids' models would be held at once
-                Cs, found = moved, validate(moved)
+            if isinstance(asked, str):
+                grid = AutoGrid(whole, self._settings(1, 0), l1_ratios)
+                Cs, found = _until_useless(grid, validate)
+            else:
+                Cs, found = _within_reach(expand_grid(asked), reach, validate)
             paths, scores, n_iter, solutions, learnt, _ = found
 
-            best = found.best_places(self.refit)
+            best = found.best_places(bool(self.refit))
+            if self.refit == "1se":
+                best[:, 2] = found.within_one_error(Cs, *best[0, 1:])
             model = mean_model([found.model_at(*place) for place in best], learnt)
             C, l1_ratio = Cs[best[:, 2]].mean(), l1_ratios[best[:, 1]].mean()
             if is_by_alpha:
@@ -272,6 +283,8 @@ class LogisticRegressionCV(
                 C, l1_ratio = Cs[best[0, 2]], l1_ratios[best[0, 1]]
             settings = self._settings(C, l1_ratio)
             model, final = whole.solve(settings, model, is_final=not self.refit)
+            if self.refit:
+                warn_if_memorised(whole, settings, model, final, stacklevel=3)
             gap = max(each.gap for each in (final if self.refit else solutions))
             warn_if_separated(final, info, stacklevel=3)
             warn_unless_converged(solutions + final, self.max_iter, stacklevel=3)
@@ -311,15 +324,17 @@ class LogisticRegressionCV(
         monitor: Monitor | None,
         l1_ratios: np.ndarray,
         Cs: np.ndarray,
+        earlier: tuple[Validation, float] | None = None,
     ) -> Validation:
-        """Fit and score every fold at every penalty."""
+        """Fit and score every fold at every penalty, going on from any grid and its last C."""
         found = Validation.blank(whole, (len(splits), len(l1_ratios), len(Cs)))
         response, template, n_done = whole.given.response(), self._template(whole.info), count(1)
 
         def follow(number: int, fold: Fold, watcher: Watcher | None) -> Iterator[list[str]]:
             for ratio, l1_ratio in enumerate(l1_ratios):
                 settings = self._settings(1, l1_ratio)
-                for run in follow_path(fold.problem, settings, Cs, watcher):
+                last = earlier and (earlier[0].model_at(number, ratio, -1), earlier[1])
+                for run in follow_path(fold.problem, settings, Cs, watcher, last):
                     yield found.keep(number, ratio, run, Cs)
 
         def report(text: str) -> None:
@@ -337,8 +352,8 @@ class LogisticRegressionCV(
         return found
 
     def _splits(self, X: Any, info: FitInfo, response: Response, metadata: dict) -> list[tuple]:
-        """Return the folds. A row of trials is stratified as its commoner outcome."""
-        indices = response.targets.round().astype(np.int32)
+        """Return the folds. A row of shares is stratified as its likeliest class."""
+        indices = response.likeliest()
         # Five folds need five rows of some class. A multi-label y has no classes to stratify.
         cv = int(np.bincount(indices).max().clip(2, 5)) if self.cv is None else self.cv
         labels = info.classes[indices] if hasattr(cv, "split") else indices
@@ -354,7 +369,8 @@ class LogisticRegressionCV(
 
     def _C_grid(self) -> tuple[Any, bool]:
         """Return the values of C to try or their number, and whether `alphas` gave that."""
-        Cs, is_count = 10 if isinstance(self.Cs, str) else self.Cs, np.ndim(self.alphas) == 0
+        Cs = 10 if np.array_equal(self.Cs, "deprecated") else self.Cs
+        is_count = np.ndim(self.alphas) == 0
         if is_count and self.alphas == 10:
             return Cs, False
         if not np.array_equal(Cs, 10):
@@ -448,6 +464,8 @@ class LogisticRegressionCV(
         score : float
             Higher is better.
         """
+        if self.scoring in (None, "warn") and not score_params and self._shares_in(y) is not None:
+            return super().score(X, y, sample_weight, offset, trials)
         model, X, y, given = self._scoring_with(
             X, y, offset, trials, self._criterion(), sample_weight=sample_weight, **score_params
         )
@@ -466,6 +484,27 @@ class LogisticRegressionCV(
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         router.add(splitter=self.cv, method_mapping=splitting)
         return router.add(scorer=self._scorer(), method_mapping=scoring)
+
+
+def _until_useless(grid: AutoGrid, validate: Callable) -> tuple[np.ndarray, Validation]:
+    decades = grid.decades()
+    found = validate(Cs := next(decades))
+    while not grid.is_finished(Cs, found.values.sum(axis=(0, 1)), found.by_C()):
+        found = found.followed_by(validate(more := next(decades), (found, Cs[-1])))
+        Cs = np.append(Cs, more)
+    return Cs, found
+
+
+def _within_reach(
+    Cs: np.ndarray, reach: Reach, validate: Callable
+) -> tuple[np.ndarray, Validation]:
+    found = validate(Cs)
+    reach = reach.unless_separated(Cs, found.by_C(), found.values.sum(axis=(0, 1)))
+    moved = better_grid(Cs, found.by_C(), reach, lambda others: validate(others).by_C())
+    if moved is None:
+        return Cs, found
+    del found  # or both grids' models would be held at once
+    return moved, validate(moved)
 
 
 def _at(template: LogisticRegression, model: Model, l1_ratio: float, C: float) -> Any:

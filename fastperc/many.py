@@ -100,7 +100,7 @@ def fit_many(
     options = TableOptions(model.categorical_features, model.missing)
     data = read_many(X, PerRow(y, sample_weight, offset, trials), by, scan, options, model.n_jobs)
     info = data.info if scan is None else with_candidate(data.info, data.matrix.n_features)
-    info = info.controlled(model.penalty_factor, model.bounds, model.monotonic_cst)
+    info = model._controlled(info)
     one_vs_rest = model.multi_class == "ovr" and len(info.classes) > 2
     job = Job(data, info, settings, model.class_weight, one_vs_rest)
     if lazy_inputs(data.inputs):

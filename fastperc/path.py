@@ -8,13 +8,14 @@ import numpy as np
 
 from ._data.survey import TableOptions
 from ._estimator import parameters as rules
+from ._fit.auto_grid import AutoGrid
 from ._fit.controls import term_names
 from ._fit.estimator import LOGISTIC_RULES, warn_if_separated, warn_unless_converged
+from ._fit.labels import pose
 from ._fit.path import GRID_RULE, expand_grid, follow_path
-from ._fit.problem import LogisticProblem, Settings
+from ._fit.problem import LogisticProblem, Model, Settings
 from ._fit.reading import read, terms_of
 from ._reading.rows import PerRow
-from ._reading.weights import weigh
 from ._solvers.minimise import Solution
 
 __all__ = ["RegularisationPath", "logistic_path"]
@@ -66,6 +67,7 @@ def logistic_path(
     penalty_factor: Any = None,
     bounds: Any = None,
     monotonic_cst: Any = None,
+    standardize: bool = False,
     offset: Any = None,
     trials: Any = None,
 ) -> RegularisationPath:
@@ -76,11 +78,13 @@ def logistic_path(
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         The rows.
     y : array-like of shape (n_samples,) or (n_samples, n_classes)
-        Their labels, or one-hot rows.
-    Cs : int or array-like of shape (n_Cs,), default=10
+        Their labels, or rows that are one-hot or probabilities.
+    Cs : int, "auto" or array-like of shape (n_Cs,), default=10
         The values of C, or how many to space evenly in logarithm from 1e-4 to 1e4. Those ends
-        suit columns of about unit size. For others, pass the ``Cs_`` of a `LogisticRegressionCV`.
-    l1_ratio, sample_weight, class_weight, fit_intercept, tol, max_iter, n_jobs
+        suit columns of about unit size. "auto" is a fine grid that suits any. It starts where the
+        first term enters, or where a ridge leaves next to nothing, and it ends once the fit has
+        stopped improving or has memorised its rows.
+    l1_ratio, sample_weight, class_weight, fit_intercept, standardize, tol, max_iter, n_jobs
         As in `LogisticRegression`.
     categorical_features, missing, penalty_factor, bounds, monotonic_cst, offset, trials
         As in `LogisticRegression` and its `fit`.
@@ -102,19 +106,46 @@ def logistic_path(
     for name, value in list(locals().items()):
         if name in checks:
             rules.check_value("logistic_path", name, value, checks[name])
-    Cs = expand_grid(Cs)
     options = TableOptions(categorical_features, missing)
     source, info = read(X, PerRow(y, sample_weight, offset, trials), n_jobs, options)
-    info = info.controlled(penalty_factor, bounds, monotonic_cst)._replace(dtype=np.dtype(float))
-    problem = LogisticProblem(*weigh(source, info.classes, class_weight, info.has_trials), info)
+    info = info.controlled(penalty_factor, bounds, monotonic_cst, standardize)
+    problem = pose(source, info._replace(dtype=np.dtype(float)), class_weight, False)
     settings = Settings(1, l1_ratio, bool(fit_intercept), min(tol, 1e3) ** 2, max_iter)
+    if isinstance(Cs, str):
+        Cs, models, solutions = _follow_until_useless(problem, settings)
+    else:
+        models, solutions = _follow(problem, settings, Cs := expand_grid(Cs))
+    warn_if_separated(solutions, info, stacklevel=2)
+    warn_unless_converged(solutions, max_iter, stacklevel=2)
+    return RegularisationPath(Cs, *models, info.classes, term_names(terms_of(info.attributes)))
+
+
+def _follow(
+    problem: LogisticProblem, settings: Settings, Cs: np.ndarray, earlier: Any = None
+) -> tuple[Model, list[Solution]]:
+    """Return the stacked models, and the solutions from the lowest C up."""
     coefs = np.empty((len(Cs), problem.n_outputs, problem.n_features))
     intercepts = np.empty(coefs.shape[:2])
     solutions: list[Solution] = []
-    for run in follow_path(problem, settings, Cs):
+    for run in follow_path(problem, settings, Cs, None, earlier):
         coefs[run.indices], intercepts[run.indices] = run.models
         solutions += chain.from_iterable(run.solutions)
-    warn_if_separated(solutions, info, stacklevel=2)
-    warn_unless_converged(solutions, max_iter, stacklevel=2)
-    names = term_names(terms_of(info.attributes))
-    return RegularisationPath(Cs, coefs, intercepts, info.classes, names)
+    return Model(coefs, intercepts), solutions
+
+
+def _follow_until_useless(
+    problem: LogisticProblem, settings: Settings
+) -> tuple[np.ndarray, Model, list[Solution]]:
+    grid = AutoGrid(problem, settings, np.array([settings.l1_ratio]))
+    Cs, stacks, solutions, earlier = np.empty(0), [], [], None
+    for decade in grid.decades():
+        stack, more = _follow(problem, settings, decade, earlier)
+        Cs, earlier = (
+            np.append(Cs, decade),
+            (Model(stack.coef[-1], stack.intercept[-1]), decade[-1]),
+        )
+        stacks.append(stack)
+        solutions += more
+        if grid.is_finished(Cs, np.array([each.value for each in solutions])):
+            break
+    return Cs, Model(*map(np.concatenate, zip(*stacks, strict=True))), solutions

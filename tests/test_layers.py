@@ -16,14 +16,14 @@ LAYERS = [
     {"front"},
     {"_switch"},
     {"public"},
-    {"_many"},
+    {"_many", "_search"},
     {"_inference"},
     {"_fit", "_online", "_racing"},
     {"_device", "_reading", "_solvers", "summary"},
     {"_sums", "_estimator"},
     {"_algebra", "_data"},
     {"_runtime"},
-    {"_kernels", "_version"},
+    {"_kernels", "_version", "exceptions"},
 ]
 SOURCE_LAYERS = ["core", "loss", "matrix", "algebra", "solver", "dual", "batch", "newton", "online"]
 
@@ -50,7 +50,7 @@ def layer(module):
     name = module.split(".")[1]
     if name in ("__init__", "__main__", "patching"):
         return "front"
-    return name if name == "summary" or re.match("_[a-z]", name) else "public"
+    return name if name in ("summary", "exceptions") or re.match("_[a-z]", name) else "public"
 
 
 def test_imports_run_downward():

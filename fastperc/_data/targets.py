@@ -11,6 +11,7 @@ from .devices import current, is_foreign, namespace, send_like, to_host
 from .frames import refuse_lazy, refuse_masked
 
 NO_WEIGHT = "Sample weights must contain at least one non-zero number."
+ROUNDED_SUM = 2e-3  # the most that probabilities in float16 can miss one by, with room
 TABLE_SPAN = 2**16  # integer labels within this span are encoded by a table, without a sort
 
 
@@ -64,11 +65,34 @@ def read_indicator(y: Any) -> sparse.csc_array:
         indicator, values = sparse.csc_array(is_set), y[is_set]
     if (is_other := values != 1).any():
         raise ValueError(
-            "A y with several columns must be one-hot or a multi-label indicator of zeros and "
+            "Here a y with several columns must be one-hot or a multi-label indicator of zeros and "
             f"ones, but it holds {values[is_other.argmax()]}. For several targets that each have "
             "classes, wrap the model in sklearn.multioutput.MultiOutputClassifier."
         )
     return indicator.astype(np.int8)
+
+
+def read_shares(y: Any) -> np.ndarray | None:
+    """Return the rows of probabilities that a y of several columns holds, if it has fractions."""
+    refuse_masked(y := to_host(y), "y")
+    y = check_array(y, accept_sparse="csr", dtype="numeric", input_name="y")
+    values = y.data if sparse.issparse(y) else y
+    if y.dtype.kind != "f" or not any(map(_has_fractions, (values[:100], values))):
+        return None
+    shares = np.asarray(y.toarray() if sparse.issparse(y) else y, float, "C")
+    sums = np.einsum("ik->i", shares)
+    if shares.min() < 0 or abs(sums - 1).max() > ROUNDED_SUM:
+        row = np.argmax((shares.min(axis=1) < 0) | (abs(sums - 1) > ROUNDED_SUM))
+        raise ValueError(
+            "Unknown label type: continuous-multioutput. A y of fractions must hold each class's "
+            f"probability, but row {row} adds up to {sums[row]:.6g}, and its least is "
+            f"{shares[row].min():.6g}. For counts or shares, divide each row by its sum."
+        )
+    return shares / sums[:, None]
+
+
+def _has_fractions(values: np.ndarray) -> bool:
+    return bool((values != np.floor(values)).any())
 
 
 def one_hot_classes(indicator: sparse.csc_array) -> np.ndarray | None:
@@ -121,7 +145,7 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _check_whole(values: np.ndarray) -> None:
     if not np.isfinite(values).all():
         raise ValueError(f"Input y contains {'NaN' if np.isnan(values).any() else 'infinity'}.")
-    if (values != np.floor(values)).any():
+    if _has_fractions(values):
         raise ValueError(
             "Unknown label type: continuous. A classifier needs discrete classes, but y holds "
             "fractions."

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.devices import DeviceMatrix
-from .._sums.response import CROSS_ENTROPY, SQUARED_ERROR
+from .._sums.response import CROSS_ENTROPY, SHARES, SQUARED_ERROR
 
 
 class Block(NamedTuple):
@@ -38,21 +38,25 @@ class CrossEntropy:
         return scores - self.xp.max(scores, axis=1, keepdims=True)
 
     def terms(self, block: Block) -> tuple[Any, Any, Any]:
-        """Return each row's weighted loss, about its curvature, and its residuals.
+        """Return each row's weighted loss, its curvature, and its residuals.
 
-        The other classes' odds are summed apart from the label's, so that the loss and residual
+        The other classes' odds are summed apart from the likeliest's, so that the loss and residual
         of a confident row are not the rounding error of 1 - p.
         """
-        xp, is_label, log_odds = self.xp, block.targets == self._classes, self._log_odds(block)
-        deficit = xp.take_along_axis(log_odds, block.targets, axis=1)
-        own, odds = xp.exp(deficit), xp.where(is_label, 0.0, xp.exp(log_odds))
+        xp, log_odds = self.xp, self._log_odds(block)
+        shares = self._shares(block)
+        is_top = xp.argmax(log_odds, axis=1, keepdims=True) == self._classes
+        odds = xp.where(is_top, 0.0, xp.exp(log_odds))
         others = xp.sum(odds, axis=1, keepdims=True)
-        scale = block.weights / (others + own)
-        residuals = xp.where(is_label, -others, odds)
-        residuals *= scale
-        losses = block.weights * (xp.log1p(others + (own - 1)) - deficit)
-        # If labels were drawn by p, the mean of 1 - p[label] would be twice the curvature.
-        return losses, scale * others / 2, self._by_output(residuals)
+        rest = others / (1 + others)
+        residuals = xp.where(is_top, (1 - shares) - rest, odds / (1 + others) - shares)
+        losses = xp.log1p(others) - xp.sum(shares * log_odds, axis=1, keepdims=True)
+        pairs = others * (2 + others) - xp.sum(odds * odds, axis=1, keepdims=True)
+        curvatures = block.weights * pairs / (2 * (1 + others) ** 2)
+        return block.weights * losses, curvatures, self._by_output(block.weights * residuals)
+
+    def _shares(self, block: Block) -> Any:
+        return self.xp.astype(block.targets == self._classes, block.scores.dtype)
 
     def predictions(self, block: Block, damping: float) -> Any:
         """Return each class's probability, under some damping."""
@@ -84,6 +88,18 @@ class CrossEntropy:
         return self._by_output(changes), changes * ratios
 
 
+class SharesEntropy(CrossEntropy):
+    """The same, of the second class's share, or of every class's."""
+
+    def __init__(self, matrix: DeviceMatrix, n_outputs: int) -> None:
+        super().__init__(matrix, n_outputs)
+        self.target_type = matrix.xp.float64
+
+    def _shares(self, block: Block) -> Any:
+        shares = self.xp.astype(block.targets, block.scores.dtype)
+        return shares if self.n_outputs > 1 else self.xp.concat([1 - shares, shares], axis=1)
+
+
 class SquaredError:
     """It has the methods of `CrossEntropy`."""
 
@@ -105,4 +121,8 @@ class SquaredError:
         return block.weights * moves, block.weights * moves**2
 
 
-LOSSES: dict[int, Any] = {CROSS_ENTROPY: CrossEntropy, SQUARED_ERROR: SquaredError}
+LOSSES: dict[int, Any] = {
+    CROSS_ENTROPY: CrossEntropy,
+    SHARES: SharesEntropy,
+    SQUARED_ERROR: SquaredError,
+}

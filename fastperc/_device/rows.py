@@ -17,7 +17,9 @@ class DeviceRows:
         self.matrix, self.response, self.xp = matrix, response, matrix.xp
         self.n_outputs, self._weights = response.n_outputs, None
         self.loss = LOSSES[response.loss](matrix, self.n_outputs)
-        self._targets = matrix.send(response.targets[:, None], self.loss.target_type)
+        self._targets = matrix.send(
+            response.targets.reshape(matrix.n_rows, -1), self.loss.target_type
+        )
         if response.weights is not None:
             self._weights = matrix.send(response.weights[:, None])
 

@@ -52,9 +52,10 @@ class OnDevice(RowSource):
     @cached_property
     def class_ranges(self) -> np.ndarray:
         xp, response, width = self.matrix.xp, self.response(), self.costs.n_features
-        rows, by_class = response.weighted_rows(), []
+        places, labels, _ = response.outcomes(weighted := response.weighted_rows())
+        rows, by_class = weighted[places], []
         for label in range(max(2, response.n_outputs)):
-            own, parts = rows[response.targets[rows] == label], [np.full((2, width), EMPTY_RANGE)]
+            own, parts = rows[labels == label], [np.full((2, width), EMPTY_RANGE)]
             for start in range(0, len(own), step := 1 + BLOCK_ENTRIES[0] // width):
                 with current(self.matrix.X):
                     values = xp.astype(self.array(own[start : start + step]), xp.float64)

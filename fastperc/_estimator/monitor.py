@@ -43,6 +43,11 @@ class ProgressBar:
         self.shown = self.line
 
 
+def has_callbacks(estimator: Any) -> bool:
+    """Say whether it has scikit-learn's: its own, or those of an estimator that holds it."""
+    return hasattr(estimator, "_skl_callbacks") or hasattr(estimator, "_parent_callback_ctx")
+
+
 class Monitor:
     """Watches one call of `fit`, which must be decorated with `with_callbacks`."""
 
@@ -54,7 +59,7 @@ class Monitor:
         self.arguments = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
         self.context: Any = None
         self.task: Any = None
-        if hasattr(estimator, "_skl_callbacks") or hasattr(estimator, "_parent_callback_ctx"):
+        if has_callbacks(estimator):
             # Nobody knows that an iteration is the last until it ends, so one more task begins.
             most_tasks = None if most_steps is None else most_steps + 1
             self.context = estimator._init_callback_context(max_subtasks=most_tasks)

@@ -164,7 +164,7 @@ def read_monotonic(
     if not np.isin(signs, (-1, 0, 1)).all():
         raise ValueError("monotonic_cst must hold only 1 for rising, -1 for falling, and 0.")
     width = count_terms(encoding) if encoding else len(columns)
-    (lower, upper), orders = (np.full((width, 1), each) for each in controls[1:]), []
+    (lower, upper), orders = (np.full((width, 1), each) for each in controls.bounds), []
     for place in np.flatnonzero(signs):
         column: Any = encoding[place] if encoding else {"start": place}
         sign = int(signs[place, 0])

@@ -22,7 +22,7 @@ def _blocks_beside(X: Blocks, name: str, values: Any) -> list:
     if name != "y" and (values is None or np.isscalar(values)):
         return [values] * np.count_nonzero(X.lengths)
     if not isinstance(values, Blocks):
-        values = as_column(values, n_rows)
+        values = values if name == "shares" else as_column(values, n_rows)
     elif sum(values.lengths) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "

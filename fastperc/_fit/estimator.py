@@ -38,6 +38,7 @@ LOGISTIC_RULES = {
     "bounds": _PER_TERM,
     "monotonic_cst": _PER_TERM,
     "penalty_factor": _PER_TERM,
+    "standardize": rules.BOOLEAN,
     "dual": rules.BOOLEAN | UNSET,
     "tol": rules.NON_NEGATIVE,
     "intercept_scaling": rules.POSITIVE | UNSET,
@@ -149,6 +150,7 @@ class LogisticModel(OffsetClassifier):
     optimality_gap_: float
     penalty_factor: Any
     solver: str
+    standardize: bool
     tol: float
 
     @property
@@ -169,7 +171,11 @@ class LogisticModel(OffsetClassifier):
         """Read the data of a fit."""
         forms = {"takes_labels": True, "takes_one_hot": self.multi_class != "ovr"}
         source, info = read(X, rows, self.n_jobs, self._table_options(), metadata, **forms)
-        return source, info.controlled(self.penalty_factor, self.bounds, self.monotonic_cst)
+        return source, self._controlled(info)
+
+    def _controlled(self, info: FitInfo) -> FitInfo:
+        controls = self.penalty_factor, self.bounds, self.monotonic_cst
+        return info.controlled(*controls, self.standardize)
 
     def _settings(self, C: float, l1_ratio: float) -> Settings:
         target_gap = min(float(self.tol), 1e3) ** 2

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from .._solvers.objective import VALUE_NOISE
-from .._sums.response import BINOMIAL, loss_terms
+from .._sums.response import SHARES, loss_terms
 from .._sums.shard import Shard
 from .design import Design
 
@@ -69,7 +69,7 @@ class FirthSums(NamedTuple):
         """Return it and its Hessian."""
         loss, hessian = 0.0, np.zeros((len(position), len(position)))
         for block, scores, y, weights in self._blocks(shard, position):
-            value, _, curvatures = loss_terms(BINOMIAL, scores, y, weights)
+            value, _, curvatures = loss_terms(SHARES, scores, y, weights)
             loss += value
             hessian += block.T * (weights * curvatures) @ block
         return loss, hessian
@@ -78,7 +78,7 @@ class FirthSums(NamedTuple):
         """Return what `merged_root` merges, of that Hessian."""
         root = np.zeros((len(position), len(position)))
         for block, scores, y, weights in self._blocks(shard, position):
-            curvatures = weights * loss_terms(BINOMIAL, scores, y)[2]
+            curvatures = weights * loss_terms(SHARES, scores, y)[2]
             root = merged_root(root, block * np.sqrt(curvatures)[:, None])
         return root
 
@@ -113,11 +113,11 @@ class FirthSums(NamedTuple):
         """Return the gradient, and what the leverages add to the whitened Hessian."""
         gradient, added = 0 * position, np.zeros((len(position), len(position)))
         for block, scores, y, weights in self._blocks(shard, position):
-            _, residuals, curvatures = loss_terms(BINOMIAL, scores, y)
+            _, residuals, curvatures = loss_terms(SHARES, scores, y)
             white = block @ whitener
             leverages = weights * curvatures * np.sum(white**2, axis=1)
             # The log-determinant acts as that much more weight, half of it in each class.
-            even_residuals = loss_terms(BINOMIAL, scores, np.full(len(y), 0.5))[1]
+            even_residuals = loss_terms(SHARES, scores, np.full(len(y), 0.5))[1]
             gradient += (weights * residuals + leverages * even_residuals) @ block
             added += white.T * (leverages * curvatures) @ white
         return gradient, added

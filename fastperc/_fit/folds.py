@@ -15,6 +15,7 @@ from .._solvers.plan import COMPILED_BYTES
 from .._sums.response import Response
 from .path import Run
 from .problem import LogisticProblem, Model, Watcher
+from .scaling import standardized
 
 FOLDS_PER_THREAD = 3  # in hand at once; each holds a few numbers per row, and its warm state
 COPIES_BYTES = 2 * COMPILED_BYTES[1]  # that the folds in hand may take for their paths' copies of X
@@ -31,12 +32,14 @@ class Fold:
         self.test = np.sort(test)  # so that each block of X gives one run of them
         if not len(test):
             raise ValueError("A fold of cv has no rows to score.")
-        weights = np.bincount(train, minlength=n_rows).astype(float)
-        weights *= response.weights_of(slice(None))
-        training = self.source.with_rows(workers, weights=weights)
+        counts = np.bincount(train, minlength=n_rows).astype(float)
+        training = self.source.with_rows(workers, weights=counts * response.weights_of(slice(None)))
         if not training.weighing.totals.any():
             raise ValueError("A fold of cv has no weight to train on.")
         info = whole.info._replace(dtype=np.dtype(float), workers=workers)
+        if unweighed := info.unweighed:
+            counts *= unweighed.response().weights_of(slice(None))
+            info = standardized(unweighed.with_rows(workers, weights=counts), info)
         self.problem = whole.on(training, info)
 
 
@@ -61,6 +64,15 @@ class Validation(NamedTuple):
     def model_at(self, *place: int) -> Model:
         """View one of the models."""
         return Model(self.paths[place][:, :-1], self.paths[place][:, -1])
+
+    def followed_by(self, other: "Validation") -> "Validation":
+        """Return the results on this grid and then on another."""
+        paths, scores, n_iter, values = (
+            np.concatenate([getattr(self, name), getattr(other, name)], axis=2)
+            for name in ("paths", "scores", "n_iter", "values")
+        )
+        solutions = self.solutions + other.solutions
+        return Validation(paths, scores, n_iter, solutions, self.learnt, values)
 
     def keep(self, fold: int, ratio: int, run: Run, Cs: np.ndarray) -> list[str]:
         """Store some fits, and return a report of each."""
@@ -94,6 +106,15 @@ class Validation(NamedTuple):
         flat = votes.transpose(0, 2, 1).reshape(len(votes), -1).argmax(axis=1)
         C_indices, ratio_indices = np.divmod(flat, votes.shape[1])
         return np.column_stack([np.arange(len(votes)), ratio_indices, C_indices])
+
+    def within_one_error(self, Cs: np.ndarray, ratio: int, best: int) -> int:
+        """Return the index of the lowest C whose score is within a standard error of the best."""
+        votes, is_scored = self._votes()
+        if len(scores := votes[is_scored, ratio]) < 2:
+            raise ValueError("refit='1se' needs the scores of at least two folds.")
+        means, error = scores.mean(axis=0), scores[:, best].std(ddof=1) / np.sqrt(len(scores))
+        is_near = (means >= means[best] - error) | (np.arange(len(Cs)) == best)
+        return int(np.where(is_near, Cs, np.inf).argmin()) if Cs[is_near].min() < np.inf else best
 
 
 def run_folds(

@@ -1,6 +1,6 @@
 """One two-class objective per label: for a multi-label y, and for one class against the rest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import methodcaller
 from typing import Any
 
@@ -16,17 +16,20 @@ from .._solvers.labels import LabelsObjective, minimise_labels
 from .._solvers.method import Observer
 from .._solvers.minimise import Solution
 from .._solvers.objective import Objective, WarmState
+from .._solvers.penalty import Penalty
 from .._solvers.plan import count_groups, suits_sharing
 from .._sums.curvature import OutOfRangeError
 from .._sums.labels import Labels, SharedLabels
 from .._sums.shard import Shard
 from .._sums.source import RowSource, Sharded
-from .problem import ABSENT_INTERCEPT, MODEL_COPIES, SURE, Call, LogisticProblem
+from .problem import ABSENT_INTERCEPT, MODEL_COPIES, SURE, Call, LogisticProblem, Model, Settings
 from .reading import FitInfo
+from .scaling import standardized
 
 
 def pose(source: RowSource, info: FitInfo, class_weight: Any, one_vs_rest: bool) -> LogisticProblem:
     """Weigh some rows, and return their problem."""
+    info = standardized(source, info)
     if info.indicator is not None:
         source, unit = weigh(source, info.classes, None, info.has_trials)
         labels = Labels(info.indicator, np.ones((len(info.classes), 2)))
@@ -53,6 +56,14 @@ class LabelsProblem(LogisticProblem):
         if not self.totals.any(axis=1).all():
             raise ValueError(NO_WEIGHT)
         super().__init__(source, weight_unit, info)
+        self._latest: tuple = (None, None)
+
+    def _penalties(self, settings: Settings, scale: float) -> Penalty:
+        """Return `penalty`, which most labels can share."""
+        key, penalty = self._latest
+        if key != (settings, scale):
+            self._latest = (settings, scale), (penalty := self.penalty(settings, scale))
+        return penalty
 
     def _take_classes(self, source: RowSource) -> RowSource:
         self.n_outputs, self.present = self.n_classes, np.arange(self.n_classes)
@@ -71,6 +82,24 @@ class LabelsProblem(LogisticProblem):
     @property
     def has_compiled_paths(self) -> bool:
         return False  # the labels gain more by sharing their passes
+
+    def objective(
+        self, label: int, settings: Settings, workers: Workers
+    ) -> tuple[Objective, float]:
+        """Return one label's, and the larger of its class weights, by which it is divided."""
+        source = self.labels.alone(label, self.source, workers)
+        scale = (pair := self.labels.class_weights[label]).max()
+        if pair[0] != pair[1]:
+            source = source.with_response(methodcaller("with_class_factors", pair / scale))
+        penalty = self._penalties(settings, scale)
+        return Objective(source, penalty, settings.fit_intercept, Algebra(workers)), scale
+
+    def objectives(
+        self, settings: Settings, model: Model
+    ) -> Iterator[tuple[Objective, np.ndarray]]:
+        parameters = self._parameters(model, settings)
+        for label in np.flatnonzero(self.learnt).tolist():
+            yield self.objective(label, settings, self.info.workers)[0], parameters[:, [label]]
 
     def _solve_each(
         self, call: Call, initial: np.ndarray | None, warm_state: WarmState | None
@@ -122,15 +151,8 @@ class _Solving:
         return [labels[slice(*span)] for span in spans if is_suited]
 
     def _objective(self, label: int, workers: Workers) -> tuple[Objective, float]:
-        """Return one label's, and the larger of its class weights, by which it is divided."""
-        problem, settings = self.problem, self.call.settings
-        source = problem.labels.alone(label, problem.source, workers)
-        scale = (pair := problem.labels.class_weights[label]).max()
-        if pair[0] != pair[1]:
-            source = source.with_response(methodcaller("with_class_factors", pair / scale))
-        penalty = self.penalty if scale == 1 else problem.penalty(settings, scale)
-        objective = Objective(source, penalty, settings.fit_intercept, Algebra(workers))
-        return problem.prepared(self.call, objective), scale
+        objective, scale = self.problem.objective(label, self.call.settings, workers)
+        return self.problem.prepared(self.call, objective), scale
 
     def _start(self, labels: list[int]) -> np.ndarray | None:
         return None if self.initial is None else np.ascontiguousarray(self.initial[:, labels])

@@ -16,7 +16,7 @@ from .._estimator.predict import SCORES, apply_model
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import split
 from .._solvers.separation import lone_signs
-from .._sums.response import BINOMIAL
+from .._sums.response import SHARES
 from .._sums.shard import Shard
 from .._sums.source import InMemory
 from .decorrelation import decorrelate
@@ -131,7 +131,7 @@ class LevelRows:
         self, scores: np.ndarray, moves: np.ndarray, length: float, out: Any = (None, None)
     ) -> float:
         """Return it along a line. `out` receives the residuals and the variances."""
-        rows: Any = BINOMIAL, scores, self.shares, self.weights, *out
+        rows: Any = SHARES, scores, self.shares, self.weights, *out
         spans = split(len(scores), ROW_COST * len(scores), 2)
         tasks = [(*rows, *span, moves, length, NO_CURVATURE) for span in spans]
         return sum(self.workers.map(kernels.loss_terms, tasks))

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin
 
-from .._data.frames import is_on_dask
+from .._data.frames import in_memory, is_on_dask
 from .._data.targets import (
+    as_column,
     check_numbers,
     check_weights,
     for_both_classes,
@@ -16,6 +17,7 @@ from .._data.targets import (
     one_hot,
     one_hot_classes,
     read_indicator,
+    read_shares,
 )
 from .._estimator import parameters as rules
 from .._estimator.classifiers import ProbabilisticClassifier
@@ -175,47 +177,63 @@ class OffsetClassifier(ProbabilisticClassifier):
             y = labels
         return self._holding(vars(self) | {"_one_hot": None}) if self._one_hot else self, y
 
+    def _shares_in(self, y: Any) -> np.ndarray | None:
+        """Return y's probabilities, if it holds soft labels."""
+        if self._multilabel or not has_columns(y) or (shares := read_shares(*in_memory(y))) is None:
+            return None
+        if shares.shape[1] != (count := len(self.classes_)):
+            raise ValueError(f"y has {shares.shape[1]} columns, but the model has {count}.")
+        return shares
+
+    def _class_counts(self, y: Any, trials: Any) -> np.ndarray | None:
+        """Return each row's weight in each class, unless it has only one."""
+        if trials is None:
+            return self._shares_in(y)
+        if len(self.classes_) > 2 or self._multilabel:
+            raise ValueError(f"trials is for two classes only, not {len(self.classes_)}.")
+        shares = success_shares(y, trials := check_numbers(trials, len(y), "trials"))
+        return trials[:, None] * np.column_stack([1 - shares, shares])
+
     def _scoring_with(
         self, X: Any, y: Any, offset: Any, trials: Any, scoring: Any, /, **per_row: Any
     ) -> tuple:
         """Return a model that adds the offset unasked, X, the labels, and the other inputs.
 
-        A row of trials is scored twice: as its failures and as its successes, weighted by those.
+        A row of trials or of probabilities is scored once for each class, weighted by its share.
         """
         model, X, y, offset, trials, *others = self._for_scoring(
             X, y, offset=offset, trials=trials, **per_row
         )
-        model, y = model._comparable(y, scoring)
-        per_row, changes = dict(zip(per_row, others, strict=True)), {"_offset": offset}
-        if trials is not None:
-            if len(self.classes_) > 2 or self._multilabel:
-                raise ValueError(f"trials is for two classes only, not {len(self.classes_)}.")
-            shares = success_shares(y, trials := check_numbers(trials, len(y), "trials"))
-            if (weights := check_weights(per_row["sample_weight"], len(y))) is not None:
-                trials = trials * weights
-            # Each row's score is all that a metric needs of it.
-            X = np.tile(model.decision_function(X, **_given(offset)), 2)[:, None]
-            y = np.repeat(self.classes_, len(y))
-            per_row["sample_weight"] = np.append(trials * (1 - shares), trials * shares)
-            fitted = {
-                "classes_": self.classes_,
-                "coef_": np.ones((1, 1)),
-                "intercept_": np.zeros(1),
-            }
-            model = self._holding(self.get_params(deep=False) | fitted)
+        per_row = dict(zip(per_row, others, strict=True))
+        if (counts := self._class_counts(y, trials)) is not None:
+            if (weights := check_weights(per_row["sample_weight"], len(counts))) is not None:
+                counts = counts * weights[:, None]
+            # Each row's scores are all that a metric needs of it.
+            scores = model.decision_function(X, **_given(offset))
+            scores = np.asarray(scores)[:, 1] if self._is_pair else np.asarray(scores)
+            X = np.tile(scores.reshape(len(counts), -1), (counts.shape[1], 1))
+            y, per_row["sample_weight"] = np.repeat(self.classes_, len(counts)), counts.T.ravel()
+            weighed = {"coef_": np.eye(X.shape[1]), "intercept_": np.zeros(X.shape[1])}
+            model = self._holding(
+                self.get_params(deep=False) | weighed | {"classes_": self.classes_}
+            )
             changes = {"decision_function": MethodType(OffsetClassifier.decision_function, model)}
-        elif "trials" in self._arguments and not np.isin(y, self.classes_).all():
+            return self._holding(vars(model) | changes), X, y, per_row
+        model, y = model._comparable(y, scoring)
+        if "trials" in self._arguments and not np.isin(y, self.classes_).all():
             raise ValueError(
                 "This model was fitted with trials, and y counts successes. Pass trials."
             )
-        if offset is not None or trials is not None:
-            model = self._holding(vars(model) | changes)
+        if offset is not None:
+            model = self._holding(vars(model) | {"_offset": offset})
         return model, X, y, per_row
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, trials: Any = None
     ) -> float:
         """Return the share of rows, or of trials, whose class is predicted rightly.
+
+        A row of soft labels is right by its probability of the predicted class.
 
         Parameters
         ----------
@@ -229,6 +247,14 @@ class OffsetClassifier(ProbabilisticClassifier):
         accuracy : float
             From 0 to 1.
         """
+        if trials is None and (shares := self._shares_in(y)) is not None:
+            model, X, _, offset, weights = self._for_scoring(
+                X, None, offset=offset, sample_weight=sample_weight
+            )
+            model = self._holding(vars(model) | {"_one_hot": None})
+            labels = as_column(model.predict(X, **_given(offset)), len(shares))
+            hits = shares[np.arange(len(shares)), np.searchsorted(self.classes_, labels)]
+            return float(np.average(hits, weights=check_weights(weights, len(hits))))
         *inputs, weights = self._scoring_with(
             X, y, offset, trials, ACCURACY, sample_weight=sample_weight
         )

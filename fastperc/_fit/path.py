@@ -11,7 +11,8 @@ from .._solvers.minimise import Solution
 from .._solvers.objective import WarmState
 from .problem import LogisticProblem, Model, Settings, Watcher
 
-GRID_RULE = rules.integer_from(1) | rules.list_of("numbers above 0", lambda values: values > 0)
+AUTO = rules.one_of("auto")
+GRID_RULE = rules.integer_from(1) | rules.list_of("numbers above 0", lambda x: x > 0) | AUTO
 FEW_ITERATIONS = 3  # then a step from the last model, whose pass is at hand, beats a guess
 
 
@@ -29,12 +30,19 @@ class Run(NamedTuple):
 
 
 def follow_path(
-    problem: LogisticProblem, settings: Settings, Cs: np.ndarray, watcher: Watcher | None = None
+    problem: LogisticProblem,
+    settings: Settings,
+    Cs: np.ndarray,
+    watcher: Watcher | None = None,
+    earlier: tuple[Model, float] | None = None,
 ) -> Iterator[Run]:
-    """Fit each C, from the strongest penalty up. The kernel takes as many at a time as it can."""
+    """Fit each C, from the strongest penalty up. The kernel takes as many at a time as it can.
+
+    `earlier` is the optimum at a lower C, and that C.
+    """
     left = np.argsort(Cs, kind="stable")
-    models: list[Model] = []
-    warm_state, n_iter, last_C = WarmState(), 0, 0.0
+    models, last_C = ([earlier[0]], earlier[1]) if earlier else ([], 0.0)
+    warm_state, n_iter = WarmState(), 0
     while len(left):
         last = (models[-1], last_C) if models else None
         for stack, each in problem.solve_path(settings, Cs[left], last, watcher):

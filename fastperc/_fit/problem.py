@@ -121,7 +121,7 @@ def sure_model(info: FitInfo, n_features: int, label: int) -> Model:
     """Return the model that is sure of one class, and so has no loss if no other has weight."""
     intercept = np.where(np.arange(len(info.classes)) == label, 0, ABSENT_INTERCEPT)
     intercept = (np.diff(intercept) if len(intercept) == 2 else intercept).astype(info.dtype)
-    coef = np.zeros((n_features, len(intercept))).clip(*info.controls[1:])
+    coef = np.zeros((n_features, len(intercept))).clip(*info.controls.bounds)
     return Model(coef.T.astype(intercept.dtype, "C"), intercept)
 
 
@@ -206,6 +206,13 @@ class LogisticProblem:
         """Return the penalty on the source's columns, were its weights further divided."""
         penalty = penalty_of(self.info, self.levels, settings, self.weight_unit * divisor)
         return penalty if self.columns is None else penalty.restricted(self.columns)
+
+    def objectives(
+        self, settings: Settings, model: Model
+    ) -> Iterator[tuple[Objective, np.ndarray]]:
+        """Yield each that `solve` would minimise, and its part of a model."""
+        terms = self.penalty(settings), settings.fit_intercept, Algebra(self.info.workers)
+        yield Objective(self.source, *terms), self._parameters(model, settings)
 
     def attributes(self, settings: Settings) -> dict[str, Any]:
         """Return `attributes_of` these rows."""
@@ -409,12 +416,12 @@ class LogisticProblem:
             parameters = np.zeros((*stack, self.n_classes, width))
             parameters[..., -1] = ABSENT_INTERCEPT
             if controls.is_bounded:
-                parameters[..., :-1] = np.clip(0, *controls[1:]).T
+                parameters[..., :-1] = np.clip(0, *controls.bounds).T
             parameters[..., self.present, :] = fitted
         # The order that suits this X most likely suits the X to predict for.
         order: Any = "F" if self.source.costs.is_sparse and parameters.ndim == 2 else "C"
         coef = np.zeros((*parameters.shape[:-1], self.n_features), dtype, order)
         if self.columns is not None and controls.is_bounded:
-            coef[:] = np.clip(0, *controls[1:]).T
+            coef[:] = np.clip(0, *controls.bounds).T
         coef[..., slice(None) if self.columns is None else self.columns] = parameters[..., :-1]
         return Model(coef, parameters[..., -1].astype(dtype))

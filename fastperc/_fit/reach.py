@@ -51,7 +51,7 @@ class Reach(NamedTuple):
         The fits would head for the widest margin, in which a tiny column never has a part.
         `values` has the training objective at each C.
         """
-        if len(Cs) < 2 or _beats(scores[-1], scores[-2]):
+        if len(Cs) < 2 or beats(scores[-1], scores[-2]):
             return self
         n_steps = math.log10(Cs[-1] / Cs[-2]) / STEP
         if not values[-1] < SEPARATED_SHARE**n_steps * values[-2]:
@@ -68,27 +68,40 @@ def _steps(start: float, stop: float, step: float) -> np.ndarray:
     return 10 ** (start + step * np.arange(1, count + 1))
 
 
-def reach_of(problem: LogisticProblem, fit_intercept: bool, l1_ratios: np.ndarray) -> Reach:
-    """Return the values that the penalised columns call for. Scaled ones call for none."""
+def column_sizes(problem: LogisticProblem, fit_intercept: bool) -> tuple[np.ndarray, float]:
+    """Return the penalised columns' spreads, and the least range if it may be small.
+
+    Both are in the units on which the penalty acts.
+    """
     source, info = problem.source, problem.info
     is_penalised = np.broadcast_to(np.ravel(info.controls.factors) > 0, problem.n_features)
     if problem.columns is not None:
         is_penalised = is_penalised[problem.columns]
     with in_range(problem.given, info):
         means, spreads = means_and_spreads(source, info.encoding is not None)
+    scales = np.broadcast_to(np.ravel(info.controls.scales), problem.n_features)
+    scales = scales if problem.columns is None else scales[problem.columns]
+    means, spreads = means / scales, spreads / scales
     sizes = spreads if fit_intercept else np.hypot(means, spreads)
-    largest, smallest = sizes.max(initial=0, where=is_penalised), math.inf
+    smallest = math.inf
     is_standardised = np.maximum(abs(means), abs(spreads - 1)) < SCALING_ERROR
-    is_hidden = ~is_standardised & ((bulks := bulk_ranges(source)) < SMALLEST_BULK)
+    is_hidden = ~is_standardised & ((bulks := bulk_ranges(source) / scales) < SMALLEST_BULK)
     if (is_penalised & (is_hidden | (spreads < SMALLEST_RANGE / 2))).any():
-        widths = ranges(source)  # each is at least two deviations, so most data needs no such pass
+        widths = (
+            ranges(source) / scales
+        )  # each is at least two deviations, so most data needs no such pass
         varies = widths > 8 * np.finfo(float).eps * abs(means)  # by more than a few roundings
         is_from_0_to_1 = (abs(widths - 1) < np.finfo(np.float32).eps) & (abs(means - 0.5) < 0.5)
         widths = np.where(is_hidden & ~is_from_0_to_1, np.minimum(bulks, widths), widths)
         smallest = widths.min(initial=math.inf, where=is_penalised & varies)
+    return sizes[is_penalised], smallest
 
+
+def reach_of(problem: LogisticProblem, fit_intercept: bool, l1_ratios: np.ndarray) -> Reach:
+    """Return the values that the penalised columns call for. Scaled ones call for none."""
+    sizes, smallest = column_sizes(problem, fit_intercept)
     power, reach = 1 if (l1_ratios == 1).all() else 2, NO_REACH
-    if largest > LARGEST_SPREAD:
+    if (largest := sizes.max(initial=0)) > LARGEST_SPREAD:
         below = _steps(LOWEST, LOWEST - power * math.log10(largest), -STEP)
         reach = reach._replace(below=below[::-1])
     if smallest < SMALLEST_RANGE:
@@ -99,7 +112,8 @@ def reach_of(problem: LogisticProblem, fit_intercept: bool, l1_ratios: np.ndarra
     return reach
 
 
-def _beats(score: float, other: float) -> bool:
+def beats(score: float, other: float) -> bool:
+    """Say whether it is higher by more than fits to the default `tol` can differ."""
     return score > other and not math.isclose(score, other, rel_tol=LEAST_SHARE, abs_tol=LEAST_GAIN)
 
 
@@ -118,10 +132,10 @@ def better_grid(
 
     add(np.append(reach.below, reach.above))
     last = [found[C] for C in sorted(found)[-2:]]
-    if len(last) < 2 or _beats(last[1], last[0]):
+    if len(last) < 2 or beats(last[1], last[0]):
         add(reach.farther)
     top = max(found.values())
-    if not _beats(top, scores.max()):
+    if not beats(top, scores.max()):
         return None
     best = min(C for C in found if found[C] == top)
     return best * (Cs / Cs[len(Cs) // 2])

@@ -42,6 +42,8 @@ class FitInfo(NamedTuple):
     indicator: Any = None  # a multi-label y, in whose place the source has zeros
     controls: Controls = NO_CONTROLS
     orders: tuple[np.ndarray, ...] = ()  # of levels' terms, whose coefficients must not fall
+    standardizes: bool = False
+    unweighed: Any = None  # if so, the source before its class weights, which a scaler never sees
 
     @property
     def classes(self) -> np.ndarray:
@@ -62,10 +64,15 @@ class FitInfo(NamedTuple):
     def is_plain(self) -> bool:
         """Whether the terms are treated alike, with one label and no offset."""
         is_alike = self.controls is NO_CONTROLS and not self.orders
-        return is_alike and not self.has_offsets and self.indicator is None
+        return is_alike and not (self.has_offsets or self.standardizes) and self.indicator is None
 
-    def controlled(self, penalty_factor: Any, bounds: Any, monotonic_cst: Any) -> Self:
-        """Return the info under these parameters."""
+    def controlled(
+        self, penalty_factor: Any, bounds: Any, monotonic_cst: Any, standardize: bool
+    ) -> Self:
+        """Return the info under these parameters. `standardized` will add any scales."""
+        if standardize:
+            plain = self.controlled(penalty_factor, bounds, monotonic_cst, False)
+            return plain._replace(standardizes=True)
         if penalty_factor is None and bounds is None and monotonic_cst is None:
             return self
         terms = terms_of(self.attributes)

@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing  # public, in spite of its name
 from .._data.targets import read_indicator
 from .._estimator.predict import WINNER, apply_with_offsets
 from .._runtime.parallel import Workers, pieces
-from .._sums.response import BINOMIAL, Response, loss_terms
+from .._sums.response import SHARES, Response, loss_terms
 from .._sums.shard import Shard
 from .._sums.source import Sharded
 
@@ -62,7 +62,7 @@ def _labels_log_loss(estimator: Any, X: Any, y: Any, sample_weight: Any = None) 
     weights = np.ones(len(scores)) if sample_weight is None else np.asarray(sample_weight, float)
     weights = np.repeat(weights, scores.shape[1])
     labels = read_indicator(y).toarray().astype(float)
-    return -loss_terms(BINOMIAL, scores, labels, weights)[0] / weights.sum()
+    return -loss_terms(SHARES, scores, labels, weights)[0] / weights.sum()
 
 
 def scorer_of(scoring: Any, is_multilabel: bool) -> Callable:
@@ -92,19 +92,27 @@ def with_classes(scorer: Any, classes: np.ndarray) -> Callable:
     return told
 
 
+def metadata_of(rows: Any, metadata: dict[str, Any], n_rows: int) -> dict[str, Any]:
+    """Take some rows of those items that have a value for each of all."""
+    sliced = dict(metadata)
+    for name, value in metadata.items():
+        shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+        if shape[:1] == (n_rows,):
+            sliced[name] = _safe_indexing(value, rows)
+    return sliced
+
+
 def held_out(
     test: np.ndarray, response: Response, metadata: dict[str, Any]
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
     """Return the rows to score, their class indices, and their metadata, which keeps its types.
 
-    A row of trials is scored as its successes and its failures, weighted by their numbers.
+    A row of trials or of probabilities is scored once for each class, weighted by its share.
     """
     places, labels, shares = response.outcomes(test)
-    rows, sliced = test[places], dict(metadata)
-    for name, value in metadata.items():
-        shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
-        if shape[:1] == response.targets.shape:
-            sliced[name] = _safe_indexing(value, rows)
-    if response.trials is not None:
-        sliced["sample_weight"] = sliced.get("sample_weight", 1) * response.trials[rows] * shares
+    rows = test[places]
+    sliced = metadata_of(rows, metadata, len(response.targets))
+    if response.loss == SHARES:
+        counts = shares if response.trials is None else shares * response.trials[rows]
+        sliced["sample_weight"] = sliced.get("sample_weight", 1) * counts
     return rows, labels, sliced

@@ -15,7 +15,7 @@ from .._data.matrix import Matrix
 from .._data.tables import Encoding, span_of
 from .._fit.design import BLOCK_ENTRIES
 from .._runtime.parallel import pieces
-from .._sums.response import BINOMIAL, loss_terms, probabilities
+from .._sums.response import SHARES, loss_terms, probabilities
 from .._sums.shard import Shard
 from .._sums.source import Sharded
 
@@ -64,7 +64,7 @@ def _blocks(shard: Shard, coef: np.ndarray, width: int) -> Iterator[tuple]:
 def _probabilities(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return those of the classes to report, and their slopes by each score."""
     if scores.shape[-1] == 1:
-        _, p, curvatures = loss_terms(BINOMIAL, scores, np.zeros(scores.shape))  # less nothing
+        _, p, curvatures = loss_terms(SHARES, scores, np.zeros(scores.shape))  # less nothing
         return p, curvatures[..., None]
     p = probabilities(np.insert(scores, 0, 0, axis=-1))
     return p, p[..., None] * (np.eye(p.shape[-1])[:, 1:] - p[..., None, 1:])

@@ -21,6 +21,7 @@ from .._fit.firth import Firth
 from .._fit.level_rows import FAR
 from .._fit.problem import LogisticProblem, Model, Settings
 from .._fit.reading import FitInfo
+from .._fit.scaling import standardized
 from .._reading.weights import weigh
 from .._runtime.parallel import serial_blas
 from .._solvers.objective import Objective
@@ -137,7 +138,7 @@ class Inference:
         _ = source.largest_value
         self.given = source
         self.source, self.unit = weigh(source, info.classes, request.class_weight, info.has_trials)
-        exact = info._replace(dtype=np.dtype(float))
+        exact = standardized(source, info)._replace(dtype=np.dtype(float))
         self.problem = LogisticProblem(self.source, self.unit, exact)
         if len(self.problem.present) < len(info.classes):
             raise ValueError(
@@ -292,7 +293,7 @@ class Inference:
             model = infimum_of(self.problem, self.settings, avoided, ties)
         coef, is_reference = self._contrasts(model, avoided)
         self._merge(ties, is_reference)
-        is_held = np.append(False, np.any([end == model.coef.T for end in controls[1:]], (0, 2)))
+        is_held = np.append(False, np.any([end == model.coef.T for end in controls.bounds], (0, 2)))
         self._note(AT_BOUND, is_held & ~is_reference & ~self.is_weightless)
         is_estimated = self._estimated(
             is_held | is_reference | (self.owners != np.arange(len(is_held)))

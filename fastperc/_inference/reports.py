@@ -216,7 +216,7 @@ class ReportingModel(LogisticModel):
         terms = _renamed(terms_of(info.attributes), feature_names)
         request = Request(terms, self.class_weight, *options, stored_precision(X), by_likelihood)
         request = request._replace(booleans=boolean_columns(X))
-        info = info.controlled(self.penalty_factor, self.bounds, self.monotonic_cst)
+        info = self._controlled(info)
         return Inference(source, info, self._settings(*self._penalty()), request), model
 
 

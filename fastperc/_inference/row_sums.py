@@ -73,9 +73,10 @@ class RowSums(NamedTuple):
         """Return the groups' gradients along some directions, or else the scatter of the rows'."""
         response, sums = shard.response, np.zeros(1)
         for rows, block, seen, p in self._blocks(shard):
-            targets, n_classes = response.targets[rows, None], p.shape[1]
-            observed = targets if n_classes == 2 else targets == np.arange(1, n_classes)
-            gradients = _gradients(p[:, 1:] - observed, block) @ directions
+            observed = np.zeros(p.shape)
+            places, labels, shares = response.outcomes(rows)
+            observed[places, labels] = shares
+            gradients = _gradients((p - observed)[:, 1:], block) @ directions
             scores = seen.by_group(seen.score_weights, self.n_groups) @ gradients
             sums = sums + (scores if self.n_groups else scores.T @ scores)
         return sums

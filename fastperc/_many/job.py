@@ -14,6 +14,7 @@ from .._fit.design import Design
 from .._fit.levels import Levels
 from .._fit.problem import Settings, attributes_of, penalty_of
 from .._fit.reading import FitInfo
+from .._fit.scaling import number_terms
 from .._reading.rows import response_of, with_trials
 from .._reading.weights import class_factors
 from .._runtime.dispatch import kernels
@@ -181,5 +182,8 @@ class Job:
         """Return the kernel's state for a run of fits on the `kept` parameters."""
         penalty, settings = self.penalty.restricted(self.kept[:-1]), self.settings
         shape = len(self.info.classes), len(self.kept) - 1, self.info.has_trials
-        terms = penalty.table, settings.fit_intercept, self._class_weights
+        is_scaled = None
+        if self.info.standardizes:
+            is_scaled = number_terms(self.info.encoding, self.n_terms)[self.kept[:-1]]
+        terms = penalty.table, settings.fit_intercept, self._class_weights, is_scaled
         return kernels.Series(*shape, *terms, is_copy_shared, settings.max_iter, *self._goals)

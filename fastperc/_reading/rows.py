@@ -18,9 +18,10 @@ from .._data.targets import (
     known_labels,
     one_hot_classes,
     read_indicator,
+    read_shares,
     require_two_classes,
 )
-from .._sums.response import BINOMIAL, CROSS_ENTROPY, SQUARED_ERROR, Response
+from .._sums.response import CROSS_ENTROPY, SHARES, SQUARED_ERROR, Response
 
 
 class PerRow(NamedTuple):
@@ -31,6 +32,7 @@ class PerRow(NamedTuple):
     offset: Any = None
     trials: Any = None
     groups: Any = None
+    shares: Any = None  # of each class, once a y of probabilities has been read
 
     def require_aligned(self, X: Any) -> None:
         """Refuse an index that is not X's. As in scikit-learn, y goes by position."""
@@ -55,10 +57,17 @@ def success_shares(y: Any, trials: np.ndarray) -> np.ndarray:
     return successes / np.where(trials, trials, 1)
 
 
+def _column_classes(count: int, classes: Any) -> np.ndarray:
+    columns = np.arange(count)
+    if classes is not None and classes.tolist() != columns.tolist():
+        raise ValueError(f"A one-hot y has the classes {columns}, but classes is {classes}.")
+    return columns
+
+
 def read_columns(
     rows: PerRow, classes: Any, takes_labels: bool, takes_one_hot: bool
 ) -> tuple[PerRow, np.ndarray, sparse.csc_array | None, dict[str, Any]]:
-    """Read any groups as numbers, and a y of several columns as one-hot classes or as labels.
+    """Read any groups as numbers, and a y of several columns as classes or as labels.
 
     Return the rows with a class each, those classes, any labels' indicator, and the fitted
     attributes that say how to answer. Labels leave every row in the first of two classes.
@@ -67,15 +76,20 @@ def read_columns(
         rows = rows._replace(groups=number_groups(rows.groups)[1])
     if not has_columns(rows.y):
         return rows, classes, None, {"_one_hot": None}
-    indicator, form = read_indicator(rows.y), "sparse" if sparse.issparse(rows.y) else "dense"
-    n_rows, n_columns = indicator.shape
-    columns = np.arange(n_columns)
     if rows.trials is not None:
         raise ValueError("trials is for one label, but y has several columns.")
+    if takes_one_hot and (shares := read_shares(rows.y)) is not None:
+        rows = rows._replace(y=shares.argmax(axis=1), shares=shares)
+        return rows, _column_classes(shares.shape[1], classes), None, {"_one_hot": None}
+    indicator, form = read_indicator(rows.y), "sparse" if sparse.issparse(rows.y) else "dense"
+    n_rows, n_columns = indicator.shape
     if takes_one_hot and (labels := one_hot_classes(indicator)) is not None:
-        if classes is not None and classes.tolist() != columns.tolist():
-            raise ValueError(f"A one-hot y has the classes {columns}, but classes is {classes}.")
-        return rows._replace(y=labels), columns, None, {"_one_hot": form}
+        return (
+            rows._replace(y=labels),
+            _column_classes(n_columns, classes),
+            None,
+            {"_one_hot": form},
+        )
     if not takes_labels:
         raise ValueError(
             "y should be a 1d array or, unless multi_class='ovr', hold a single one in each row. "
@@ -83,7 +97,7 @@ def read_columns(
         )
     if rows.offset is not None:
         raise ValueError("offset is for one label, but y has several columns.")
-    attributes = {"classes_": columns, "_multilabel": form, "_one_hot": None}
+    attributes = {"classes_": np.arange(n_columns), "_multilabel": form, "_one_hot": None}
     return rows._replace(y=np.zeros(n_rows, np.int8)), np.arange(2), indicator, attributes
 
 
@@ -119,8 +133,9 @@ def response_of(
     trials: Any = None,
     groups: Any = None,
 ) -> Response:
-    """Join arguments that have been read. With trials, the targets are shares of them."""
-    loss, weights = CROSS_ENTROPY if trials is None else BINOMIAL, with_trials(weights, trials)
+    """Join arguments that have been read. Targets that are floats are shares."""
+    loss = SHARES if targets.dtype.kind == "f" else CROSS_ENTROPY
+    weights = with_trials(weights, trials)
     return Response(loss, targets, weights, count_outputs(n_classes), None, offsets, trials, groups)
 
 
@@ -129,6 +144,8 @@ def read_response(rows: PerRow, n_rows: int, classes: Any) -> tuple[Response, np
     weights, trials = check_weights(rows.sample_weight, n_rows), None
     if rows.trials is None:
         targets, classes = read_labels(rows.y, n_rows, classes)
+        if rows.shares is not None:
+            targets = np.require(rows.shares if len(classes) > 2 else rows.shares[:, 1], None, "CA")
     else:
         trials, classes = check_numbers(rows.trials, n_rows, "trials"), np.arange(2)
         targets = success_shares(rows.y, trials)

@@ -58,14 +58,15 @@ class _Ties:
         owners = np.arange(width := whole.costs.n_features)
         for block in self.blocks():
             owners[block] = block[0]
-        factors, lower, upper = (np.resize(each, width) for each in penalty.controls)
+        factors, lower, upper = (np.resize(each, width) for each in penalty.controls[:3])
         factors = np.where(
             is_own := owners == np.arange(width), np.bincount(owners, factors, width), 1
         )
         np.maximum.at(lower, owners, lower.copy())
         np.minimum.at(upper, owners, upper.copy())
         bounds = (lower[:, None], upper[:, None]) if penalty.is_bounded else ()
-        pooled = Penalty(*penalty.strengths, Controls(factors[:, None], *bounds))
+        controls = Controls(factors[:, None], *bounds)._replace(scales=penalty.controls.scales)
+        pooled = Penalty(*penalty.strengths, controls)
         part = whole.over(whole.source.pooled(owners)).under(pooled)
         part.log, is_own = whole.log, np.append(is_own, True)[:, None]
         solution = solve(part, None if start is None else start * is_own, *limits)

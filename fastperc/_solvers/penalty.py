@@ -19,6 +19,11 @@ class Controls(NamedTuple):
     factors: Any = 1.0  # of the penalty
     lower: Any = -math.inf
     upper: Any = math.inf
+    scales: Any = 1.0  # the penalty acts on the coefficients times these
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return self.lower, self.upper
 
     @property
     def is_bounded(self) -> bool:
@@ -33,14 +38,18 @@ NO_CONTROLS = Controls()
 
 
 class Penalty:
-    """The sum of factor * (l2 / 2 * coef**2 + l1 * |coef|) + added / 2 * coef**2, within bounds."""
+    """The sum of factor * (l2 / 2 * s**2 + l1 * |s|) + added / 2 * coef**2, within bounds.
+
+    Here s is scale * coef.
+    """
 
     def __init__(
         self, l2: float, l1: float = 0.0, controls: Controls = NO_CONTROLS, added: Any = 0.0
     ) -> None:
         self.strengths, self.controls, self.added = (l2, l1), controls, added
-        factors, self.lower, self.upper = controls
-        self.ridges, self.lassos = l2 * factors + added, l1 * factors  # each column's own
+        factors, self.lower, self.upper, scales = controls
+        # Each column's own.
+        self.ridges, self.lassos = l2 * factors * scales * scales + added, l1 * factors * scales
         self.is_even = not isinstance(self.ridges, np.ndarray)
         self.l2, self.l1, self.least_ridge = l2, l1, l2
         self.is_unpenalised = self.ridges + self.lassos == 0
@@ -91,8 +100,9 @@ class Penalty:
         def longer(own: Any, others: float) -> np.ndarray:
             return np.vstack([np.broadcast_to(own, (width, 1)), np.full((count, 1), others)])
 
-        bounds = map(longer, self.controls[1:], NO_CONTROLS[1:]) if self.is_bounded else ()
+        bounds = map(longer, self.controls.bounds, NO_CONTROLS.bounds) if self.is_bounded else ()
         controls = Controls(longer(self.controls.factors, 0), *bounds)
+        controls = controls._replace(scales=longer(self.controls.scales, 1))
         return type(self)(*self.strengths, controls, longer(self.added, ridge))
 
     def with_ridge(self, added: np.ndarray) -> Self:
@@ -107,15 +117,16 @@ class Penalty:
         """Lift those of a mask of the columns."""
         lower = np.where(columns[:, None], -np.inf, self.lower)
         upper = np.where(columns[:, None], np.inf, self.upper)
-        bounds = (lower, upper) if np.isfinite([lower, upper]).any() else ()
-        return type(self)(*self.strengths, Controls(self.controls.factors, *bounds), self.added)
+        lower, upper = (lower, upper) if np.isfinite([lower, upper]).any() else NO_CONTROLS.bounds
+        controls = self.controls._replace(lower=lower, upper=upper)
+        return type(self)(*self.strengths, controls, self.added)
 
     def with_ridge_on_unpenalised(self, ridge: float, factors: np.ndarray) -> Self:
         """Add an L2 term to the unpenalised columns."""
         if self.is_active:
             return type(self)(*self.strengths, self.controls, ridge * factors * self.is_unpenalised)
-        is_even = (factors == 1).all()
-        return type(self)(ridge, 0.0, self.controls._replace(factors=1.0 if is_even else factors))
+        own = 1.0 if (factors == 1).all() else factors
+        return type(self)(ridge, 0.0, Controls(own, *self.controls.bounds))
 
     def may_grow(self, coef: np.ndarray) -> np.ndarray:
         """Return a mask of those that nothing keeps from infinity, on their own side of zero."""

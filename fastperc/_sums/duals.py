@@ -10,7 +10,7 @@ from .._algebra.cholesky import Cholesky
 from .._algebra.vectors import Algebra
 from .._runtime.dispatch import kernels
 from .._runtime.parallel import LONGEST_TASK, pieces, split
-from .response import LABELS
+from .response import LABELS, SHARES
 from .shard import DualPoint, Shard
 
 SAMPLED_ROWS = 256  # enough for a mean
@@ -103,9 +103,14 @@ class Duals(ABC):
         """Estimate the objective, by taking the duals for the model's probabilities."""
         response, step = self.shard.response, 1 + len(self.state.residuals) // VALUED_ROWS
         errors = self.state.residuals[::step]
-        if response.n_outputs > 1 and response.loss != LABELS:
-            errors = np.take_along_axis(errors, response.targets[::step, None], axis=1)
-        losses = -np.log1p(-np.minimum(abs(errors), LARGEST_ERROR))
+        if response.loss == SHARES:
+            shares = response.shares(np.s_[::step])
+            duals = shares + (errors if response.n_outputs > 1 else errors * [-1, 1])
+            losses = -shares * np.log(np.maximum(duals, 1 - LARGEST_ERROR))
+        else:
+            if response.n_outputs > 1 and response.loss != LABELS:
+                errors = np.take_along_axis(errors, response.targets[::step, None], axis=1)
+            losses = -np.log1p(-np.minimum(abs(errors), LARGEST_ERROR))
         coef = self.state.coefficients[:-1]
         weights = np.reshape(response.weights_of(np.s_[::step]), (-1, 1))
         return float(step * np.sum(losses * weights) + np.einsum("jk,jk->", coef, coef) / 2)

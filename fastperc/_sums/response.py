@@ -10,8 +10,8 @@ import numpy as np
 from .._runtime.dispatch import kernels
 
 CROSS_ENTROPY, SQUARED_ERROR = int(kernels.Loss.CROSS_ENTROPY), int(kernels.Loss.SQUARED_ERROR)
-BINOMIAL, LABELS = int(kernels.Loss.BINOMIAL), int(kernels.Loss.LABELS)
-CROSS_ENTROPIES = CROSS_ENTROPY, BINOMIAL, LABELS
+SHARES, LABELS = int(kernels.Loss.SHARES), int(kernels.Loss.LABELS)
+CROSS_ENTROPIES = CROSS_ENTROPY, SHARES, LABELS
 PER_ROW = "targets", "weights", "offsets", "trials", "groups"
 
 
@@ -90,8 +90,8 @@ class Response:
         totals: Any
         if self.loss == LABELS or self.loss not in CROSS_ENTROPIES:
             totals = [len(targets) if weights is None else weights.sum()]
-        elif self.loss == BINOMIAL:
-            totals = [np.sum(weights * shares) for shares in (1 - targets, targets)]
+        elif self.loss == SHARES:
+            totals = np.einsum("i,ik->k", self.each_weight(slice(None)), self.shares())
         elif self.n_outputs == 1 and weights is None:  # far quicker than bincount
             totals = [len(targets) - (positives := np.count_nonzero(targets)), positives]
         else:
@@ -104,6 +104,22 @@ class Response:
             of_numbers = [float(np.sum(targets * each)), loss_at_zero]
         sizes = np.array(totals, float), largest, weights is not None
         return Weighing(self.loss, *sizes, offset_total, *of_numbers)
+
+    def shares(self, rows: Any = slice(None)) -> np.ndarray:
+        """Return every class's, in some rows whose targets are shares."""
+        own = self.targets[rows]
+        return own if own.ndim == 2 else np.column_stack([1 - own, own])
+
+    def likeliest(self) -> np.ndarray:
+        """Return each row's class, or that with the largest share."""
+        return self.shares().argmax(axis=1) if self.loss == SHARES else self.targets
+
+    def _with_shares(self, shares: np.ndarray) -> Self:
+        """Take those of every class. They need not add up to one."""
+        shares = shares / np.where(sums := shares.sum(axis=1, keepdims=True), sums, 1)
+        shares[sums[:, 0] == 0, 0] = 1  # such a row has no weight
+        targets = np.ascontiguousarray(shares if shares.shape[1] > 2 else shares[:, 1])
+        return replace(self, targets=targets)
 
     def weighted_rows(self) -> np.ndarray:
         """Return the numbers of the rows that count."""
@@ -138,12 +154,14 @@ class Response:
         return self if self.weights is None else replace(self, weights=self.weights / unit)
 
     def with_class_factors(self, factors: np.ndarray) -> Self:
-        """Multiply each row's weight by its class's factor."""
+        """Multiply each row's weight by its class's factor, and so each class's share of it."""
+        parts = self.shares() * factors if self.loss == SHARES else None
         with np.errstate(over="ignore"):
-            weights = factors[self.targets] * self.weights_of(slice(None))
+            by_row = factors[self.targets] if parts is None else parts.sum(axis=1)
+            weights = by_row * self.weights_of(slice(None))
         if weights.max() == np.inf:
             raise ValueError("sample_weight times class_weight overflows. Scale the weights down.")
-        return replace(self, weights=weights)
+        return replace(self if parts is None else self._with_shares(parts), weights=weights)
 
     def taken(self, rows: np.ndarray) -> Self:
         """Copy some rows."""
@@ -155,11 +173,11 @@ class Response:
     def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return places among the rows, a class for each, and its share of the row's weight.
 
-        A row with both successes and failures has two.
+        A row of shares has a place for each class that has any.
         """
-        if self.loss != BINOMIAL:
+        if self.loss != SHARES:
             return np.arange(len(rows)), self.targets[rows], 1.0
-        shares = np.column_stack([1 - self.targets[rows], self.targets[rows]])
+        shares = self.shares(rows)
         places, labels = shares.nonzero()
         return places, labels, shares[places, labels]
 
@@ -172,7 +190,10 @@ class Response:
         return replace(self, weights=None if self.weights is None else np.sign(self.weights))
 
     def relabelled(self, new_labels: np.ndarray, n_outputs: int) -> Self:
-        """Give each class a new index."""
+        """Give each class a new index. The indices must not fall."""
+        if self.loss == SHARES:
+            merged = np.add.reduceat(self.shares(), np.unique(new_labels, return_index=True)[1], 1)
+            return replace(self._with_shares(merged), n_outputs=n_outputs)
         return replace(self, targets=new_labels.astype(np.int32)[self.targets], n_outputs=n_outputs)
 
     def followed_by(self, *others: "Response") -> Self:

@@ -18,7 +18,7 @@ from .duals import DenseDuals, Duals, SparseDuals
 from .extents import class_ranges, merge_ranges
 from .gram_basis import GramBasis, gram_basis
 from .pruned import Pruned
-from .response import CROSS_ENTROPY, Response, Weighing
+from .response import LABELS, Response, Weighing
 from .sampling import thin
 from .shard import DualPoint, HessianPoint, Moments, Shard
 
@@ -277,7 +277,7 @@ class InMemory(Sharded):
             fits = n_bytes <= max(room, SPARSE_DUAL_BYTES)
             return SparseDuals(self.shard, fit_intercept) if fits else None
         fits = n_bytes + 4 * costs.n_rows * costs.n_features <= max(room, DENSE_DUAL_BYTES)
-        is_suited = costs.n_outputs > 1 and self.weighing.loss == CROSS_ENTROPY
+        is_suited = costs.n_outputs > 1 and self.weighing.loss != LABELS
         return DenseDuals(self.shard, fit_intercept) if fits and is_suited else None
 
 

@@ -1,8 +1,12 @@
 """Where each column's values lie under the rows' weights, whatever their labels."""
 
+from functools import partial
+
 import numpy as np
 
 from .._data.devices import to_host
+from .._data.matrix import DenseMatrix, Matrix
+from .._runtime.parallel import Workers
 from .response import CROSS_ENTROPY, Response
 from .shard import Shard
 from .source import RowSource, Sharded, Source, middle
@@ -10,6 +14,7 @@ from .source import RowSource, Sharded, Source, middle
 # Of so many rows, so many must differ from the median: among many sparse columns, fewer values
 # would lie close together by chance.
 BULK_ROWS, LEAST_VARIED = 63, 8
+CANCELLING = 100  # deviations from zero, where a sum of squares has lost four digits
 
 
 def _unlabelled(response: Response) -> Response:
@@ -24,6 +29,27 @@ def means_and_spreads(source: Source, is_table: bool) -> tuple[np.ndarray, np.nd
     origin = np.zeros((source.costs.n_features + 1, 1))  # where every row has the same curvature
     totals, means, scatters = unlabelled.moments(origin, centre)
     return means[:, 0], np.sqrt(scatters[:, 0] / totals[0])
+
+
+def _summed(matrix: Matrix) -> Matrix:
+    return matrix.by_rows(Workers(1)) if matrix.is_sparse else matrix
+
+
+def _dense(columns: np.ndarray, matrix: Matrix) -> Matrix:
+    return DenseMatrix.of(matrix.take_columns(columns).dense_rows(np.arange(matrix.n_rows)))
+
+
+def exact_means_and_spreads(source: Source, is_table: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the same, even of a sparse X that stores an entry twice, or has a large offset."""
+    if is_table or not source.costs.is_sparse:
+        return means_and_spreads(source, is_table)
+    assert isinstance(source, Sharded)
+    source = source.with_matrix(_summed)
+    means, spreads = means_and_spreads(source, is_table)
+    if len(full := np.flatnonzero(abs(means) > CANCELLING * spreads)):
+        dense = source.with_matrix(partial(_dense, full))
+        means[full], spreads[full] = means_and_spreads(dense, is_table)
+    return means, spreads
 
 
 def ranges(source: Source) -> np.ndarray:

@@ -16,9 +16,9 @@ def fused_loss(
     Given `duals` and their `shifts`, the gradient is that of their residuals instead.
     """
     cdef Model model = view_model(at, &X.rows, False), gradient = view_model(out, &X.rows, True)
-    require(model.n_outputs == 1 or kind == CROSS_ENTROPY or kind == LABELS)
     require(gradient.n_outputs == model.n_outputs)
-    cdef void* y = elements(targets, target_type(kind), stop, False)
+    cdef void* y = view_targets(kind, targets, stop, model.n_outputs)
+    cdef Scratch shares = new_scratch(LANES * model.n_outputs)
     cdef const double* s = doubles(weights, stop)
     cdef float* curvatures = <float*>elements(row_curvature, cnp.NPY_FLOAT32, stop, True)
     cdef Py_ssize_t n_entries = stop * min(model.n_outputs, <Py_ssize_t>MOST_LIKELY)
@@ -29,7 +29,8 @@ def fused_loss(
     blocks.attach(&model)
     blocks.attach(&gradient, True)
     cdef double loss = 0, curvature = 0
-    cdef vec block_curvature, weight, labels
+    cdef vec block_curvature, weight
+    cdef ClassTargets own
     cdef LossSum block_loss
     cdef double* scores
     cdef RowTerms terms
@@ -56,15 +57,15 @@ def fused_loss(
                 row, count = block.start + i, lanes_for(block.count - i)
                 nudge_memory(&X.rows, row + block.count)
                 scores, weight = block.scores.data + i, row_weights(s, row, count)
-                labels = load_targets(kind, y, row, count)
                 if model.n_outputs > 1:
+                    own = load_class_targets(kind, y, model.n_outputs, row, count, shares.data)
                     terms = multinomial_residuals(scores, block.scores.stride, model.n_outputs,
-                                                  labels, weight)
+                                                  own, weight)
                     if table != NULL:
-                        keep_likely(scores, block.scores.stride, model.n_outputs, labels, weight,
+                        keep_likely(scores, block.scores.stride, model.n_outputs, own, weight,
                                     terms.curvature, row, count, table)
                 else:
-                    terms = row_terms(kind, load(scores), labels)
+                    terms = row_terms(kind, load(scores), load_targets(kind, y, row, count))
                     store(scores, weight * terms.residual)
                 if s == NULL and model.n_outputs == 1:
                     add_unweighted_loss(&block_loss, terms, weight)

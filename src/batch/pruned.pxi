@@ -19,8 +19,8 @@ cdef inline Py_ssize_t _class_of(Entry entry) noexcept nogil:
 
 
 cdef inline void keep_likely(
-    const double* residuals, Py_ssize_t stride, Py_ssize_t n_classes, vec labels, vec weights,
-    vec curvature, Py_ssize_t row, int count, Entry* table,
+    const double* residuals, Py_ssize_t stride, Py_ssize_t n_classes, ClassTargets targets,
+    vec weights, vec curvature, Py_ssize_t row, int count, Entry* table,
 ) noexcept nogil:
     """Fill the lines of `count` rows, by systematic sampling along the classes."""
     cdef Py_ssize_t width = min(n_classes, <Py_ssize_t>MOST_LIKELY), k
@@ -39,7 +39,7 @@ cdef inline void keep_likely(
         values[lane], lengths[lane] = ticket(row + lane), 0 if lane < count else width
     credit = load(values) * threshold
     for k in range(n_classes):
-        masses = load(residuals + k * stride) + where(labels == splat(k), weights, splat(0))
+        masses = multiply_add(weights, class_share(targets, k), load(residuals + k * stride))
         credit = credit + minimum(masses, threshold)
         kept = lane_bits(threshold <= credit)
         credit = where(threshold <= credit, credit - threshold, credit)

@@ -169,13 +169,16 @@ cdef class DenseRows:
         for i in range(count):
             prefetch_bytes(self.state.table + heads[min(i + 2, count - 1)].row * width, 0,
                            width * sizeof(float))
+            if self.state.shares != NULL:
+                prefetch_bytes(self.state.shares_of(heads[min(i + 2, count - 1)].row), 0,
+                               work.n_classes * sizeof(double))
             gram, earlier.count = self.grams + (first + i) * BATCH_ROWS, i
             scores, heads[i].runs = work.scores.data + i * work.scores.stride, ~<uint64_t>0
             add_single_combinations(work.moves.data, earlier, gram, Strides(0, 1), 1,
                                     Table(scores, 0), Fetch(<const char*>gram, NULL, 0))
             gap += step_classes(scores, self.state.table + heads[i].row * width, work.n_classes,
-                                heads[i].label, heads[i].weight, heads[i].length,
-                                work.moves.data + i * work.moves.stride,
+                                heads[i].label, self.state.shares_of(heads[i].row), heads[i].weight,
+                                heads[i].length, work.moves.data + i * work.moves.stride,
                                 work.scores.data + BATCH_ROWS * work.scores.stride)
         return gap
 
@@ -221,6 +224,7 @@ cdef class DenseRows:
         The others stay as they are until the next sweep, so their runs need no further look.
         """
         cdef const float* residuals = self.state.table + head.row * self.state.width
+        cdef const double* shares = self.state.shares_of(head.row)
         cdef vec least = splat(stiffness / (head.weight * head.length))
         cdef Py_ssize_t n_classes = self.state.n_outputs, count = 1, first, k
         cdef uint64_t runs = head.runs, lanes
@@ -228,7 +232,7 @@ cdef class DenseRows:
         while runs and lowest_bit(runs) * self.run < n_classes:
             first = lowest_bit(runs) * self.run
             for k from first <= k < min(first + self.run, n_classes) by LANES:
-                lanes = lane_bits(least < load(residuals + k))
+                lanes = lane_bits(least < plus_shares(residuals, shares, k, n_classes))
                 head.runs |= <uint64_t>(lanes != 0) << lowest_bit(runs)
                 while lanes:
                     out[count] = k + lowest_bit(lanes)
@@ -246,14 +250,19 @@ cdef class DenseRows:
         cdef float* residuals = self.state.table + head.row * self.state.width
         cdef float* moves = work.moves.data
         cdef float* chosen = moves + work.moves.stride
+        cdef double* shares = NULL
+        if self.state.shares != NULL:
+            shares = work.scores.data + 6 * work.scores.stride
+            for a in range(count):
+                shares[a] = self.state.shares_of(head.row)[classes[a]]
         store(chosen + (count - 1) // LANES * LANES, splat(0))
         for a in range(count):
             chosen[a] = residuals[classes[a]]
             fetch_lines(coming, coming.pace)
             work.scores.data[a] = single_dot(x, work.coef.data + classes[a] * work.coef.stride,
                                              length)
-        cdef double gap = step_classes(work.scores.data, chosen, count, 0, head.weight, head.length,
-                                       moves, work.scores.data + work.scores.stride)
+        cdef double gap = step_classes(work.scores.data, chosen, count, 0, shares, head.weight,
+                                       head.length, moves, work.scores.data + work.scores.stride)
         for a in range(count):
             residuals[classes[a]] = chosen[a]
             fetch_lines(coming, coming.pace)

@@ -13,7 +13,8 @@ cdef inline double _read_classes(DualState state, Py_ssize_t row, double* duals)
     cdef vec mass = splat(0)
     cdef Py_ssize_t k
     for k from 0 <= k < state.n_outputs by LANES:
-        store(duals + k, maximum(load(residuals + k), splat(0)))
+        store(duals + k, maximum(plus_shares(residuals, state.shares_of(row), k, state.n_outputs),
+                                 splat(0)))
     duals[state.label_of(row)] = 0
     for k from 0 <= k < state.n_outputs by LANES:
         mass = mass + load(duals + k)
@@ -22,6 +23,15 @@ cdef inline double _read_classes(DualState state, Py_ssize_t row, double* duals)
         for k in range(state.n_outputs):
             duals[k] /= others
     return max(1 - others, 0)
+
+
+cdef inline void _to_residuals(
+    DualState state, Py_ssize_t row, double* duals, double others
+) noexcept nogil:
+    """Take the targets from a row's duals, which lack its label's and add up to `others`."""
+    duals[state.label_of(row)] = (state.shares != NULL) - others
+    if state.shares != NULL:
+        add_scaled(duals, -1, state.shares_of(row), state.n_outputs)
 
 
 def dual_flows(DualState state not None, Py_ssize_t start, Py_ssize_t stop):
@@ -44,8 +54,8 @@ def dual_flows(DualState state not None, Py_ssize_t start, Py_ssize_t stop):
                 continue
             label, q = state.label_of(row), _read_classes(state, row, duals.data)
             add_scaled(products + label * count, weight * q, duals.data, count)
+            _to_residuals(state, row, duals.data, 1 - q)
             add_scaled(sums, weight, duals.data, count)
-            sums[label] -= weight * (1 - q)
     return imbalance, flows
 
 
@@ -94,7 +104,7 @@ cdef void place_dual_residuals(
         return
     for i in range(block.count):
         row = block.start + i
-        block.spare[state.label_of(row)] = -_shifted_classes(state, row, shifts, block.spare)
+        _to_residuals(state, row, block.spare, _shifted_classes(state, row, shifts, block.spare))
         for k in range(state.n_outputs):
             block.scores.data[k * block.scores.stride + i] = state.weight_of(row) * block.spare[k]
 

@@ -112,6 +112,8 @@ cdef inline void _fetch_lane(DualState state, const Slice* own, Py_ssize_t lane)
     cdef Py_ssize_t size = state.width * sizeof(float), j, at
     for at from 0 <= at < size by CACHE_LINE:
         prefetch_near(state.table, own.rows[lane] * size + at)
+        if state.shares != NULL:
+            prefetch_bytes(state.shares_of(own.rows[lane]), 2 * at, 2 * CACHE_LINE)
         for j in range(own.counts[SLICE_ROWS - 1]):
             prefetch_near(state.coef, x[j].columns[lane] * size + at)
 
@@ -138,8 +140,8 @@ cdef inline double _step_alone(
         gap = _step_labels(state, row, scores, own.lengths[lane], moves)
     else:
         gap = step_classes(scores, state.table + row * width, state.n_outputs,
-                           <Py_ssize_t>own.targets[lane], own.weights[lane], own.lengths[lane],
-                           moves, workspace)
+                           <Py_ssize_t>own.targets[lane], state.shares_of(row), own.weights[lane],
+                           own.lengths[lane], moves, workspace)
     for j in range(count):
         column = x[j].columns[lane]
         if state.shrinkage.sums == NULL or not state.shrinkage.is_limited[column]:

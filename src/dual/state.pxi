@@ -29,6 +29,8 @@ cdef class DualState:
     cdef bint is_dense  # the copy of X will be
     cdef Loss kind
     cdef const void* targets
+    # Of several classes, or NULL. The targets are then each row's likeliest, which anchors a step.
+    cdef const double* shares
     cdef const double* weights
     cdef const double* offsets
     cdef const double* class_weights
@@ -50,7 +52,10 @@ cdef class DualState:
         cdef Py_ssize_t n_rows = X.rows.n_rows, count = X.rows.n_features + 1
         self.X, self.kind, self.n_outputs, self.is_dense = X, response[0], n_outputs, is_dense
         require(is_cross_entropy(self.kind) and response[1] is not None and n_outputs > 0)
-        require(n_outputs == 1 or self.kind != BINOMIAL)
+        if has_class_shares(self.kind, n_outputs):
+            self.shares = <double*>view_targets(self.kind, response[1], n_rows, n_outputs)
+            self.kind, labels = CROSS_ENTROPY, response[1].argmax(axis=1).astype(np.int32)
+            response = self.kind, labels, *response[2:], response[1]
         require((n_outputs > 1 and self.kind == CROSS_ENTROPY) if is_dense else is_sparse(&X.rows))
         require(n_rows < INT32_MAX and count < INT32_MAX - SLICE_ROWS)
         self.targets = elements(response[1], target_type(self.kind), n_rows, False)
@@ -109,8 +114,22 @@ cdef class DualState:
     cdef inline Py_ssize_t label_of(self, Py_ssize_t row) noexcept nogil:
         return (<const int32_t*>self.targets)[row]
 
+    cdef inline const double* shares_of(self, Py_ssize_t row) noexcept nogil:
+        if self.shares == NULL:
+            return NULL
+        return self.shares + row * self.n_outputs
+
     cdef inline double target_of(self, Py_ssize_t row) noexcept nogil:
-        return (<const double*>self.targets)[row] if self.kind == BINOMIAL else self.label_of(row)
+        return (<const double*>self.targets)[row] if self.kind == SHARES else self.label_of(row)
+
+
+cdef inline vec plus_shares(
+    const float* residuals, const double* shares, Py_ssize_t k, Py_ssize_t count
+) noexcept nogil:
+    """A vector of a row's duals. With no shares, that of its label lacks a one."""
+    if shares == NULL:
+        return load(residuals + k)
+    return maximum(load(residuals + k) + load_first(shares + k, lanes_for(count - k)), splat(0))
 
 
 cdef cnp.ndarray aligned_zeros(Py_ssize_t n_lines, Py_ssize_t length):

@@ -33,13 +33,13 @@ cdef inline Py_ssize_t step_workspace(Py_ssize_t n_classes) noexcept nogil:
 
 
 cdef inline double step_classes(
-    double* scores, float* residuals, Py_ssize_t count, Py_ssize_t label, double weight,
-    double length, float* moves, double* workspace,
+    double* scores, float* residuals, Py_ssize_t count, Py_ssize_t label, const double* targets,
+    double weight, double length, float* moves, double* workspace,
 ) noexcept nogil:
     """Share anew the duals of some of a row's classes, which include its label. Lines are padded.
 
-    Each class takes its own share of the way, so unlikely ones arrive at once. Then the rises or
-    the falls are cut back until the two balance.
+    `targets` are their shares, or NULL. Each class takes its own part of the way, so unlikely ones
+    arrive at once. Then the rises or the falls are cut back until the two balance.
     """
     cdef double* duals = workspace
     cdef double* shares = workspace + padded(count)
@@ -47,10 +47,12 @@ cdef inline double step_classes(
     cdef vec rises = mass, falls = mass, p, q, flatness, damping, inverse
     cdef Py_ssize_t k
     for k from 0 <= k < count by LANES:
-        store(duals + k, load(residuals + k))
-        mass = mass + load(residuals + k)
-    duals[label] = max(duals[label] + 1, 0)
-    mass = splat(total(mass) + 1)
+        q = plus_shares(residuals, targets, k, count)
+        store(duals + k, q)
+        mass = mass + q
+    if targets == NULL:
+        duals[label] = max(duals[label] + 1, 0)
+    mass = splat(total(mass) + (targets == NULL))
     row_probabilities(scores, count)
     for k from 0 <= k < count by LANES:
         p, q = mass * load(scores + k), load(duals + k)

@@ -10,7 +10,7 @@ from core.simd cimport (
     LANES, exp_nonpositive, load, log1p_nonnegative, magnitude, maximum, minimum, multiply_add,
     splat, store, total, vec, where,
 )
-from loss.terms cimport DualTerms, RowTerms
+from loss.terms cimport ClassTargets, DualTerms, RowTerms
 
 
 # The link, between scores and probabilities.
@@ -85,34 +85,40 @@ cdef inline RowTerms binomial_terms(vec scores, vec shares) noexcept nogil:
     return terms
 
 
+cdef inline vec class_share(ClassTargets targets, Py_ssize_t k) noexcept nogil:
+    if targets.shares == NULL:
+        return where(targets.labels == splat(k), splat(1), splat(0))
+    return load(targets.shares + k * targets.stride)
+
+
 cdef inline RowTerms multinomial_residuals(
-    double* scores, Py_ssize_t stride, Py_ssize_t n_classes, vec labels, vec weights
+    double* scores, Py_ssize_t stride, Py_ssize_t n_classes, ClassTargets targets, vec weights
 ) noexcept nogil:
     """Replace scores by weighted residuals, p - y.
 
-    The other classes' mass is summed apart from the label's, so that the loss and residual of
+    The other classes' mass is summed apart from the likeliest's, so that the loss and residual of
     a confident row are not the rounding error of 1 - p.
     """
-    cdef vec highest = highest_score(scores, stride, n_classes)
-    cdef vec deficit = splat(0), others = splat(0), mass = splat(0), pairs = splat(0), gap, term
-    cdef vec own = splat(0)
+    cdef vec highest = highest_score(scores, stride, n_classes), one = splat(1), zero = splat(0)
+    cdef vec deficit = zero, others = zero, mass = zero, pairs = zero, gap, term, share
     cdef Py_ssize_t k
     for k in range(n_classes):
         gap = load(scores + k * stride) - highest
         term = exp_nonpositive(gap)
         store(scores + k * stride, term)
-        deficit = where(labels == splat(k), gap, deficit)
-        own = where(labels == splat(k), term, own)
-        others = where(labels == splat(k), others, others + term)
+        deficit = multiply_add(class_share(targets, k), gap, deficit)
+        others = others + where(term < one, term, zero)
         pairs = multiply_add(term, mass, pairs)
         mass = mass + term
-    cdef vec inverse = splat(1) / mass
-    cdef vec scale = weights * inverse
+    # Any that tie with the likeliest count among the others.
+    others = where(mass - others < splat(1.5), others, mass - one)
+    cdef vec inverse = one / mass, rest = others * inverse
     for k in range(n_classes):
-        term = where(labels == splat(k), -others, load(scores + k * stride))
-        store(scores + k * stride, scale * term)
+        term, share = load(scores + k * stride), class_share(targets, k)
+        store(scores + k * stride,
+              weights * where(term < one, term * inverse - share, (one - share) - rest))
     cdef RowTerms terms
-    terms.loss, terms.excess = -deficit, others + (own - splat(1))
+    terms.loss, terms.excess = -deficit, others
     terms.curvature = pairs * inverse * inverse
     return terms
 

@@ -5,7 +5,7 @@
 
 cpdef enum Loss:
     CROSS_ENTROPY  # of int32 class indices, with one output for two classes
-    BINOMIAL  # the same, of float64 shares of successes
+    SHARES  # the same, of float64 probabilities: the second class's, or a row of every class's
     LABELS  # the same for each output, whose label is one bit of an int32; see `label_terms`
     SQUARED_ERROR  # of float64 targets
 
@@ -30,10 +30,37 @@ cdef inline vec load_targets(
     return load_first(<const double*>targets + row, count)
 
 
+cdef inline bint has_class_shares(Loss loss, Py_ssize_t n_outputs) noexcept nogil:
+    return loss == SHARES and n_outputs > 1
+
+
+cdef void* view_targets(
+    Loss loss, cnp.ndarray targets, Py_ssize_t n_rows, Py_ssize_t n_outputs
+) except? NULL:
+    cdef Py_ssize_t width = n_outputs if has_class_shares(loss, n_outputs) else 1
+    require(n_outputs == 1 or is_cross_entropy(loss))
+    return elements(targets, target_type(loss), n_rows * width, False)
+
+
+cdef inline ClassTargets load_class_targets(
+    Loss loss, const void* targets, Py_ssize_t n_classes, Py_ssize_t row, int count, double* spare
+) noexcept nogil:
+    """Shares are turned into `spare`, which has a vector for each class."""
+    cdef const double* shares = <const double*>targets + row * n_classes
+    cdef Py_ssize_t k
+    cdef int lane
+    if loss != SHARES:
+        return ClassTargets(load_targets(loss, targets, row, count), NULL, 0)
+    for lane in range(LANES):
+        for k in range(n_classes):
+            spare[k * LANES + lane] = shares[min(lane, count - 1) * n_classes + k]
+    return ClassTargets(splat(0), spare, LANES)
+
+
 cdef inline RowTerms row_terms(Loss loss, vec scores, vec targets) noexcept nogil:
     if loss == CROSS_ENTROPY:
         return binary_terms(scores, targets)
-    if loss == BINOMIAL:
+    if loss == SHARES:
         return binomial_terms(scores, targets)
     return squared_terms(scores, targets)
 

@@ -3,6 +3,13 @@
 from core.simd cimport log1p_nonnegative, multiply_add, splat, total, vec
 
 
+cdef struct ClassTargets:
+    # Of several classes: either the labels, or each class's shares, a stride apart.
+    vec labels
+    const double* shares  # or NULL
+    Py_ssize_t stride
+
+
 cdef struct RowTerms:
     vec loss  # less log1p(excess)
     vec excess

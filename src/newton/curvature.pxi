@@ -2,10 +2,9 @@
 
 cdef inline vec weight_in_class(const Fit* fit, Py_ssize_t i, Py_ssize_t k) noexcept nogil:
     """That which some rows' labels give to an output's class."""
-    cdef vec weights = load(fit.weights + i), targets = load(fit.targets + i)
     if fit.n_outputs == 1:
-        return weights * targets
-    return where(targets == splat(k), weights, splat(0))
+        return load(fit.weights + i) * load(fit.targets + i)
+    return load(fit.weights + i) * class_share(class_targets(fit, i), k)
 
 
 cdef double predict_residuals(Fit* fit) noexcept nogil:

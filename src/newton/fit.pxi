@@ -25,7 +25,7 @@ cdef struct Fit:
     bint lacks_diagonal  # in a row's Hessian; see `sum_scatter`
 
     # Per row.
-    double* targets
+    double* targets  # or for shares of several classes, per output and row
     double* weights
     double* offsets
     double* tangents  # a lone output's true curvatures, which come free with its residuals
@@ -102,6 +102,13 @@ cdef inline double _evaluate_one_output(
     return total_loss(running)
 
 
+cdef inline ClassTargets class_targets(const Fit* fit, Py_ssize_t i) noexcept nogil:
+    cdef ClassTargets targets = ClassTargets(load(fit.targets + i), NULL, fit.stride)
+    if fit.kind == SHARES:
+        targets.shares = fit.targets + i
+    return targets
+
+
 cdef inline double _evaluate_classes(Fit* fit, Range rows, vec length) noexcept nogil:
     cdef Py_ssize_t stride = fit.stride, i, at
     cdef LossSum running = no_loss()
@@ -112,7 +119,7 @@ cdef inline double _evaluate_classes(Fit* fit, Range rows, vec length) noexcept 
             store(fit.residuals + at,
                   load_early(fit.scores + at) + length * load_early(fit.moves + at))
         terms = multinomial_residuals(fit.residuals + i, stride, fit.n_outputs,
-                                      load(fit.targets + i), load(fit.weights + i))
+                                      class_targets(fit, i), load(fit.weights + i))
         add_loss(&running, terms, load(fit.weights + i))
     return total_loss(running)
 

@@ -19,7 +19,8 @@ cdef bint is_in_range(const Fit* fit) noexcept nogil:
 cdef int lay_out_fit(Fit* fit, Scratch memory) except -1 nogil:
     """Give it room for its copy's shape, and perhaps cut its rows into tasks."""
     cdef Py_ssize_t count = fit.n_outputs, stride = fit.X.stride, width = fit.X.width
-    cdef Py_ssize_t size = count * width, by_row = (6 + 5 * count) * stride, line
+    cdef Py_ssize_t n_targets = count if fit.kind == SHARES else 1
+    cdef Py_ssize_t size = count * width, by_row = (5 + n_targets + 5 * count) * stride, line
     fit.width, fit.stride, fit.n_rows = width, stride, whole_vectors(fit.X.n_rows)
     fit.n_tasks = 1
     while fit.n_tasks < MOST_SHARES and is_worth_sharing(fit, 2 * fit.n_tasks):
@@ -27,7 +28,7 @@ cdef int lay_out_fit(Fit* fit, Scratch memory) except -1 nogil:
     cdef double* workspace = memory.reserve(by_row + 4 * width + (10 + fit.n_tasks) * size)
     for line from 0 <= line < by_row by stride:  # the padding
         clear(workspace + line + fit.X.n_rows, stride - fit.X.n_rows)
-    fit.targets, fit.weights = take(&workspace, stride), take(&workspace, stride)
+    fit.targets, fit.weights = take(&workspace, n_targets * stride), take(&workspace, stride)
     fit.tangents = take(&workspace, stride)
     fit.coupling, fit.kept = take(&workspace, stride), <int32_t*>take(&workspace, stride)
     fit.offsets, fit.predicted = take(&workspace, stride), take(&workspace, count * stride)
@@ -58,18 +59,51 @@ cdef void set_penalty(
         fit.is_smooth &= not fit.limits[j].lasso and is_unbounded(fit.limits[j])
 
 
+cdef double _spread_of(const Fit* fit, Py_ssize_t j, double whole, Py_ssize_t pivot) noexcept nogil:
+    """A column's weighted standard deviation. `pivot` is a row that has weight."""
+    cdef Row column = fit.X.columns[j]
+    cdef double origin = column.values[pivot] if column.columns == NULL else 0
+    cdef double first = 0, second = 0, weight, deviation
+    cdef Py_ssize_t entry
+    for entry in range(column.count):
+        weight = fit.weights[entry if column.columns == NULL else column.columns[entry]]
+        deviation = column.values[entry] - origin
+        first, second = first + weight * deviation, second + weight * deviation * deviation
+    cdef double spread = sqrt(max(second / whole - (first / whole) ** 2, 0))
+    return column_scale(fit.X.centre[j] + origin + first / whole, spread)
+
+
+cdef void measure_columns(const Fit* fit, const uint8_t* is_scaled, double* out) noexcept nogil:
+    """Write the scale of each of the copy's columns, which is one unless it `is_scaled`."""
+    cdef Py_ssize_t pivot = 0, i, j
+    cdef double whole = 0
+    for i in range(fit.X.n_rows):
+        whole += fit.weights[i]
+        pivot = i if fit.weights[i] > fit.weights[pivot] else pivot
+    for j in range(fit.width - 1):
+        out[j] = _spread_of(fit, j, whole, pivot) if is_scaled[fit.X.column_numbers[j]] else 1
+
+
+cdef void scale_penalty(Fit* fit, const double* scales) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(fit.width - 1):
+        fit.ridges[j] *= scales[j] * scales[j]
+        fit.limits[j].lasso *= scales[j]
+
+
 cdef void set_rows(
     Fit* fit, const void* targets, const double* weights, const double* offsets
 ) noexcept nogil:
     cdef const int32_t* rows = fit.X.row_numbers
-    cdef Py_ssize_t count = fit.X.n_rows, i
+    cdef Py_ssize_t count = fit.X.n_rows, width = fit.n_outputs, i, k
     fit.is_weighted = weights != NULL
     if target_type(fit.kind) == cnp.NPY_INT32:
         for i in range(count):
             fit.targets[i] = (<const int32_t*>targets)[rows[i]]
     else:
         for i in range(count):
-            fit.targets[i] = (<const double*>targets)[rows[i]]
+            for k in range(width):
+                fit.targets[k * fit.stride + i] = (<const double*>targets)[rows[i] * width + k]
     for i in range(count):
         fit.weights[i] = 1 if weights == NULL else weights[rows[i]]
     for i in range(count):

@@ -55,13 +55,14 @@ cdef struct Information:
 cdef class Series(Newton):
     """`class_weights` has one per class, or is empty for balanced ones, or None.
 
+    `is_scaled` is None, or marks the columns whose penalty each fit scales by their spread.
     The floor is a share of the loss of guessing. Unless `is_copy_shared`, each fit makes its own.
     """
 
     cdef Py_ssize_t n_classes, n_features, most_steps, n_pooled
     cdef double floor_share, unit
     cdef bint is_copy_shared, has_copy, is_balanced
-    cdef cnp.ndarray class_weights
+    cdef cnp.ndarray class_weights, is_scaled
     cdef const double* factors  # their values
     cdef atomic[int32_t]* is_abandoned
     cdef Scratch tables
@@ -69,27 +70,33 @@ cdef class Series(Newton):
     cdef double* start
     cdef double* totals  # of each class's weights
     cdef double* priors
+    cdef double* scales
+    cdef const uint8_t* scaled_columns
 
     def __cinit__(
         self, Py_ssize_t n_classes, Py_ssize_t n_features, bint has_shares,
         PenaltyTable penalty not None, bint fit_intercept, cnp.ndarray class_weights,
-        bint is_copy_shared, Py_ssize_t most_steps, double goal, double allowed, double floor_share,
+        cnp.ndarray is_scaled, bint is_copy_shared, Py_ssize_t most_steps, double goal,
+        double allowed, double floor_share,
     ):
         require(n_classes >= 2 and 0 < n_features < INT32_MAX)
         require(not has_shares or (n_classes == 2 and class_weights is None))
         cdef Py_ssize_t count = n_classes if n_classes > 2 else 1, size = count * (n_features + 1)
         self.equip(count, n_features, penalty, fit_intercept, Team(None, int), goal, allowed)
         self.X, self.is_copy_shared = Transpose(), is_copy_shared
-        self.fit.kind = BINOMIAL if has_shares else CROSS_ENTROPY
+        self.fit.kind = SHARES if has_shares else CROSS_ENTROPY
         self.n_classes, self.n_features, self.most_steps = n_classes, n_features, most_steps
         self.class_weights, self.floor_share = class_weights, floor_share
         self.is_balanced = class_weights is not None and not class_weights.size
         self.factors = doubles(class_weights, 0 if self.is_balanced else n_classes)
-        self.tables = new_scratch(2 * size + 2 * n_classes)
+        self.is_scaled = is_scaled
+        self.scaled_columns = <uint8_t*>elements(is_scaled, cnp.NPY_BOOL, n_features, False)
+        self.tables = new_scratch(2 * size + 2 * n_classes + n_features)
         cdef double* workspace = self.tables.data
         clear(workspace, size)
         self.pooled, self.start = take(&workspace, size), take(&workspace, size)
-        self.totals, self.priors = take(&workspace, n_classes), workspace
+        self.totals, self.priors = take(&workspace, n_classes), take(&workspace, n_classes)
+        self.scales = workspace
 
     def run(
         self, list tables not None, tuple groups, tuple per_row not None,
@@ -181,7 +188,13 @@ cdef class Series(Newton):
         if not largest_of(fit.X.sizes, fit.width) < INFINITY:
             return UNPROVEN
         set_rows(fit, task.targets, task.weights, task.offsets)
-        self._weigh(task)
+        if task.candidate != NULL:
+            for k in range(fit.X.n_rows):
+                fit.weights[k] *= not isnan(task.candidate[fit.X.row_numbers[k]])
+        if self.scaled_columns != NULL:
+            self.fill_columns()
+            measure_columns(fit, self.scaled_columns, self.scales)
+        self._weigh()
         for k in range(self.n_classes):
             if self.totals[k]:
                 n_present, last = n_present + 1, k
@@ -190,6 +203,8 @@ cdef class Series(Newton):
         if n_present < self.n_classes or not 1e-100 < self.unit < 1e100:
             return UNPROVEN
         set_penalty(fit, &self.penalty, self.fit_intercept, 1 / self.unit)
+        if self.scaled_columns != NULL:
+            scale_penalty(fit, self.scales)
         if self._has_empty_column():
             return UNPROVEN
         self._start()
@@ -220,15 +235,12 @@ cdef class Series(Newton):
             values[i] = known if isnan(values[i]) else values[i]
         finish_column(X, X.width - 2, self.fit_intercept)
 
-    cdef void _weigh(self, const Task* task) noexcept nogil:
+    cdef void _weigh(self) noexcept nogil:
         """Finish the rows' weights, in a unit that makes the largest 1, and set their totals."""
         cdef Fit* fit = &self.fit
         cdef double* weights = fit.weights
         cdef const double* factors = self.factors
         cdef Py_ssize_t count = fit.X.n_rows, i, k
-        if task.candidate != NULL:
-            for i in range(count):
-                weights[i] = 0 if isnan(task.candidate[fit.X.row_numbers[i]]) else weights[i]
         self._add_up_classes()
         if self.class_weights is not None:
             if self.is_balanced:

@@ -12,10 +12,9 @@ cdef class SingleFit(Newton):
     ):
         cdef Py_ssize_t count = X.n_given
         require(count > 0 and response[0] != LABELS and response[1] is not None)
-        require(n_outputs == 1 or response[0] == CROSS_ENTROPY)
         self.equip(n_outputs, X.X.width - 1, penalty, fit_intercept, team, goal, allowed)
         self.X, self.floor, self.fit.kind = X, floor, response[0]
-        cdef const void* targets = elements(response[1], target_type(self.fit.kind), count, False)
+        cdef const void* targets = view_targets(self.fit.kind, response[1], count, n_outputs)
         cdef const double* weights = doubles(response[2], count)
         cdef const double* offsets = doubles(response[3], count)
         with nogil:

@@ -175,7 +175,7 @@ cdef inline void move_along(
     """Add each step times [rate * row, intercept_rate] to its output's coef and intercept."""
     cdef Weights dense = learner.dense, sparse = learner.sparse
     cdef Py_ssize_t move, k
-    cdef double step
+    cdef double step, averaged, value
     for move in range(moves.count):
         k, step = output_of(moves, move), moves.steps[move] * intercept_rate
         field(learner, INTERCEPT)[k] += step
@@ -184,7 +184,14 @@ cdef inline void move_along(
         _add_dense(dense.coef, dense.stride, row.dense, moves, rate)
         if dense.sums != NULL and not is_automatic(learner):
             _add_dense(dense.sums, dense.stride, row.dense, moves, rate * learner.clock.scale_sum)
-    if learner.has_sparse:
+    if learner.has_sparse and learner.n_outputs == moves.count == 1 and sparse.sums != NULL:
+        step = moves.steps[0] * rate  # as below, but with one visit to each record
+        averaged = moves.steps[0] * (rate * sparse_scale_sum(learner))
+        for move in range(row.sparse.count):
+            k, value = row.sparse.columns[move] * sparse.stride, row.sparse.values[move]
+            sparse.coef[k] += step * value
+            sparse.sums[k] += averaged * value
+    elif learner.has_sparse:
         _add_sparse(sparse.coef, sparse.stride, row.sparse, moves, rate)
         if sparse.sums != NULL:
             _add_sparse(sparse.sums, sparse.stride, row.sparse, moves,

@@ -193,7 +193,7 @@ def test_the_kernels_against_numpy(kernels, n_rows, n_numbers, width, is_grouped
     (scores, moves), (y, weights) = rng.normal(size=(2, n_rows)), rng.random((2, n_rows))
     terms, z = np.empty((2, n_rows)), scores + moves / 2
     loss = kernels.loss_terms(
-        kernels.Loss.BINOMIAL, scores, y, weights, *terms, 0, n_rows, moves, 0.5
+        kernels.Loss.SHARES, scores, y, weights, *terms, 0, n_rows, moves, 0.5
     )
     assert loss == pytest.approx(weights @ (np.logaddexp(0, z) - y * z), rel=1e-12)
     assert_allclose(terms, [expit(z) - y, expit(z) * expit(-z)], atol=1e-14)

@@ -1,0 +1,1 @@
+"""A grid search over a pipeline, which prepares each fold once."""
