@@ -85,11 +85,11 @@ class GridSearchCV(model_selection.GridSearchCV):
             to_split = routed.splitter.split
         else:
             to_split, metadata = {"groups": params.pop("groups", None)}, (params, {})
-        rows = Rows(*indexable(X, y), *metadata)
+        rows = Rows._make([*indexable(X, y), *metadata])
         splitter = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         if not (splits := list(splitter.split(rows.X, rows.y, **to_split))):
             raise ValueError("No fits were performed. Was the CV iterator empty?")
-        vars(self).update(self._search(pipelines, rows, splits))
+        self.__dict__.update(self._search(pipelines, rows, splits))
         return self
 
     def _pipelines(self) -> list[Pipeline] | None:
@@ -172,7 +172,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         if callable(self.refit):
             if not isinstance(index := self.refit(results), Integral):
                 raise TypeError("best_index_ returned is not an integer")
-            if not 0 <= index < len(results["params"]):
+            if not 0 <= int(index) < len(results["params"]):
                 raise IndexError("best_index_ index out of range")
             score = {}
         else:

@@ -16,6 +16,13 @@ import fastperc
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+ESTIMATORS = [
+    "LinearNeuron",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "Perceptron",
+    "SigmoidNeuron",
+]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -46,7 +53,7 @@ def inline_code(page):
 def set_parameter(name, value, X, y):
     """Use the parameter on the first estimator or method that has it and accepts the value."""
     refusals = []
-    for kind in (getattr(fastperc, each) for each in fastperc.__all__[2:7]):
+    for kind in (getattr(fastperc, each) for each in ESTIMATORS):
         try:
             if name in kind().get_params():
                 return kind(**{name: value}).fit(X, y)

@@ -178,9 +178,9 @@ class Column(NamedTuple):
             refuse_dates(self.name)
         if self.kind is Kind.NUMBER:
             is_plain = isinstance(self.values.dtype, np.dtype)
-            values = np.asarray(self.values) if is_plain else self._series.to_numpy()
-            if values.dtype.kind in "biuf":
-                return values
+            held = np.asarray(self.values) if is_plain else self._series.to_numpy()
+            if held.dtype.kind in "biuf":
+                return held
         codes, values = self.factorise()
         numbers = np.array(list(map(as_number, values)))[codes]
         if numbers.dtype == object and (strays := np.flatnonzero(np.equal(numbers, None))).size:  # type: ignore[call-overload]

@@ -51,9 +51,25 @@ class Survey(NamedTuple):
 
 def may_need_encoding(X: Any, options: TableOptions) -> bool:
     """Say, from the types alone, whether X may be more than a matrix of numbers."""
-    if options.asks_for_encoding:
+    if options.asks_for_encoding or _holds_text(X):
         return True
     return type(X) is not np.ndarray and bool(kinds_in(X) - {Kind.NUMBER})
+
+
+def _holds_text(X: Any) -> bool:
+    """Say so of rows in a list or an array, such as a ColumnTransformer makes of mixed columns."""
+    if isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple):
+        return any(isinstance(value, str) for value in X[0])
+    if not isinstance(X, np.ndarray) or X.ndim != 2 or X.dtype.kind not in "OU":
+        return False
+    return X.dtype.kind == "U" or any(issubclass(each, str) for each in set(map(type, X.flat)))
+
+
+def _has_typed_columns(X: Any) -> bool:
+    """Say whether text is text by choice, since X holds numbers as numbers."""
+    if hasattr(X, "columns") or isinstance(X, Records):
+        return True
+    return any(isinstance(value, float) and value == value for row in X[:1] for value in row)
 
 
 def _listed(names: list, given: Any) -> list:
@@ -100,7 +116,7 @@ def _complete_totals(table: Table, places: list[int]) -> dict[int, float]:
 def survey(X: Any, options: TableOptions) -> list[Survey]:
     """Look at each column of some rows."""
     table, choice, surveys = Table(X), options.categorical_features, []
-    is_by_type, in_frame = isinstance(choice, str), hasattr(X, "columns") or isinstance(X, Records)
+    is_by_type, in_frame = isinstance(choice, str), _has_typed_columns(X)
     listed = set() if is_by_type else set(_listed(list(table.names), choice))
     numeric = [place for place, kind in enumerate(table.kinds) if kind is Kind.NUMBER]
     fills = options.missing != "raise"

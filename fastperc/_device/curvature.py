@@ -89,7 +89,8 @@ class DeviceCurvature(Curvature):
         """
         xp, (n_grams, n_rows) = self.xp, curvatures.shape
         count, squares = math.ceil(sampling.share * n_rows), values * values
-        precisions = 1 / (xp.mean(squares, axis=0) + (sampling.least_variance + 1e-30))
+        floor = self.send(np.atleast_1d(sampling.least_variance + 1e-30), values.dtype)
+        precisions = 1 / (xp.mean(squares, axis=0) + floor)
         leverages = xp.astype(1 + squares @ precisions / values.shape[1], xp.float64)
         leverages = xp.where(leverages < MOST_LEVERAGE, leverages, MOST_LEVERAGE)
         chances = curvatures * leverages + 1e-300

@@ -69,7 +69,7 @@ class OnDevice(RowSource):
     def restricted(self, columns: np.ndarray) -> Self:
         return type(self)(DeviceMatrix(self.matrix.take(columns, axis=1)), self.response())
 
-    def thinned(self, step: int, least_variance: float) -> Self:
+    def thinned(self, step: int, least_variance: Any) -> Self:
         rows, response = thin_response(self.response(), step, np.ones(self.costs.n_rows, "f"))
         return type(self)(DeviceMatrix(self.array(rows)), response)
 

@@ -181,7 +181,7 @@ class Job:
     def new_series(self, is_copy_shared: bool) -> kernels.Series:
         """Return the kernel's state for a run of fits on the `kept` parameters."""
         penalty, settings = self.penalty.restricted(self.kept[:-1]), self.settings
-        shape = len(self.info.classes), len(self.kept) - 1, self.info.has_trials
+        shape: Any = len(self.info.classes), len(self.kept) - 1, self.info.has_trials
         is_scaled = None
         if self.info.standardizes:
             is_scaled = number_terms(self.info.encoding, self.n_terms)[self.kept[:-1]]

@@ -145,7 +145,9 @@ def read_response(rows: PerRow, n_rows: int, classes: Any) -> tuple[Response, np
     if rows.trials is None:
         targets, classes = read_labels(rows.y, n_rows, classes)
         if rows.shares is not None:
-            targets = np.require(rows.shares if len(classes) > 2 else rows.shares[:, 1], None, "CA")
+            targets = np.require(
+                rows.shares if len(classes) > 2 else rows.shares[:, 1], None, ["C", "A"]
+            )
     else:
         trials, classes = check_numbers(rows.trials, n_rows, "trials"), np.arange(2)
         targets = success_shares(rows.y, trials)

@@ -4,6 +4,7 @@ from time import perf_counter
 from traceback import format_exc
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing  # public, in spite of its name
@@ -21,7 +22,7 @@ class Rows(NamedTuple):
 
     def taken(self, rows: Any) -> "Rows":
         """Copy some."""
-        count = self.y.shape[0] if hasattr(self.y, "shape") else len(self.y)
+        rows, count = np.asarray(rows), self.y.shape[0] if hasattr(self.y, "shape") else len(self.y)
         metadata = (metadata_of(rows, each, count) for each in (self.to_fit, self.to_score))
         return Rows(_safe_indexing(self.X, rows), _safe_indexing(self.y, rows), *metadata)
 

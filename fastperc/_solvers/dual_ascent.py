@@ -27,7 +27,7 @@ ROUNDED_INTERCEPT = 100  # up to which its rounding to float32 moves no score by
 def dual_ridges(objective: Objective) -> np.ndarray:
     """Return each column's ridge. One that has none is held to an anchor by the usual one."""
     ridges = np.ravel(objective.penalty.ridges)
-    return np.where(ridges, ridges, objective.penalty.l2)
+    return np.where(ridges, ridges, np.ravel(objective.penalty.usual_ridges))
 
 
 class Proof(NamedTuple):

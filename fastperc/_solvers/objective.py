@@ -120,7 +120,8 @@ class Objective:
         self.chance_value = source.weighing.chance_value()
         # Rounded, so that neighbours on a path can share the rows' leverages.
         ridge = penalty.l2 and 256.0 ** round(math.log(penalty.l2, 256))
-        self._least_variance = ridge / (USUAL_CURVATURE * self.total_weight)
+        scales = np.squeeze(penalty.controls.scales)
+        self._least_variance = ridge * scales**2 / (USUAL_CURVATURE * self.total_weight)
         self.is_float32 = False  # its passes are
         self.is_part = False  # of another, whose optimum may differ
         self.hessian_cache: HessianCache | None = None

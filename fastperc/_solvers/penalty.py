@@ -57,20 +57,31 @@ class Penalty:
             self.is_unpenalised if self.is_even else self.is_unpenalised.any()
         )
         if not self.is_even:
-            self.l2, self.l1 = (l2 or float(self.ridges.max(initial=0))), l1 * bool(np.any(factors))
+            self.l2, self.l1 = (
+                (l2 or float(np.max(self.ridges / scales**2, initial=0))),
+                l1 * bool(np.any(factors)),
+            )
             self.l2 *= bool(self.ridges.any())
             self.least_ridge = float(self.ridges.min(initial=self.l2))
         self.is_bounded = controls.is_bounded
         self.is_active, self.is_smooth = bool(self.l2 or self.l1), not (self.l1 or self.is_bounded)
+
+    @property
+    def usual_ridges(self) -> Any:
+        """`l2` in each column's own units: the ridge of one that no factor sets apart."""
+        return self.l2 * self.controls.scales**2
 
     def __reduce__(self) -> tuple:
         return type(self), (*self.strengths, self.controls, self.added)
 
     def terms(self) -> np.ndarray:
         """Return the rows (ridge, lasso, lower, upper): one per column, or else one in all."""
+        own = self.ridges, self.lassos, self.lower, self.upper
         if self.is_even and not self.is_bounded:
-            return np.array([[self.ridges, self.lassos, self.lower, self.upper]])
-        return np.hstack(np.broadcast_arrays(self.ridges, self.lassos, self.lower, self.upper))
+            return np.array([own])
+        terms = np.empty((np.size(self.lower if self.is_even else self.ridges), len(own)))
+        terms[:, :1], terms[:, 1:2], terms[:, 2:3], terms[:, 3:] = own
+        return terms
 
     @cached_property
     def table(self) -> kernels.PenaltyTable:

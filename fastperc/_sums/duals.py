@@ -1,7 +1,7 @@
 """A probability for each row and class, and the parameters that they imply."""
 
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ OUTSTANDING, CONCENTRATED, SETTLED = 4, 1.5, 0.25
 # Dense rows. The same holds on embeddings and pixels.
 LIKELY = 0.15  # the least dual times its row's stiffness that is visited again
 MOST_REVISITS, REVISITED_SHARE = 20, 0.1  # they end once their gap has fallen to this share
+SOFT_REVISITS = 0.4, 0.5  # the first and the last, where soft labels make most classes likely
 CLASSES_PER_TASK = 12  # with fewer, handing over a batch's products takes as long as they do
 
 
@@ -101,7 +102,8 @@ class Duals(ABC):
 
     def value(self) -> float:
         """Estimate the objective, by taking the duals for the model's probabilities."""
-        response, step = self.shard.response, 1 + len(self.state.residuals) // VALUED_ROWS
+        response = self.shard.response
+        step = 1 + response.targets.size // VALUED_ROWS
         errors = self.state.residuals[::step]
         if response.loss == SHARES:
             shares = response.shares(np.s_[::step])
@@ -202,13 +204,21 @@ class DenseDuals(Duals):
         team, parts = workers.team(), self._in_parts(np.arange(len(self.copy)), costs.one_pass / 2)
         return sum(self.copy.sweep(order, team, n_tasks) for order in parts)
 
+    @cached_property
+    def _has_smooth_targets(self) -> bool:
+        """Whether a usual class's share is near enough to being likely that its dual often is."""
+        if (response := self.shard.response).loss != SHARES:
+            return False
+        return bool(np.median(response.shares(self.sample)) * self.true_stiffness > LIKELY / 4)
+
     def _revisit(self) -> None:
         """Visit every row's likely classes, and then those of the rows whose last gap matters."""
         places, gaps, enough = np.arange(len(self.rows)), np.empty(len(self.rows)), 0.0
+        likely, share = SOFT_REVISITS if self._has_smooth_targets else (LIKELY, REVISITED_SHARE)
         for _ in range(MOST_REVISITS):
             cost = self.shard.costs.pruned_product() * len(places) / len(self.rows)
             for part in self._in_parts(places, cost):
-                gaps[part] = self.copy.revisit(part, LIKELY)
-            if (mean := gaps.mean()) <= (enough := enough or REVISITED_SHARE * mean):
+                gaps[part] = self.copy.revisit(part, likely)
+            if (mean := gaps.mean()) <= (enough := enough or share * mean):
                 return
             places = np.flatnonzero(gaps > NEGLIGIBLE * mean)

@@ -25,7 +25,7 @@ class Sampling(NamedTuple):
     """How to estimate a Hessian."""
 
     centre: np.ndarray  # it is taken about this row
-    least_variance: float  # a column with less is ruled by the penalty, and gives no leverage
+    least_variance: Any  # a column with less is ruled by the penalty, and gives no leverage
     share: float  # of the rows, that each output draws
     single: bool  # sum in float32
     is_pooled: bool = False  # the classes share one matrix
@@ -61,7 +61,7 @@ def thin_response(response: Response, step: int, leverage: Any) -> tuple[np.ndar
     return rows, replace(response.taken(rows), weights=weights * own, own_weights=own)
 
 
-def thin(shard: Shard, step: int, least_variance: float) -> Shard:
+def thin(shard: Shard, step: int, least_variance: Any) -> Shard:
     """Copy the rows that `thin_response` draws."""
     leverage = shard.response.weighing.largest and shard.leverage(least_variance)
     rows, response = thin_response(shard.response, step, leverage)

@@ -138,9 +138,9 @@ class Shard:
         centres[1, self.matrix.is_level] = 0
         return centres
 
-    def leverage(self, least_variance: float) -> np.ndarray:
+    def leverage(self, least_variance: Any) -> np.ndarray:
         """Return a stand-in: 1 + each row's mean squared distance, in the columns' spreads."""
-        if self._leverage[0] != least_variance:
+        if not np.array_equal(self._leverage[0], least_variance):
             columns, rows = self.spaced_rows(VARIANCE_ROWS)
             centre, variances = np.zeros((2, self.costs.n_features))
             if not self.costs.is_sparse:

@@ -78,7 +78,7 @@ class Source(ABC):
         """Give each level of a table to the term that owns it. Only an order asks for this."""
         raise NotImplementedError
 
-    def thinned(self, step: int, least_variance: float) -> Self:
+    def thinned(self, step: int, least_variance: Any) -> Self:
         """Copy about one row in `step`, weighted to stand for all: for a cold start or a proof."""
         raise NotImplementedError
 
@@ -197,7 +197,7 @@ class Sharded(RowSource):
     def pooled(self, owners: np.ndarray) -> Self:
         return self.with_matrix(methodcaller("pooled", owners))
 
-    def thinned(self, step: int, least_variance: float) -> Self:
+    def thinned(self, step: int, least_variance: Any) -> Self:
         thinned = self._derive(thin, step, least_variance)
         thinned._centres = self._centres
         return thinned

@@ -9,7 +9,7 @@ from .._data.matrix import DenseMatrix, Matrix
 from .._runtime.parallel import Workers
 from .response import CROSS_ENTROPY, Response
 from .shard import Shard
-from .source import RowSource, Sharded, Source, middle
+from .source import InMemory, RowSource, Sharded, Source, middle
 
 # Of so many rows, so many must differ from the median: among many sparse columns, fewer values
 # would lie close together by chance.
@@ -23,7 +23,9 @@ def _unlabelled(response: Response) -> Response:
 
 def means_and_spreads(source: Source, is_table: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's mean and standard deviation, from one pass of one output."""
-    unlabelled = source.with_response(_unlabelled)
+    is_plain = isinstance(source, InMemory) and source.shard.response.offsets is None
+    is_plain = is_plain and source.costs.n_outputs == 1
+    unlabelled = source if is_plain else source.with_response(_unlabelled)
     # A table's numbers are dense, however many levels it has.
     centre = unlabelled.dense_centre if is_table or not source.costs.is_sparse else None
     origin = np.zeros((source.costs.n_features + 1, 1))  # where every row has the same curvature

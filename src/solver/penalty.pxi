@@ -153,7 +153,7 @@ cdef double rank_for_working_set(
                 priorities[at] = INFINITY
                 n_used += 1
             elif violation > (near - 1) * limits.lasso:
-                priorities[at] = workspace[n_near] = violation
+                priorities[at] = workspace[n_near] = violation / (limits.lasso or 1)
                 n_near += 1
     cdef Py_ssize_t n_left_out = n_near - max(<Py_ssize_t>FEWEST_ENTERING, n_used, n_rows // 2)
     if n_left_out <= 0:

@@ -230,6 +230,26 @@ def test_the_method_reaches_the_optimum(monkeypatch, capsys, name, layout):
             assert excess(model, X, own, weights) <= min(2e-6, model.optimality_bound_ + 1e-12)
 
 
+@pytest.mark.parametrize("layout", ["float64 C", "CSR", "frame, mostly levels", "device"])
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "labels in step"])
+def test_the_method_takes_soft_labels_and_scales(monkeypatch, name, layout):
+    method, (hold, traits, widths) = METHODS[name], LAYOUTS[layout]
+    for patch in GENERAL if name == "heavy block" and "sparse" not in traits else method.patches:
+        monkeypatch.setattr(*patch)
+    for n_classes in method.n_classes:
+        numbers, codes, y = table(method.n_rows, *widths, n_classes)
+        numbers, shares = numbers * [1e3, 1e-2, 1, 7], 0.9 * np.eye(n_classes)[y] + 0.1 / n_classes
+        model = LogisticRegression(standardize=True, **method.options)
+        model.fit(hold(numbers, codes), shares)
+        assert model.optimality_bound_ <= 2e-6 or model.C == INF
+        scales = (X := one_hot(numbers, codes)).std(axis=0)
+        scales[widths[0] :] = 1 if "levels" in traits else scales[widths[0] :]
+        model.coef_, model.intercept_ = host(model.coef_) * scales, host(model.intercept_)
+        rows, labels = np.indices(shares.shape).reshape(2, -1)
+        found = excess(model, (X / scales)[rows], labels, shares.ravel())
+        assert found <= min(2e-6, model.optimality_bound_ + 1e-12)
+
+
 def test_no_choice_of_the_plan_is_left_out():
     """Each line that a fit may log, and each preconditioner, belongs to one of the methods."""
     source = "".join(path.read_text() for path in Path(plan.__file__).parents[1].rglob("*.py"))

@@ -238,7 +238,7 @@ class PreconditionerChoice:
 
 def _are_unalike(point: Point, moments: Moments) -> bool:
     """Say whether the classes spread so differently that each needs its own covariance."""
-    (totals, _, scatters), ridge = moments, point.objective.penalty.l2
+    (totals, _, scatters), ridge = moments, point.objective.penalty.usual_ridges
     shares = totals / totals.sum()
     ratios = np.log((scatters + ridge) / (scatters.sum(axis=1, keepdims=True) * shares + ridge))
     return float(np.einsum("jk,jk,k->", ratios, ratios, shares)) > UNALIKE**2 * len(ratios)

@@ -34,7 +34,7 @@ class CentredDiagonal(Preconditioner):
             # Where the data has no say, the ridge alone curves the objective, equally in every
             # direction. A full diagonal would spread those curvatures apart, so it is softened,
             # but only near the ridge, or the columns' units would matter again.
-            softening = np.clip(diagonal / ridge, 1, SOFTENED_RANGE)
+            softening = np.clip(diagonal / objective.penalty.usual_ridges, 1, SOFTENED_RANGE)
             diagonal /= np.sqrt(np.sqrt(softening, out=softening), out=softening)
             self.scale /= SOFTENED_RANGE**0.25
         if not objective.fit_intercept:
