@@ -8,6 +8,14 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 
+ESTIMATORS = [
+    "LinearNeuron",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "Perceptron",
+    "SigmoidNeuron",
+]
+
 
 def csr(X, index_type=np.int32):
     matrix = sparse.csr_array(X)

@@ -10,19 +10,12 @@ import joblib
 import numpy as np
 import pytest
 import threadpoolctl
-from reference import make_classes
+from reference import ESTIMATORS, make_classes
 
 import fastperc
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-ESTIMATORS = [
-    "LinearNeuron",
-    "LogisticRegression",
-    "LogisticRegressionCV",
-    "Perceptron",
-    "SigmoidNeuron",
-]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -9,13 +9,14 @@ from .._reading.weights import weigh
 from .._runtime.dispatch import kernels
 from .._solvers.minimise import Solution
 from .._sums.source import RowSource
-from .._sums.spreads import exact_means_and_spreads
+from .._sums.spreads import bulk_ranges, exact_means_and_spreads
 from ..exceptions import ScaleWarning
 from .controls import listing
 from .problem import LogisticProblem, Model, Settings, in_range
 from .reading import FitInfo
 
 MEMORISED = 0.01  # of the loss of guessing
+FEWEST_ROWS = 20  # fewer are an example, which any model memorises
 ROWS_PER_PARAMETER = 10  # with more, rows that are separated are so in truth
 VOID = 2e4  # times weaker than on standardised columns. Bytes, such as pixels, cannot reach it
 
@@ -57,17 +58,20 @@ def warn_if_memorised(
     info, weighing = problem.info, problem.given.weighing
     if info.standardizes or not settings.strength(1) or len(problem.present) < 2:
         return
-    if problem.given.costs.n_rows > ROWS_PER_PARAMETER * model.coef.size:
+    if not FEWEST_ROWS <= problem.given.costs.n_rows <= ROWS_PER_PARAMETER * model.coef.size:
         return
     if np.mean([each.value for each in solutions]) > MEMORISED * weighing.chance_value():
         return
-    power, scales = 1 if settings.l1_ratio == 1 else 2, scales_of(problem.given, info)
+    # A few wild values raise a column's deviation, but they are not its unit.
+    power, bulks = 1 if settings.l1_ratio == 1 else 2, bulk_ranges(problem.given)
+    scales = np.minimum(scales_of(problem.given, info), np.where(np.isinf(bulks), 1, bulks))
     with np.errstate(all="ignore"):
         paid = np.ravel(info.controls.factors) * (abs(model.coef.astype(float)) ** power).sum(0)
         owed = paid * scales**power
         if not (ratio := owed.sum() / paid.sum()) > VOID ** (power / 2):
             return
-    names = listing(info.name_terms(np.argsort(-owed)[: min(3, np.count_nonzero(owed))]))
+    largest = np.argsort(-owed)[:3]
+    names = listing(info.name_terms(largest[owed[largest] > owed.max() / 100]))
     warnings.warn(
         f"The model has memorised its rows, and will be overconfident on new ones: columns in "
         f"large units, such as {names}, make the penalty {ratio:.0e} times weaker than it is on "

@@ -108,6 +108,7 @@ class DualState:
     ) -> None: ...
     def apply_limits(self) -> None: ...
 
+SHORTCUT_PRODUCTS: int
 SORTED_ROWS: int
 BATCH_ROWS: int
 

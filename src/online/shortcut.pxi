@@ -1,6 +1,6 @@
 # A whole `partial_fit` or prediction in one call, for a few clean rows.
 
-cdef enum:
+cpdef enum:
     SHORTCUT_PRODUCTS = 1 << 20  # with more, Python's checks cost little, and hear Ctrl-C
 
 

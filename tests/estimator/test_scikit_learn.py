@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from reference import make_classes, weights_of
+from reference import ESTIMATORS, make_classes, weights_of
 from scipy import sparse
 from sklearn import config_context, datasets, get_config, linear_model
 from sklearn.ensemble import BaggingClassifier
@@ -101,7 +101,7 @@ def test_a_bootstrap_may_give_all_the_weight_to_one_class(n_classes):
     assert_allclose(sure[0].predict_proba(X), np.eye(n_classes)[0 * y])
 
 
-@pytest.mark.parametrize("name", fastperc.__all__[2:7])
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_fit_keeps_a_subclasss_attributes_and_drops_its_own_stale_ones(name):
     class Scaled(getattr(fastperc, name)):
         def fit(self, X, y):

@@ -37,6 +37,7 @@ def test_very_rare_classes_reach_the_optimum(name):
     assert relative_gap(LogisticRegression().fit(X[kept], y[kept]), X[kept], y[kept]) < 1e-7
 
 
+@pytest.mark.filterwarnings("ignore::fastperc.ScaleWarning")
 @given(
     shape=st.sampled_from([(12, 30), (60, 1), (300, 7), (700, 33), (3000, 5)]),
     n_classes=st.sampled_from([2, 3, 6]),

@@ -129,7 +129,7 @@ def test_scaled_data_takes_no_more_fits(monkeypatch, name, labels):
     paths = count_calls(monkeypatch, logistic_cv, "follow_path")
     refits = count_calls(monkeypatch, LogisticProblem, "solve")
     assert_array_equal(tuned(**options).fit(X, labels).Cs_, USUAL)
-    assert sum(len(Cs) for _, _, Cs, _ in paths) == 3 * 10
+    assert sum(len(Cs) for _, _, Cs, *_ in paths) == 3 * 10
     assert len(refits) == 1
 
 
@@ -139,5 +139,5 @@ def test_a_tiny_column_costs_no_fits_where_the_others_separate_the_rows(monkeypa
     paths = count_calls(monkeypatch, logistic_cv, "follow_path")
     refits = count_calls(monkeypatch, LogisticProblem, "solve")
     assert_array_equal(tuned(scoring=scoring).fit(X, X[:, 1:9].sum(axis=1) > 0).Cs_, USUAL)
-    assert sum(len(Cs) for _, _, Cs, _ in paths) == 3 * 10
+    assert sum(len(Cs) for _, _, Cs, *_ in paths) == 3 * 10
     assert len(refits) == 1

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import loss_and_gradient, newton, weights_of
+from reference import ESTIMATORS, loss_and_gradient, newton, weights_of
 from scipy.special import expit
 
 import fastperc
@@ -183,7 +183,7 @@ def test_no_one_hot_matrix_is_made():
     assert peak < 12 * table.size
 
 
-@pytest.mark.parametrize("name", fastperc.__all__[2:7])
+@pytest.mark.parametrize("name", ESTIMATORS)
 @pytest.mark.parametrize("kind", ["pandas", "polars"])
 def test_an_error_about_a_frame_names_its_column(name, kind):
     table, y = loans()

@@ -74,6 +74,7 @@ def test_a_wild_row_on_the_right_side_changes_nothing(n_classes, wild, l1_ratio,
         assert_allclose(weights_of(model), weights_of(expected), atol=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore::fastperc.ScaleWarning")
 def test_many_more_unscaled_correlated_columns_than_rows(n_classes):
     rng = np.random.default_rng(0)
     factors, y = make_classes(60, 5, n_classes)

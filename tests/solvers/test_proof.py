@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
-from fastperc import LogisticRegression, LogisticRegressionCV
+from fastperc import LogisticRegression, LogisticRegressionCV, ScaleWarning
 from fastperc._solvers import proof
 from fastperc._solvers.penalty import Penalty
 from fastperc._solvers.preconditioners import factored
@@ -126,6 +126,7 @@ def test_a_weak_lasso_on_few_rows_keeps_few_columns(C, n_classes):
 
 
 @pytest.mark.parametrize("has_hessians", [True, False])
+@pytest.mark.filterwarnings("ignore::fastperc.ScaleWarning")
 def test_many_nearly_separable_classes_and_very_uneven_weights(monkeypatch, has_hessians):
     if not has_hessians:
         monkeypatch.setattr(factored, "FACTOR_BYTES", 1e5)
@@ -231,6 +232,7 @@ def test_a_sweep_of_hard_problems():
     for seed in range(200):
         X, held, y, weights, model = hard_problem(seed)
         with warnings.catch_warnings(record=True, action="always") as seen:
+            warnings.simplefilter("ignore", ScaleWarning)  # which is of the model, not the fit
             model.fit(held, y, weights)
         truth = excess(model, reference.lowest_near(model, X, y, weights), X, y, weights)
         # The reference rounds too: a confident row's loss is only right to 1e-16.
