@@ -16,13 +16,16 @@ from ._fit.path import GRID_RULE, expand_grid, follow_path
 from ._fit.problem import LogisticProblem, Model, Settings
 from ._fit.reading import read, terms_of
 from ._reading.rows import PerRow
+from ._runtime.display import Cells, html_table, printable, text_table
 from ._solvers.minimise import Solution
 
 __all__ = ["RegularisationPath", "logistic_path"]
 
+_MOST_ROWS, _MOST_NAMES = 12, 3
+
 
 class RegularisationPath(NamedTuple):
-    """The result of `logistic_path`. `fastperc.plot.path` draws it.
+    """The result of `logistic_path`. It prints as a table, and `fastperc.plot.path` draws it.
 
     Attributes
     ----------
@@ -48,6 +51,26 @@ class RegularisationPath(NamedTuple):
     intercepts: np.ndarray
     classes: np.ndarray
     feature_names: list[str]
+
+    def _table(self) -> tuple[Cells, list[int], list[str]]:
+        order = np.argsort(self.Cs, kind="stable")
+        shown = order[np.unique(np.linspace(0, len(order) - 1, _MOST_ROWS).round().astype(int))]
+        cells, used = [["C", "terms in use", "new since the row above"]], np.False_
+        for index in shown:
+            now = self.coefs[index].any(axis=0)
+            new = np.flatnonzero(now & ~used)
+            names = [printable(self.feature_names[place]) for place in new[:_MOST_NAMES]]
+            names += [f"and {len(new) - len(names):,} more"] * (len(new) > len(names))
+            cells.append([f"{self.Cs[index]:.3g}", f"{now.sum():,}", ", ".join(names)])
+            used = now
+        sizes = f"{len(self.feature_names):,} terms and {len(self.classes):,} classes"
+        return cells, [2], [f"{len(shown)} of {len(order):,} values of C are shown, for {sizes}."]
+
+    def __repr__(self) -> str:
+        return text_table(*self._table())
+
+    def _repr_html_(self) -> str:
+        return html_table(*self._table())
 
 
 def logistic_path(

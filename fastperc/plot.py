@@ -6,7 +6,7 @@ Each function draws on `ax`, or on a new figure if that is None, and needs no sc
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone, is_classifier
@@ -15,6 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from ._data.conversion import as_matrix
 from ._data.frames import in_memory
 from ._data.targets import as_column, encode_labels
+from ._estimator.linear import LinearModel
+from ._estimator.pipelines import named_terms, term_spreads, unwrapped
 from ._fit.legacy import grids_of
 from ._runtime.parallel import Workers
 from .line import Line
@@ -43,13 +45,20 @@ __all__ = [
 ]
 
 _GRID = 300  # cells along each side of the shading
+_FEW_POINTS = 250
 _MOST_LINES = 40
+_LABEL_INCHES = 0.2  # the height of a line of text, with room
 _MOST_NAMES = 10
 _MOST_PATHS = 200
 
 
-def _axes(ax: Axes | None) -> Axes:
-    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+def _axes(ax: Axes | None, **options: Any) -> Axes:
+    return pyplot.subplots(layout="constrained", **options)[1] if ax is None else ax
+
+
+def _marker_area(n_points: int) -> float:
+    """Shrink the points as they grow many, so that they cover about the same share of the axes."""
+    return float(np.clip(36 * _FEW_POINTS / n_points, 3, 36))
 
 
 def _points(X: Any, *widths: int) -> np.ndarray:
@@ -61,9 +70,9 @@ def _points(X: Any, *widths: int) -> np.ndarray:
     return matrix.array().toarray() if matrix.is_sparse else matrix.array()
 
 
-def _legend(ax: Axes, handles: Sequence, names: Iterable) -> None:
+def _legend(ax: Axes, handles: Sequence, names: Iterable, **options: Any) -> None:
     # Set afterwards, a name is neither read as maths nor hidden for a leading underscore.
-    legend = ax.legend(handles, ["name"] * len(handles))
+    legend = ax.legend(handles, ["name"] * len(handles), **options)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=str(name), parse_math=False)
 
@@ -79,11 +88,14 @@ def _scatter(ax: Axes, X: Any, y: Any, classes: Any = None) -> tuple[np.ndarray,
     places = points
     if points.shape[1] == 1:  # at the height that the class's curve should have
         places = np.column_stack([points, labels if len(names) == 2 else np.ones(len(labels))])
+    style: dict[str, Any] = {"s": _marker_area(len(points)), "edgecolor": "white"}
+    if len(points) > _FEW_POINTS:  # or the last class would hide the others
+        style |= {"edgecolor": "none", "alpha": 0.6}
     handles = [
-        ax.scatter(*places[labels == index].T, color=f"C{index}", edgecolor="white", zorder=3)
+        ax.scatter(*places[labels == index].T, color=f"C{index}", zorder=3, **style)
         for index in range(len(names))
     ]
-    _legend(ax, handles, names)
+    _legend(ax, handles, names, markerscale=(36 / style["s"]) ** 0.5)
     for name, axis in zip(getattr(X, "columns", ()), (ax.xaxis, ax.yaxis), strict=False):
         axis.set_label_text(str(name), parse_math=False)
     ax.margins(0.12)
@@ -190,7 +202,10 @@ def boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     (_draw_curves if points.shape[1] == 1 else _draw_sides)(ax, model, X)
     wrong = _probabilities(model, points, X).argmax(axis=1) != labels
     across, up = places[wrong].T
-    ax.scatter(across, up, s=140, facecolor="none", edgecolor="red", zorder=4, gid="mistakes")
+    rings: dict[str, Any] = {"s": 140, "edgecolor": "red"}
+    if len(wrong) > _FEW_POINTS:
+        rings = {"s": _marker_area(len(wrong)), "edgecolor": "0.15", "linewidth": 0.3}
+    ax.scatter(across, up, facecolor="none", zorder=4, gid="mistakes", **rings)
     ax.set_title(f"{wrong.sum()} of {len(wrong)} wrong")
     return ax
 
@@ -363,7 +378,7 @@ def curves(model: Any, *, ax: Axes | None = None) -> Axes:
     >>> len(plot.curves(model).lines[0].get_ydata())
     5
     """
-    check_is_fitted(model)
+    model = unwrapped(model)[0]
     if not hasattr(model, "loss_curve_"):
         raise ValueError(f"{type(model).__name__} has no epochs, so it has no loss_curve_.")
     ax = _axes(ax)
@@ -381,26 +396,24 @@ def curves(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _mean_path(model: LogisticRegressionCV) -> RegularisationPath:
+def _mean_path(model: LogisticRegressionCV, names: list[str]) -> RegularisationPath:
     """Return the folds' mean coefficients, at the l1_ratio that is nearest to the chosen one."""
-    check_is_fitted(model)
     ratio = abs(np.nan_to_num(model.l1_ratios_.astype(float)) - model._penalty()[1]).argmin()
     coefs, width = grids_of(model)[1][:, ratio].mean(axis=0), len(model.terms_)
-    names = model.terms_
     intercepts = coefs[..., width:].sum(axis=-1)
-    return RegularisationPath(
-        model.Cs_, coefs[..., :width], intercepts, model.classes_, list(names)
-    )
+    return RegularisationPath(model.Cs_, coefs[..., :width], intercepts, model.classes_, names)
 
 
-def path(result: RegularisationPath | LogisticRegressionCV, *, ax: Axes | None = None) -> Axes:
+def path(result: Any, *, ax: Axes | None = None) -> Axes:
     """Draw each coefficient against C. The ten largest are named, and at most 200 are drawn.
+
+    For a model of a raw table, each is multiplied by its term's standard deviation.
 
     Parameters
     ----------
     result : RegularisationPath or fitted LogisticRegressionCV
         What `fastperc.logistic_path` returned. A model gives the mean of its folds' paths at the
-        chosen `l1_ratio`, and a dashed line at the chosen C.
+        chosen `l1_ratio`, and a dashed line at the chosen C. It may be at the end of a pipeline.
     ax : matplotlib Axes, default=None
         Where to draw.
 
@@ -415,30 +428,37 @@ def path(result: RegularisationPath | LogisticRegressionCV, *, ax: Axes | None =
     >>> len(plot.path(logistic_path([[0, 1], [1, 0]], [0, 1])).lines)
     2
     """
-    chosen = None
-    if isinstance(result, LogisticRegressionCV):
-        model = result
-        result, chosen = _mean_path(model), model._penalty()[0]
-    ax, order = _axes(ax), np.argsort(result.Cs)
-    coefs = result.coefs[order].reshape(len(order), -1)
+    chosen, spreads = None, np.ones(1)
+    if not isinstance(result, RegularisationPath):
+        model, earlier = unwrapped(result)
+        if not isinstance(model, LogisticRegressionCV):
+            raise ValueError(
+                f"{type(model).__name__} is one model, so it has no path. Draw it with "
+                "plot.coefficients, or pass a LogisticRegressionCV or what logistic_path returns."
+            )
+        result, chosen = _mean_path(model, named_terms(model, earlier)), model._penalty()[0]
+        spreads = np.tile(term_spreads(model, None), len(model.coef_))
+    ax, order = _axes(ax, figsize=(8, 4.4)), np.argsort(result.Cs)
+    coefs = result.coefs[order].reshape(len(order), -1) * spreads
     largest = np.argsort(-abs(coefs).max(axis=0), kind="stable")[:_MOST_PATHS]
     named, others = largest[:_MOST_NAMES], largest[_MOST_NAMES:]
     ax.plot(result.Cs[order], coefs[:, others], color="0.8", linewidth=0.8)
-    handles = ax.plot(result.Cs[order], coefs[:, named], ".-")
+    handles = ax.plot(result.Cs[order], coefs[:, named], ".-" if len(order) < 30 else "-")
     outputs, features = np.divmod(named, len(result.feature_names))
     names = [result.feature_names[feature] for feature in features]
     if result.coefs.shape[1] > 1:
         names = [
             f"{name} ({label})" for name, label in zip(names, result.classes[outputs], strict=True)
         ]
-    _legend(ax, handles, names)
+    _legend(ax, handles, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     if chosen is not None:
         ax.axvline(chosen, color="k", linestyle="--", linewidth=1)
-    ax.set(xscale="log", xlabel="C", ylabel="coefficient")
+    ax.set(xscale="log", xlabel="C")
+    ax.set_ylabel("coefficient" + " times standard deviation" * bool((spreads != 1).any()))
     return ax
 
 
-def scores(model: LogisticRegressionCV, *, ax: Axes | None = None) -> Axes:
+def scores(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the mean held-out score against C, in a band of one standard error across the folds.
 
     There is a curve for each `l1_ratio`, and a dashed line at the chosen C.
@@ -446,7 +466,7 @@ def scores(model: LogisticRegressionCV, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     model : fitted LogisticRegressionCV
-        The estimator whose choice to show.
+        The estimator whose choice to show. It may be at the end of a pipeline.
     ax : matplotlib Axes, default=None
         Where to draw.
 
@@ -463,7 +483,7 @@ def scores(model: LogisticRegressionCV, *, ax: Axes | None = None) -> Axes:
     >>> plot.scores(model).get_ylabel()
     'neg_log_loss'
     """
-    check_is_fitted(model)
+    model = unwrapped(model)[0]
     if not isinstance(model, LogisticRegressionCV):
         raise ValueError(f"{type(model).__name__} has no scores by C. Pass a LogisticRegressionCV.")
     ax, order, grid = _axes(ax), np.argsort(model.Cs_), grids_of(model)[0]
@@ -480,16 +500,51 @@ def scores(model: LogisticRegressionCV, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def coefficients(summary: Summary, *, ax: Axes | None = None) -> Axes:
-    """Draw each coefficient but the intercept, with its confidence interval.
+class _Rows(NamedTuple):
+    """Terms to draw. Each array has a value for each, or a row of them for each class."""
 
-    One that has no interval is hollow. Of more than 40, those with the largest z are drawn, or
-    the largest if there are no errors. One that is far beyond all the intervals is out of view.
+    names: list[str]
+    classes: Any
+    coef: np.ndarray
+    sizes: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def _summary_rows(summary: Summary) -> _Rows:
+    sizes = summary.z
+    if not np.isfinite(sizes).any():
+        sizes = summary.coef * (1 if summary._spreads is None else summary._spreads)
+    terms = slice(int(summary.names[0] == "intercept"), None)
+    tables = summary.coef, sizes, summary.ci_lower, summary.ci_upper
+    return _Rows(summary.names[terms], summary.classes.tolist(), *(x[..., terms] for x in tables))
+
+
+def _model_rows(estimator: Any, X: Any) -> _Rows:
+    model, earlier = unwrapped(estimator)
+    if not isinstance(model, LinearModel):
+        raise ValueError(f"{type(model).__name__} is not a fastperc model, or a summary of one.")
+    X = earlier.transform(X) if earlier and X is not None else X
+    coef = model._fitted_weights()[0]
+    classes, unknown = np.asarray(getattr(model, "classes_", ())).tolist(), np.nan * coef
+    sizes = coef * term_spreads(model, X)
+    return _Rows(named_terms(model, earlier), classes, coef, sizes, unknown, unknown)
+
+
+def coefficients(summary: Any, X: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Draw each coefficient but the intercept, with its confidence interval if it has one.
+
+    Of more than 40, the most important are drawn, in order. Those have the largest z or, if there
+    are no errors, the largest coefficient times its term's standard deviation. Beside intervals, a
+    term that has none is hollow, and is out of view if it is far beyond them all.
 
     Parameters
     ----------
-    summary : fastperc.summary.Summary
-        What a model's `summary` returned.
+    summary : fastperc.summary.Summary or fitted estimator
+        What a model's `summary` returned; or a model, or a pipeline or a search that ends in one.
+    X : array-like of shape (n_samples, ...), default=None
+        Rows from which to take the standard deviations. Without them, a model of plain numbers
+        takes its columns to be on one scale. A summary and a raw table's model know their own.
     ax : matplotlib Axes, default=None
         Where to draw.
 
@@ -506,29 +561,28 @@ def coefficients(summary: Summary, *, ax: Axes | None = None) -> Axes:
     >>> plot.coefficients(summary).get_yticklabels()[0].get_text()
     'dose'
     """
-    keys, coef, z = summary._keys()[1], summary.coef.ravel(), summary.z.ravel()
-    places = np.arange(len(keys))
-    places = places[(places % len(summary.names) > 0) | (summary.names[0] != "intercept")]
-    sizes = np.nan_to_num(abs(z if np.isfinite(z).any() else coef))[places]
-    places = np.sort(places[np.argsort(-sizes, kind="stable")[:_MOST_LINES]])
-    coef, lower, upper = (
-        each.ravel()[places] for each in (coef, summary.ci_lower, summary.ci_upper)
-    )
-    ax, heights, has_interval = _axes(ax), np.arange(len(places)), np.isfinite(lower)
+    rows = _summary_rows(summary) if isinstance(summary, Summary) else _model_rows(summary, X)
+    places, n_terms = np.arange(rows.coef.size), len(rows.names)
+    if len(places) > _MOST_LINES:
+        places = np.argsort(-np.nan_to_num(abs(rows.sizes.ravel())), kind="stable")[:_MOST_LINES]
+    coef, lower, upper = (each.ravel()[places] for each in (rows.coef, rows.lower, rows.upper))
+    ax = _axes(ax, figsize=(6.4, max(2.5, 1 + _LABEL_INCHES * len(places))))
+    heights, has_interval = np.arange(len(places)), np.isfinite(lower)
     ax.axvline(0, color="0.6", linewidth=1)
     ax.hlines(heights[has_interval], lower[has_interval], upper[has_interval], color="C0")
     ax.plot(coef[has_interval], heights[has_interval], "o", color="C0")
-    ax.plot(
-        coef[~has_interval],
-        heights[~has_interval],
-        "o",
-        mfc="white",
-        color="C0",
-        scalex=not has_interval.any(),
-    )
-    names = [
-        keys[place][-1] + "".join(f" ({label})" for label in keys[place][:-1]) for place in places
-    ]
+    style: dict[str, Any] = {}
+    if has_interval.any():
+        ax.set_xlim(ax.get_xlim())
+        style["mfc"] = "white"
+    ax.plot(coef[~has_interval], heights[~has_interval], "o", color="C0", **style)
+    names = [rows.names[place % n_terms] for place in places]
+    if (n_outputs := rows.coef.size // n_terms) > 1:
+        labels = rows.classes[-n_outputs:]
+        names = [f"{x} ({labels[at // n_terms]})" for x, at in zip(names, places, strict=True)]
     ax.set_yticks(heights, names, parse_math=False)
-    ax.set(xlabel="change in log-odds", ylim=(len(places) - 0.5, -0.5))
+    ax.grid(axis="y", color="0.92")
+    ax.set(xlabel="coefficient", ylim=(len(places) - 0.5, -0.5), axisbelow=True)
+    if len(places) < rows.coef.size:
+        ax.set_title(f"The {len(places)} most important of {rows.coef.size:,}, in order")
     return ax

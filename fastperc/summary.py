@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from html import escape
-from textwrap import fill
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc, log_ndtr, stdtr, stdtrit
+
+from ._runtime.display import html_table, printable, text_table
 
 __all__ = ["Contrast", "JointTest", "MarginalEffects", "Summary"]
 
@@ -97,7 +97,7 @@ class _Table:
 
     @property
     def z(self) -> np.ndarray:
-        """Each estimate over its standard error."""
+        """Each estimate over its standard error. With clustered errors, it is Student's t."""
         return self._estimates / self.std_error
 
     @property
@@ -132,7 +132,7 @@ class _Table:
         return ["class", "term"], [(label, name) for label in others for name in self.names]
 
     def _remarks(self) -> list[str]:
-        return list(map(_printable, self.notes))
+        return list(map(printable, self.notes))
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame with one row per term. This needs pandas."""
@@ -148,33 +148,18 @@ class _Table:
         columns = {name: getattr(self, name).ravel() for name in self._COLUMNS}
         columns = {name: values for name, values in columns.items() if not np.isnan(values).all()}
         rows = [
-            [_printable(part) for part in key]
+            [printable(part) for part in key]
             + [_figure(values[index]) for values in columns.values()]
             for index, key in enumerate(keys)
         ]
-        return [[*titles, *columns], *rows]
+        is_student = np.isfinite(self._spare).any()
+        return [[*titles, *("t" if x == "z" and is_student else x for x in columns)], *rows]
 
     def __repr__(self) -> str:
-        cells, n_keys = self._cells(), self.std_error.ndim
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = [
-            "  ".join(
-                cell.ljust(width) if index < n_keys else cell.rjust(width)
-                for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-            )
-            for row in cells
-        ]
-        return "\n".join([*lines, "", *(fill(remark, 100) for remark in self._remarks())])
+        return text_table(self._cells(), range(self.std_error.ndim), self._remarks())
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-            for index, row in enumerate(self._cells())
-            for tag in ["td" if index else "th"]
-        )
-        remarks = "".join(f"<p>{escape(remark)}</p>" for remark in self._remarks())
-        # These classes stop a notebook from typesetting names that hold dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{rows}</table>{remarks}</div>'
+        return html_table(self._cells(), range(self.std_error.ndim), self._remarks())
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -199,6 +184,11 @@ class Summary(_Table):
         The rows that have weight, or the total of their counts.
     log_likelihood, aic, bic : float
         The fit, and two criteria that charge for its coefficients.
+    class_counts : ndarray of shape (n_classes,)
+        The weight of each class. Of two, the second's is the number of events.
+    deviance, null_deviance : float
+        Twice the log-likelihood that the model lacks of a perfect one, and the same for a model
+        of only the intercept and any offset.
     notes : list of str
         How the figures were found, and what is not valid and why.
     tests : dict of str to JointTest
@@ -234,6 +224,10 @@ class Summary(_Table):
     degrees_of_freedom: np.ndarray | None = None
     _factors: Any = None  # of the covariance, which has the intercept even if the table has not
     _profile: np.ndarray | None = None
+    class_counts: np.ndarray | None = None
+    deviance: float = np.nan
+    null_deviance: float = np.nan
+    _spreads: np.ndarray | None = None  # of the terms, if there are no errors to rank them by
 
     _COLUMNS = "coef", *_FIGURES, "odds_ratio", "odds_lower", "odds_upper"
 
@@ -318,7 +312,17 @@ class Summary(_Table):
         return _odds(self.ci_upper)
 
     def _remarks(self) -> list[str]:
-        figures = {"log-likelihood": self.log_likelihood, "AIC": self.aic, "BIC": self.bic}
+        figures = {"log-likelihood": self.log_likelihood, "deviance": self.deviance}
+        figures |= {"null deviance": self.null_deviance, "AIC": self.aic, "BIC": self.bic}
+        counts = ""
+        if self.class_counts is not None:
+            pairs = zip(self.class_counts.round(2), self.classes.tolist(), strict=True)
+            parts = [f"{count:,.10g} of class {label!r}" for count, label in pairs]
+            counts = (
+                f", with {parts[1].replace(' of ', ' events of ', 1)}"
+                if len(parts) == 2
+                else f": {', '.join(parts)}"
+            )
         fit = ", ".join(f"{name} {value:,.2f}" for name, value in figures.items() if value == value)
         tests = (
             f"{name} as a whole: {statistic:.4g} on {count} degrees of freedom, p = {p:.3g}."
@@ -326,8 +330,9 @@ class Summary(_Table):
             if p == p
         )
         return [
-            f"{self.n_observations:,.10g} observations, {fit}.",
-            *map(_printable, [*tests, *self.notes]),
+            printable(f"{self.n_observations:,.10g} observations{counts}."),
+            f"{fit[:1].upper()}{fit[1:]}.",
+            *map(printable, [*tests, *self.notes]),
         ]
 
 
@@ -381,8 +386,3 @@ def _odds(log_odds: np.ndarray) -> np.ndarray:
 
 def _figure(value: float) -> str:
     return f"{value:.4g}" if value == value else "-"
-
-
-def _printable(text: object) -> str:
-    """Spell out line breaks and terminal codes."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))

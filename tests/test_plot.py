@@ -1,4 +1,5 @@
 import io
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
 from fastperc import (
+    GridSearchCV,
     Line,
     LinearNeuron,
     LogisticRegression,
@@ -148,3 +150,49 @@ def test_coefficients_are_drawn_with_their_intervals_and_their_names_as_text():
     ends = np.array(ax.collections[0].get_segments())[..., 0]
     assert_allclose(ends, np.c_[summary.ci_lower, summary.ci_upper][[1, 3]])
     assert "<i>" not in summary._repr_html_()
+
+
+def one_signal():
+    """In large units, beside 60 levels of noise."""
+    X, y = make_classes(900, 2)
+    return pd.DataFrame({"noise": [f"n{i % 60}" for i in range(900)], "signal": 1e3 * X[:, 0]}), y
+
+
+@pytest.mark.parametrize("form", ["summary", "model", "pipeline", "search", "numbers"])
+def test_the_strongest_term_is_drawn_first_and_no_labels_overlap(form):
+    (table, y), model, rows = one_signal(), LogisticRegression(), ()
+    if form == "numbers":
+        rows = (table := pd.get_dummies(table, dtype=float),)
+    if form in ("pipeline", "search"):
+        model = make_pipeline(make_column_transformer(("passthrough", ["signal", "noise"])), model)
+    model = GridSearchCV(model, {}) if form == "search" else model
+    model.fit(table, y)
+    ax = plot.coefficients(model.summary(table, y) if form == "summary" else model, *rows)
+    ax.figure.canvas.draw()
+    labels = ax.get_yticklabels()
+    assert [label.get_text()[:5] for label in labels[:2]] == ["signa", "noise"]
+    assert not any(
+        a.get_window_extent().overlaps(b.get_window_extent()) for a, b in pairwise(labels)
+    )
+
+
+def test_a_pipeline_names_its_terms():
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    model = make_pipeline(PolynomialFeatures(include_bias=False), LogisticRegressionCV(Cs=3))
+    names = plot.path(model.fit(frame, y)).get_legend().get_texts()
+    assert {name.get_text() for name in names} == {"a", "b", "a^2", "a b", "b^2"}
+    assert plot.scores(model).get_ylabel() == "neg_log_loss"
+    with pytest.raises(ValueError, match="has no path"):
+        plot.path(LogisticRegression().fit(X, y))
+
+
+def test_a_long_path_prints_a_few_rows():
+    frame = pd.DataFrame(X * [1, 1e-3], columns=["<a>", "b"])
+    path = logistic_path(frame, y, np.logspace(-3, 5, 80), l1_ratio=1)
+    lines = repr(path).splitlines()
+    assert len(lines) == 15
+    assert [line.split()[1:] for line in lines[1:13] if len(line.split()) > 2] == [
+        ["1", "<a>"],
+        ["2", "b"],
+    ]
+    assert "<a>" not in path._repr_html_()

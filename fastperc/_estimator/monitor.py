@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from time import monotonic
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 import numpy as np
 
@@ -14,9 +14,10 @@ REDRAW_SECONDS, LOG_SECONDS = 0.1, 1
 class ProgressBar:
     """On a terminal, one line that is redrawn in place; elsewhere, ever rarer plain lines."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, file: TextIO | None = None) -> None:
+        self.file = file or sys.stdout
         self.title, self.line, self.shown, self.share = title, "", "", 0.0
-        self.started, self.next_draw, self.is_terminal = monotonic(), 0.0, sys.stdout.isatty()
+        self.started, self.next_draw, self.is_terminal = monotonic(), 0.0, self.file.isatty()
 
     def update(self, share: float, text: str) -> None:
         """Show that `share` of the work is done, unless more already seemed to be."""
@@ -33,13 +34,13 @@ class ProgressBar:
         if self.line != self.shown:
             self._draw()
         if self.line and self.is_terminal:
-            print(flush=True)
+            print(file=self.file, flush=True)
 
     def _draw(self) -> None:
         if self.is_terminal:
-            print(f"\r{self.line:{len(self.shown)}}", end="", flush=True)
+            print(f"\r{self.line:{len(self.shown)}}", end="", file=self.file, flush=True)
         else:
-            print(self.line, flush=True)
+            print(self.line, file=self.file, flush=True)
         self.shown = self.line
 
 

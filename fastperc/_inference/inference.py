@@ -28,6 +28,7 @@ from .._solvers.objective import Objective
 from .._solvers.penalty import Penalty
 from .._solvers.separation import joint_separators
 from .._sums.source import InMemory, Sharded
+from .._sums.spreads import means_and_spreads
 from ..summary import JointTest, MarginalEffects, Summary
 from .absorbed import AbsorbedInformation
 from .dense import DenseInformation
@@ -147,7 +148,9 @@ class Inference:
         self.shown = slice(int(not settings.fit_intercept), None)
         self.names = ["intercept", *term_names(request.terms)]
         self.notes = [f"Coefficients are log-odds against class {info.classes.tolist()[0]!r}."]
-        self.n_rows, own_weight, log_ways, n_fractions = self.source.reduce(row_totals, self.unit)
+        self.n_rows, own_weight, log_ways, entropy, n_fractions = self.source.reduce(
+            row_totals, self.unit
+        )
         weights_as = request.weights_as
         self.sampling = request.class_weight is not None or weights_as == "sampling"
         self.sampling |= weights_as == "auto" and bool(n_fractions)
@@ -158,6 +161,7 @@ class Inference:
         elif weights_as:
             self.notes.append(COUNTED)
         self.size, self.log_ways = float(self.unit * own_weight), float(self.unit * log_ways)
+        self.least_loss = float(self.unit * entropy)
         self.total = self.unit * float(self.source.weighing.totals.sum())
         self.robust = request.robust or self.sampling or info.n_groups > 0
         if self.robust and (settings.is_firth or request.by_likelihood):
@@ -205,8 +209,25 @@ class Inference:
         coef, nan = self._shaped(coef), math.nan
         figures = self.request.confidence, self.size, self.log_ways - loss, nan, nan
         return Summary(
-            self.names[self.shown], self.info.classes, coef, coef * nan, *figures, self.notes
+            self.names[self.shown],
+            self.info.classes,
+            coef,
+            coef * nan,
+            *figures,
+            self.notes,
+            class_counts=self.unit * self.source.weighing.totals,
+            deviance=2 * (loss - self.least_loss),
+            null_deviance=2 * (self._null_loss() - self.least_loss),
         )
+
+    def _null_loss(self) -> float:
+        """Return that of the intercept and the offset alone."""
+        if self.info.has_offsets:
+            settings = self.settings._replace(C=math.inf, is_firth=False)
+            return self._loss(fit_without(self.problem, settings, slice(0, len(self.names) - 1)))
+        totals = self.source.weighing.totals
+        shares = totals / totals.sum() if self.settings.fit_intercept else 1 / len(totals)
+        return float(-self.unit * np.sum(totals * np.log(shares)))
 
     def _directions(
         self, is_estimated: np.ndarray
@@ -409,7 +430,10 @@ class Inference:
         """Summarise a model that was fitted on these rows."""
         if self.is_penalised:
             self.notes.append(PENALISED)
-            return self._bare(self._contrasts(fitted)[0], self._loss(fitted))
+            with np.errstate(all="ignore"):
+                spreads = means_and_spreads(self.source, self.info.encoding is not None)[1]
+            bare = self._bare(self._contrasts(fitted)[0], self._loss(fitted))
+            return replace(bare, _spreads=np.append(0, spreads)[self.shown])
         found, profile = self.estimates(fitted), None
         if self.settings.is_firth:
             self.notes.append(BY_PROFILE)

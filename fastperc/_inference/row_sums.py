@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import entr, gammaln
 
 from .._data.matrix import DenseMatrix
 from .._estimator.predict import PROBABILITY, apply_with_offsets
@@ -12,18 +12,20 @@ from .._fit.design import Design, stacked_roots
 from .._fit.problem import Model
 from .._reading.weights import are_counts
 from .._sums.grams import exact_hessian
+from .._sums.response import SHARES
 from .._sums.shard import Shard
 from .errors import Observations
 
 
 def row_totals(shard: Shard, unit: float) -> np.ndarray:
-    """Return four sums over the rows that have weight, whose unit is given.
+    """Return five sums over the rows that have weight, whose unit is given.
 
-    They are the rows, their weight apart from trials, their log-binomials, and whether any of those
-    weights is not a whole number.
+    They are the rows, their weight apart from trials, their log-binomials, the loss of a perfect
+    model, and whether any of those weights is not a whole number.
     """
     response, rows = shard.response, shard.response.weighted_rows()
     weights, ways = response.each_weight(rows), 0
+    entropy = weights @ entr(response.shares(rows)).sum(axis=1) if response.loss == SHARES else 0
     if response.trials is not None:
         trials, shares = response.trials[rows], response.targets[rows]
         weights /= trials
@@ -31,7 +33,7 @@ def row_totals(shard: Shard, unit: float) -> np.ndarray:
             gammaln(trials + 1) - gammaln(trials * shares + 1) - gammaln(trials * (1 - shares) + 1)
         )
     return np.array(
-        [len(rows), weights.sum(), np.sum(weights * ways), not are_counts(unit * weights)]
+        [len(rows), weights.sum(), np.sum(weights * ways), entropy, not are_counts(unit * weights)]
     )
 
 

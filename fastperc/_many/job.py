@@ -181,9 +181,11 @@ class Job:
     def new_series(self, is_copy_shared: bool) -> kernels.Series:
         """Return the kernel's state for a run of fits on the `kept` parameters."""
         penalty, settings = self.penalty.restricted(self.kept[:-1]), self.settings
-        shape: Any = len(self.info.classes), len(self.kept) - 1, self.info.has_trials
+        shape = len(self.info.classes), len(self.kept) - 1, self.info.has_trials
         is_scaled = None
         if self.info.standardizes:
             is_scaled = number_terms(self.info.encoding, self.n_terms)[self.kept[:-1]]
-        terms = penalty.table, settings.fit_intercept, self._class_weights, is_scaled
-        return kernels.Series(*shape, *terms, is_copy_shared, settings.max_iter, *self._goals)
+        arguments: Any = *shape, penalty.table, settings.fit_intercept, self._class_weights
+        return kernels.Series(
+            *arguments, is_scaled, is_copy_shared, settings.max_iter, *self._goals
+        )

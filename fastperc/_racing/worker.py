@@ -10,18 +10,19 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
 TURN_SECONDS = 0.1  # quick calls are repeated for this long, so that caches and cores are warm
 
 
-def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+def timed(call: Callable[[], Any], least_seconds: float = TURN_SECONDS) -> tuple[float, Any]:
     """Return the median time of one turn's calls, and the last result."""
     times: list[float] = []
     spent = 0.0
     with warnings.catch_warnings(action="ignore"):
-        while spent < TURN_SECONDS:
+        while not times or spent < least_seconds:
             started = time.perf_counter()
             result = call()
             times.append(time.perf_counter() - started)
@@ -29,8 +30,16 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     return statistics.median(times), result
 
 
+def take_turn(
+    X: Any, y: Any, fit: Callable, tol: float, judge: Callable | None, least_seconds: float
+) -> tuple[float, Any]:
+    """Return the time of a fit, and its model or else what a judge says of that."""
+    seconds, model = timed(partial(fit, X, y, tol), least_seconds)
+    return seconds, judge(model, X, y) if judge else model
+
+
 def serve() -> None:
-    """Read a fit function and its data, then answer each tol with a time and a model."""
+    """Read the data, then answer each request with `take_turn`."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # some libraries print
 
@@ -40,11 +49,11 @@ def serve() -> None:
 
     try:
         sys.path[:0] = pickle.load(sys.stdin.buffer)
-        fit, X, y = pickle.load(sys.stdin.buffer)
-        X = X.copy()  # memory that NumPy allocated, as a user's would be
+        X, y = pickle.load(sys.stdin.buffer)
+        X = deepcopy(X)  # memory that NumPy allocated, as a user's would be
         reply(None)
         while True:
-            reply(timed(partial(fit, X, y, pickle.load(sys.stdin.buffer))))
+            reply(take_turn(X, y, *pickle.load(sys.stdin.buffer)))
     except Exception as error:
         reply(f"{type(error).__name__}: {error}")
 

@@ -282,3 +282,30 @@ def test_firths_summary_beside_a_sentinel():
     tables = np.c_[wild, X[:300]], np.c_[is_coded, X[:300]]
     found, right = (firth.fit(each, y[:300]).summary(each, y[:300]) for each in tables)
     assert_allclose([found.z, found.p_value], [right.z, right.p_value], rtol=1e-4)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("has_offset", [True, False])
+def test_events_and_deviances_are_those_of_statsmodels(has_offset, fit_intercept):
+    sm, rng = pytest.importorskip("statsmodels.api"), np.random.default_rng(0)
+    X, trials = rng.normal(size=(80, 2)), rng.integers(1, 6, 80)
+    y, offset = rng.binomial(trials, 0.3), rng.normal(size=80) if has_offset else None
+    model = LogisticRegression(C=np.inf, fit_intercept=fit_intercept)
+    rows = {"offset": offset, "trials": trials}
+    summary = model.fit(X, y, **rows).summary(X, y, groups=np.arange(80) // 5, **rows)
+    ones, counts = np.ones((80, 1)), np.c_[y, trials - y]
+    full = sm.GLM(
+        counts, np.c_[ones, X] if fit_intercept else X, sm.families.Binomial(), offset
+    ).fit()
+    assert summary.deviance == pytest.approx(full.deviance)
+    if fit_intercept:
+        null = sm.GLM(counts, ones, sm.families.Binomial(), offset).fit()
+        assert summary.null_deviance == pytest.approx(null.deviance)
+    else:
+        p = np.full(80, 0.5) if offset is None else 1 / (1 + np.exp(-offset))
+        assert summary.null_deviance == pytest.approx(
+            sm.families.Binomial().deviance(y / trials, p, trials)
+        )
+    assert f"with {y.sum()} events of class 1" in repr(summary)
+    assert repr(summary).split()[3] == "t"
+    assert repr(model.summary(X, y, **rows)).split()[3] == "z"
