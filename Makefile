@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 SLOW_CHECKS := sanitize clang gcc11 nogil packages arm windows macos stacks
 
-.PHONY: build demo test lint figures bench bench-quick bench-gpu devices against upstream huge $(SLOW_CHECKS) clean
+.PHONY: build demo test lint docs figures bench bench-quick bench-gpu devices against upstream huge $(SLOW_CHECKS) clean
 
 $(VENV)/base.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -37,8 +37,12 @@ lint: $(VENV)/dev.stamp
 	PATH="$(BIN):$$PATH" cython-lint $$(find src -name '*.pyx' -o -name '*.px[di]')
 	$(BIN)/mypy
 
+docs: build $(VENV)/dev.stamp
+	rm -rf docs/generated
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
+
 figures: build
-	cd docs && sed -n '/^```python/,/^```/{/^```/!p}' tutorial.md selection.md scorecard.md many.md | $(abspath $(BIN))/python
+	cd docs && sed -n '/^```python/,/^```/{/^```/!p}' tutorial.md selection.md inference.md many.md | $(abspath $(BIN))/python
 
 $(SLOW_CHECKS): $(VENV)/dev.stamp
 	PYTHON=$(abspath $(BIN))/python tests/slow/check.sh $@

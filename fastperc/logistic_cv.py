@@ -132,7 +132,7 @@ class LogisticRegressionCV(
         The choice. The legacy form repeats it once per row of ``coef_``.
     scores_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
         The legacy form maps each class to shape (n_folds, n_Cs[, n_l1_ratios]).
-    coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, len(coef_), n_terms + 1)
+    coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, n_outputs, n_terms + 1)
         Every fitted model, with its intercept last. The legacy form maps each class to shape
         (n_folds, n_Cs[, n_l1_ratios], n_terms + 1).
     n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
@@ -142,10 +142,11 @@ class LogisticRegressionCV(
         the folds' models is no optimum, so without `refit` it may be large, and causes no warning.
     optimality_gap_ : float
         The estimate of the refit, or else the largest on the paths.
-    classes_, terms_, coef_, intercept_, feature_importances_, solver_
-        As in `LogisticRegression`.
-    n_features_in_, feature_names_in_
-        As in `LogisticRegression`.
+
+    Notes
+    -----
+    ``classes_``, ``terms_``, ``coef_``, ``intercept_`` and the other attributes are as in
+    `LogisticRegression`.
 
     Examples
     --------
