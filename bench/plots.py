@@ -5,14 +5,15 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from fastperc._racing.chart import draw_trials
+
 COLUMNS = 5
-FLOOR = 1e-9  # the optima are known little better than this
 
 
-def draw(logistic: list[dict], folder: Path) -> None:
-    """Save both plots."""
+def draw(headlines: dict[str, dict], logistic: list[dict], folder: Path) -> None:
+    """Save the README's chart, and the races to the optimum."""
     folder.mkdir(exist_ok=True)
-    _speed_ups(logistic).savefig(folder / "speed-up.png", dpi=110)
+    _speed_ups(headlines).savefig(folder / "speed-up.png", dpi=110)
     _convergence(logistic).savefig(folder / "convergence.png", dpi=80)
 
 
@@ -34,14 +35,15 @@ def draw_stream(case: dict, folder: Path) -> None:
     figure.savefig(folder / "stream.png", dpi=110)
 
 
-def _speed_ups(cases: list[dict]) -> Figure:
+def _speed_ups(headlines: dict[str, dict]) -> Figure:
+    cases = headlines.values()
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     ax = figure.subplots()
-    bars = ax.barh([case["case"] for case in cases], [case["ratio"] for case in cases])
+    bars = ax.barh(list(headlines), [case["ratio"] for case in cases])
     labels = [f"{'over ' * case['is_bound']}{case['ratio']:.1f}×" for case in cases]
     ax.bar_label(bars, labels, padding=3)
     ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(title="LogisticRegression against the fastest peer", xlabel="times faster")
+    ax.set(title="fastperc against the fastest peer", xlabel="times faster")
     ax.margins(x=0.15)
     ax.invert_yaxis()
     ax.spines[["top", "right"]].set_visible(False)
@@ -55,19 +57,9 @@ def _convergence(cases: list[dict]) -> Figure:
     lines = {}
     for place, case in enumerate(cases, 1):
         ax = figure.add_subplot(n_rows, COLUMNS, place)
-        for name, side in case["sides"].items():
-            if side["trials"]:
-                seconds, gaps = zip(
-                    *sorted(side["trials"], key=lambda trial: -trial[1]), strict=True
-                )
-                colour = colours.setdefault(name, f"C{len(colours)}")
-                gaps = [max(gap, FLOOR) for gap in gaps]
-                (lines[name],) = ax.loglog(seconds, gaps, ".-", color=colour)
-        ax.axhline(1e-6, color="black", linewidth=0.8, linestyle=":")
-        ax.set(title=case["case"], xlabel="seconds", ylim=(FLOOR / 2, 10))
-        low, high = map(math.log10, ax.dataLim.intervalx)
-        ax.set_xlim(10 ** math.floor(low), 10 ** math.ceil(high))  # so that two ticks have labels
-        ax.tick_params(which="minor", labelbottom=False)
+        trials = {name: side["trials"] for name, side in case["sides"].items()}
+        lines |= draw_trials(ax, trials, colours)
+        ax.set_title(case["case"])
     figure.supylabel("relative distance from the optimum")
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=COLUMNS)
     return figure

@@ -4,6 +4,7 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
+from fnmatch import fnmatch
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -11,31 +12,27 @@ from string import Template
 
 import plots
 
+from fastperc._runtime.display import duration
+
 PACKAGES = [
     "fastperc", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "cyanure", "glum",
     "liblinear-official", "river", "vowpalwabbit", "skglm", "snapml", "dask", "dask-ml",
     "polars-ds",
 ]  # fmt: skip
 HEADLINE_MARK = "<!-- headline -->"
+# The README's names, each with a section and a pattern of its case.
 HEADLINES = {
-    "flights": "A standardised table",
-    "flights_raw": "A table in its own units",
-    "flights_mixed": "Amounts and one-hot levels",
-    "flights_hashed": "Hashed features",
-    "fashion": "Pixels",
-    "glosses_noun": "Text, two classes",
-    "glosses": "Text, many classes",
-    "probe": "Embeddings",
-    "probe_many": "Embeddings, many classes",
+    "A standardised table": ("logistic", "flights"),
+    "Amounts and one-hot levels": ("logistic", "flights_mixed"),
+    "Pixels, 10 classes": ("logistic", "fashion"),
+    "Embeddings, 26 classes": ("logistic", "probe"),
+    "Text, 45 classes": ("logistic", "glosses"),
+    "Text, 2 classes": ("snap_ml", "117,659 texts, C=1"),
+    "A lasso path": ("paths", "fashion, 20,000 *"),
+    "A grid search over a whole pipeline": ("searches", "A table, scaled*"),
+    "One pass over a file": ("files", "*"),
+    "Clustered errors": ("inference", "327,346 rows*"),
 }
-
-
-def duration(seconds: float) -> str:
-    """Format a time to three figures."""
-    scale, unit = next(
-        (pair for pair in [(1, "s"), (1e3, "ms")] if seconds * pair[0] >= 0.9995), (1e6, "µs")
-    )
-    return f"{seconds * scale:.3g} {unit}"
 
 
 def spread(side: dict) -> str:
@@ -210,7 +207,12 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
             annotate(case)
         sections[case.get("section")].append(case)
     logistic = sections["logistic"]
-    plots.draw(logistic, page.parent / "images")
+    headlines = {
+        name: found[0]
+        for name, (section, pattern) in HEADLINES.items()
+        if (found := [case for case in sections[section] if fnmatch(case["case"], pattern)])
+    }
+    plots.draw(headlines, logistic, page.parent / "images")
     for case in sections["files"]:
         plots.draw_stream(case, page.parent / "images")
     tables = {
@@ -240,6 +242,8 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         "inference": speed_ups(sections["inference"], "Difference"),
         "many_memory": many_memory(sections["many_memory"]),
         "ladders": ladders(sections["ladders"]),
+        "searches": speed_ups(sections["searches"], "Shape"),
+        "options": slow_downs(sections["options"]),
         "frames": speed_ups(sections["frames"]),
         "streams": speed_ups(sections["streams"]),
         "files": speed_ups(sections["files"], "Loss"),
@@ -259,12 +263,16 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
     print(tables["logistic"], tables["tables"], tables["perceptron"], tables["latency"], sep="\n\n")
     if readme:
         rows = [
-            [case["case"], case["shape"], duration(median(case["ours"]["times"])), ratio(case)]
-            for case in logistic
-            if case["case"] in HEADLINES
+            [
+                name,
+                case.get("shape", case["case"]),
+                duration(median(case["ours"]["times"])),
+                "none had finished" if case["is_bound"] else case["rival"],
+                ratio(case),
+            ]
+            for name, case in headlines.items()
         ]
-        rows = [[HEADLINES[name], *cells] for name, *cells in rows]
-        header = ["Data", "Shape", "Fit", "Against the fastest peer"]
+        header = ["Job", "Data", "fastperc", "Fastest peer", "Speed-up"]
         before, _, after = readme.read_text().split(HEADLINE_MARK)
         readme.write_text(HEADLINE_MARK.join([before, f"\n{table(header, rows)}\n", after]))
 

@@ -113,6 +113,15 @@ def _glosses(vectoriser: CountVectorizer, is_noun: bool = False, times: float = 
     return _shuffled(times * X, np.isin(topics, range(3, 29)) if is_noun else topics)
 
 
+def noun_texts(count: int, n_topics: int) -> tuple[list[str], np.ndarray]:
+    """Return some definitions of the commonest topics, as raw text."""
+    entries = np.array(_wordnet("noun"), object)
+    topics = np.array([entry.split()[1] for entry in entries], int)
+    is_kept = np.isin(topics, np.argsort(-np.bincount(topics))[:n_topics])
+    entries, topics = _shuffled(entries[is_kept], topics[is_kept])
+    return [entry.split(" | ", 1)[1] for entry in entries[:count]], topics[:count]
+
+
 def _probe(is_fine: bool) -> Data:
     entries = [nouns.Noun.parse(line) for line in _wordnet("noun")]
     if is_fine:

@@ -12,5 +12,5 @@ default_role = "literal"  # the docstrings put names between single backticks
 templates_path = ["templates"]
 autodoc_typehints = "none"
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # which takes several names to a line
 napoleon_use_rtype = False

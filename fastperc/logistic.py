@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +25,7 @@ from ._fit.estimator import (
 )
 from ._fit.labels import LabelsProblem, pose
 from ._fit.path import follow_path
-from ._fit.problem import Model, Settings, Watcher
+from ._fit.problem import Model, Settings
 from ._fit.scaling import warn_if_memorised
 from ._fit.streaming import learn_batch
 from ._inference.reports import ReportingModel
@@ -262,7 +262,7 @@ class LogisticRegression(
     def _fit_path(
         self,
         models: list[Self],
-        watcher: Watcher,
+        is_abandoned: Callable[..., bool],
         X: Any,
         y: Any,
         sample_weight: Any = None,
@@ -277,14 +277,18 @@ class LogisticRegression(
         warn_of_targets(problem, stacklevel=2)
         Cs = np.array([each.C for each in settings])
         weakest, strongest = (problem.attributes(settings[at]) for at in (Cs.argmax(), Cs.argmin()))
-        for run in follow_path(problem, settings[0], Cs, watcher):
-            for index, *model, solutions in zip(
+        for run in follow_path(problem, settings[0], Cs, is_abandoned):
+            if is_abandoned():
+                return
+            for index, coef, intercept, solutions in zip(
                 run.indices, *run.models, run.solutions, strict=True
             ):
                 warn_if_separated(solutions, info, stacklevel=2)
                 warn_unless_converged(solutions, self.max_iter, stacklevel=2)
+                model = Model(coef, intercept)
+                warn_if_memorised(problem, settings[index], model, solutions, stacklevel=2)
                 fitted = weakest if Cs[index] == math.inf else strongest
-                models[index]._publish(fitted | _solved(Model(*model), solutions))
+                models[index]._publish(fitted | _solved(model, solutions))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn one more batch, after `fit` or earlier batches, without their rows.

@@ -257,7 +257,7 @@ class LogisticRegressionCV(
         to_splitter, to_scorer = self._route("fit", given, info.metadata)
         whole = pose(source, info, self.class_weight, self.multi_class == "ovr")
         warn_of_targets(whole, stacklevel=3)
-        response = whole.given.response()
+        response = source.response()
         splits = self._splits(source.array() if is_on_dask(X) else X, info, response, to_splitter)
         reach = NO_REACH
         if isinstance(asked, Integral):
@@ -330,6 +330,7 @@ class LogisticRegressionCV(
         """Fit and score every fold at every penalty, going on from any grid and its last C."""
         found = Validation.blank(whole, (len(splits), len(l1_ratios), len(Cs)))
         response, template, n_done = whole.given.response(), self._template(whole.info), count(1)
+        to_score = whole.info.unweighed.response()
 
         def follow(number: int, fold: Fold, watcher: Watcher | None) -> Iterator[list[str]]:
             for ratio, l1_ratio in enumerate(l1_ratios):
@@ -349,7 +350,7 @@ class LogisticRegressionCV(
             ]
             points = zip(models, product(l1_ratios, Cs), strict=True)
             estimators = [_at(template, each, *point) for each, point in points]
-            found.scores[number].flat = self._score_fold(fold, estimators, response, to_scorer)
+            found.scores[number].flat = self._score_fold(fold, estimators, to_score, to_scorer)
         return found
 
     def _splits(self, X: Any, info: FitInfo, response: Response, metadata: dict) -> list[tuple]:

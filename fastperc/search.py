@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.metadata_routing import process_routing
 
+from ._estimator import parameters as rules
 from ._estimator.monitor import ProgressBar, has_callbacks
 from ._search.candidates import Evaluation
 from ._search.preparing import Rows
@@ -104,6 +105,8 @@ class GridSearchCV(model_selection.GridSearchCV):
             pipeline = clone(self.estimator).set_params(**clone(candidate, safe=False))
             is_ours = type(pipeline[-1]).__module__.startswith("fastperc.")
             if "steps" in candidate or not is_ours or not hasattr(pipeline[-1], "to_sklearn"):
+                return None
+            if not rules.SHARED_RULES["n_jobs"].accepts(pipeline[-1].n_jobs):
                 return None
             pipelines.append(pipeline)
         is_special = get_tags(self.estimator).input_tags.pairwise or has_callbacks(self.estimator)

@@ -91,6 +91,10 @@ def test_a_peer_that_fails_says_why():
         ({"estimator": LogisticRegression(bounds=(0, None))}, "no equivalent of bounds"),
         ({"estimator": StandardScaler()}, "one of fastperc's"),
         ({"estimator": Perceptron(), "C": 3}, "default estimator"),
+        (
+            {"estimator": fastperc.GridSearchCV(LogisticRegression(), {"standardize": [True]})},
+            "of standardize",
+        ),
         ({"n_rounds": 0}, "n_rounds"),
     ],
 )

@@ -182,6 +182,8 @@ def test_a_pipeline_names_its_terms():
     names = plot.path(model.fit(frame, y)).get_legend().get_texts()
     assert {name.get_text() for name in names} == {"a", "b", "a^2", "a b", "b^2"}
     assert plot.scores(model).get_ylabel() == "neg_log_loss"
+    passing = make_pipeline("passthrough", LogisticRegression()).fit(frame, y)
+    assert [each.get_text() for each in plot.coefficients(passing).get_yticklabels()] == ["a", "b"]
     with pytest.raises(ValueError, match="has no path"):
         plot.path(LogisticRegression().fit(X, y))
 

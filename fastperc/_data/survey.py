@@ -60,9 +60,9 @@ def _holds_text(X: Any) -> bool:
     """Say so of rows in a list or an array, such as a ColumnTransformer makes of mixed columns."""
     if isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple):
         return any(isinstance(value, str) for value in X[0])
-    if not isinstance(X, np.ndarray) or X.ndim != 2 or X.dtype.kind not in "OU":
+    if not isinstance(X, np.ndarray) or X.ndim != 2 or X.dtype.kind not in "OTU":
         return False
-    return X.dtype.kind == "U" or any(issubclass(each, str) for each in set(map(type, X.flat)))
+    return X.dtype.kind != "O" or any(issubclass(each, str) for each in set(map(type, X.flat)))
 
 
 def _has_typed_columns(X: Any) -> bool:

@@ -20,6 +20,7 @@ def unwrapped(estimator: Any) -> tuple[Any, Pipeline | None]:
         return estimator, None
     model, inner = unwrapped(estimator[-1])
     steps = estimator.steps[:-1] + ([("inner", inner)] if inner else [])
+    steps = [(name, step) for name, step in steps if step not in (None, "passthrough")]
     return model, Pipeline(steps) if steps else None
 
 

@@ -27,19 +27,19 @@ class Fold:
     def __init__(
         self, whole: LogisticProblem, response: Response, split: tuple, workers: Workers
     ) -> None:
-        n_rows, self.source = len(response.targets), whole.given
+        n_rows, self.source = len(response.targets), whole.info.unweighed
         train, test = (np.arange(n_rows)[part] for part in split)
         self.test = np.sort(test)  # so that each block of X gives one run of them
         if not len(test):
             raise ValueError("A fold of cv has no rows to score.")
         counts = np.bincount(train, minlength=n_rows).astype(float)
-        training = self.source.with_rows(workers, weights=counts * response.weights_of(slice(None)))
+        training = whole.given.with_rows(workers, weights=counts * response.weights_of(slice(None)))
         if not training.weighing.totals.any():
             raise ValueError("A fold of cv has no weight to train on.")
         info = whole.info._replace(dtype=np.dtype(float), workers=workers)
-        if unweighed := info.unweighed:
-            counts *= unweighed.response().weights_of(slice(None))
-            info = standardized(unweighed.with_rows(workers, weights=counts), info)
+        if info.standardizes:
+            counts *= self.source.response().weights_of(slice(None))
+            info = standardized(self.source.with_rows(workers, weights=counts), info)
         self.problem = whole.on(training, info)
 
 

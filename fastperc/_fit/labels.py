@@ -29,7 +29,7 @@ from .scaling import standardized
 
 def pose(source: RowSource, info: FitInfo, class_weight: Any, one_vs_rest: bool) -> LogisticProblem:
     """Weigh some rows, and return their problem."""
-    info = standardized(source, info)
+    info = standardized(source, info)._replace(unweighed=source)
     if info.indicator is not None:
         source, unit = weigh(source, info.classes, None, info.has_trials)
         labels = Labels(info.indicator, np.ones((len(info.classes), 2)))

@@ -179,8 +179,15 @@ class OffsetClassifier(ProbabilisticClassifier):
 
     def _shares_in(self, y: Any) -> np.ndarray | None:
         """Return y's probabilities, if it holds soft labels."""
-        if self._multilabel or not has_columns(y) or (shares := read_shares(*in_memory(y))) is None:
+        if self._multilabel or not has_columns(y):
             return None
+        if (shares := read_shares(y := in_memory(y)[0])) is None:
+            # Some rows of soft labels, such as a fold's, may happen to be one-hot.
+            if self._one_hot or list(self.classes_) != list(range(len(self.classes_))):
+                return None
+            if one_hot_classes(indicator := read_indicator(y)) is None:
+                return None
+            shares = indicator.toarray().astype(float)
         if shares.shape[1] != (count := len(self.classes_)):
             raise ValueError(f"y has {shares.shape[1]} columns, but the model has {count}.")
         return shares

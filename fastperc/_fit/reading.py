@@ -43,7 +43,7 @@ class FitInfo(NamedTuple):
     controls: Controls = NO_CONTROLS
     orders: tuple[np.ndarray, ...] = ()  # of levels' terms, whose coefficients must not fall
     standardizes: bool = False
-    unweighed: Any = None  # if so, the source before its class weights, which a scaler never sees
+    unweighed: Any = None  # the source less its class weights, for scalers and scorers
 
     @property
     def classes(self) -> np.ndarray:

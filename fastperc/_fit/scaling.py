@@ -44,7 +44,7 @@ def standardized(source: RowSource, info: FitInfo) -> FitInfo:
     if not info.standardizes:
         return info
     controls = info.controls._replace(scales=scales_of(source, info)[:, None])
-    return info._replace(controls=controls, unweighed=source)
+    return info._replace(controls=controls)
 
 
 def warn_if_memorised(

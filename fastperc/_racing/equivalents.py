@@ -113,6 +113,8 @@ def equivalent(estimator: Any, X: Any, y: Any, tries_l1: bool = False) -> Any:
         options[key] = [
             {prefix + name: _checked(values) for name, values in grid.items()} for grid in grids
         ]
+        if unknown := {name for grid in options[key] for name in grid} - set(peer.get_params()):
+            raise ValueError(f"scikit-learn has no equivalent of {min(unknown)} in the grid.")
     is_grid = isinstance(estimator, model_selection.GridSearchCV)
     return (model_selection.GridSearchCV if is_grid else type(estimator))(**options)
 

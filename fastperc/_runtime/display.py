@@ -38,7 +38,8 @@ def html_table(cells: Cells, left: Iterable[int], remarks: Iterable[str] = ()) -
 
     def line(row: list[str], tag: str) -> str:
         return "".join(
-            f'<{tag} style="text-align: {sides.get(place, "right")}">{escape(cell)}</{tag}>'
+            f'<{tag} style="padding: 0.2em 0.6em; text-align: {sides.get(place, "right")}">'
+            f"{escape(cell)}</{tag}>"
             for place, cell in enumerate(row)
         )
 

@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from itertools import product
 from numbers import Number
 from time import perf_counter
@@ -148,7 +149,9 @@ class Evaluation:
         return Trial(fit_time, None, seconds["test"], scores)
 
     def _score(self, model: Any, pipeline: Pipeline, part: Part) -> Any:
-        given = (ending_in(pipeline, model), part.raw.X) if part.X is None else (model, part.X)
+        given = model, part.X
+        if part.X is None:
+            given = ending_in(pipeline, model), deepcopy(part.raw.X)
         try:
             found = self.scorer(*given, part.raw.y, **part.raw.to_score)
         except Exception:

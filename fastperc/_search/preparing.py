@@ -73,19 +73,20 @@ def prepare(
 ) -> Prepared:
     """Fit on the split's training rows. If it `transforms`, do so for each of the named parts."""
     start, pipeline = perf_counter(), clone(ending_in(pipeline, Recorder(pipeline[-1])))
-    by_name = dict(zip(("train", "test"), map(rows.taken, split), strict=True))
+    by_name, training = dict(zip(("train", "test"), split, strict=True)), rows.taken(split[0])
     try:
-        pipeline.fit(*by_name["train"][:2], **by_name["train"].to_fit)
+        pipeline.fit(training.X, training.y, **training.to_fit)
     except Exception:
         if raises:
             raise
         return Prepared(perf_counter() - start, format_exc())
     seconds, parts = perf_counter() - start, {}
     for name in names:
-        start = perf_counter()
+        # Each use has its own copy of the rows, since a step may work in place.
+        start, raw = perf_counter(), rows.taken(by_name[name])
         try:
-            X = pipeline.predict(by_name[name].X) if transforms else None
+            X = pipeline.predict(raw.X) if transforms else None
         except Exception:  # each scorer will meet it again, and fail as it would have
-            X = None
-        parts[name] = Part(by_name[name], X, perf_counter() - start)
+            X, raw = None, rows.taken(by_name[name])
+        parts[name] = Part(raw, X, perf_counter() - start)
     return Prepared(seconds, None, pipeline, pipeline[-1].given_, parts)

@@ -43,7 +43,7 @@ cdef inline bint _train_unpenalised(
     """Here a row that is right only moves the clock on, and that can wait."""
     cdef Walk walk = whole[0]
     cdef Py_ssize_t place = 0, counted = 0, output
-    cdef double score, step
+    cdef double score = 0, step
     assume(shape, &learner, &walk)
     learner.rule.kind, learner.rule.l2 = PERCEPTRON, 0
     walk.has_numbers = False

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from internals import count_calls
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import make_classes
 from sklearn import config_context, model_selection
@@ -19,6 +20,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fastperc import GridSearchCV, LinearNeuron, LogisticRegression, Perceptron
+from fastperc._fit.problem import LogisticProblem
 
 X, y = make_classes(240, 4)
 TABLE = pd.DataFrame(X * [1, 30, 1, 5], columns=list("abcd"))
@@ -78,9 +80,10 @@ def whole_pipeline_score(estimator, rows, labels):
         {"model": [GaussianNB(), LogisticRegression()]},
         {"model__C": [1, -1, 0.1], "model__standardize": [True]},
         {"first": [PCA(2), PCA(99)], **CS},
+        {"model__n_jobs": [1, "a"]},
         {},
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_grids(grid):
     assert_same_search(pipeline(), grid, return_train_score=True, cv=3)
@@ -202,3 +205,24 @@ def test_it_is_an_ordinary_estimator(capsys):
     assert list(copy.feature_names_in_) == list("abcd")
     assert cross_val_score(search, TABLE, y, cv=2, scoring="roc_auc").min() > 0.7
     assert not hasattr(search.estimator[0], "mean_")
+
+
+@pytest.mark.parametrize(
+    "scoring", ["neg_log_loss", lambda model, X, y: -log_loss(y, model.predict_proba(X))]
+)
+def test_a_step_that_works_in_place(scoring):
+    options = {"scoring": scoring, "return_train_score": True, "refit": False}
+    found, right = (
+        GridSearchCV(pipeline(StandardScaler(copy=copies)), CS, **options).fit(30 * X + 5, y)
+        for copies in (False, True)
+    )
+    for name in "mean_test_score", "mean_train_score":
+        assert_allclose(found.cv_results_[name], right.cv_results_[name], rtol=1e-9)
+
+
+def test_an_abandoned_path_makes_no_more_fits(monkeypatch):
+    models = [LogisticRegression(C=C, l1_ratio=1) for C in np.logspace(-2, 2, 50)]
+    fits = count_calls(monkeypatch, LogisticProblem, "solve")
+    models[0]._fit_path(models, lambda *_: True, X, y)
+    assert len(fits) <= 1
+    assert not hasattr(models[-1], "coef_")

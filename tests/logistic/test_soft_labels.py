@@ -105,6 +105,8 @@ def test_scores_paths_folds_summaries_and_batches(n_classes):
     X, shares = soft(n_classes)
     rows, model = repeated(X, shares), LogisticRegression(C=np.inf, **TIGHT).fit(X, shares)
     assert model.score(X, shares) == pytest.approx(model.score(*rows))
+    labels = shares.argmax(axis=1)
+    assert model.score(X, np.eye(n_classes)[labels]) == pytest.approx(model.score(X, labels))
     assert len(cross_val_score(model, X, shares, error_score="raise")) == 5
     right = model.summary(*rows, weights_as="counts")
     assert_allclose(model.summary(X, shares).std_error, right.std_error, rtol=1e-6)
@@ -112,6 +114,7 @@ def test_scores_paths_folds_summaries_and_batches(n_classes):
     assert_allclose(paths[0].coefs, paths[1].coefs, atol=1e-3)
     for scoring in None, "accuracy", "f1_macro":
         search = LogisticRegressionCV(Cs=[0.01, 1], cv=KFold(4), scoring=scoring, **TIGHT)
+        search.set_params(class_weight={0: 9, 1: 1} | dict.fromkeys(range(2, n_classes), 2))
         found, score = search.fit(X, shares).scores_[1], search.score(X, shares)
         assert_allclose(found, search.fit(*rows).scores_[1], rtol=1e-5)
         assert score == pytest.approx(search.score(*rows))
