@@ -111,8 +111,9 @@ class LogisticRegression(
         The columns that get a term for each level. "auto" takes a frame's categories and its text,
         but reads text as numbers if it spells fractions, and refuses it if it is all whole numbers,
         or numbers but for a few strays. "from_dtype" takes every category and text column, and a
-        list those that it names. A missing level is a level, and an unseen one scores as a typical
-        one. An unpenalised column's first level is the reference, and has a zero.
+        list those that it names. A missing value is one more level. With a penalty, an unseen
+        level adds 0 to the score. With none, it adds the levels' weighted mean, and the first level
+        is the reference, whose coefficient is zero.
     missing : {"raise", "indicate"}, default="raise"
         "indicate" fills a missing number with its column's mean, and gives a column that had any
         the term ``name[missing]``.
@@ -293,9 +294,9 @@ class LogisticRegression(
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn one more batch, after `fit` or earlier batches, without their rows.
 
-        Those are kept as a quadratic: their whole Hessian up to 100 coefficients, and above that
-        its diagonal. So the result is close to the optimum of all the rows, but is not proven to
-        be: ``optimality_bound_`` is infinite. Large batches come closest. A new level of a
+        The model keeps a quadratic approximation of the earlier rows' loss, which is rougher above
+        100 coefficients. So the result is close to the optimum of all the rows, but is not proven
+        to be, and ``optimality_bound_`` is infinite. Large batches come closest. A new level of a
         categorical column gets a new term. L1, bounds, penalty factors and `standardize` are
         refused.
 

@@ -26,7 +26,7 @@ __all__ = ["fit_many"]
 
 _MOST_NAMED = 5
 _FAULTS = {
-    0: "only one class, of which the model is sure",
+    0: "only one class, which the model always predicts",
     WEIGHTLESS: "no rows with weight",
     SEPARATED: (
         "separated classes and so no optimum. The terms that separate are NaN, any others are "
@@ -60,13 +60,13 @@ def fit_many(
     X : {array-like, sparse matrix} of shape ([n_fits,] n_samples, n_features)
         One table, or a stack or a list of them. The blocks of a Dask stack are fitted on its
         workers. A raw table's levels and means are those of all the rows of all the tables.
-        That of a scan may have no columns.
+        In a scan, X may have no columns.
     y : array-like of shape ([n_fits,] n_samples)
         The labels.
     sample_weight : array-like of shape ([n_fits,] n_samples), default=None
         Non-negative weights. A zero leaves a row out.
     by : array-like of shape (n_samples,), or a column's name, default=None
-        Fit each group of rows that share a key. A named column is no feature.
+        Fit each group of rows that share a key. A named column is not a feature.
     scan : {array-like, sparse matrix} of shape (n_samples, n_fits), default=None
         Add each of these columns to X in turn, as the last. NaN or a masked value leaves its row
         out of that fit. In `penalty_factor` and `bounds` it counts as a column of X, which is named

@@ -183,20 +183,20 @@ class Summary(_Table):
     n_observations : float
         The rows that have weight, or the total of their counts.
     log_likelihood, aic, bic : float
-        The fit, and two criteria that charge for its coefficients.
+        The log-likelihood, and Akaike's and the Bayesian information criteria.
     class_counts : ndarray of shape (n_classes,)
         The weight of each class. Of two, the second's is the number of events.
     deviance, null_deviance : float
-        Twice the log-likelihood that the model lacks of a perfect one, and the same for a model
-        of only the intercept and any offset.
+        Twice the difference in log-likelihood between a perfect model and this one, and the same
+        for a model that has only the intercept and any offset.
     notes : list of str
         How the figures were found, and what is not valid and why.
     tests : dict of str to JointTest
         A test of each categorical column as a whole, or of every column if that was asked for.
     covariance : ndarray of shape (coef.size, coef.size)
-        It is formed on first use.
+        The coefficients' covariance matrix, which is computed on first use.
     degrees_of_freedom : ndarray or None
-        With clustered errors, those of each term's t: the groups that it rests on, less one.
+        With clustered errors, each term's effective number of groups, less one.
 
     Examples
     --------
@@ -324,8 +324,9 @@ class Summary(_Table):
                 else f": {', '.join(parts)}"
             )
         fit = ", ".join(f"{name} {value:,.2f}" for name, value in figures.items() if value == value)
+        kind = "chi-squared" if self.degrees_of_freedom is None else "Hotelling's T-squared"
         tests = (
-            f"{name} as a whole: {statistic:.4g} on {count} degrees of freedom, p = {p:.3g}."
+            f"{name} as a whole: {kind} {statistic:.4g} on {count} degrees of freedom, p = {p:.3g}."
             for name, (statistic, count, p) in getattr(self, "tests", {}).items()
             if p == p
         )

@@ -57,9 +57,9 @@ _ADVICE = {
 }
 _SEPARATED = (
     "The classes are separated: these unpenalised terms predict some rows perfectly, so there is "
-    "no optimum: {}. The model is that of a very weak ridge on the unpenalised terms, and is "
-    "overconfident on those rows. Drop or merge those columns or levels, or penalise them. For "
-    "finite estimates of two classes with valid intervals, set firth=True."
+    "no optimum: {}. A very weak ridge was added to keep their coefficients finite, so the "
+    "probabilities of those rows are too close to 0 or 1. Drop or merge those columns or levels, "
+    "or penalise them. With two classes and independent rows, firth=True gives valid intervals."
 )
 
 

@@ -111,8 +111,8 @@ class OffsetClassifier(ProbabilisticClassifier):
         Returns
         -------
         labels : ndarray of shape (n_samples,) or (n_samples, n_labels)
-            Elements of ``classes_``; or, after a y of several columns, such rows, sparse if
-            that was.
+            The predicted labels. If the training y was one-hot or multi-label, the result has the
+            same columns, and is sparse if y was.
         """
         if self._is_plain(offset):
             labels = ProbabilisticClassifier.predict(self, X)

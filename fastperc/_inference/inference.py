@@ -53,19 +53,19 @@ SAMPLED = (
 )
 SEPARATED = (
     "The data shows separation: these terms predict some rows perfectly, so their coefficients "
-    "grow without bound, and their errors and p-values are not valid: {}. Any other errors are "
-    "those without these rows. Drop or merge those columns or levels, or use a penalty."
+    "grow without bound, and their errors and p-values are not valid: {}. Other errors are "
+    "computed without those rows. Drop or merge those columns or levels, or use a penalty."
 )
 FLAT = (
-    "These terms rest only on rows whose predictions are all but certain, so the data says next to "
-    "nothing of them, and they have no errors: {}."
+    "These terms affect only rows that are predicted almost perfectly, so the data says next to "
+    "nothing about them, and they have no errors: {}."
 )
 COLLINEAR = (
     "These terms are collinear, so the data cannot tell their coefficients apart, and their errors "
     "and p-values are not valid: {}. Drop the redundant columns."
 )
 AT_BOUND = (
-    "These terms are at a bound, so they have no errors, and the others' take them as known: {}."
+    "These terms are at a bound, so they have no errors. Other errors take them as known: {}."
 )
 TIED = (
     "These levels tie with a neighbour, and count as one merged level with it. Any that tie with "
@@ -77,10 +77,12 @@ FEW_GROUPS = (
     "These terms rest on one or two groups or rows, which cannot show how much they would vary, so "
     "they have no robust errors: {}."
 )
-BY_LIKELIHOOD = "{} has a level with no error, or very many, so its test is by the likelihood."
+BY_LIKELIHOOD = (
+    "{} has a level with no error, or very many levels, so its test is by the likelihood ratio."
+)
 UNTESTED = (
-    "{} has no valid test as a whole: other columns say all that it does, a level separates, or "
-    "there are too many levels or too few groups."
+    "{} has no valid test as a whole: it is collinear with other columns, or one of its levels "
+    "separates the classes, or there are too many levels or too few groups."
 )
 BY_PROFILE = (
     "The estimates are Firth's. P-values, intervals and tests are by the profile of its penalised "
@@ -165,8 +167,9 @@ class Inference:
         self.total = self.unit * float(self.source.weighing.totals.sum())
         self.robust = request.robust or self.sampling or info.n_groups > 0
         if self.robust and (settings.is_firth or request.by_likelihood):
+            option = "firth=True" if settings.is_firth else "tests='likelihood_ratio'"
             raise ValueError(
-                "firth=True and tests='likelihood_ratio' rest on the likelihood, so they cannot go "
+                f"{option} relies on the likelihood, so it cannot go "
                 "with robust or clustered errors, sampling weights or a class_weight."
             )
         self.is_penalised = math.inf > settings.C and bool(np.any(info.controls.factors))

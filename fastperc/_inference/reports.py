@@ -65,15 +65,17 @@ class ReportingModel(LogisticModel):
         confidence : float, default=0.95
             The intervals' coverage.
         offset, trials : array-like of shape (n_samples,), default=None
-            Those that it was fitted with.
+            The values that the model was fitted with.
         groups : array-like of shape (n_samples,), default=None
-            Clusters, within which rows may be correlated. The errors are then the sandwich of the
-            groups' summed gradients, with the variance times G / (G - 1) for G groups. P-values
-            and intervals are Student's, by the number of groups that each term rests on.
+            Each row's cluster. Rows of one may be correlated. The errors are then the sandwich of
+            the groups' summed gradients, with the variance times G / (G - 1) for G groups.
+            P-values and intervals use a t distribution, whose degrees of freedom depend on how many
+            groups inform each coefficient.
         feature_names : list of str, default=None
             A name for each column of X, in place of its own.
         tests : {"wald", "likelihood_ratio"}, default="wald"
-            Wald's test each categorical column. The others test every column, and refit without it.
+            "wald" tests each categorical column as a whole. "likelihood_ratio" tests every column,
+            by refitting the model without it.
 
         Returns
         -------
@@ -138,22 +140,22 @@ class ReportingModel(LogisticModel):
         return inference.marginal_effects(model)
 
     def predict_interval(self, X: Any, summary: Summary, offset: Any = None) -> np.ndarray:
-        """Return a confidence interval for each of `predict_proba`, made on the log-odds.
+        """Return a confidence interval for each predicted probability, made on the log-odds.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             Any rows.
         summary : fastperc.summary.Summary
-            This model's, which sets the kind of errors and the coverage.
+            A summary of this model. It sets the kind of errors and the coverage.
         offset : array-like of shape (n_samples,), default=None
             As in `predict_proba`.
 
         Returns
         -------
         ends : ndarray of shape (2, n_samples, n_classes)
-            The lower and the upper. They are NaN for a row of which the data cannot tell, as with
-            a level that is unseen or separates.
+            The lower limits, and then the upper. Both are NaN if a row's probability cannot be
+            estimated, as when its level is new or predicts the class perfectly.
 
         Examples
         --------

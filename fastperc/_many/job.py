@@ -185,7 +185,13 @@ class Job:
         is_scaled = None
         if self.info.standardizes:
             is_scaled = number_terms(self.info.encoding, self.n_terms)[self.kept[:-1]]
-        arguments: Any = *shape, penalty.table, settings.fit_intercept, self._class_weights
         return kernels.Series(
-            *arguments, is_scaled, is_copy_shared, settings.max_iter, *self._goals
+            *shape,
+            penalty.table,
+            settings.fit_intercept,
+            self._class_weights,
+            is_scaled,
+            is_copy_shared,
+            settings.max_iter,
+            *self._goals,
         )

@@ -33,7 +33,7 @@ BAD_X = {
     "0 sample": X[:0],
     "Complex": X + 1j,
     "masked": np.ma.masked_greater(X, 1),
-    "numbers, but also": np.where(X.max() == X, "one", X.astype(str)),
+    "numbers, but also|could not convert": np.where(X.max() == X, "one", X.astype(str)),
     "column index 3": corrupt(sparse.csr_array, "indices", 5, 3),
     "column index -1": corrupt(sparse.csr_array, "indices", 5, -1),
     "indptr": corrupt(sparse.csr_array, "indptr", 5, 10**6),

@@ -29,6 +29,7 @@ def sizes(kernels, most=np.inf):
     named = [
         value for name, value in vars(kernels).items() if name.isupper() and type(value) is int
     ]
+    named.remove(kernels.SHORTCUT_PRODUCTS)  # Python takes over there; see the last test
     counts = {size // unit for size in (*named, *kernels.VECTOR_SIZES) for unit in (1, 4, 8)}
     return sorted(
         {size + side for size in counts for side in (-1, 0, 1) if 0 < size + side <= most}
@@ -231,3 +232,13 @@ def test_per_sample_rules(kernels, monkeypatch, layout, dtype):
                 average=False,
             )
             assert_close(reference.weights_of(model), expected, tolerance)
+
+
+def test_a_batch_on_either_side_of_the_shortcut(kernels):
+    X = stored(kernels.SHORTCUT_PRODUCTS // 64 + 2, 64, "C", "f8")[0]
+    y, found = (X[:, 0] > X[:, 1]).astype(int), []
+    for cut in len(X) // 2, len(X) - 3, len(X) - 2, len(X) - 1:
+        model = SigmoidNeuron(shuffle=False).partial_fit(X[:5], y[:5], [0, 1])
+        found.append(model.partial_fit(X[:cut], y[:cut]).partial_fit(X[cut:], y[cut:]).coef_)
+    for each in found[1:]:
+        assert_close(each, found[0])

@@ -56,7 +56,7 @@ def test_likelihood_ratios():
         rest = DUMMIES.loc[:, ~DUMMIES.columns.str.startswith(name)]
         statistic = 2 * (whole.llf - sm.Logit(y, rest).fit(disp=0).llf)
         assert tests[name] == pytest.approx((statistic, count, chi2.sf(statistic, count)), rel=1e-5)
-    with pytest.raises(ValueError, match="rest on the likelihood"):
+    with pytest.raises(ValueError, match="relies on the likelihood"):
         FREE.summary(X, y, tests="likelihood_ratio", robust=True)
 
 
