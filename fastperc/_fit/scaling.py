@@ -62,14 +62,18 @@ def warn_if_memorised(
         return
     if np.mean([each.value for each in solutions]) > MEMORISED * weighing.chance_value():
         return
-    # A few wild values raise a column's deviation, but they are not its unit.
-    power, bulks = 1 if settings.l1_ratio == 1 else 2, bulk_ranges(problem.given)
-    scales = np.minimum(scales_of(problem.given, info), np.where(np.isinf(bulks), 1, bulks))
+    power, scales = 1 if settings.l1_ratio == 1 else 2, scales_of(problem.given, info)
     with np.errstate(all="ignore"):
         paid = np.ravel(info.controls.factors) * (abs(model.coef.astype(float)) ** power).sum(0)
-        owed = paid * scales**power
-        if not (ratio := owed.sum() / paid.sum()) > VOID ** (power / 2):
+        most = VOID ** (power / 2) * paid.sum()
+        if not np.sum(paid * scales**power) > most:
             return
+        # A few wild values raise a column's deviation, but they are not its unit.
+        bulks = bulk_ranges(problem.given)
+        owed = paid * np.minimum(scales, np.where(np.isinf(bulks), 1, bulks)) ** power
+        if not owed.sum() > most:
+            return
+        ratio = owed.sum() / paid.sum()
     largest = np.argsort(-owed)[:3]
     names = listing(info.name_terms(largest[owed[largest] > owed.max() / 100]))
     warnings.warn(
