@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
+from .._runtime.dispatch import kernels
 from .devices import current, is_foreign, namespace, send_like, to_host
 from .frames import refuse_lazy, refuse_masked
 
@@ -72,23 +73,28 @@ def read_indicator(y: Any) -> sparse.csc_array:
     return indicator.astype(np.int8)
 
 
-def read_shares(y: Any) -> np.ndarray | None:
-    """Return the rows of probabilities that a y of several columns holds, if it has fractions."""
+def read_shares(y: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return a y of fractions in several columns as probabilities, and the likeliest classes."""
     refuse_masked(y := to_host(y), "y")
-    y = check_array(y, accept_sparse="csr", dtype="numeric", input_name="y")
+    if not _is_clean(y):
+        y = check_array(y, accept_sparse="csr", dtype="numeric", input_name="y")
     values = y.data if sparse.issparse(y) else y
     if y.dtype.kind != "f" or not any(map(_has_fractions, (values[:100], values))):
         return None
-    shares = np.asarray(y.toarray() if sparse.issparse(y) else y, float, "C")
-    sums = np.einsum("ik->i", shares)
-    if shares.min() < 0 or abs(sums - 1).max() > ROUNDED_SUM:
-        row = np.argmax((shares.min(axis=1) < 0) | (abs(sums - 1) > ROUNDED_SUM))
+    y = np.require(y.toarray() if sparse.issparse(y) else y, float, ["C", "A"])
+    shares, likeliest = kernels.normalise_shares(y, ROUNDED_SUM)
+    if likeliest[row := likeliest.argmin()] < 0:
         raise ValueError(
             "Unknown label type: continuous-multioutput. A y of fractions must hold each class's "
-            f"probability, but row {row} adds up to {sums[row]:.6g}, and its least is "
-            f"{shares[row].min():.6g}. For counts or shares, divide each row by its sum."
+            f"probability, but row {row} adds up to {y[row].sum():.6g}, and its least is "
+            f"{y[row].min():.6g}. For counts or shares, divide each row by its sum."
         )
-    return shares / sums[:, None]
+    return shares, likeliest
+
+
+def _is_clean(values: Any) -> bool:
+    """Say whether they can skip scikit-learn's check, which takes as long as a small fit."""
+    return type(values) is np.ndarray and values.dtype == float and bool(np.isfinite(values).all())
 
 
 def _has_fractions(values: np.ndarray) -> bool:
@@ -247,9 +253,8 @@ def check_numbers(values: Any, n_rows: int, name: str) -> np.ndarray:
     """Return one finite float64 per row. It may be the caller's array."""
     refuse_masked(values := to_host(values), name)
     values = np.full(n_rows, values) if np.isscalar(values) else values
-    is_clean = type(values) is np.ndarray and values.dtype == float and np.isfinite(values).all()
     options = {"ensure_2d": False, "dtype": np.float64, "input_name": name}
-    numbers = values if is_clean else check_array(values, **options)
+    numbers = values if _is_clean(values) else check_array(values, **options)
     if numbers.shape != (n_rows,):
         raise ValueError(f"{name}.shape == {numbers.shape}, expected {(n_rows,)}!")
     return np.require(numbers, np.float64, ["C", "A"])

@@ -31,6 +31,9 @@ class Unnamed(Mapping):
             raise KeyError(name)
         return [name]
 
+    def values(self) -> Any:
+        return ([name] for name in self)  # with no need to check each name
+
 
 def term_names(terms: Terms) -> list[str]:
     """List every column's terms, in the order of the coefficients."""

@@ -181,7 +181,9 @@ class OffsetClassifier(ProbabilisticClassifier):
         """Return y's probabilities, if it holds soft labels."""
         if self._multilabel or not has_columns(y):
             return None
-        if (shares := read_shares(y := in_memory(y)[0])) is None:
+        if soft := read_shares(y := in_memory(y)[0]):
+            shares = soft[0]
+        else:
             # Some rows of soft labels, such as a fold's, may happen to be one-hot.
             if self._one_hot or list(self.classes_) != list(range(len(self.classes_))):
                 return None

@@ -78,8 +78,9 @@ def read_columns(
         return rows, classes, None, {"_one_hot": None}
     if rows.trials is not None:
         raise ValueError("trials is for one label, but y has several columns.")
-    if takes_one_hot and (shares := read_shares(rows.y)) is not None:
-        rows = rows._replace(y=shares.argmax(axis=1), shares=shares)
+    if takes_one_hot and (soft := read_shares(rows.y)):
+        shares, likeliest = soft
+        rows = rows._replace(y=likeliest, shares=shares)
         return rows, _column_classes(shares.shape[1], classes), None, {"_one_hot": None}
     indicator, form = read_indicator(rows.y), "sparse" if sparse.issparse(rows.y) else "dense"
     n_rows, n_columns = indicator.shape

@@ -108,7 +108,7 @@ class Response:
     def shares(self, rows: Any = slice(None)) -> np.ndarray:
         """Return every class's, in some rows whose targets are shares."""
         own = self.targets[rows]
-        return own if own.ndim == 2 else np.column_stack([1 - own, own])
+        return own if own.ndim == 2 else np.array([1 - own, own]).T
 
     def likeliest(self) -> np.ndarray:
         """Return each row's class, or that with the largest share."""

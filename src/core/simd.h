@@ -301,11 +301,14 @@ constexpr double LN2_LOW = 0x1.a39ef35793c76p-33;
 
 constexpr double inverse_factorial(int n) { return n < 2 ? 1.0 : inverse_factorial(n - 1) / n; }
 
-// Terms N, N + 2, ... of the exponential series, divided by r^N, from r squared.
-template <int N> PRIMITIVE vec exp_terms(vec square) {
-    constexpr double coefficient = inverse_factorial(N);
-    if constexpr (N >= 12) return splat(coefficient);
-    else return multiply_add(exp_terms<N + 2>(square), square, splat(coefficient));
+// Terms N to 13 of the series of e^r, divided by r^N. Estrin's scheme keeps the latency short.
+template <int N> PRIMITIVE vec exp_terms(vec r, vec square) {
+    constexpr double a = inverse_factorial(N), b = inverse_factorial(N + 1);
+    constexpr double c = inverse_factorial(N + 2), d = inverse_factorial(N + 3);
+    vec four = multiply_add(multiply_add(splat(d), r, splat(c)), square,
+                            multiply_add(splat(b), r, splat(a)));
+    if constexpr (N >= 10) return four;
+    else return multiply_add(exp_terms<N + 4>(r, square), square * square, four);
 }
 
 // e^x for x <= 0. Results that would be subnormal, and slow to compute with, are zero.
@@ -314,8 +317,7 @@ PRIMITIVE vec exp_nonpositive(vec x) {
     vec k = shifted - INTEGER_SHIFT;
     vec r = multiply_add(k, splat(-LN2_LOW), multiply_add(k, splat(-LN2_HIGH), x));
     vec square = r * r;
-    vec series = 1.0 + multiply_add(multiply_add(exp_terms<3>(square), r, exp_terms<2>(square)),
-                                    square, r);
+    vec series = 1.0 + multiply_add(exp_terms<2>(r, square), square, r);
     vec power = (vec)(((bits)shifted + 1023) << 52);
     return where(x < -708.0, vec{}, series * power);
 }

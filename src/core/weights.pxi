@@ -1,4 +1,4 @@
-# The rules for rows' weights, which every estimator and every one of many fits shares.
+# The rules for rows' weights and shares, which every estimator and every one of many fits shares.
 
 cdef void balance_classes(const double* totals, Py_ssize_t n_classes, double* out) noexcept nogil:
     """Write the factors that give an equal share of the weight to each class that has any."""
@@ -32,3 +32,27 @@ cdef Py_ssize_t count_fractions(const double* weights, Py_ssize_t n_rows) noexce
 def n_fractions(cnp.ndarray weights not None):
     """Return `count_fractions`."""
     return count_fractions(doubles(weights, 0), weights.size)
+
+
+def normalise_shares(cnp.ndarray given not None, double tolerance):
+    """Return each row over its sum, and its largest's place, or -1 if it is no distribution."""
+    require(given.ndim == 2 and given.shape[1] > 0)
+    cdef Py_ssize_t n_rows = given.shape[0], width = given.shape[1], i, k, best
+    shares, likeliest = np.empty((n_rows, width)), np.empty(n_rows, np.int32)
+    cdef const double* row = doubles(given, 0)
+    cdef double* out = writable_doubles(shares, 0)
+    cdef int32_t* places = <int32_t*>elements(likeliest, cnp.NPY_INT32, 0, True)
+    cdef double mass, least, most
+    with nogil:
+        for i in range(n_rows):
+            mass = least = most = row[0]
+            best = 0
+            for k in range(1, width):
+                best += (k - best) * (row[k] > most)  # with no branch to guess wrongly
+                mass, least, most = mass + row[k], min(least, row[k]), max(most, row[k])
+            places[i] = best if least >= 0 and fabs(mass - 1) <= tolerance else -1
+            for k in range(width):
+                out[k] = row[k] / mass
+            row += width
+            out += width
+    return shares, likeliest

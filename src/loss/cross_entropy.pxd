@@ -69,11 +69,10 @@ cdef inline RowTerms binary_terms(vec scores, vec labels) noexcept nogil:
     cdef vec wrongness = sign * scores
     cdef vec tail = exp_nonpositive(-magnitude(scores))
     cdef vec larger = splat(1) / (splat(1) + tail)
-    cdef vec smaller = tail * larger
     cdef RowTerms terms
-    terms.residual = sign * where(wrongness < splat(0), smaller, larger)
+    terms.residual = where(wrongness < splat(0), sign * tail, sign) * larger
     terms.loss, terms.excess = maximum(splat(0), wrongness), tail
-    terms.curvature = smaller * larger
+    terms.curvature = tail * larger * larger
     return terms
 
 
