@@ -64,9 +64,14 @@ def test_an_interrupted_fit_leaves_the_model_as_it_was(interrupt_after, kind, op
 def test_an_interrupted_partial_fit_leaves_a_usable_model(interrupt_after):
     model = SigmoidNeuron().partial_fit(X, y, classes=range(4))
     accuracy, rows, labels = model.score(X, y), np.tile(X, (20, 1)), np.tile(y, 20)
+
+    def learn_on():  # since a quick machine ends one call before the interrupt comes
+        while True:
+            model.partial_fit(rows, labels)
+
     interrupt_after(0.1)
     with pytest.raises(KeyboardInterrupt):
-        model.partial_fit(rows, labels)
+        learn_on()
     assert model.partial_fit(X, y).score(X, y) > accuracy - 0.02
 
 
