@@ -28,8 +28,9 @@ def table(numbers):
     return X, flights.arr_delay > 15, make_column_transformer(*steps)
 
 
-def search(searches, models, X, y, prepare, n_jobs=None):
-    pipeline = Pipeline([("prepare", prepare), ("model", models.LogisticRegression(max_iter=1000))])
+def search(searches, models, X, y, prepare, n_jobs=None, **settings):
+    model = models.LogisticRegression(max_iter=1000, **settings)
+    pipeline = Pipeline([("prepare", prepare), ("model", model)])
     return searches.GridSearchCV(pipeline, {"model__C": CS}, n_jobs=n_jobs).fit(X, y).best_score_
 
 
@@ -59,7 +60,8 @@ def test_search(duel, case):
     }
     with warnings.catch_warnings(action="ignore"):
         scores = duel(calls, section="searches", case=case, shape=f"{len(job[1]):,} rows")
-    assert np.ptp(scores) < 3e-3
+        # At its default tolerance, scikit-learn stops far enough short to change the score.
+        assert scores[0] == pytest.approx(theirs(solver="newton-cg", tol=1e-7), abs=3e-3)
 
 
 @pytest.mark.parametrize("option", ["standardize", "soft labels"])
