@@ -110,6 +110,7 @@ class DualState:
     def apply_limits(self) -> None: ...
 
 SHORTCUT_PRODUCTS: int
+SHORTCUT_ROWS: int
 SORTED_ROWS: int
 BATCH_ROWS: int
 

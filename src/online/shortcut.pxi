@@ -2,6 +2,7 @@
 
 cpdef enum:
     SHORTCUT_PRODUCTS = 1 << 20  # with more, Python's checks cost little, and hear Ctrl-C
+    SHORTCUT_ROWS = 4096  # about where NumPy encodes labels sooner than a lookup for each
 
 
 @cython.final
@@ -100,7 +101,9 @@ cdef class Shortcut:
         if matrix is None or is_sparse(&matrix.rows) != learner.has_sparse:
             return False
         cdef Py_ssize_t n_rows = matrix.rows.n_rows
-        if not 0 < n_rows < RUNS_FROM or matrix.n_entries * learner.n_outputs > SHORTCUT_PRODUCTS:
+        if not 0 < n_rows <= SHORTCUT_ROWS:
+            return False
+        if matrix.n_entries * learner.n_outputs > SHORTCUT_PRODUCTS:
             return False
         if not (type(y) is list or (cnp.PyArray_CheckExact(y) and (<cnp.ndarray>y).ndim == 1)):
             return False

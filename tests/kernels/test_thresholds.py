@@ -234,8 +234,10 @@ def test_per_sample_rules(kernels, monkeypatch, layout, dtype):
             assert_close(reference.weights_of(model), expected, tolerance)
 
 
-def test_a_batch_on_either_side_of_the_shortcut(kernels):
-    X = stored(kernels.SHORTCUT_PRODUCTS // 64 + 2, 64, "C", "f8")[0]
+@pytest.mark.parametrize("n_features", [8, 512])
+def test_a_batch_on_either_side_of_the_shortcut(kernels, n_features):
+    most_rows = min(kernels.SHORTCUT_ROWS, kernels.SHORTCUT_PRODUCTS // n_features)
+    X = stored(most_rows + 2, n_features, "C", "f8")[0]
     y, found = (X[:, 0] > X[:, 1]).astype(int), []
     for cut in len(X) // 2, len(X) - 3, len(X) - 2, len(X) - 1:
         model = SigmoidNeuron(shuffle=False).partial_fit(X[:5], y[:5], [0, 1])
