@@ -82,7 +82,7 @@ cdef inline double target_at(const Walk* walk, Py_ssize_t i) noexcept nogil:
 
 
 cdef inline void fetch_target(const Walk* walk, Py_ssize_t i) noexcept nogil:
-    prefetch_near(walk.targets, i * (sizeof(double) if walk.has_numbers else sizeof(int32_t)))
+    prefetch_scattered(walk.targets, i * (sizeof(double) if walk.has_numbers else sizeof(int32_t)))
 
 
 cdef inline void _fetch_dense(const Rows* X, Py_ssize_t i) noexcept nogil:
@@ -90,8 +90,8 @@ cdef inline void _fetch_dense(const Rows* X, Py_ssize_t i) noexcept nogil:
     cdef const char* row = <const char*>X.values + i * X.stride * item_size(X)
     cdef Py_ssize_t size = ((X.n_features + LANES - 1) & -LANES) * item_size(X), at
     for at from 0 <= at < size by CACHE_LINE:
-        prefetch_near(row, at)
-    prefetch_near(row, size - 1)
+        prefetch_scattered(row, at)
+    prefetch_scattered(row, size - 1)
 
 
 cdef inline void _fetch_sparse(const Rows* X, Py_ssize_t i) noexcept nogil:
@@ -99,13 +99,13 @@ cdef inline void _fetch_sparse(const Rows* X, Py_ssize_t i) noexcept nogil:
     cdef Py_ssize_t first = row_offset(X, i), last = row_offset(X, i + 1) - 1, entry
     cdef Py_ssize_t index_size = 8 if X.wide else 4, size = 0 if X.numbers != NULL else item_size(X)
     for entry from first <= entry < last by 16:
-        prefetch_near(X.columns, entry * index_size)
-        prefetch_near(X.values, entry * size)
-        prefetch_near(X.values, min(entry + 8, last) * size)
+        prefetch_scattered(X.columns, entry * index_size)
+        prefetch_scattered(X.values, entry * size)
+        prefetch_scattered(X.values, min(entry + 8, last) * size)
         if X.wide:
-            prefetch_near(X.columns, min(entry + 8, last) * index_size)
-    prefetch_near(X.columns, last * index_size)
-    prefetch_near(X.values, last * size)
+            prefetch_scattered(X.columns, min(entry + 8, last) * index_size)
+    prefetch_scattered(X.columns, last * index_size)
+    prefetch_scattered(X.values, last * size)
 
 
 cdef inline void look_ahead(
@@ -117,7 +117,7 @@ cdef inline void look_ahead(
     sample.later = sample.coming = Fetch(NULL, NULL, 0)
     fetch_target(walk, i)
     if walk.weights != NULL:
-        prefetch_near(walk.weights, i * sizeof(double))
+        prefetch_scattered(walk.weights, i * sizeof(double))
     if learner.has_dense and walk.is_long:
         sample.later = fetch_row(&walk.dense, i, i, learner.n_outputs)
     elif learner.has_dense and walk.dense.layout == ROW_MAJOR:
@@ -127,10 +127,11 @@ cdef inline void look_ahead(
             for other in range(2):
                 i = row_at(walk, place + 2 * walk.ahead + other)
                 fetch_target(walk, i)
-                prefetch_near(walk.dense.values, i * walk.dense.stride * item_size(&walk.dense))
+                prefetch_scattered(walk.dense.values,
+                                   i * walk.dense.stride * item_size(&walk.dense))
     if learner.has_sparse:
         # A row is found through its offset, which must come earlier still.
-        prefetch_near(X.offsets, row_at(walk, place + 2 * walk.ahead) * (8 if X.wide else 4))
+        prefetch_scattered(X.offsets, row_at(walk, place + 2 * walk.ahead) * (8 if X.wide else 4))
         _fetch_sparse(X, i)
         if walk.fetches_records:
             i = row_at(walk, place + 2)
