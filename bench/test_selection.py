@@ -83,7 +83,9 @@ def test_cross_validation(duel, benchmark, name, options):
     models = duel(calls, section="cv", case=name)
     # How far each side's path on the first fold lies, at worst, from a far tighter one.
     train = next(StratifiedKFold().split(X, y))[0]
-    tight = fastperc.LogisticRegressionCV(tol=1e-6, cv=[(train, train)]).fit(X, y)
+    # Its grid is fixed, since scores on the training rows would draw it toward no penalty at all.
+    tight = fastperc.LogisticRegressionCV(Cs=models[1].Cs_, tol=1e-6, cv=[(train, train)]).fit(X, y)
+    np.testing.assert_allclose(models[0].Cs_, tight.Cs_)
 
     def values(model):
         points = zip(model.coefs_paths_[1][0], model.Cs_, strict=True)
