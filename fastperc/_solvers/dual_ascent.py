@@ -19,7 +19,7 @@ from .proof import duality_gap
 
 SLOWEST_RATE, WINDOW = 0.15, 6  # the log of the gap's fall per sweep, over so many sweeps
 IMBALANCE_COST = 0.05  # of the stiffness, per squared imbalance; 0.005 to 0.1 on real data
-STEADY_ROUND, LEAST_MOMENTUM = 4, 0.15  # whose rate sets it; less would cost more than it saves
+LEAST_MOMENTUM = 0.15  # less would cost more than it saves
 MARGIN = 0.7  # of the goal, which the estimate must reach, since a proof costs two sweeps
 ROUNDED_INTERCEPT = 100  # up to which its rounding to float32 moves no score by 1e-5
 
@@ -91,7 +91,7 @@ class DualAscent:
             imbalance = self._move_anchors()
             if rate == 1:
                 momentum = 0
-            elif number == STEADY_ROUND and self.objective.costs.n_outputs == 1:
+            elif number == duals.steady_round:
                 momentum = _momentum(rate)
             if momentum >= LEAST_MOMENTUM:
                 duals.extrapolate(momentum)

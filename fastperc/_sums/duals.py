@@ -17,6 +17,9 @@ SAMPLED_ROWS = 256  # enough for a mean
 VALUED_ROWS = 16384  # enough for a mean loss, to which few rows may give much
 LARGEST_ERROR = 0.999  # of a row's duals, in an estimate of its loss
 NEGLIGIBLE = 0.7  # of the mean gap. With less, a row or a slice is not worth a second visit yet
+# The round whose rate sets the momentum: for two classes, and for soft labels of more. Any sooner,
+# it carries duals below zero. So it always would those of several classes' hard labels.
+STEADY_ROUNDS = 4, 7
 
 # Sparse rows. On texts and hashed crosses, half or twice any of these did about as well.
 RUN = 16  # neighbours, which are quick to read together
@@ -60,6 +63,11 @@ class Duals(ABC):
         self.state = state
         self.earlier: list[np.ndarray] = []
         self.true_stiffness = self._copy_rows() / len(self.rows)
+
+    @property
+    def steady_round(self) -> int | None:
+        """The one from which `extrapolate` may help, if any."""
+        return STEADY_ROUNDS[0] if self.shard.costs.n_outputs == 1 else None
 
     @abstractmethod
     def _copy_rows(self) -> float:
@@ -210,6 +218,10 @@ class DenseDuals(Duals):
         if (response := self.shard.response).loss != SHARES:
             return False
         return bool(np.median(response.shares(self.sample)) * self.true_stiffness > LIKELY / 4)
+
+    @property
+    def steady_round(self) -> int | None:
+        return STEADY_ROUNDS[1] if self._has_smooth_targets else None
 
     def _revisit(self) -> None:
         """Visit every row's likely classes, and then those of the rows whose last gap matters."""
