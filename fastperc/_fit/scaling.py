@@ -1,5 +1,6 @@
 """The columns' units: take them out of the penalty, or say that they have made it void."""
 
+import math
 import warnings
 
 import numpy as np
@@ -8,7 +9,7 @@ from .._data.tables import Encoding
 from .._reading.weights import weigh
 from .._runtime.dispatch import kernels
 from .._solvers.minimise import Solution
-from .._sums.source import RowSource
+from .._sums.source import InMemory, RowSource
 from .._sums.spreads import bulk_ranges, exact_means_and_spreads
 from ..exceptions import ScaleWarning
 from .controls import listing
@@ -19,6 +20,8 @@ MEMORISED = 0.01  # of the loss of guessing
 FEWEST_ROWS = 20  # fewer are an example, which any model memorises
 ROWS_PER_PARAMETER = 10  # with more, rows that are separated are so in truth
 VOID = 2e4  # times weaker than on standardised columns. Bytes, such as pixels, cannot reach it
+# Entries, up to which a pass's Python outweighs reading the copy that a small fit makes anyway.
+SMALL = 2**16
 
 
 def number_terms(encoding: Encoding | None, n_terms: int) -> np.ndarray:
@@ -33,6 +36,12 @@ def number_terms(encoding: Encoding | None, n_terms: int) -> np.ndarray:
 def scales_of(source: RowSource, info: FitInfo) -> np.ndarray:
     """Return each number's weighted standard deviation, and one for any other term."""
     source = weigh(source, info.classes, None, info.has_trials)[0]
+    costs = source.costs
+    is_small = costs.n_entries <= SMALL and not (costs.is_sparse or info.encoding)
+    if is_small and isinstance(source, InMemory):
+        scales = kernels.copied_scales(source.shard.transpose(True), source.shard.response.weights)
+        if math.isfinite(scales.sum()):  # or else a pass names the cause
+            return scales
     with in_range(source, info):
         means, spreads = exact_means_and_spreads(source, info.encoding is not None)
     is_number = number_terms(info.encoding, len(means))

@@ -57,10 +57,8 @@ class Penalty:
             self.is_unpenalised if self.is_even else self.is_unpenalised.any()
         )
         if not self.is_even:
-            self.l2, self.l1 = (
-                (l2 or float(np.max(self.ridges / scales**2, initial=0))),
-                l1 * bool(np.any(factors)),
-            )
+            self.l1 = l1 and l1 * bool(np.any(factors))
+            self.l2 = l2 or float(np.max(self.ridges / scales**2, initial=0))
             self.l2 *= bool(self.ridges.any())
             self.least_ridge = float(self.ridges.min(initial=self.l2))
         self.is_bounded = controls.is_bounded

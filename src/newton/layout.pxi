@@ -59,31 +59,6 @@ cdef void set_penalty(
         fit.is_smooth &= not fit.limits[j].lasso and is_unbounded(fit.limits[j])
 
 
-cdef double _spread_of(const Fit* fit, Py_ssize_t j, double whole, Py_ssize_t pivot) noexcept nogil:
-    """A column's weighted standard deviation. `pivot` is a row that has weight."""
-    cdef Row column = fit.X.columns[j]
-    cdef double origin = column.values[pivot] if column.columns == NULL else 0
-    cdef double first = 0, second = 0, weight, deviation
-    cdef Py_ssize_t entry
-    for entry in range(column.count):
-        weight = fit.weights[entry if column.columns == NULL else column.columns[entry]]
-        deviation = column.values[entry] - origin
-        first, second = first + weight * deviation, second + weight * deviation * deviation
-    cdef double spread = sqrt(max(second / whole - (first / whole) ** 2, 0))
-    return column_scale(fit.X.centre[j] + origin + first / whole, spread)
-
-
-cdef void measure_columns(const Fit* fit, const uint8_t* is_scaled, double* out) noexcept nogil:
-    """Write the scale of each of the copy's columns, which is one unless it `is_scaled`."""
-    cdef Py_ssize_t pivot = 0, i, j
-    cdef double whole = 0
-    for i in range(fit.X.n_rows):
-        whole += fit.weights[i]
-        pivot = i if fit.weights[i] > fit.weights[pivot] else pivot
-    for j in range(fit.width - 1):
-        out[j] = _spread_of(fit, j, whole, pivot) if is_scaled[fit.X.column_numbers[j]] else 1
-
-
 cdef void scale_penalty(Fit* fit, const double* scales) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(fit.width - 1):

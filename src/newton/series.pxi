@@ -193,7 +193,7 @@ cdef class Series(Newton):
                 fit.weights[k] *= not isnan(task.candidate[fit.X.row_numbers[k]])
         if self.scaled_columns != NULL:
             self.fill_columns()
-            measure_columns(fit, self.scaled_columns, self.scales)
+            measure_columns(&fit.X, fit.weights, self.scaled_columns, self.scales)
         self._weigh()
         for k in range(self.n_classes):
             if self.totals[k]:

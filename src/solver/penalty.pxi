@@ -160,20 +160,3 @@ cdef double rank_for_working_set(
         return -DBL_MAX
     nth_element(workspace, workspace + n_left_out, workspace + n_near)
     return workspace[n_left_out]
-
-
-cdef inline double column_scale(double mean, double spread) noexcept nogil:
-    """What `standardize` multiplies a coefficient by. A few roundings leave a column constant."""
-    return 1 if spread <= 8 * DBL_EPSILON * fabs(mean) else spread
-
-
-def column_scales(cnp.ndarray means not None, cnp.ndarray spreads not None):
-    """Return each `column_scale`."""
-    cdef Py_ssize_t count = means.size, j
-    scales = np.empty(count)
-    cdef const double* mean = doubles(means, count)
-    cdef const double* spread = doubles(spreads, count)
-    cdef double* out = writable_doubles(scales, count)
-    for j in range(count):
-        out[j] = column_scale(mean[j], spread[j])
-    return scales

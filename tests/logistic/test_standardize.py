@@ -139,6 +139,16 @@ def test_each_fold_is_scaled_by_its_training_rows():
     assert_allclose(search.scores_[1][:, 0], right, rtol=1e-5)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_column_whose_squares_overflow_is_named(form):
+    X, y, _ = in_units()
+    X, model = form(X * [1, 1, 1e200, 1, 1]), LogisticRegression(standardize=True)
+    with pytest.raises(ValueError, match=r"overflow\. See 'x2'"):
+        model.fit(X, y)
+    with pytest.raises(ValueError, match=r"overflow\. See 'x2'"):
+        fit_many(model, X, np.stack([y, 1 - y]))
+
+
 def test_refusals():
     X, y, _ = in_units()
     with pytest.raises(ValueError, match="standardize"):
