@@ -14,6 +14,7 @@ from .._runtime.parallel import Workers, split
 
 COMPACT_FROM = 2**16  # entries, whose handling outweighs the overhead of a few calls
 FEW_ENTRIES = 8  # columns for each, from which a gather or a sort beats a sweep of the columns
+SCATTERED_ROW_COST = 40  # to find a sparse row that is in no cache
 
 
 def refuse_non_finite(has_nan: bool, where: str = "") -> NoReturn:
@@ -125,10 +126,10 @@ class Matrix(ABC):
         """Return an index of the columns that some rows use, and a float64 copy of those."""
         if not self.is_sparse or len(rows) * self.n_features < COMPACT_FROM:
             return slice(None), self.dense_rows(rows)
-        X = self.array(rows)
-        columns, places = np.unique(X.indices, return_inverse=True)
-        shape = len(rows), len(columns)
-        return columns, sparse.csr_array((X.data, places, X.indptr), shape, float).toarray()
+        columns, few = self.take_rows(rows, Workers(1)).compacted()
+        if not few.n_entries:
+            return np.empty(0, int), np.empty((len(rows), 0))
+        return slice(None) if columns is None else columns, few.dense_rows(np.arange(len(rows)))
 
     def used_columns(self) -> np.ndarray:
         """Return a mask of the columns that have stored entries."""
@@ -217,16 +218,24 @@ class SparseMatrix(Matrix):
     def _viewing(self, X: Any) -> Self:
         return self.of(X.data, X.indices, X.indptr, *X.shape)
 
+    def _of_parts(self, values: np.ndarray, columns: Any, offsets: Any, width: int) -> Self:
+        index_type = np.int32 if len(values) < 2**31 else np.int64
+        columns, offsets = (each.astype(index_type, copy=False) for each in (columns, offsets))
+        return self.of(values, columns, offsets, len(offsets) - 1, width)
+
     def take_rows(self, rows: np.ndarray, workers: Workers) -> Self:
-        return self._viewing(self.array(rows))
+        (*entries, offsets), rows = self.view.arrays, _row_numbers(rows)
+        starts = np.zeros(len(rows) + 1, np.int64)
+        np.cumsum(offsets[1:].take(rows) - offsets.take(rows), out=starts[1:])
+        values, columns = (np.empty(starts[-1], each.dtype) for each in entries)
+        task = partial(kernels.take_sparse_rows, self.view, rows, (values, columns, starts))
+        workers.map(task, split(len(rows), SCATTERED_ROW_COST * len(rows) + 2 * len(values)))
+        return self._of_parts(values, columns, starts, self.n_features)
 
     def take_columns(self, columns: np.ndarray) -> Matrix:
         places = np.full(self.n_features, -1, np.int32)
         places[columns] = np.arange(len(columns))
-        values, *indices = kernels.take_columns(self.view, places)
-        index_type = np.int32 if len(values) < 2**31 else np.int64
-        kept, offsets = (each.astype(index_type, copy=False) for each in indices)
-        return self.of(values, kept, offsets, self.n_rows, len(columns))
+        return self._of_parts(*kernels.take_columns(self.view, places), len(columns))
 
     def with_column(self, values: np.ndarray) -> Self:
         X = sparse.hstack([self.array(), sparse.csr_array(values[:, None])], "csr")

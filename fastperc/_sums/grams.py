@@ -21,7 +21,7 @@ NEIGHBOURS = 8  # rows of float64 to a cache line; a copy gains nothing on so cl
 SLABS = 24  # a copy of sampled rows holds at most one in so many of X's,
 WHOLE_BYTES = 2**25  # or all of a small X, if most of its rows are sampled
 MOST_COPIES = 4, 8  # of the sums, for dense rows and for sparse ones
-PART_COLUMNS = 96  # the fewest for each part, or reading the rows would rival its products
+PART_COLUMNS = 96  # whose products take about as long as reading the rows
 
 
 def sum_grams(
@@ -98,10 +98,9 @@ def _sum_sample(
     n_copies = min(n_copies, MOST_COPIES[costs.is_sparse], int(cost / 8 / ends[-1]))
     n_copies = max(1, n_copies) if len(groups) < MOST_COPIES[False] else 1
     grams, n_whole = algebra.zeros((n_copies, ends[-1])), n_copies * len(groups)
-    # Each part reads all its rows again, so there are no more than will keep the threads busy.
-    has_parts = n_tasks > n_whole and not matrix.view.is_sparse
-    n_parts = min(n_tasks, shard.workers.n_threads) if has_parts else 1
-    n_parts = max(1, min(-(-n_parts // n_whole), max(widths) // PART_COLUMNS))
+    n_parts = 1
+    if n_tasks > n_whole and not matrix.view.is_sparse:
+        n_parts = _count_parts(n_whole, min(n_tasks, shard.workers.n_threads), max(widths))
 
     def add(view: kernels.Matrix, sample: Sample, copy: int, group: slice, *span: Any) -> None:
         own = *sample[:4], sample.pairs[group], sample.thresholds[group]
@@ -127,6 +126,13 @@ def _sum_sample(
         shard.workers.map(partial(add, *rows), tasks)
         del rows  # before the next is made
     return algebra.combine(grams[0], np.ones(n_copies - 1), grams[1:]) if n_copies > 1 else grams[0]
+
+
+def _count_parts(n_whole: int, n_threads: int, width: int) -> int:
+    """Say into how many to cut each task's columns, so that the last thread ends soonest."""
+    counts = range(1, max(1, width // PART_COLUMNS) + 1)
+    # Each part reads all its rows again.
+    return min(counts, key=lambda n: -(-n * n_whole // n_threads) * (width / n + PART_COLUMNS))
 
 
 def _slab(shard: Shard, sample: Sample, start: int, stop: int) -> tuple[kernels.Matrix, Sample]:

@@ -97,22 +97,24 @@ cdef void _extend_rows(Table U, Range rows, Range columns, const double* scales)
                 U.data[i * U.stride + j] *= scales[i - rows.start]
 
 
-cdef void solve_lower(Table U, Py_ssize_t size, double* x) noexcept nogil:
-    """Overwrite x with the solution of U.T @ solution = x."""
+cdef void solve_lower(Table U, Py_ssize_t size, double* x, bint fetch=False) noexcept nogil:
+    """Overwrite x with the solution of U.T @ solution = x. `fetch` a U that has left the cache."""
     cdef Py_ssize_t i
     cdef const double* row
     for i in range(size):
         row = U.data + i * (U.stride + 1)
+        if fetch:
+            prefetch_bytes(row + 2 * (U.stride + 1), 0, (size - i) * sizeof(double))
         x[i] *= row[0]
         if x[i]:  # a unit vector starts with zeros
             add_scaled(x + i + 1, -x[i], row + 1, size - i - 1)
 
 
-cdef void solve_one(Table U, Py_ssize_t size, double* x) noexcept nogil:
+cdef void solve_one(Table U, Py_ssize_t size, double* x, bint fetch=False) noexcept nogil:
     """Overwrite x with the solution of U.T @ U @ solution = x."""
     cdef Py_ssize_t i
     cdef const double* row
-    solve_lower(U, size, x)
+    solve_lower(U, size, x, fetch)
     for i in range(size - 1, -1, -1):
         row = U.data + i * (U.stride + 1)
         x[i] = (x[i] - dot(row + 1, x + i + 1, size - i - 1)) * row[0]
@@ -180,6 +182,6 @@ def cholesky_solve(cnp.ndarray factor, cnp.ndarray vectors not None):
     cdef double* table = writable_doubles(vectors, 0)
     with nogil:
         if count == 1:
-            solve_one(U, size, table)
+            solve_one(U, size, table, True)  # a pass over X has come between two solves
         else:
             solve_many(U, size, table, count)

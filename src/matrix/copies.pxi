@@ -44,6 +44,33 @@ def take_rows(
                 _copy_rows(source, <uint8_t*>source.values, numbers + i, count, <uint8_t*>to)
 
 
+def take_sparse_rows(
+    Matrix X not None, cnp.ndarray rows not None, tuple out not None, Py_ssize_t start,
+    Py_ssize_t stop,
+):
+    """The same in CSR. `out` has values and columns of X's types, and its int64 offsets are set."""
+    require(X.rows.layout == CSR and X.rows.numbers == NULL)
+    require(0 <= start <= stop <= cnp.PyArray_SIZE(rows) and not any([a is None for a in out]))
+    cdef const Rows* source = &X.rows
+    cdef const int64_t* numbers = row_numbers(X, rows[start:stop])
+    cdef const int64_t* offsets = int64s(out[2], stop + 1) + start
+    cdef Py_ssize_t count = stop - start, size = item_size(source), i, first, length
+    cdef Py_ssize_t index_size = 8 if source.wide else 4, end = offsets[count]
+    cdef char* values = <char*>elements(out[0], cnp.PyArray_TYPE(X.arrays[0]), end, True)
+    cdef char* columns = <char*>elements(out[1], cnp.PyArray_TYPE(X.arrays[1]), end, True)
+    require(offsets[0] >= 0)
+    for i in range(count):
+        length = row_offset(source, numbers[i] + 1) - row_offset(source, numbers[i])
+        require(offsets[i + 1] - offsets[i] == length)
+    with nogil:
+        for i in range(count):
+            prefetch_row(source, numbers[min(i + 8, count - 1)])
+            first, length = row_offset(source, numbers[i]), offsets[i + 1] - offsets[i]
+            memcpy(values + offsets[i] * size, <char*>source.values + first * size, length * size)
+            memcpy(columns + offsets[i] * index_size, <char*>source.columns + first * index_size,
+                   length * index_size)
+
+
 def used_columns(Matrix X not None):
     """Return a mask of those that have stored entries."""
     require(X.rows.layout == CSR and X.rows.numbers == NULL)

@@ -12,6 +12,7 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 from fastperc._algebra.cholesky import Cholesky
 from fastperc._algebra.vectors import Algebra
 from fastperc._data.conversion import as_matrix
+from fastperc._data.matrix import SparseMatrix
 from fastperc._runtime.parallel import Workers
 from fastperc._solvers.penalty import Penalty
 from fastperc._sums.response import CROSS_ENTROPY
@@ -304,6 +305,20 @@ def test_taking_fortran_rows(kernels, case, dtype):
     kernels.take_rows(as_matrix(X).view, rows, out, 1, len(rows) - 1)
     assert_array_equal(out[1:-1], X[rows[1:-1]])
     assert np.isnan(out[[0, -1]]).all()
+
+
+@given(
+    case=cases,
+    dtype=st.sampled_from([np.float32, np.float64]),
+    index_type=st.sampled_from([np.int32, np.int64]),
+)
+def test_taking_sparse_rows(kernels, case, dtype, index_type):
+    X = sparse.csr_array(case.values * (case.rng.random(case.values.shape) < 0.4), dtype=dtype)
+    indices = X.indices.astype(index_type), X.indptr.astype(index_type)
+    rows = case.rng.integers(X.shape[0], size=case.rng.integers(2 * X.shape[0]))
+    taken = SparseMatrix.of(X.data, *indices, *X.shape).take_rows(rows, Workers(2)).array()
+    assert taken.dtype == dtype
+    assert_array_equal(taken.toarray(), X.toarray()[rows])
 
 
 def test_sampling_is_unbiased(kernels):

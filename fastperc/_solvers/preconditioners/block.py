@@ -28,27 +28,27 @@ class Entries:
             if is_unpenalised.any():  # like the intercept, such a column has one class too many
                 self.chosen[-1, :-1] &= ~(is_unpenalised & self.chosen[:, :-1].all(axis=0))
         self.rows = np.append(np.flatnonzero(self.chosen[:, :-1].any(axis=0)), -1)
-        self.count, self._kept = int(np.count_nonzero(self.chosen)), self.chosen[:, self.rows]
-        self._centre = objective.centre[self.rows[:-1]]
+        self._outputs, self._rows = self.chosen.nonzero()  # each entry's place in the parameters
+        self._places = self._rows * len(self.chosen) + self._outputs
+        self.count, self._centre = len(self._rows), np.append(objective.centre, 0)[self._rows]
 
     def coefficients(self, table: Any, for_intercepts: float = 0) -> np.ndarray:
         """Return each entry's value, from a table that broadcasts to the coefficients."""
-        values = np.broadcast_to(table, self.chosen[:, :-1].T.shape)[self.rows].T
-        values[:, -1] = for_intercepts
-        return values[self._kept]
+        values = np.broadcast_to(table, self.chosen[:, :-1].T.shape)
+        found = values[self._rows.clip(max=len(values) - 1), self._outputs]
+        return np.where(self._rows < len(values), found, for_intercepts)
 
     def gather(self, gradient: np.ndarray) -> np.ndarray:
         """Return their gradient."""
-        centred = gradient[self.rows].T
-        centred[:, :-1] -= centred[:, -1:] * self._centre
-        return centred[self._kept]
+        return gradient.take(self._places) - gradient[-1].take(self._outputs) * self._centre
 
     def scatter(self, moves: np.ndarray) -> np.ndarray:
         """Return a step in all the parameters: the transpose of `gather`."""
-        part, step = np.zeros(self._kept.shape), np.zeros(self.chosen.shape[::-1])
-        part[self._kept] = moves
-        part[:, -1] -= np.einsum("kj,j->k", part[:, :-1], self._centre)
-        step[self.rows] = (part - part.mean(axis=0) if self.sums_to_zero else part).T
+        step = np.zeros(self.chosen.shape[::-1])
+        step.put(self._places, moves)
+        step[-1] -= np.bincount(self._outputs, moves * self._centre, len(self.chosen))
+        if self.sums_to_zero:
+            step[self.rows] -= step[self.rows].mean(axis=1, keepdims=True)
         return step
 
     def apply(self, product: Callable, moves: np.ndarray) -> np.ndarray:

@@ -29,7 +29,8 @@ class BlockAndDiagonal(Preconditioner):
         if held is not None:
             merits = diagonal * ~held
             self.means = np.where(held, objective.centre[:, None], self.means)
-        is_heavy[np.argsort(merits[:, 0], kind="stable")[-HEAVY_COLUMNS:]] = True
+        n_light = max(0, len(merits) - HEAVY_COLUMNS)
+        is_heavy[np.argpartition(merits[:, 0], n_light)[n_light:]] = True
         is_heavy &= merits > 0
         self.inverses = np.where(is_heavy, 0, 1 / diagonal)
         entries, budget = Entries(objective, is_heavy), ROWS_PER_COLUMN * HEAVY_COLUMNS
