@@ -162,7 +162,7 @@ def test_a_column_whose_levels_act_as_one_leaves_each_region_its_own_rates(seed,
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("as_levels", [False, True])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_date_in_digits_beside_its_parts_is_only_redundant(seed, as_levels, n_classes):
     rng = np.random.default_rng(seed)
     x, y = make_classes(3000, 1, n_classes, seed)
@@ -174,4 +174,4 @@ def test_a_date_in_digits_beside_its_parts_is_only_redundant(seed, as_levels, n_
     same = np.column_stack([x, pd.get_dummies(parts, drop_first=True)])
     loss = -np.log(model.predict_proba(X)[np.arange(3000), y]).mean()
     assert loss == pytest.approx(least_loss(same, y), rel=1e-6)
-    assert abs(model.coef_).max() < 100  # along the redundant direction
+    assert abs(model.coef_[:, -1]).max() < 0.01  # the date, which has no effect

@@ -12,6 +12,9 @@ from ..objective import Objective, Point
 from .base import Preconditioner
 
 FACTOR_BYTES = 2**30  # the most that a preconditioner's matrices may take
+# The share by which the diagonal is raised, if some columns have no penalty: about ten times a
+# Hessian's rounding error, which would else carry each step far along any redundant direction.
+RAISE = 3e-14
 
 
 class Hessians(NamedTuple):
@@ -51,6 +54,8 @@ class Factored(Preconditioner):
     def __init__(self, objective: Objective, hessians: Hessians, held: Any = None) -> None:
         self.centre, self.coupled = objective.centre, len(hessians.chosen) > 1
         objective.penalty.add_to_hessian(*hessians, sums_to_zero=self.coupled)
+        if objective.penalty.has_unpenalised:
+            np.einsum("...ii->...i", hessians.matrices)[:] *= 1 + RAISE
         if held is not None and not self.coupled:
             for matrix, mask in zip(hessians.matrices, held.T, strict=True):
                 _decouple(matrix, np.flatnonzero(mask))
