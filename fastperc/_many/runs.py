@@ -23,9 +23,9 @@ from .job import Job
 from .no_columns import NoColumns
 from .results import PROVEN, REFUSED, SEPARATED, UNPROVEN, WEIGHTLESS, Results
 
-# A run's first fit starts from nothing, so past the fewest that keep a desk's cores busy, each has
-# so many fits.
-FEWEST_RUNS, RUN_FITS, MOST_RUNS = 16, 32, 256
+# A run's first fit starts from nothing, and its errors take a millisecond of Python. So past the
+# fewest that keep a desk's cores busy, each has so many fits.
+FEWEST_RUNS, RUN_FITS, MOST_RUNS = 16, 64, 256
 READING_COST = 4  # of one value that varies
 
 

@@ -131,7 +131,7 @@ cdef void _spread_rows(Copy* X, double* workspace) noexcept nogil:
                 _append(line, i, row.values[entry])
 
 
-cdef void _gather_column(double* out, const item* values, const Copy* X) noexcept nogil:
+cdef void gather_column(double* out, const item* values, const Copy* X) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(X.n_rows):
         out[i] = values[X.row_numbers[i]]
@@ -158,9 +158,9 @@ cdef void _fill_dense(
                 for i in range(TURNED_ROWS):
                     out[i] = rows[i][j]
             elif part.storage == FLOAT32:
-                _gather_column(out, <float*>part.values + j * part.stride, X)
+                gather_column(out, <float*>part.values + j * part.stride, X)
             else:
-                _gather_column(out, <double*>part.values + j * part.stride, X)
+                gather_column(out, <double*>part.values + j * part.stride, X)
 
 
 cdef double _centre_column(double* values, Py_ssize_t count) noexcept nogil:

@@ -98,6 +98,18 @@ cdef int take_hessian(Fit* fit, double* hessian, Face* face) except -1 nogil:
     return 0
 
 
+cdef int replace_column(Fit* fit, Py_ssize_t j, double* hessian, Face* face) except -1 nogil:
+    """Factor one output's whole Hessian again, under its old curvatures, after column j changed."""
+    cdef Py_ssize_t size = fit.width, e, i
+    cdef const double* values = fit.X.columns[j].values
+    for i from 0 <= i < fit.n_rows by LANES:
+        store(fit.predicted + i, load(fit.curvatures + i) * load(values + i))
+    for e in range(size):
+        hessian[min(e, j) * size + max(e, j)] = column_dot(fit.X.columns[e], fit.predicted)
+    hessian[j * (size + 1)] += fit.ridges[j]
+    return factor_face(face, &fit.model, hessian)
+
+
 cdef double* solve_on_face(const Face* face, const double* vector) noexcept nogil:
     """Return the inverse times the face's part of a vector, in the face's workspace."""
     cdef double* solved = face.workspace

@@ -47,6 +47,7 @@ cdef class Newton(Loop):
     cdef double left_over  # the share of the value that the last iterative solve may leave
     cdef Method method  # of the last step, whose work the workspace holds
     cdef double drift  # of any score, since the curvatures were taken
+    cdef bint is_inherited  # the factor is an earlier fit's, and serves the first step
     cdef double travel  # a bound on all that has been added to any score
 
     cdef int equip(
@@ -83,7 +84,7 @@ cdef class Newton(Loop):
         self.neglect, self.left_over, self.rent_paid = FIRST_NEGLECT, 0.8 * self.allowed, 0
         if budget and SPARE_PRODUCTS * product_cost(fit) < spare:  # as a Hessian would solve
             self.neglect, self.left_over = 0, min(self.left_over, 1e-10 * SPARE_GAP)
-        self.n_steps = self.n_sweeps = self.n_setbacks = 0
+        self.n_steps = self.n_sweeps = self.n_setbacks = self.is_inherited = 0
         self.radius, self.largest_move, self.drift = FIRST_RADIUS, 0, INFINITY
 
     cdef int start_at(self, const double* parameters, bint is_centred) except -1 nogil:
@@ -145,6 +146,7 @@ cdef class Newton(Loop):
         cdef Fit* fit = &self.fit
         cdef Method last = self.method
         cdef bint is_fresh = not (fit.is_smooth and last == BY_HESSIAN and self.drift <= SAFE_MOVE)
+        is_fresh, self.is_inherited = is_fresh and not self.is_inherited, False
         if is_fresh:
             take_curvatures(fit, self.largest_move > LONG_MOVE)
             self.drift = INFINITY if fit.has_secants else 0

@@ -2,6 +2,7 @@
 #
 # Each starts from the mean of those before it. That is the pooled fit for resamples and groups, the
 # fit without the candidate for a scan, and about zero for fits that have nothing in common.
+# A scan's first step also takes the last fit's Hessian, in which only the candidate's line is new.
 
 cpdef enum Outcome:
     UNPROVEN = -1  # the general solver must make this fit
@@ -40,6 +41,7 @@ cdef struct Task:
     const double* weights  # which count any trials
     const double* offsets
     const double* trials
+    bint are_shared  # those four, by all the fits
     const double* candidate  # one more column, in which NaN leaves a row out
 
 
@@ -62,6 +64,8 @@ cdef class Series(Newton):
     cdef Py_ssize_t n_classes, n_features, most_steps, n_pooled
     cdef double floor_share, unit
     cdef bint is_copy_shared, has_copy, is_balanced
+    cdef bint has_rows  # the fit holds the targets, weights and offsets that all the fits share
+    cdef bint has_hessian  # the workspace holds the last fit's, and the fit its curvatures
     cdef cnp.ndarray class_weights, is_scaled
     cdef const double* factors  # their values
     cdef atomic[int32_t]* is_abandoned
@@ -144,6 +148,7 @@ cdef class Series(Newton):
         require(len({each is None for each in out[4:]}) == 1)
         require(outcomes != NULL and n_steps != NULL and distances != NULL and parameters != NULL)
         cdef Task task
+        self.has_rows = False
         with nogil:
             for number in range(n_fits):
                 outcomes[number] = UNPROVEN
@@ -152,6 +157,7 @@ cdef class Series(Newton):
                 task = Task(X[number % n_tables], self.has_copy, NULL, X[0].n_rows,
                             allowances[number], _line(lines[0], number), _line(lines[1], number),
                             _line(lines[2], number), _line(lines[3], number),
+                            not (lines[0].step or lines[1].step or lines[2].step or lines[3].step),
                             _line(lines[4], number))
                 if rows != NULL:
                     task.rows = rows + starts[number]
@@ -163,6 +169,7 @@ cdef class Series(Newton):
                     outcomes[number] = UNPROVEN
                     continue
                 self._pool()
+                self.has_hessian = self.method == BY_HESSIAN and self.face.pivot != 0
                 export_parameters(&self.fit, parameters + number * size)
                 n_steps[number], distances[2 * number] = self.n_steps, self.gap
                 distances[2 * number + 1] = self.bound
@@ -176,25 +183,20 @@ cdef class Series(Newton):
         """Go to the start, and return the outcome that the fit will have if it converges."""
         cdef Fit* fit = &self.fit
         cdef Py_ssize_t n_present = 0, last = 0, k
+        cdef bint may_inherit = self.has_hessian and task.is_same and task.candidate != NULL
+        self.has_hessian = False
         if not task.is_same:
             self.X.choose_rows(task.X, self.n_features + 1, task.rows, task.n_rows, task.weights)
             if not self.X.X.n_rows:
                 return WEIGHTLESS
             self.X.fill(task.X, self.fit_intercept)
             self.has_copy = self.is_copy_shared
-        if task.candidate != NULL:
-            self._take_candidate(task.candidate)
+        cdef bint has_gaps = task.candidate != NULL and self._take_candidate(task.candidate)
         self.lay_out(task.budget, 0)
         if not largest_of(fit.X.sizes, fit.width) < INFINITY:
             return UNPROVEN
-        set_rows(fit, task.targets, task.weights, task.offsets)
-        if task.candidate != NULL:
-            for k in range(fit.X.n_rows):
-                fit.weights[k] *= not isnan(task.candidate[fit.X.row_numbers[k]])
-        if self.scaled_columns != NULL:
-            self.fill_columns()
-            measure_columns(&fit.X, fit.weights, self.scaled_columns, self.scales)
-        self._weigh()
+        if has_gaps or not (self.has_rows and task.is_same):
+            self._set_rows(task, has_gaps)
         for k in range(self.n_classes):
             if self.totals[k]:
                 n_present, last = n_present + 1, k
@@ -208,7 +210,25 @@ cdef class Series(Newton):
         if self._has_empty_column():
             return UNPROVEN
         self._start()
+        if may_inherit and fit.is_smooth and fit.n_outputs == 1:
+            replace_column(fit, fit.width - 2, self.workspace.data, &self.face)
+            self.is_inherited = self.face.pivot > PIVOT_FLOOR
         return PROVEN
+
+    cdef int _set_rows(self, const Task* task, bint has_gaps) except -1 nogil:
+        """Also take any scales, which come before the class weights."""
+        cdef Fit* fit = &self.fit
+        cdef Py_ssize_t i
+        set_rows(fit, task.targets, task.weights, task.offsets)
+        if has_gaps:
+            for i in range(fit.X.n_rows):
+                fit.weights[i] *= not isnan(task.candidate[fit.X.row_numbers[i]])
+        if self.scaled_columns != NULL:
+            self.fill_columns()
+            measure_columns(&fit.X, fit.weights, self.scaled_columns, self.scales)
+        self._weigh()
+        self.has_rows = task.are_shared and not has_gaps and self.scaled_columns == NULL
+        return 0
 
     cdef bint _has_empty_column(self) noexcept nogil:
         """Say whether nothing settles some coefficient, which would stay where it started."""
@@ -220,20 +240,24 @@ cdef class Series(Newton):
                     return True
         return False
 
-    cdef void _take_candidate(self, const double* candidate) noexcept nogil:
-        """Put it before the ones. A missing value repeats another, and so spoils no centring."""
+    cdef bint _take_candidate(self, const double* candidate) noexcept nogil:
+        """Put it before the ones, and say whether it may have gaps.
+
+        A missing value repeats another, and so spoils no centring.
+        """
         cdef Copy* X = &self.X.X
         cdef double* values = <double*>X.columns[X.width - 2].values
         cdef double known = 0
         cdef Py_ssize_t i
-        for i in range(X.n_rows):
-            if not isnan(candidate[X.row_numbers[i]]):
-                known = candidate[X.row_numbers[i]]
-                break
-        for i in range(X.n_rows):
-            values[i] = candidate[X.row_numbers[i]]
-            values[i] = known if isnan(values[i]) else values[i]
+        gather_column(values, candidate, X)
+        cdef bint has_gaps = isnan(largest_of(values, X.n_rows))
+        if has_gaps:
+            for i in range(X.n_rows - 1, -1, -1):
+                known = known if isnan(values[i]) else values[i]
+            for i in range(X.n_rows):
+                values[i] = known if isnan(values[i]) else values[i]
         finish_column(X, X.width - 2, self.fit_intercept)
+        return has_gaps
 
     cdef void _weigh(self) noexcept nogil:
         """Finish the rows' weights, in a unit that makes the largest 1, and set their totals."""
@@ -331,5 +355,6 @@ cdef class Series(Newton):
         if weights != NULL:
             out.n_rows[number] = fewest_rows(fit, &self.face, weights)
             sum_scatter(fit, self.workspace.data)
+            self.has_hessian = False
             export_hessian(fit, self.workspace.data, self.unit * self.unit, out.scatters + at)
         return 0

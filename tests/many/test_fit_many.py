@@ -157,6 +157,24 @@ def test_a_scan_beside_levels_and_collinear_columns():
     )
 
 
+@pytest.mark.parametrize("C", [0.3, np.inf])
+@pytest.mark.parametrize("weights", [None, np.resize([1, 0, 3], 240), np.resize([0.3, 1.1], 240)])
+def test_no_candidate_leaves_a_trace_in_the_next(kernels, C, weights):
+    noise = np.random.default_rng(0).normal(size=(240, 4))
+    strong, gaps = y + 0.6 * noise[:, 0], np.where(noise[:, 1] > -0.3, noise[:, 2], np.nan)
+    scan = np.column_stack([noise[:, 3], noise[:, 3], strong, 1e6 * noise[:, 2], gaps, noise[:, 1]])
+    scan, model = np.tile(scan, 2), LogisticRegression(C=C, tol=1e-7)
+    fits = fit_many(model, X, y, weights, scan=scan)
+    for number, candidate in enumerate(scan.T):
+        rows = ~np.isnan(candidate)
+        data = np.c_[X, candidate][rows], y[rows], None if weights is None else weights[rows]
+        assert_allclose(weights_of(fits[number]), newton(*data[:2], C, data[2]), 1e-5, 1e-8)
+        if np.inf == C:
+            errors = fits.to_frame().query(f"key == {number}").std_error
+            alone = clone(model).fit(*data).summary(*data).to_frame()
+            assert_allclose(errors, alone.std_error, rtol=1e-5)
+
+
 def test_a_scan_as_users_hold_it(tmp_path):
     pl = pytest.importorskip("polars")  # which has no free-threaded build
     np.save(tmp_path / "scan.npy", VARIANTS)
