@@ -68,7 +68,7 @@ def recorder(problem: LogisticProblem, settings: Settings) -> Recorder | None:
         return kept
 
     can_go_on = problem.info.is_plain and not (settings.has_l1 or settings.is_firth)
-    can_go_on = can_go_on and all(problem.learnt)
+    can_go_on = can_go_on and all(problem.learnt.tolist())
     return record if can_go_on else None
 
 

@@ -186,7 +186,7 @@ class LogisticProblem:
     @property
     def learnt(self) -> np.ndarray:
         """A mask of the classes about which the rows say something."""
-        return self.given.weighing.totals * (len(self.present) > 1) > 0
+        return self.given.weighing.totals > (0 if len(self.present) > 1 else math.inf)
 
     @property
     def runs_in_parallel(self) -> bool:

@@ -183,10 +183,9 @@ def _compiled_solution(newton: Newton, objective: Objective) -> Solution:
         hessian_cache.final = Diagonal.of(moments, moments.total)
     elif hessian_cache:
         hessian, centre = newton.hessian()
-        by_intercepts = hessian.diagonal()[len(centre) :: len(centre) + 1]
-        hessian_cache.final = Full.of(
-            hessian, centre, by_intercepts.sum() / min(len(by_intercepts), 2)
-        )
+        by_intercepts = hessian.diagonal()[len(centre) :: len(centre) + 1].tolist()
+        total = sum(by_intercepts) / min(len(by_intercepts), 2)
+        hessian_cache.final = Full.of(hessian, centre, total)
     bound = newton.bound if objective.penalty.is_active else math.inf
     found = newton.parameters(), newton.n_steps, min(newton.gap, bound), bound
     return Solution(*found, "converged", newton.value, newton.floor, is_attained=True)

@@ -118,10 +118,6 @@ class Objective:
         self.fit_intercept, self.algebra, self.warm_state = fit_intercept, algebra, warm_state
         self.total_weight = source.weighing.total
         self.chance_value = source.weighing.chance_value()
-        # Rounded, so that neighbours on a path can share the rows' leverages.
-        ridge = penalty.l2 and 256.0 ** round(math.log(penalty.l2, 256))
-        scales = np.squeeze(penalty.controls.scales)
-        self._least_variance = ridge * scales**2 / (USUAL_CURVATURE * self.total_weight)
         self.is_float32 = False  # its passes are
         self.is_part = False  # of another, whose optimum may differ
         self.hessian_cache: HessianCache | None = None
@@ -135,6 +131,13 @@ class Objective:
     def noise(self) -> float:
         """The share of a value that may be rounding error."""
         return FLOAT32_NOISE if self.is_float32 else VALUE_NOISE
+
+    @property
+    def _least_variance(self) -> Any:
+        """See `Sampling`. It is rounded, so that neighbours on a path can share leverages."""
+        l2, scales = self.penalty.l2, np.squeeze(self.penalty.controls.scales)
+        ridge = l2 and 256.0 ** round(math.log(l2, 256))
+        return ridge * scales**2 / (USUAL_CURVATURE * self.total_weight)
 
     def evaluate(self, parameters: np.ndarray) -> Point:
         """Make one pass over the data. The caller must not change `parameters` afterwards."""

@@ -31,7 +31,8 @@ OUTSTANDING, CONCENTRATED, SETTLED = 4, 1.5, 0.25
 LIKELY = 0.15  # the least dual times its row's stiffness that is visited again
 MOST_REVISITS, REVISITED_SHARE = 20, 0.1  # they end once their gap has fallen to this share
 SOFT_REVISITS = 0.4, 0.5  # the first and the last, where soft labels make most classes likely
-CLASSES_PER_TASK = 12  # with fewer, handing over a batch's products takes as long as they do
+# Classes and coefficients. With fewer, handing over a batch's products takes as long as they do.
+LEAST_PER_TASK = 12, 2**14
 
 
 class Duals(ABC):
@@ -208,7 +209,8 @@ class DenseDuals(Duals):
         if self.n_sweeps:
             self._revisit()
         self.n_sweeps += 1
-        n_tasks = max(1, min(workers.n_threads, costs.n_outputs // CLASSES_PER_TASK))
+        n_classes = max(LEAST_PER_TASK[0], LEAST_PER_TASK[1] // costs.n_features)
+        n_tasks = max(1, min(workers.n_threads, costs.n_outputs // n_classes))
         team, parts = workers.team(), self._in_parts(np.arange(len(self.copy)), costs.one_pass / 2)
         return sum(self.copy.sweep(order, team, n_tasks) for order in parts)
 

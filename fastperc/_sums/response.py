@@ -44,7 +44,8 @@ class Weighing(NamedTuple):
     def null_intercepts(self) -> np.ndarray:
         """Return about the best for coefficients of zero."""
         mean = self.totals if self.has_classes else self.target_total / self.total
-        return kernels.null_scores(self.loss, mean) - self.offset_total / self.total
+        scores = kernels.null_scores(self.loss, mean)
+        return scores - self.offset_total / self.total if self.offset_total else scores
 
     def merged(self, *others: "Weighing") -> Self:
         """Return that of these rows and of others together."""
