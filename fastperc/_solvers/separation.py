@@ -70,7 +70,7 @@ def minimise_or_regularise(
     regularised = objective.under(objective.penalty.with_ridge_on_unpenalised(ridge, shares))
     solution = minimise(regularised, start, target_gap, max_iter, observer and watch.report)
     value = objective.value(solution.parameters)
-    return solution._replace(bound=math.inf, value=value, separating=columns)
+    return solution._replace(bound=math.inf, value=value, separating=columns, is_attained=False)
 
 
 class _Watch:

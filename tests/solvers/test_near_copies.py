@@ -175,3 +175,15 @@ def test_a_date_in_digits_beside_its_parts_is_only_redundant(seed, as_levels, n_
     loss = -np.log(model.predict_proba(X)[np.arange(3000), y]).mean()
     assert loss == pytest.approx(least_loss(same, y), rel=1e-6)
     assert abs(model.coef_[:, -1]).max() < 0.01  # the date, which has no effect
+
+
+@pytest.mark.parametrize("difference", [1e-4, 1e-8])
+def test_the_ridge_of_a_separated_fit_spares_what_tells_two_near_copies_apart(difference):
+    X, y = make_classes(500, 2)
+    rng = np.random.default_rng(0)
+    signal, is_rare = rng.normal(size=500) + y, (y == 1) & (rng.random(500) < 0.05)
+    near = np.c_[X, X[:, 0] + difference * signal, is_rare]
+    with pytest.warns(ConvergenceWarning, match="no optimum: x3"):
+        model = LogisticRegression(C=np.inf).fit(near, y)
+    truth = newton(np.c_[X, signal][~is_rare], y[~is_rare], np.inf)
+    assert model.coef_[0, 2] * difference == pytest.approx(truth[0, 2], rel=1e-3)
