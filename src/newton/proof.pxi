@@ -2,6 +2,8 @@
 
 cdef double SHORT_MOVE = 0.25  # of any score. The dual point is then feasible
 cdef double LEAST_EIGENVALUE = 1e-11  # a smaller one may hide a direction that separates rows
+# Of a diagonal entry. Under it, the rows' curvature has vanished, and left `model_curvature`'s own.
+cdef double LEAST_ROOT = 1e-90
 
 
 cdef double _divergence_of_zero(const Fit* fit) noexcept nogil:
@@ -36,6 +38,8 @@ cdef double _least_eigenvalue(const Face* face) noexcept nogil:
     cdef double length
     for a in range(size):
         roots[a], x[a] = _factored_root(face, a), 1 / (a + 1.5)
+        if roots[a] < LEAST_ROOT:
+            return 0
     for _round in range(3):
         length = sqrt(dot(x, x, size))
         for a in range(size):

@@ -175,6 +175,22 @@ def test_no_candidate_leaves_a_trace_in_the_next(kernels, C, weights):
             assert_allclose(errors, alone.std_error, rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"C": np.inf},
+        {"C": np.inf, "bounds": {"x4": (0, None)}},
+        {"l1_ratio": 1, "penalty_factor": {"x4": 0}},
+    ],
+    ids=str,
+)
+def test_a_start_that_has_no_loss_does_not_hide_separation(options):
+    tiny = 1e-6 * (np.random.default_rng(0).normal(size=240) + y)  # so its coefficient is huge
+    with pytest.warns(ConvergenceWarning, match="separate"):
+        fits = fit_many(LogisticRegression(**options), X, y, scan=np.c_[tiny, y])
+    assert fits.converged.tolist() == [True, False]
+
+
 def test_a_scan_as_users_hold_it(tmp_path):
     pl = pytest.importorskip("polars")  # which has no free-threaded build
     np.save(tmp_path / "scan.npy", VARIANTS)
