@@ -53,7 +53,8 @@ def _module(name: str) -> tuple[ModuleType, CodeType]:
 
 
 def _script(given: str) -> tuple[ModuleType, CodeType]:
-    path = os.path.join(os.getcwd(), given)
+    # Python tidies the path only on Windows.
+    path = os.path.abspath(given) if os.name == "nt" else os.path.join(os.getcwd(), given)
     if spec := PathFinder.find_spec("__main__", [path]):  # a folder or an archive
         sys.path[: int(not sys.flags.safe_path)] = [path]
         return _from_spec(spec, "__main__")
@@ -91,6 +92,8 @@ def _program(words: list[str]) -> tuple[ModuleType, CodeType]:
     if sys.argv[0] == "-" or not (words or sys.stdin.isatty()):
         module, code = _text(sys.stdin.read(), "<stdin>")
         module.__file__ = "<stdin>"
+        if words and os.name == "nt":  # which takes the dash for a file's name
+            _search_first(os.getcwd())
         return module, code
     if not words or words[0].startswith("-"):
         _fail(USAGE, 0 if words in (["-h"], ["--help"]) else 2)

@@ -45,7 +45,9 @@ def test_no_kernel_keeps_its_thresholds_to_itself():
     files = list((Path(__file__).parents[2] / "src").rglob("*.pxi"))
     if not files:
         pytest.skip("needs the sources")
-    assert [path.name for path in files if re.search("^cdef enum:", path.read_text(), re.M)] == []
+    assert [
+        path.name for path in files if re.search("^cdef enum:", path.read_text("utf-8"), re.M)
+    ] == []
 
 
 VALUES = np.random.default_rng(0).integers(-8, 9, MOST_ENTRIES) / 8  # float32 holds them exactly

@@ -252,7 +252,9 @@ def test_the_method_takes_soft_labels_and_scales(monkeypatch, name, layout):
 
 def test_no_choice_of_the_plan_is_left_out():
     """Each line that a fit may log, and each preconditioner, belongs to one of the methods."""
-    source = "".join(path.read_text() for path in Path(plan.__file__).parents[1].rglob("*.py"))
+    source = "".join(
+        path.read_text("utf-8") for path in Path(plan.__file__).parents[1].rglob("*.py")
+    )
     choices = re.findall(r'"(?:method|start|precision|columns): ([^"]+)"', source)
     choices += re.findall(r'^    name = "([^"]+)"', source, re.M)
     told = [each.told for each in METHODS.values()] + ["of the rows", "one covariance", "the path"]
