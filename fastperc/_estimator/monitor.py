@@ -6,6 +6,8 @@ from time import monotonic
 from typing import Any, Self, TextIO
 
 import numpy as np
+from sklearn import get_config
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 BAR_WIDTH = 20
 REDRAW_SECONDS, LOG_SECONDS = 0.1, 1
@@ -49,6 +51,17 @@ def has_callbacks(estimator: Any) -> bool:
     return hasattr(estimator, "_skl_callbacks") or hasattr(estimator, "_parent_callback_ctx")
 
 
+def _metadata(estimator: Any, hook: str, weights: np.ndarray | None) -> dict | None:
+    """Return what a hook of its callbacks may be given."""
+    if weights is None or not (callbacks := getattr(estimator, "_skl_callbacks", None)):
+        return None
+    # From scikit-learn 1.10, routing refuses what no callback has asked for.
+    is_routed = get_config()["enable_metadata_routing"] and not isinstance(callbacks, list)
+    if is_routed and not get_routing_for_object(callbacks).consumes(hook, ["sample_weight"]):
+        return None
+    return {"sample_weight": weights}
+
+
 class Monitor:
     """Watches one call of `fit`, which must be decorated with `with_callbacks`."""
 
@@ -56,11 +69,13 @@ class Monitor:
         self, estimator: Any, X: Any, y: Any, weights: np.ndarray | None, most_steps: int | None
     ) -> None:
         self.bar = ProgressBar(type(estimator).__name__) if estimator.verbose else None
-        metadata = None if weights is None else {"sample_weight": weights}
-        self.arguments = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
         self.context: Any = None
         self.task: Any = None
         if has_callbacks(estimator):
+            self.to_begin, self.to_end = (
+                dict(estimator=estimator, X=X, y=y, metadata=_metadata(estimator, hook, weights))
+                for hook in ("on_fit_task_begin", "on_fit_task_end")
+            )
             # Nobody knows that an iteration is the last until it ends, so one more task begins.
             most_tasks = None if most_steps is None else most_steps + 1
             self.context = estimator._init_callback_context(max_subtasks=most_tasks)
@@ -68,13 +83,13 @@ class Monitor:
 
     def __enter__(self) -> Self:
         if self.context:
-            self.context.call_on_fit_task_begin(**self.arguments)
+            self.context.call_on_fit_task_begin(**self.to_begin)
             self._begin_task(None)
         return self
 
     def _begin_task(self, fitted: Callable | None) -> None:
         self.task = self.context.subcontext(task_name="iteration")
-        self.task.call_on_fit_task_begin(**self.arguments, reconstruction_attributes=fitted)
+        self.task.call_on_fit_task_begin(**self.to_begin, reconstruction_attributes=fitted)
 
     def step(self, share: float, text: str, fitted: Callable[[], dict[str, Any]] | None) -> bool:
         """Report one iteration, and say whether a callback asks to stop.
@@ -86,7 +101,7 @@ class Monitor:
         if not self.task:
             return bool(self.context)
         task, self.task = self.task, None
-        stop = task.call_on_fit_task_end(**self.arguments, reconstruction_attributes=fitted)
+        stop = task.call_on_fit_task_end(**self.to_end, reconstruction_attributes=fitted)
         if not stop:
             self._begin_task(fitted)
         return stop
@@ -103,5 +118,5 @@ class Monitor:
             self.bar.close()
         if self.context and error is None:
             if self.task:
-                self.task.call_on_fit_task_end(**self.arguments)
-            self.context.call_on_fit_task_end(**self.arguments, reconstruction_attributes={})
+                self.task.call_on_fit_task_end(**self.to_end)
+            self.context.call_on_fit_task_end(**self.to_end, reconstruction_attributes={})

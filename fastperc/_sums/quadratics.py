@@ -91,7 +91,7 @@ class Full(NamedTuple):
     def of_columns(self, columns: np.ndarray) -> Self:
         """Return that of some columns. Any beyond its own were zero in its rows."""
         count = len(self.centre)
-        taken = np.append(np.where(columns < count, columns, count + 1), count)
+        taken = np.append(np.where(columns < count, columns, count + 1), [count])
         blocks = np.pad(self._about(self.centre), [(0, 0), (0, 1)] * 2)[:, taken][..., taken]
         order = len(blocks) * len(taken)
         return self.of(

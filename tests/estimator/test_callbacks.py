@@ -4,6 +4,7 @@ from itertools import count
 import pytest
 from numpy.testing import assert_allclose
 from reference import make_classes, weights_of
+from sklearn import config_context
 
 from fastperc import LinearNeuron, LogisticRegression, Perceptron, SigmoidNeuron
 from fastperc._estimator import monitor
@@ -48,6 +49,15 @@ def test_scikit_learn_callbacks(kind):
     assert "".join(callback.events) == "setup(()()())teardown"
     assert model.n_iter_ == 3
     assert callback.scores[2:] == pytest.approx([model.score(X, y)] * 2)
+
+
+@pytest.mark.parametrize("kind", [Perceptron, LogisticRegression])
+def test_callbacks_that_ask_for_no_weights_run_under_metadata_routing(kind):
+    base = pytest.importorskip("sklearn.callback").FitCallback
+    callback = type("Callback", (StopAtThree, base), {})()
+    with config_context(enable_metadata_routing=True):
+        model = kind().set_callbacks(callback).fit(X, y, sample_weight=1 + y)
+    assert model.n_iter_ == 3
 
 
 @pytest.mark.parametrize("kind", PER_SAMPLE)

@@ -100,7 +100,7 @@ def test_grids(grid):
         },
         {"scoring": whole_pipeline_score, "refit": "hits"},
         {"scoring": "neg_mean_gamma_deviance", "error_score": -7},
-        {"refit": lambda results: 1, "n_jobs": 1, "cv": [(range(100), range(150, 240))]},
+        {"refit": lambda results: 1, "n_jobs": 1, "cv": [([*range(100)], [*range(150, 240)])]},
     ],
     ids=range(6),
 )
