@@ -149,7 +149,9 @@ def test_routed_metadata(is_named):
         metadata |= {} if is_named else {"offset": X[:, 0] / 3}
         first = StandardScaler().set_fit_request(sample_weight=True)
         options = {"cv": GroupKFold(3), "scoring": scoring, "refit": False}
-        assert_same_search(pipeline(first, model), CS, metadata=metadata, **options)
+        # scikit-learn 1.6 wants the pipeline's own request too.
+        whole = pipeline(first, model).set_score_request(sample_weight=True)
+        assert_same_search(whole, CS, metadata=metadata, **options)
 
 
 def test_each_fold_is_prepared_once_for_each_setting_and_never_on_its_test_rows():
