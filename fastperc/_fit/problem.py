@@ -186,7 +186,8 @@ class LogisticProblem:
     @property
     def learnt(self) -> np.ndarray:
         """A mask of the classes about which the rows say something."""
-        return self.given.weighing.totals > (0 if len(self.present) > 1 else math.inf)
+        totals = self.given.weighing.totals
+        return totals > 0 if len(self.present) > 1 else np.zeros(len(totals), bool)
 
     @property
     def runs_in_parallel(self) -> bool:

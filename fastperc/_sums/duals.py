@@ -17,9 +17,9 @@ SAMPLED_ROWS = 256  # enough for a mean
 VALUED_ROWS = 16384  # enough for a mean loss, to which few rows may give much
 LARGEST_ERROR = 0.999  # of a row's duals, in an estimate of its loss
 NEGLIGIBLE = 0.7  # of the mean gap. With less, a row or a slice is not worth a second visit yet
-# The round whose rate sets the momentum: for two classes, and for soft labels of more. Any sooner,
-# it carries duals below zero. So it always would those of several classes' hard labels.
-STEADY_ROUNDS = 4, 7
+# The round whose rate sets the momentum: for two classes, and for soft labels of more. Soft labels
+# lost by an earlier start, and hard labels of several classes take no momentum.
+STEADY_ROUND, SOFT_STEADY_ROUND = 4, 7
 
 # Sparse rows. On texts and hashed crosses, half or twice any of these did about as well.
 RUN = 16  # neighbours, which are quick to read together
@@ -31,8 +31,8 @@ OUTSTANDING, CONCENTRATED, SETTLED = 4, 1.5, 0.25
 LIKELY = 0.15  # the least dual times its row's stiffness that is visited again
 MOST_REVISITS, REVISITED_SHARE = 20, 0.1  # they end once their gap has fallen to this share
 SOFT_REVISITS = 0.4, 0.5  # the first and the last, where soft labels make most classes likely
-# Classes and coefficients. With fewer, handing over a batch's products takes as long as they do.
-LEAST_PER_TASK = 12, 2**14
+# With fewer, handing over a batch's products takes as long as they do.
+CLASSES_PER_TASK, COEFFICIENTS_PER_TASK = 12, 2**14
 
 
 class Duals(ABC):
@@ -68,7 +68,7 @@ class Duals(ABC):
     @property
     def steady_round(self) -> int | None:
         """The one from which `extrapolate` may help, if any."""
-        return STEADY_ROUNDS[0] if self.shard.costs.n_outputs == 1 else None
+        return STEADY_ROUND if self.shard.costs.n_outputs == 1 else None
 
     @abstractmethod
     def _copy_rows(self) -> float:
@@ -209,7 +209,7 @@ class DenseDuals(Duals):
         if self.n_sweeps:
             self._revisit()
         self.n_sweeps += 1
-        n_classes = max(LEAST_PER_TASK[0], LEAST_PER_TASK[1] // costs.n_features)
+        n_classes = max(CLASSES_PER_TASK, COEFFICIENTS_PER_TASK // costs.n_features)
         n_tasks = max(1, min(workers.n_threads, costs.n_outputs // n_classes))
         team, parts = workers.team(), self._in_parts(np.arange(len(self.copy)), costs.one_pass / 2)
         return sum(self.copy.sweep(order, team, n_tasks) for order in parts)
@@ -223,7 +223,7 @@ class DenseDuals(Duals):
 
     @property
     def steady_round(self) -> int | None:
-        return STEADY_ROUNDS[1] if self._has_smooth_targets else None
+        return SOFT_STEADY_ROUND if self._has_smooth_targets else None
 
     def _revisit(self) -> None:
         """Visit every row's likely classes, and then those of the rows whose last gap matters."""
