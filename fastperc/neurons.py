@@ -99,7 +99,8 @@ class SigmoidNeuron(OnlineModel, ProbabilisticClassifier):
     n_jobs : int, default=None
         The number of threads for prediction and full batches; see `LogisticRegression`.
     categorical_features : "auto", "from_dtype" or list, default="auto"
-        The columns that get a term for each level, as in `LogisticRegression`.
+        The columns that get a term for each level, as in `LogisticRegression`. An unseen level adds
+        the mean of the known levels' coefficients to the score, or 0 if there are over 1,000.
     missing : {"raise", "indicate"}, default="raise"
         "indicate" fills a missing number with its column's mean, and gives a column that had any
         the term ``name[missing]``. `partial_fit` takes the median of its first 31 numbers.

@@ -9,7 +9,7 @@ import numpy as np
 from .frames import is_pandas_frame
 from .lookup import lookup_of
 from .number_line import UNSEEN
-from .tables import Encoding, indicator_of, span_of
+from .tables import Encoding, indicator_of, typical_level
 
 _NUMBERS = {float, int, bool}
 _PLAIN = {*_NUMBERS, str, type(None)}
@@ -108,7 +108,6 @@ def values_and_terms(found: Terms, encoding: Encoding) -> tuple[np.ndarray | Non
     values = as_row(found.numbers + [1] * len(found.ones) + [0])  # the 0 keeps it from being empty
     terms = np.array([*starts, *found.ones, 0], np.int32)
     for column in found.unseen:
-        if values is not None and column["shares"] is not None:
-            values = np.append(values, [column["shares"]], axis=1)
-            terms = np.append(terms, np.r_[span_of(column)].astype(np.int32))
+        if values is not None and (typical := typical_level(column)):
+            terms, values = np.append(terms, typical[0]), np.append(values, [typical[1]], axis=1)
     return values, terms

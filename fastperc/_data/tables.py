@@ -8,7 +8,7 @@ An encoding is a list of plain dicts, one per column, since pickles hold it:
     declared      all that the type lists, if they are ordered or bands and some had no rows
     monotonic     whether monotonic_cst keeps the levels in order
     precision     "float32" or "float16", if the levels were of that type
-    shares        of the levels in the score of an unseen one, or None if that is zero
+    shares        of the levels in the score of an unseen one; EQUAL; or None if that is zero
     fill          what stands for a missing number, or None if those are refused
     means, spread of its terms and of its first, in the rows of the fit; None in an older model
     indicated     whether the next term says that the number was missing
@@ -30,6 +30,10 @@ from .matrix import DenseMatrix, Matrix
 from .parts import IGNORED, TableMatrix
 
 FEW_COLUMNS = 8  # of a pandas frame are quicker to fetch one by one than as a block
+EQUAL = "equal"  # shares that need no update when a stream adds a level
+# A row with an unseen level reads all that are averaged. The mean of many stays near zero: on the
+# flights it was up to 0.6 for three levels, 0.2 for a hundred and 0.03 for a thousand.
+MOST_AVERAGED = 1000
 Encoding = list[dict[str, Any]]
 # An array, the place in the table of each of its columns, and the codes of the missing.
 _Numbers = tuple[np.ndarray, Sequence[int], list[np.ndarray]]
@@ -57,11 +61,22 @@ def plain_encoding(names: Sequence) -> Encoding:
     return [plain | {"name": name, "start": place} for place, name in enumerate(names)]
 
 
+def typical_level(column: dict[str, Any]) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return the terms that an unseen level is a mixture of, and their shares, unless it is 0."""
+    shares, levels = column["shares"], column["levels"]
+    if not isinstance(shares, str):
+        return None if shares is None else (np.r_[span_of(column)].astype(np.int32), shares)
+    if not 0 < len(levels) <= MOST_AVERAGED:
+        return None
+    terms = np.array(list(levels.values()), np.int32)
+    return terms, np.full(len(terms), 1 / len(terms))
+
+
 def typical_weight(column: dict[str, Any], coef: np.ndarray) -> np.ndarray:
     """Return that of a level that the column has not seen, for each output."""
-    if column["shares"] is None:
+    if not (typical := typical_level(column)):
         return np.zeros(len(coef))
-    return np.einsum("kj,j->k", coef[:, span_of(column)], column["shares"])
+    return np.einsum("kj,j->k", coef[:, typical[0]], typical[1])
 
 
 def about_typical(

@@ -291,6 +291,7 @@ class LinearModel(CallbackSupportMixin, BaseEstimator):
             coef, intercept = stream.model(slots)
             given = given_weights(vars(self)).get("intercept_", intercept)
             model = coef[:, : matrix.n_features], np.broadcast_to(given, len(coef)).astype(float)
+            model = stream.about_typical(slots, *model)
         else:
             whole = self._check_features(X, narrow=True)
             columns, matrix = (

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.tables import Encoding
+from .._data.tables import Encoding, typical_level
 from .._data.vocabulary import Vocabulary
 from .._runtime.dispatch import kernels
 
@@ -24,7 +24,7 @@ class Stream(ABC):
     ``coef_``.
     """
 
-    has_typical = False  # an unseen level scores as the mean of the others, and not as zero
+    has_typical = False  # an unseen level's shares are in `encoding`, and not in the vocabulary
 
     def __init__(self, vocabulary: Vocabulary | None) -> None:
         self.vocabulary = vocabulary
@@ -52,6 +52,17 @@ class Stream(ABC):
     def weights(self) -> tuple[np.ndarray, np.ndarray]:
         """Return all the coefficients in the order of their terms, and the intercepts."""
         return self.model(self.slots())
+
+    def about_typical(
+        self, slots: np.ndarray | None, coef: np.ndarray, intercept: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the same model of some slots, or of all, with a typical level at zero."""
+        places = np.arange(coef.shape[1]) if slots is None else slots
+        columns = self.vocabulary.columns if self.vocabulary else ()
+        for levels, shares in filter(None, map(typical_level, columns)):
+            typical = np.einsum("kj,j->k", self.model(levels)[0], shares)
+            coef, intercept = coef - np.outer(typical, np.isin(places, levels)), intercept + typical
+        return coef, intercept
 
     def show(self, name: str, is_flat: bool) -> np.ndarray:
         """Return ``coef_`` or ``intercept_``: the same array until the next step."""

@@ -62,7 +62,8 @@ class LogisticStream(Stream):
     def of_fit(cls, model: Model, records: list[Record], encoding: Encoding | None) -> Self:
         """Return one that goes on from the attributes of a fit, or of a pickle."""
         n_outputs, n_terms = model.coef.shape
-        own = cls.empty(n_outputs, n_terms, Vocabulary(encoding) if encoding else None)
+        unshared = [column | {"shares": None} for column in encoding or ()]  # batches change them
+        own = cls.empty(n_outputs, n_terms, Vocabulary(unshared) if encoding else None)
         columns = records[0].get("columns")
         at = slice(None) if columns is None else columns
         own = own.after(columns, model._replace(coef=model.coef[:, at]), records, 1)

@@ -13,6 +13,7 @@ from .._data.conversion import as_matrix
 from .._data.frames import describe_features, in_memory, require_aligned
 from .._data.lone_rows import lone_row, plain_row
 from .._data.matrix import Matrix, SparseMatrix
+from .._data.tables import EQUAL, Encoding
 from .._data.targets import require_some_weight, stream_classes
 from .._data.vocabulary import News, Vocabulary
 from .._estimator import parameters as rules
@@ -56,6 +57,17 @@ ONLINE_RULES = {
     "tol": rules.NON_NEGATIVE | rules.NONE,
     "validation_fraction": rules.INSIDE_0_1,
 }
+
+
+def _choose_shares(encoding: Encoding, rule: Rule) -> None:
+    """Let a neuron score an unseen level as the mean of the others.
+
+    Its steps leave a column's levels with a common offset, which the intercept cancels. At a
+    ridge's optimum that mean is zero. A perceptron stays as scikit-learn's on the one-hot matrix.
+    """
+    for column in encoding:
+        if rule.is_neuron and column["levels"] is not None:
+            column["shares"] = EQUAL
 
 
 class OnlineModel(LinearModel):
@@ -147,6 +159,7 @@ class OnlineModel(LinearModel):
         weights, fixed = targets.sample_weights, {**fixed, **targets.fitted}
         require_some_weight(targets.weights)
         if encoding:
+            _choose_shares(encoding, rule)
             response = Response(
                 CROSS_ENTROPY, np.zeros(matrix.n_rows, np.int32), targets.weights, 1
             )
@@ -255,6 +268,8 @@ class OnlineModel(LinearModel):
         matrix = as_matrix(batch.X)
         if not batch.vocabulary:
             self._check_width(matrix.n_features)
+        elif not vocabulary:
+            _choose_shares(batch.vocabulary.columns, rule)
         features = batch.features or describe_features(X, matrix.n_features)
         if isinstance(self, LinearClassifier):
             classes = stream_classes(classes, fitted.get("classes_"), class_weight)

@@ -3,6 +3,7 @@
 import pickle
 import sqlite3
 import tracemalloc
+import warnings
 from contextlib import closing
 from functools import partial
 from itertools import pairwise
@@ -162,10 +163,49 @@ def test_a_stream_has_the_terms_of_a_fit_and_predicts_by_them(kind, hold):
     assert_array_equal(model.terms_, LogisticRegression(missing="indicate").fit(X, y).terms_)
     fill = X.price[:31].median()
     expected = one_hot(unseen, model.terms_, fill) @ np.ravel(model.coef_) + model.intercept_
+    if isinstance(model, SigmoidNeuron | LinearNeuron):
+        is_site = [term.startswith("site[") for term in model.terms_]
+        expected += (X.index % 5 == 0) * np.ravel(model.coef_)[is_site].mean()
     found += [scores_of(model, unseen), scores_of(model.to_sklearn(), unseen)]
     found += [model.contributions(unseen).sum(axis=1) + model.intercept_]
     for scores in found:
         assert_allclose(scores, expected[: len(scores)], atol=1e-10)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("n_fitted", [0, 600, 2000])
+def test_a_neuron_scores_an_unseen_level_as_the_mean_of_the_others(n_classes, n_fitted):
+    """The ids are too many to average, and so many that a few rows read only their own slots."""
+    X, y = visits(2000, n_classes=n_classes)
+    X, model = (
+        X.assign(id=[f"i{each % 1500}" for each in X.index]),
+        SigmoidNeuron(missing="indicate"),
+    )
+    with warnings.catch_warnings(action="ignore"):  # of an identifier
+        if n_fitted:
+            model.fit(X[:n_fitted], y[:n_fitted])
+        for start in range(n_fitted, len(y), 200):
+            model.partial_fit(X[start : start + 200], y[start : start + 200], range(n_classes))
+    rows = X[:4].assign(site="elsewhere")
+    by_site = [model.decision_function(rows.assign(site=each)) for each in X.site.unique()]
+    for each in model, pickle.loads(pickle.dumps(model)):
+        assert_allclose(each.decision_function(rows), np.mean(by_site, axis=0), atol=1e-10)
+        found = each.decision_function(rows.to_dict("records")[0])
+        assert_allclose(found, np.mean(by_site, axis=0)[:1], atol=1e-10)
+    gains = model.decision_function(rows) - model.decision_function(rows.assign(id="new"))
+    own = [list(model.terms_).index(f"id[{each}]") for each in rows.id]
+    assert_allclose(gains, np.squeeze(model.coef_[:, own].T), atol=1e-10)
+
+
+@pytest.mark.parametrize("n_fitted", [1500, 3000])
+def test_a_stream_that_gains_a_penalty_scores_an_unseen_level_alike_in_any_form(n_fitted):
+    X, y = visits(3000)
+    model = LogisticRegression(C=np.inf, missing="indicate").fit(X[:n_fitted], y[:n_fitted])
+    model.set_params(C=1).partial_fit(X[1500:], y[1500:])
+    rows = X[:20].assign(site="elsewhere")
+    found = [model.decision_function(row)[0] for row in rows.to_dict("records")]
+    assert_allclose(found, model.decision_function(rows))
+    assert_allclose(found, model.to_sklearn().decision_function(rows))
 
 
 @pytest.mark.parametrize(
