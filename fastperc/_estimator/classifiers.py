@@ -1,6 +1,6 @@
 """What the classifiers share: classes and probabilities from the scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -185,8 +185,8 @@ class ProbabilisticClassifier(LinearClassifier):
         label : object, default=None
             The class. Of two, it is the second by default.
         columns : list of str of length n_features, default=None
-            Their names in the database. By default, those of the fit, or x0, x1 and so on.
-            None stands for a column that is not there, whose coefficients must all be zero.
+            Their names in the database, in order. By default, those of the fit, or x0, x1 and so
+            on. None stands for a column that is not there, whose coefficients must all be zero.
         offset : str or float, default=None
             A column of offsets, or one for all rows. A model that was fitted with some needs it.
 
@@ -211,7 +211,7 @@ class ProbabilisticClassifier(LinearClassifier):
         model = self._holding(self.__dict__)
         (coef, intercept), encoding = model._fitted_weights(), model._columns()
         names = list(terms_by_column(encoding) if columns is None else columns)
-        if len(names) != len(encoding) or isinstance(columns, str):
+        if len(names) != len(encoding) or isinstance(columns, str | Mapping | set):
             raise ValueError(f"columns must be a list of {len(encoding)} names. Got {columns!r}.")
         if not model._is_plain(offset) and len(coef) > 1:
             raise ValueError(f"offset is for two classes only, but the model has {len(coef)}.")

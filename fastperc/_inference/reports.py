@@ -114,10 +114,12 @@ class ReportingModel(LogisticModel):
     ) -> MarginalEffects:
         """Return each term's average effect on the probability, over the rows of the fit.
 
+        The average is weighted by `sample_weight` and `trials`.
+
         Parameters
         ----------
         X, y, sample_weight, weights_as, robust, confidence, offset, trials, groups, feature_names
-            As in `summary`. The average is weighted by `sample_weight` and `trials`.
+            As in `summary`.
 
         Returns
         -------
@@ -225,9 +227,8 @@ class ReportingModel(LogisticModel):
 def _renamed(terms: Mapping[str, list[str]], names: Any) -> Mapping[str, list[str]]:
     if names is None:
         return terms
-    if isinstance(names, str) or not len(terms) == len(names := list(map(str, names))) == len(
-        set(names)
-    ):
+    is_list = not isinstance(names, str | Mapping | set)
+    if not (is_list and len(terms) == len(names := list(map(str, names))) == len(set(names))):
         raise ValueError(f"feature_names must list {len(terms)} distinct names; got {names!r}.")
     return {
         new: [new + term[len(old) :] for term in terms[old]]

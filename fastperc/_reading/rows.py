@@ -168,9 +168,8 @@ def number_groups(groups: Any, name: str = "groups") -> tuple[np.ndarray, np.nda
     """Return the distinct groups in order, and each row's index among them."""
     refuse_masked(groups, name)
     if (values := np.asarray(groups)).ndim != 1:
-        raise ValueError(
-            f"{name} must have one value per row, as a column does; got shape {values.shape}."
-        )
+        got = f"shape {values.shape}" if values.ndim else repr(groups)
+        raise ValueError(f"{name} must have one value per row, as a column does; got {got}.")
     with suppress(TypeError, ValueError):
         if values.dtype.kind != "f":
             return encode_labels(values)

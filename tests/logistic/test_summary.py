@@ -203,8 +203,15 @@ def test_a_term_at_its_bound_is_taken_as_known():
     )
     assert_allclose(summary.std_error, np.insert(expected.std_error, 2, np.nan), rtol=1e-6)
     assert "take them as known: b." in " ".join(summary.notes)
-    with pytest.raises(ValueError, match="3 distinct names"):
-        model.summary(X, y, feature_names=list("aab"))
+    for names in list("aab"), set("abc"), {"x2": "c", "x1": "b", "x0": "a"}:
+        with pytest.raises(ValueError, match="3 distinct names"):
+            model.summary(X, y, feature_names=names)
+
+
+def test_the_name_of_a_column_is_refused_as_groups():
+    X, y = pd.DataFrame({"day": [0, 0, 1, 1, 2, 2]}), [0, 1, 0, 1, 1, 0]
+    with pytest.raises(ValueError, match="as a column does; got 'day'"):
+        LogisticRegression(C=np.inf).fit(X, y).summary(X, y, groups="day")
 
 
 def test_a_cubic_in_the_year_has_full_rank():

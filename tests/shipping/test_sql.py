@@ -220,6 +220,12 @@ def test_a_misspelt_column_is_an_error(in_sql):
         in_sql(LogisticRegression().fit(X, y), X[:2].rename(columns={"dose": "does"}))
 
 
+@pytest.mark.parametrize("columns", [{"site": "site", "dose": "dose"}, {"site", "dose"}, "ab"])
+def test_the_columns_names_must_be_a_list(columns):
+    with pytest.raises(ValueError, match="must be a list of 2 names"):
+        LogisticRegression().fit(*clinics()).to_sql("sqlite", columns=columns)
+
+
 def test_refusals():
     X, y = make_classes(60, 2, 3)
     many, shifted = (
