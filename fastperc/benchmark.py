@@ -172,8 +172,9 @@ class Comparison(tuple[Timing, ...]):
     def plot(self, ax: Any = None) -> Any:
         """Draw each solver's distance from the optimum against time. This needs matplotlib.
 
-        Each point is a whole fit at one `tol`, and a star is the fit with your settings. A job
-        that has no optimum gets a bar for each time instead.
+        Each point is a whole fit at one `tol`, and a star is the fit with your settings. The
+        dotted line is at 1e-6, and a distance under 1e-9 is drawn at 1e-9. A job that has no
+        optimum gets a bar for each time instead.
 
         Parameters
         ----------
@@ -202,7 +203,8 @@ class Comparison(tuple[Timing, ...]):
         for line in draw_trials(ax, stars, colours).values():
             line.set(marker="*", markersize=14)
         lines = draw_trials(ax, {x.timing.name: x.trials for x in self._to_optimum}, colours)
-        ax.legend(lines.values(), lines)
+        star = ax.plot([], [], "k*", markersize=10)
+        ax.legend([*lines.values(), *star], [*lines, "with your settings"])
         ax.set_ylabel("relative distance from the optimum")
         return ax
 
@@ -279,8 +281,9 @@ def compare(
     comparison = Comparison(each.timing for each in to_optimum or as_set)
     comparison._as_set, comparison._to_optimum = as_set, to_optimum
     comparison._metric = f"held-out {'accuracy' if is_classifier(estimator) else 'R²'}"
+    threads = "1 thread" if (count := count_threads(None)) == 1 else f"{count} threads"
     comparison.machine = (
-        f"On {count_threads(None)} threads of {platform.machine()} ({INSTRUCTION_SET}), under "
+        f"On {threads} of {platform.machine()} ({INSTRUCTION_SET}), under "
         f"{platform.system()}, with Python {platform.python_version()}, fastperc {__version__} "
         f"and scikit-learn {sklearn.__version__}."
     )

@@ -17,8 +17,8 @@ from ._data.frames import in_memory
 from ._data.targets import as_column, encode_labels
 from ._estimator.linear import LinearModel
 from ._estimator.pipelines import named_terms, term_spreads, unwrapped
+from ._estimator.streams import current_encoding
 from ._fit.legacy import grids_of
-from ._runtime.parallel import Workers
 from .line import Line
 from .logistic_cv import LogisticRegressionCV
 from .path import RegularisationPath
@@ -66,7 +66,8 @@ def _points(X: Any, *widths: int) -> np.ndarray:
     if matrix.n_features not in widths:
         wanted = " or ".join(map(str, widths))
         raise ValueError(f"This plot needs {wanted} feature(s), but X has {matrix.n_features}.")
-    matrix.largest_magnitude(Workers(1))
+    if not matrix.is_finite():
+        raise ValueError("X contains NaN or infinity, which cannot be drawn. Leave those rows out.")
     return matrix.array().toarray() if matrix.is_sparse else matrix.array()
 
 
@@ -197,6 +198,10 @@ def boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
         names = getattr(model, "feature_names_in_", None)
         if names is not None and list(getattr(X, "columns", names)) != list(names):
             raise ValueError(f"X must have the columns {list(names)}, in that order.")
+        if texts := [
+            each["name"] for each in current_encoding(vars(model)) or () if each["levels"]
+        ]:
+            raise ValueError(f"This plot needs one or two numbers, but {texts} are categorical.")
     ax = _axes(ax)
     points, places, labels = _scatter(ax, X, y, getattr(model, "classes_", None))
     (_draw_curves if points.shape[1] == 1 else _draw_sides)(ax, model, X)
@@ -485,7 +490,10 @@ def scores(model: Any, *, ax: Axes | None = None) -> Axes:
     """
     model = unwrapped(model)[0]
     if not isinstance(model, LogisticRegressionCV):
-        raise ValueError(f"{type(model).__name__} has no scores by C. Pass a LogisticRegressionCV.")
+        raise ValueError(
+            f"{type(model).__name__} has no scores by C. Pass a LogisticRegressionCV. This plot "
+            "does not draw a search's scores, which are in its cv_results_."
+        )
     ax, order, grid = _axes(ax), np.argsort(model.Cs_), grids_of(model)[0]
     grid, Cs = grid[~np.isnan(grid).all(axis=(1, 2))][..., order], model.Cs_[order]
     means, margins = grid.mean(axis=0), grid.std(axis=0) / np.sqrt(max(1, len(grid) - 1))
@@ -509,15 +517,18 @@ class _Rows(NamedTuple):
     sizes: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    measure: str = "coefficient times standard deviation"  # what the sizes are
 
 
 def _summary_rows(summary: Summary) -> _Rows:
     sizes = summary.z
-    if not np.isfinite(sizes).any():
+    if not (has_errors := np.isfinite(sizes).any()):
         sizes = summary.coef * (1 if summary._spreads is None else summary._spreads)
     terms = slice(int(summary.names[0] == "intercept"), None)
     tables = summary.coef, sizes, summary.ci_lower, summary.ci_upper
-    return _Rows(summary.names[terms], summary.classes.tolist(), *(x[..., terms] for x in tables))
+    coef, sizes, lower, upper = (each[..., terms] for each in tables)
+    rows = _Rows(summary.names[terms], summary.classes.tolist(), coef, sizes, lower, upper)
+    return rows._replace(measure="coefficient over standard error") if has_errors else rows
 
 
 def _model_rows(estimator: Any, X: Any) -> _Rows:
@@ -527,8 +538,15 @@ def _model_rows(estimator: Any, X: Any) -> _Rows:
     X = earlier.transform(X) if earlier and X is not None else X
     coef = model._fitted_weights()[0]
     classes, unknown = np.asarray(getattr(model, "classes_", ())).tolist(), np.nan * coef
+    encoding = current_encoding(vars(model))
+    if X is None and coef.size > _MOST_LINES and encoding and encoding[0].get("means") is None:
+        raise ValueError(
+            "This model did not keep its terms' standard deviations, which are needed to choose "
+            f"the {_MOST_LINES} most important. Pass some rows as X."
+        )
     sizes = coef * term_spreads(model, X)
-    return _Rows(named_terms(model, earlier), classes, coef, sizes, unknown, unknown)
+    rows = _Rows(named_terms(model, earlier), classes, coef, sizes, unknown, unknown)
+    return rows._replace(measure="size") if X is None and not encoding else rows
 
 
 def coefficients(summary: Any, X: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -544,7 +562,8 @@ def coefficients(summary: Any, X: Any = None, *, ax: Axes | None = None) -> Axes
         What a model's `summary` returned; or a model, or a pipeline or a search that ends in one.
     X : array-like of shape (n_samples, ...), default=None
         Rows from which to take the standard deviations. Without them, a model of plain numbers
-        takes its columns to be on one scale. A summary and a raw table's model know their own.
+        takes its columns to be on one scale. A summary and a raw table's model know their own,
+        except a neuron or a perceptron after `partial_fit`.
     ax : matplotlib Axes, default=None
         Where to draw.
 
@@ -584,5 +603,6 @@ def coefficients(summary: Any, X: Any = None, *, ax: Axes | None = None) -> Axes
     ax.grid(axis="y", color="0.92")
     ax.set(xlabel="coefficient", ylim=(len(places) - 0.5, -0.5), axisbelow=True)
     if len(places) < rows.coef.size:
-        ax.set_title(f"The {len(places)} most important of {rows.coef.size:,}, in order")
+        ax.set_title(f"The {len(places)} most important of {rows.coef.size:,}, in order", wrap=True)
+        ax.set_xlabel(f"coefficient\nThe order is by {rows.measure}.")
     return ax

@@ -67,7 +67,9 @@ def test_a_raw_table_in_a_pipeline_with_a_lambda(capsys):
     assert_allclose(both.score, pipeline.fit(GAPPY, y).score(GAPPY, y), atol=0.15)
     assert repr(pickle.loads(pickle.dumps(report))) == repr(report)
     assert report._repr_html_().count("<table") == 2
-    assert len(report.plot().get_legend().get_texts()) == len(report) == 4
+    names = [text.get_text() for text in report.plot().get_legend().get_texts()]
+    assert len(report) == 4
+    assert names == [*(each.name for each in report), "with your settings"]
 
 
 def test_a_regressor_has_no_optimum_to_race_to():

@@ -96,6 +96,28 @@ def test_a_plot_needs_few_features():
         plot.boundary(Perceptron().fit(X, y), X, y)
 
 
+def test_a_boundary_says_which_values_it_cannot_draw():
+    frame = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 0, "up", "down")})
+    with pytest.raises(ValueError, match=r"\['b'\] are categorical"):
+        plot.boundary(LogisticRegression().fit(frame, y), frame, y)
+    frame["b"] = np.where(X[:, 1] > 1, np.nan, X[:, 1])
+    with pytest.raises(ValueError, match="NaN or infinity, which cannot be drawn"):
+        plot.boundary(LogisticRegression(missing="indicate").fit(frame, y), frame, y)
+
+
+def test_a_streams_coefficients_are_ranked_only_with_their_spreads():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"pay": rng.normal(0, 1e3, 2000), "shop": rng.choice(60, 2000)})
+    labels = frame.pay + rng.logistic(0, 500, 2000) > 0
+    model = SigmoidNeuron(categorical_features=["shop"], random_state=0)
+    model.partial_fit(frame, labels, [False, True])
+    with pytest.raises(ValueError, match="Pass some rows as X"):
+        plot.coefficients(model)
+    ax = plot.coefficients(model, frame)
+    assert ax.get_yticklabels()[0].get_text() == "pay"
+    assert "times standard deviation" in ax.get_xlabel()
+
+
 def test_the_boundary_of_a_pipeline_is_where_it_is_undecided():
     frame = pd.DataFrame(X, columns=["a", "b"])
     squares = make_column_transformer((PolynomialFeatures(), ["a", "b"]))
