@@ -109,8 +109,8 @@ class LogisticRegression(
         nothing. `fit` ignores it.
     categorical_features : "auto", "from_dtype" or list, default="auto"
         The columns that get a term for each level. "auto" takes a frame's categories and its text,
-        but reads text as numbers if it spells fractions, and refuses it if it is all whole numbers,
-        or numbers but for a few strays. "from_dtype" takes every category and text column, and a
+        but reads text such as "1.5" as numbers. It refuses text that is all whole numbers, or all
+        numbers but for a few values. "from_dtype" takes every category and text column, and a
         list those that it names. A missing value is one more level. With a penalty, an unseen
         level adds 0 to the score. With none, it adds the levels' weighted mean, and the first level
         is the reference, whose coefficient is zero.

@@ -33,9 +33,11 @@ class GridSearchCV(model_selection.GridSearchCV):
 
     Parameters
     ----------
-    estimator, param_grid, scoring, refit, cv, pre_dispatch, error_score, return_train_score
-        As in scikit-learn. A `scoring` that is a function of your own is given the whole pipeline
-        and the raw rows, so each candidate transforms those again.
+    estimator, param_grid, refit, cv, pre_dispatch, error_score, return_train_score
+        As in scikit-learn.
+    scoring : str, callable, list or dict, default=None
+        As in scikit-learn. A function of your own is given the whole pipeline and the raw rows, so
+        each candidate transforms those again.
     n_jobs : int, default=None
         How many folds run at a time. With None, the earlier steps run in the calling thread, and
         the last step takes its own `n_jobs`, which by default is every core.
