@@ -19,6 +19,7 @@ PACKAGES = [
     "liblinear-official", "river", "vowpalwabbit", "skglm", "snapml", "dask", "dask-ml",
     "polars-ds",
 ]  # fmt: skip
+SAME_SEARCH = "A table, scaled and encoded", "The same, in one estimator"
 HEADLINE_MARK = "<!-- headline -->"
 # The README's names, each with a section and a pattern of its case.
 HEADLINES = {
@@ -68,6 +69,18 @@ def annotate(case: dict) -> None:
     rival = min(times, key=times.get)
     case.update(ours=ours, rival=rival, ratio=times[rival] / median(ours["times"]))
     case["is_bound"] = not case["sides"][rival]["times"]
+
+
+def share_peers(cases: list[dict]) -> None:
+    """Credit the peers of cases that race the same calls with their quickest case's turns.
+
+    The first case's may include the start of scikit-learn's worker processes.
+    """
+    for name in list(cases[0]["sides"])[1:] if cases else ():
+        best = min((case["sides"][name] for case in cases), key=lambda side: median(side["times"]))
+        for case in cases:
+            case["sides"][name] = best
+            annotate(case)
 
 
 def ratio(case: dict) -> str:
@@ -206,6 +219,7 @@ def main(source: Path, page: Path, readme: Path | None = None) -> None:
         if len(case.get("sides", ())) > 1:
             annotate(case)
         sections[case.get("section")].append(case)
+    share_peers([case for case in sections["searches"] if case["case"] in SAME_SEARCH])
     logistic = sections["logistic"]
     headlines = {
         name: found[0]
