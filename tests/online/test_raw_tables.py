@@ -177,10 +177,8 @@ def test_a_stream_has_the_terms_of_a_fit_and_predicts_by_them(kind, hold):
 def test_a_neuron_scores_an_unseen_level_as_the_mean_of_the_others(n_classes, n_fitted):
     """The ids are too many to average, and so many that a few rows read only their own slots."""
     X, y = visits(2000, n_classes=n_classes)
-    X, model = (
-        X.assign(id=[f"i{each % 1500}" for each in X.index]),
-        SigmoidNeuron(missing="indicate"),
-    )
+    X = X.assign(id=[f"i{each % 1500}" for each in X.index])
+    model = SigmoidNeuron(missing="indicate")
     with warnings.catch_warnings(action="ignore"):  # of an identifier
         if n_fitted:
             model.fit(X[:n_fitted], y[:n_fitted])
